@@ -1,0 +1,50 @@
+cmake_minimum_required(VERSION 3.26)
+file(STRINGS include/gate8.h version_line REGEX "define G8_VERSION")
+string(REGEX MATCH "[0-9.]+\\.[0-9]+" version "${version_line}")
+project(gate8 VERSION ${version} LANGUAGES C)
+
+option(GATE8_PYTHON "Build the Python extension" ${SKBUILD})
+option(GATE8_TESTS "Build the C tests" OFF)
+option(GATE8_WERROR "Treat warnings as errors" OFF)
+set(GATE8_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
+
+if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_STANDARD_REQUIRED ON)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+string(REPLACE "-O3" "-O2" CMAKE_C_FLAGS_RELEASE "${CMAKE_C_FLAGS_RELEASE}")
+
+add_compile_options(-Wall -Wextra -Wshadow -Wconversion -Wstrict-prototypes -Wvla
+                    -ffp-contract=off $<$<BOOL:${GATE8_WERROR}>:-Werror>)
+add_compile_definitions(G8_CONTRACTION_IS_OFF)
+if(GATE8_SANITIZE)
+  add_compile_options(-fsanitize=${GATE8_SANITIZE} -fno-sanitize-recover=all -g1)
+  add_link_options(-fsanitize=${GATE8_SANITIZE})
+endif()
+find_package(Threads REQUIRED)
+
+# Everything under src/, compiled once, for the libraries, the extension and the tests.
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.c)
+include(cmake/kernels.cmake)
+add_library(gate8_objects OBJECT ${sources})
+target_include_directories(gate8_objects PUBLIC include src)
+target_link_libraries(gate8_objects PUBLIC Threads::Threads)
+
+include(cmake/library.cmake)
+
+if(GATE8_PYTHON)
+  find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.SABIModule)
+  file(GLOB binding_sources CONFIGURE_DEPENDS python/binding/*.c)
+  Python_add_library(_core MODULE USE_SABI 3.11 WITH_SOABI ${binding_sources})
+  target_link_libraries(_core PRIVATE gate8_objects)
+  install(TARGETS _core DESTINATION gate8 COMPONENT python)
+endif()
+
+if(GATE8_TESTS)
+  enable_testing()
+  add_subdirectory(tests/c)
+endif()

@@ -1,0 +1,78 @@
+/* What the files of the extension module share. It uses CPython's limited API, and NumPy only
+ * through the buffer protocol and calls to `numpy.empty`. */
+#ifndef G8_BINDING_H
+#define G8_BINDING_H
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#include "runtime/model.h"
+
+enum { G8_IDLE_SESSIONS = 8 };
+
+typedef struct g8_py_engine {
+    PyObject base;
+    g8_model *model;
+    g8_session *idle[G8_IDLE_SESSIONS]; /* for calls that carry no state; guarded by the GIL */
+    size_t idle_count;
+} g8_py_engine;
+
+typedef struct g8_py_session {
+    PyObject base;
+    g8_py_engine *engine;
+    g8_session *session;
+    PyObject *watcher_owner; /* keeps the session's watcher alive; or NULL */
+    bool busy;
+} g8_py_session;
+
+/* Set once, when the module loads. */
+typedef struct g8_py_globals {
+    PyObject *error; /* gate8.Error */
+    PyTypeObject *engine_type;
+    PyTypeObject *session_type;
+    PyObject *empty;  /* numpy.empty */
+    PyObject *coerce; /* gate8.arrays.coerce */
+    PyObject *dtypes[G8_INT4 + 1];
+} g8_py_globals;
+
+extern g8_py_globals g8_py;
+
+/* Functions that return a pointer or a bool give NULL or false with an exception set. */
+
+/* Raises gate8.Error with the message. */
+PyObject *g8_py_raise(const g8_error *error);
+
+/* The kernel set for new engines. */
+const g8_kernels *g8_py_kernels(void);
+/* The pool for runs, or NULL for one thread. It lives as long as the process. */
+const g8_pool *g8_py_pool(void);
+
+/* An Engine that takes `model` over, even if this fails. */
+PyObject *g8_py_wrap_model(g8_model *model);
+/* An Engine from a graph, which it takes over likewise. Releases the GIL. */
+PyObject *g8_py_wrap_graph(g8_graph *graph);
+/* A Session of an Engine. `owner` holds `watcher`; both may be NULL. */
+PyObject *g8_py_new_session(g8_py_engine *engine, g8_watcher *watcher, PyObject *owner);
+
+/* Borrows `object` as a dense tensor of `dtype`, converting it if it must; `name` is for messages.
+ * The caller ends the loan with PyBuffer_Release. */
+bool g8_py_borrow(PyObject *object, g8_dtype dtype, const char *name, Py_buffer *view,
+                  g8_tensor *tensor);
+/* A new NumPy array of the tensor's type and shape (int4: flat bytes). Points `data` at it. */
+PyObject *g8_py_new_array(g8_tensor *tensor);
+/* A new NumPy array with a copy of the tensor. */
+PyObject *g8_py_copy_array(const g8_tensor *tensor);
+PyObject *g8_py_shape(const g8_tensor *tensor);
+
+PyObject *g8_py_build(PyObject *module, PyObject *arguments);
+PyObject *g8_py_describe(PyObject *engine, PyObject *with_constants);
+PyObject *g8_py_run_streams(PyObject *engine, PyObject *arguments);
+extern PyType_Spec g8_py_engine_spec, g8_py_session_spec;
+
+/* Each fills the submodule of its name, `gate8._core.<name>`, and returns 0, or -1 on failure. */
+int g8_py_add_quantizing(PyObject *submodule);
+int g8_py_add_files(PyObject *submodule);
+int g8_py_add_training(PyObject *submodule);
+int g8_py_add_contraction(PyObject *submodule);
+
+#endif

@@ -1,0 +1,73 @@
+"""gate8: int8 recurrent networks in one call, with the same bits everywhere.
+
+Importing it needs NumPy alone; PyTorch and ONNX load on first use.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from gate8 import _core
+from gate8.errors import Error, QuantizationWarning
+from gate8.machine import get_num_threads, isa, set_num_threads
+
+if TYPE_CHECKING:
+    from gate8.comparison import compare
+    from gate8.contraction import einsum
+    from gate8.model import Model, Stream, load
+    from gate8.quantization import quantize
+    from gate8.reporting import report
+    from gate8.torch.capture import export
+    from gate8.torch.qat import convert, prepare_qat
+
+__version__ = _core.version
+__all__ = [
+    "Error",
+    "Model",
+    "QuantizationWarning",
+    "Stream",
+    "compare",
+    "convert",
+    "einsum",
+    "export",
+    "get_num_threads",
+    "isa",
+    "load",
+    "prepare_qat",
+    "quantize",
+    "report",
+    "set_num_threads",
+]
+
+_HOMES = {
+    "Model": "model",
+    "Stream": "model",
+    "compare": "comparison",
+    "convert": "torch.qat",
+    "einsum": "contraction",
+    "export": "torch.capture",
+    "load": "model",
+    "prepare_qat": "torch.qat",
+    "quantize": "quantization",
+    "report": "reporting",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'gate8' has no attribute {name!r}")
+    try:
+        home = import_module(f"gate8.{_HOMES[name]}")
+    except ModuleNotFoundError as missing:
+        if missing.name != "torch":
+            raise
+
+        def needs_torch(*_arguments: object, **_options: object) -> None:
+            raise Error(f"gate8.{name} needs PyTorch: pip install torch")
+
+        return needs_torch
+    globals()[name] = getattr(home, name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,132 @@
+/* The table of inner loops. Every set gives the same bits; none touches a byte past an operand. */
+#ifndef G8_KERNELS_KERNELS_H
+#define G8_KERNELS_KERNELS_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "kernels/elementwise.h"
+
+/* The most inputs that an integer product sums: 65536 * 255 * 127 fits in int32. */
+#define G8_MAX_DEPTH 65536
+/* Products with fewer summed inputs keep float activations. */
+#define G8_LEAST_DEPTH 8
+/* 16-bit weights lie within this: 255 * high + low, with both planes in [-127, 127]. */
+#define G8_WEIGHT16_MAX 32512
+#define G8_ACTIVATION16_MAX 32767
+
+/* How rows of floats become integers. */
+typedef struct g8_quantizer {
+    float scale;        /* 0: found for each row */
+    int32_t zero_point; /* in [-128, 127]; 0 with 16 bits */
+} g8_quantizer;
+
+/* Quantized rows, in a kernel set's own encoding of a byte. A row with a NaN or an infinity has a
+ * NaN scale. `scale` and `zero_point` have room for `count` rounded up to the set's panel. */
+typedef struct g8_rows {
+    uint8_t *data;
+    size_t stride; /* the depth, rounded up to the set's `row_unit` */
+    size_t count;
+    float *scale;
+    int32_t *zero_point;
+} g8_rows;
+
+/* Packed weights. `scale` and `bias` are padded to the set's panel. */
+typedef struct g8_matrix {
+    const void *weights;
+    const float *scale;
+    const float *bias;
+    size_t inputs;
+    size_t outputs;
+} g8_matrix;
+
+typedef struct g8_gemm {
+    g8_matrix matrix;
+    g8_rows rows;
+    void *out; /* rows.count rows of matrix.outputs values, `out_stride` values apart */
+    size_t out_stride;
+    void *workspace; /* of `workspace_size` bytes */
+    bool backward;   /* walk the weights from the end, where the last call left them in cache */
+} g8_gemm;
+
+/* One step of `rows` sequences. Both sets of sums are dense rows of all gates. `input_sums` is
+ * overwritten with the gates' values; `hidden` and `cell` are dense rows of `width`. */
+typedef struct g8_step {
+    float *input_sums;
+    const float *hidden_sums;
+    float *hidden;
+    float *cell;
+    size_t rows;
+    size_t width;
+} g8_step;
+
+typedef void g8_step_fn(const g8_step *step);
+
+/* The gates of the recurrent layers, in one accuracy. */
+typedef struct g8_gate_kernels {
+    /* Gates are ordered reset, update, candidate. */
+    g8_step_fn *gru;
+    /* A GRU that resets before the product, in two halves. The first takes hidden sums of two gates
+     * and writes reset * hidden to `cell`; the second takes the candidate's hidden sums alone. */
+    g8_step_fn *gru_reset;
+    g8_step_fn *gru_finish;
+    /* Gates are ordered input, forget, candidate, output. */
+    g8_step_fn *lstm;
+    g8_step_fn *rnn_tanh;
+    g8_step_fn *rnn_relu;
+} g8_gate_kernels;
+
+/* The int32 sums of each pair of byte planes, and what turns them into floats. */
+typedef struct g8_planes {
+    const int32_t *sums[2][2]; /* [activations][weights], low plane first; NULL where absent */
+    const float *weight_scale;
+    const float *bias;
+    float row_scale;
+    size_t outputs;
+} g8_planes;
+
+typedef struct g8_kernels {
+    const char *name;
+    uint32_t panel;    /* outputs that are packed side by side */
+    uint32_t row_unit; /* a quantized row's stride is a multiple of this */
+
+    /* Packs `outputs` dense rows of `inputs` weights in [-127, 127]. */
+    size_t (*packed_size)(size_t outputs, size_t inputs);
+    void (*pack)(const int8_t *weights, size_t outputs, size_t inputs, void *packed);
+    size_t (*workspace_size)(size_t rows, size_t inputs);
+
+    /* Rounds a channel of finite weights to nearest within [-limit, limit], at the scale that puts
+     * its largest on the limit, and returns that scale: NaN if a weight is not finite. */
+    float (*round_weights)(const float *weights, size_t count, int32_t limit, int16_t *rounded);
+
+    /* Quantizes `out->count` rows of `depth` floats to 8 bits. */
+    void (*quantize)(const float *const *rows, size_t depth, g8_quantizer quantizer,
+                     const g8_rows *out);
+    /* The same to 16 bits: row r becomes the low plane 2r and the high plane 2r + 1. */
+    void (*quantize_wide)(const float *const *rows, size_t depth, g8_quantizer quantizer,
+                          const g8_rows *out);
+    /* Copies a row with tiny values as zero and infinities as NaN, then times `balance` if any. */
+    void (*clean)(const float *row, const float *balance, size_t depth, float *out);
+
+    /* out = (sum * row_scale) * weight_scale + bias, as floats. */
+    void (*multiply)(const g8_gemm *gemm);
+    /* out = sum, as int32. */
+    void (*sum)(const g8_gemm *gemm);
+    /* Joins the planes' sums exactly, and scales one row back as `multiply` does. */
+    void (*join_planes)(const g8_planes *planes, float *out);
+    /* Float weights lie as [outputs / panel][inputs][panel]. Each sum starts from zero, takes its
+     * inputs in order, and gets its bias last. */
+    void (*multiply_float)(const g8_matrix *matrix, const float *const *rows, size_t count,
+                           float *out, size_t out_stride);
+
+    /* out[c * out_stride + r] = in[r * in_stride + c], for any 32-bit elements. */
+    void (*transpose)(const float *in, size_t in_stride, size_t rows, size_t columns, float *out,
+                      size_t out_stride);
+
+    g8_gate_kernels precise_gates; /* float layers: within 2e-7 */
+    g8_gate_kernels fast_gates;    /* quantized layers: within 1e-5 */
+    g8_elementwise_kernels elementwise;
+} g8_kernels;
+
+#endif

@@ -1,0 +1,56 @@
+/* The one thing that every layer with weights does: rows of activations times a matrix, plus a
+ * bias, in whichever precision the node's constants say. Calibration, quantization and the report
+ * know products and no single operator. docs/numerics.md gives the arithmetic. */
+#ifndef G8_OPS_LAYERS_PRODUCT_H
+#define G8_OPS_LAYERS_PRODUCT_H
+
+#include "ops/layers/product_run.h"
+#include "ops/op.h"
+
+/* A product takes this many of its node's inputs, in this order. All but the weight may be absent.
+ * The node's attribute "activations" (8, 16, or 32 for float; the default is 8) counts only where
+ * the weight is an integer and at least G8_LEAST_DEPTH inputs are summed. */
+enum {
+    G8_SLOT_WEIGHT,    /* float32, int4, int8 or int16; axis 0 counts the output channels */
+    G8_SLOT_SCALE,     /* float32 [channels], with an integer weight */
+    G8_SLOT_BIAS,      /* float32 [channels] */
+    G8_SLOT_QUANTIZER, /* float32 [2]: a static scale and zero point. Absent: dynamic */
+    G8_SLOT_BALANCE,   /* float32 [depth]: multiplies each row before it is quantized */
+    G8_SLOTS
+};
+
+/* Every layer takes these attributes. "kind" replaces the operator's name in the report, and
+ * "reason" says why the layer did not get the precision that was asked for. */
+#define G8_LAYER_ATTRIBUTES "activations kind reason"
+
+/* The `value_inputs` of an operator with `count` products from input `first`. */
+#define G8_PRODUCT_INPUTS(first, count) ((G8_BIT((count)*G8_SLOTS) - 1) << (first))
+
+/* How many inputs each sum over this weight takes: 0 for a table that is only looked up. */
+size_t g8_product_depth(const g8_op *op, const g8_tensor *weight);
+
+/* The bits of the activations that meet this weight: 8, 16, or 32 for float. */
+uint32_t g8_product_activations(const g8_op *op, g8_attributes attributes, const g8_tensor *weight);
+
+/* Checks the weight, scale and bias in the slots from input `first`, reading no data. */
+g8_status g8_check_weight(const g8_prepare *prepare, size_t first);
+
+typedef struct g8_product_options {
+    size_t groups;   /* the channels split evenly into matrices that each get their own rows */
+    bool cleans;     /* treat the inputs of float weights as a quantized layer's: see `clean` */
+    bool omits_bias; /* the operator adds it itself */
+} g8_product_options;
+
+/* Checks product `index` of the node and fills in its header, for a place at the end of a block of
+ * `*total` bytes, which grows. Each header must lie at the start of that block, or within it. */
+g8_status g8_product_layout(const g8_prepare *prepare, size_t index, g8_product_options options,
+                            g8_product *product, size_t *total);
+
+/* Writes the weights into the block, which is zeroed. */
+g8_status g8_product_pack(const g8_prepare *prepare, const g8_product *product, void *block);
+
+/* Splits scratch memory for calls of up to `rows` rows, from `*total` bytes on, which grows. */
+g8_product_scratch g8_product_reserve(const g8_product *product, const g8_kernels *kernels,
+                                      size_t rows, size_t *total);
+
+#endif

@@ -1,0 +1,23 @@
+/* A graph made ready for one kernel set. */
+#ifndef G8_RUNTIME_MODEL_H
+#define G8_RUNTIME_MODEL_H
+
+#include "graph/infer.h"
+
+struct g8_model {
+    g8_graph *graph;   /* as it is stored, described and quantized */
+    g8_graph *program; /* as it runs: after g8_fuse */
+    const g8_kernels *kernels;
+    g8_arena arena;
+    g8_weights *weights; /* by node of `program` */
+    bool *decisive;      /* by value of `program`: see g8_mark_decisive */
+};
+
+/* Validates the graph and packs its weights. Takes `graph` over, even if it fails. */
+g8_status g8_model_create(g8_graph *graph, const g8_kernels *kernels, g8_model **model,
+                          g8_error *error);
+
+/* Shows the session's products to `watcher` from now on; NULL ends that. */
+void g8_session_watch(g8_session *session, g8_watcher *watcher);
+
+#endif
