@@ -1,0 +1,234 @@
+"""A whole model that runs in the C library, its streams, and `load`."""
+
+import os
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from importlib import import_module
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from gate8 import _core
+from gate8.errors import Error, QuantizationWarning
+from gate8.graph import Array
+from gate8.signature import Signature, Spec
+from gate8.writing import PathLike, as_path, write_file
+
+
+class Model:
+    """A model that needs neither PyTorch nor ONNX. It never changes, and threads may share it.
+
+    `gate8.export`, `gate8.load` and `gate8.quantize` of an ONNX file make one.
+    """
+
+    __module__ = "gate8"
+
+    def __init__(self, engine: _core.Engine) -> None:
+        if not hasattr(engine, "describe"):
+            raise Error("a gate8.Model comes from gate8.load(path) or gate8.export(module, inputs)")
+        self.engine = engine
+        self._signature = Signature(engine)
+        self._input_count = len(self._signature.inputs)
+        self._run = engine.run
+
+    @property
+    def inputs(self) -> tuple[Spec, ...]:
+        """The name, dtype and shape of each input, in order."""
+        return self._signature.inputs
+
+    @property
+    def outputs(self) -> tuple[Spec, ...]:
+        """The name, dtype and shape of each output, in order."""
+        return self._signature.outputs
+
+    @property
+    def states(self) -> tuple[Spec, ...]:
+        """The name, dtype and shape of each piece of state that a stream carries."""
+        return self._signature.states
+
+    def __call__(self, /, *inputs: object, **named: object) -> Any:
+        """Run once from the initial state. Returns one array, or a tuple of them."""
+        if named or len(inputs) != self._input_count:
+            inputs = tuple(self._signature.bind(inputs, named))
+        outputs = self._run(*inputs)
+        return outputs[0] if len(outputs) == 1 else outputs
+
+    def run(self, inputs: object = ()) -> dict[str, Array]:
+        """Run once from the initial state, on an array, a tuple in order or a dict by name."""
+        signature = self._signature
+        return signature.name_outputs(self._run(*signature.arrange(inputs)))
+
+    def stream(self) -> "Stream":
+        """A new stream, which carries the state from call to call."""
+        if not self.states:
+            warnings.warn(
+                "this model has no state, so its stream remembers nothing between calls. Export it "
+                "with carry=True, or pair inputs with outputs through state={input: output}.",
+                QuantizationWarning,
+                stacklevel=2,
+            )
+        return Stream(self)
+
+    def run_streams(
+        self, streams: Iterable["Stream"], inputs: Iterable[object]
+    ) -> list[dict[str, Array]]:
+        """Step many streams of this model at once: `[s.run(x) for s, x in zip(streams, inputs)]`.
+
+        Each gets the bits that it would get alone. If the call fails, no stream has moved.
+        """
+        if not isinstance(streams, Iterable) or not isinstance(inputs, Iterable):
+            raise Error("run_streams takes a list of streams, and a list with the inputs of each")
+        if isinstance(inputs, Mapping):
+            raise Error("run_streams takes a list with the inputs of each stream, not a dict")
+        sessions = []
+        for stream in streams:
+            if not isinstance(stream, Stream) or stream.model.engine is not self.engine:
+                raise Error(f"streams[{len(sessions)}] did not come from this model's stream()")
+            sessions.append(stream._session)
+        signature = self._signature
+        arranged = list(map(signature.arrange, inputs))
+        if len(arranged) != len(sessions):
+            raise Error(f"run_streams got {len(sessions)} streams but {len(arranged)} inputs")
+        return list(map(signature.name_outputs, self.engine.run_streams(sessions, arranged)))
+
+    def to_bytes(self) -> bytes:
+        """The contents of the model's .g8 file, which `gate8.load` also takes."""
+        contents: bytes = _core.files.write(self.engine)
+        return contents
+
+    def save(self, path: PathLike) -> None:
+        """Write a .g8 file, atomically. The same model always gives the same bytes."""
+        if as_path(path).suffix.lower() == ".onnx":
+            raise Error(f"{path}: save writes a .g8 file. For ONNX, call export_onnx.")
+        write_file(path, self.to_bytes())
+
+    def export_onnx(self, path: PathLike, exact: bool = False) -> None:
+        """Write an ONNX file of standard operators. `exact` spells out the integer arithmetic."""
+        _onnx_module("writer").write(self, path, exact)
+
+    def export_c(
+        self,
+        folder: PathLike,
+        name: str = "net",
+        shapes: Mapping[str, Sequence[int]] | None = None,
+    ) -> Any:
+        """Write C sources for firmware, and return their flash, RAM and multiply-adds.
+
+        `shapes` fixes the inputs' shapes, by name; the default is the example's.
+        """
+        return import_module("gate8.firmware").export_c(self, folder, name, shapes)
+
+    def __repr__(self) -> str:
+        kinds = {"inputs": self.inputs, "outputs": self.outputs, "states": self.states}
+        parts = [f"{kind}=[{', '.join(map(str, specs))}]" for kind, specs in kinds.items() if specs]
+        return f"gate8.Model({', '.join(parts)})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return load, (self.to_bytes(),)
+
+    def __copy__(self) -> "Model":
+        return Model(self.engine)
+
+    def __deepcopy__(self, _memo: object) -> "Model":
+        return Model(self.engine)
+
+
+class Stream:
+    """One signal's way through a model. It belongs to one thread at a time.
+
+    A call that fails leaves the state as it was.
+    """
+
+    __module__ = "gate8"
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        self._signature = model._signature
+        self._input_count = model._input_count
+        self._session = model.engine.session()
+        self._run = self._session.run
+
+    def __call__(self, /, *inputs: object, **named: object) -> Any:
+        """Take one step. Returns one array, or a tuple of them."""
+        if named or len(inputs) != self._input_count:
+            inputs = tuple(self._signature.bind(inputs, named))
+        outputs = self._run(*inputs)
+        return outputs[0] if len(outputs) == 1 else outputs
+
+    def run(self, inputs: object = ()) -> dict[str, Array]:
+        """Take one step, on an array, a tuple in order or a dict by name."""
+        signature = self._signature
+        return signature.name_outputs(self._run(*signature.arrange(inputs)))
+
+    def reset(self) -> None:
+        """Return to the initial state."""
+        self._session.reset()
+
+    def copy(self) -> "Stream":
+        """A second stream that goes on from where this one is."""
+        twin = Stream(self.model)
+        twin.__setstate__(self.state)
+        return twin
+
+    @property
+    def state(self) -> dict[str, Array]:
+        """A copy of the state, by name. Assign a whole dict to replace it."""
+        return dict(zip(self._signature.state_names, self._session.get_state(), strict=True))
+
+    @state.setter
+    def state(self, state: Mapping[str, object]) -> None:
+        self._session.set_state(*self._signature.arrange_state(state))
+
+    def __repr__(self) -> str:
+        return f"gate8.Stream of {self.model!r}"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Stream, (self.model,), self.state
+
+    def __setstate__(self, state: dict[str, Array]) -> None:
+        if not all(np.array_equal(state[name], value) for name, value in self.state.items()):
+            self.state = state
+
+    def __copy__(self) -> "Stream":
+        return self.copy()
+
+
+def load(
+    source: object,
+    state: Mapping[str, str] | None = None,
+    fixed: Mapping[str, object] | None = None,
+) -> Model:
+    """Read a .g8 file (a path or its bytes), or an ONNX model in float (a path or a ModelProto).
+
+    For ONNX, `state` pairs inputs with the outputs that feed them on the next call, and `fixed`
+    turns inputs into constants.
+    """
+    if is_onnx(source):
+        return Model(_onnx_module("reader").read(source, state, fixed).build(simplify=True))
+    if not isinstance(source, str | os.PathLike | bytes | bytearray | memoryview):
+        raise Error(
+            f"gate8.load takes a .g8 or .onnx file, not {type(source).__name__}. "
+            "For a PyTorch module, call gate8.export."
+        )
+    if state or fixed:
+        raise Error("state= and fixed= are for ONNX models: a .g8 file already holds both")
+    if isinstance(source, bytes | bytearray | memoryview):
+        return Model(_core.files.read(bytes(source)))
+    return Model(_core.files.load(as_path(source)))
+
+
+def is_onnx(source: object) -> bool:
+    """Whether `source` is a ModelProto, or a path that ends in .onnx."""
+    if isinstance(source, str | os.PathLike):
+        return as_path(source).suffix.lower() == ".onnx"
+    return type(source).__name__ == "ModelProto"
+
+
+def _onnx_module(name: str) -> ModuleType:
+    try:
+        return import_module(f"gate8.onnx.{name}")
+    except ModuleNotFoundError as missing:
+        if missing.name not in ("onnx", "google", "google.protobuf"):
+            raise
+        raise Error("ONNX files need the onnx package: pip install onnx") from missing

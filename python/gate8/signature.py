@@ -1,0 +1,132 @@
+"""What a model takes and returns, and how a caller's arguments line up with that."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gate8 import _core
+from gate8.errors import Error
+from gate8.graph import Port, Shape, ports_of
+
+
+@dataclass(frozen=True)
+class Spec:
+    """An input, an output or a piece of state.
+
+    A free size in `shape` is a name or None, and a `shape` of None admits any rank.
+    """
+
+    name: str
+    dtype: np.dtype[Any]
+    shape: Shape | None
+    optional: bool = False
+
+    def __str__(self) -> str:
+        sizes = "..." if self.shape is None else ", ".join(map(_size_text, self.shape))
+        return f"{self.name}: {self.dtype.name}[{sizes}]" + (" (optional)" if self.optional else "")
+
+
+class Signature:
+    """An engine's ports, and the rules that put arguments in their order."""
+
+    def __init__(self, engine: _core.Engine) -> None:
+        self.inputs, self.outputs, self.states = (_specs(kind) for kind in ports_of(engine))
+        self.input_names = tuple(spec.name for spec in self.inputs)
+        self.output_names = tuple(spec.name for spec in self.outputs)
+        self.state_names = tuple(spec.name for spec in self.states)
+
+    def arrange(self, inputs: object) -> Sequence[object]:
+        """One value for each input, from an array, a tuple in order or a dict by name."""
+        if isinstance(inputs, np.ndarray):
+            return (inputs,) if len(self.inputs) == 1 else self.bind((inputs,), {})
+        if isinstance(inputs, dict | Mapping):
+            if tuple(inputs) == self.input_names:
+                return tuple(inputs.values())
+            return self.bind((), inputs)
+        if isinstance(inputs, tuple | list) and self._holds_arguments(inputs):
+            return inputs if len(inputs) == len(self.inputs) else self.bind(inputs, {})
+        return self.bind((inputs,), {})
+
+    def bind(self, ordered: Sequence[object], named: Mapping[str, object]) -> Sequence[object]:
+        """One value for each input, from a call's arguments; None for an optional one left out."""
+        flat = list(_flatten(ordered))
+        if len(flat) <= len(self.inputs):
+            ordered = flat
+        if len(ordered) > len(self.inputs):
+            raise Error(f"{len(ordered)} inputs are too many: {self._usage()}")
+        given = dict(zip(self.input_names, ordered, strict=False))
+        for name, value in named.items():
+            if name not in self.input_names:
+                raise Error(f"there is no input {name!r}: {self._usage()}")
+            if name in given:
+                raise Error(f"input {name!r} is given twice, by position and by name")
+            given[name] = value
+        for spec in self.inputs:
+            if spec.name not in given and not spec.optional:
+                raise Error(f"input {spec.name!r} is missing: {self._usage()}")
+        return [given.get(name) for name in self.input_names]
+
+    def name_outputs(self, outputs: Sequence[Any]) -> dict[str, Any]:
+        """The outputs by name, in order."""
+        if len(outputs) == 1:
+            return {self.output_names[0]: outputs[0]}
+        return dict(zip(self.output_names, outputs, strict=True))
+
+    def arrange_state(self, state: object) -> list[object]:
+        """One value for each piece of state, from a dict that names them all."""
+        if not isinstance(state, Mapping):
+            raise Error(f"a stream's state is a dict by name, not {type(state).__name__}")
+        for name in state:
+            if name not in self.state_names:
+                raise Error(f"there is no state {name!r}: the model has {_listed(self.states)}")
+        for name in self.state_names:
+            if name not in state:
+                raise Error(
+                    f"state {name!r} is missing. "
+                    "To change a part: stream.state = {**stream.state, name: value}"
+                )
+        return [state[name] for name in self.state_names]
+
+    def _holds_arguments(self, inputs: Sequence[object]) -> bool:
+        """Whether these are arguments, and not one input written as nested lists or packed."""
+        if _is_packed(inputs):
+            return False
+        if isinstance(inputs, tuple) or len(self.inputs) != 1:
+            return True
+        shape = self.inputs[0].shape
+        rank = getattr(inputs[0], "ndim", None) if len(inputs) == 1 else None
+        return rank is not None and (shape is None or rank == len(shape))
+
+    def _usage(self) -> str:
+        return f"the model takes {_listed(self.inputs)}"
+
+
+def _specs(ports: Iterable[Port]) -> tuple[Spec, ...]:
+    return tuple(Spec(port.name, np.dtype(port.dtype), port.shape, port.optional) for port in ports)
+
+
+def _size_text(size: int | str | None) -> str:
+    return "any" if size is None else str(size)
+
+
+def _listed(specs: Sequence[Spec]) -> str:
+    return "; ".join(map(str, specs)) or "none"
+
+
+def _is_packed(value: object) -> bool:
+    return hasattr(value, "batch_sizes")
+
+
+def _flatten(values: Iterable[Any]) -> Iterator[object]:
+    """Splits arguments as `gate8.export` did: a tuple of arrays, and a PackedSequence."""
+    for value in values:
+        if _is_packed(value):
+            from torch.nn.utils.rnn import pad_packed_sequence
+
+            yield from pad_packed_sequence(value, batch_first=True)
+        elif isinstance(value, tuple) and not all(map(np.isscalar, value)):
+            yield from _flatten(value)
+        else:
+            yield value
