@@ -1,0 +1,248 @@
+"""Every form of calibration data, and feeding it to a module or a `gate8.Model`."""
+
+import copy
+import inspect
+import os
+import sys
+import zipfile
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.lib.npyio import NpzFile
+
+from gate8.errors import Error
+from gate8.progress import Progress
+
+if TYPE_CHECKING:
+    from gate8.model import Model
+
+_KEPT_BYTES = 64 << 20  # of a one-shot iterator, for passes after the first
+_KEPT_INPUTS = 100_000
+
+
+class NotFiniteError(Error):
+    """A layer that takes its scales from the data met a NaN or an infinity."""
+
+    def __init__(self, layer: str, what: str = "the calibration data") -> None:
+        super().__init__(
+            f"{layer or 'the model'}: {what} holds or leads to NaN or infinity. Remove that "
+            f'input, or pass overrides={{"{layer}": {{"scheme": "dynamic"}}}}.'
+        )
+        self.layer = layer
+
+
+class Feed:
+    """Calibration data, or the data of a comparison. `noun` names it in messages.
+
+    With `repeat`, the start of a one-shot iterator is kept for later passes.
+    """
+
+    def __init__(self, data: Any, noun: str = "calibration", *, repeat: bool = False) -> None:
+        self.noun = noun
+        self.function: Callable[[Any], object] | None = None
+        self._source: Iterable[Any] = ()
+        self._keeps = False
+        if isinstance(data, str | os.PathLike) or isinstance(data, NpzFile):
+            self._source = _Archive(data, noun)
+        elif _is_one_argument(data) or isinstance(data, Mapping):
+            self._source = [data]
+        elif is_module(data) or not (callable(data) or _is_iterable(data)):
+            raise Error(
+                f"{noun} must be an iterable of inputs, one input, an .npz file or a function "
+                f"that drives the model, not an object of type {type(data).__name__}"
+            )
+        elif _is_iterable(data):
+            self._source = data
+            self._keeps = repeat and isinstance(data, Iterator)
+        else:
+            self.function = data
+
+    def drive(self, model: Any) -> None:
+        """Run a module or a `gate8.Model` over all the data, carrying its state on.
+
+        A module is run as it is: the caller sees to eval mode, and to restoring its state.
+        """
+        if not is_module(model):
+            self._drive(model, _model_caller(model))
+            return
+        with sys.modules["torch"].no_grad():
+            self._drive(model, _module_caller(model))
+
+    def _drive(self, model: Any, call: Callable[[Any], object]) -> None:
+        title = "Calibrating" if self.noun == "calibration" else "Running"
+        with Progress(title, _length(self._source) if self.function is None else None) as progress:
+            if self.function is not None:
+                self.function(model)
+                return
+            index = -1
+            for index, item in enumerate(self._items()):
+                self._call(call, item, f"{self.noun} input {index}")
+                progress.advance()
+        if index < 0:
+            raise Error(
+                f"the {self.noun} is empty. Pass at least one input; "
+                "a generator that has been used once yields nothing more."
+            )
+
+    @staticmethod
+    def _call(call: Callable[[Any], object], item: Any, label: str) -> None:
+        try:
+            call(item)
+        except NotFiniteError as cause:
+            raise NotFiniteError(cause.layer, label) from None
+        except Error as cause:
+            raise Error(f"{cause} (at {label})") from cause
+        except (TypeError, ValueError, RuntimeError, IndexError, AttributeError) as cause:
+            raise Error(
+                f"the model cannot take {label}: {type(cause).__name__}: {cause}. Each input must "
+                "be what the model is called with: one tensor, a tuple of arguments or a dict."
+            ) from cause
+
+    def _items(self) -> Iterator[Any]:
+        if not self._keeps:
+            yield from self._source
+            return
+        source, kept, room = self._source, list[Any](), _KEPT_BYTES
+        self._source, self._keeps = kept, False
+        for item in source:
+            if room > 0 and len(kept) < _KEPT_INPUTS:
+                kept.append(map_arrays(item, _copied))  # a generator may reuse its buffer
+                room -= sum(leaf.nbytes for leaf in arrays_in(item))
+            yield item
+
+
+def is_module(value: Any) -> bool:
+    """Whether it is a `torch.nn.Module`, without importing PyTorch."""
+    return "torch" in sys.modules and isinstance(value, sys.modules["torch"].nn.Module)
+
+
+def arrays_in(value: Any) -> Iterator[Any]:
+    """The arrays and tensors in nested tuples, lists and dicts."""
+    if _is_array(value):
+        yield value
+    elif isinstance(value, tuple | list | Mapping):
+        for part in value.values() if isinstance(value, Mapping) else value:
+            yield from arrays_in(part)
+
+
+def map_arrays(value: Any, change: Callable[[Any], Any]) -> Any:
+    """The same nested tuples, lists and dicts, with each array or tensor changed."""
+    if _is_array(value):
+        return change(value)
+    if isinstance(value, Mapping):
+        return {name: map_arrays(part, change) for name, part in value.items()}
+    if not isinstance(value, tuple | list):
+        return value
+    parts = [map_arrays(part, change) for part in value]
+    named: Any = type(value)
+    return named(*parts) if hasattr(value, "_fields") else named(parts)
+
+
+def _copied(array: Any) -> Any:
+    return array.detach().clone() if hasattr(array, "detach") else copy.copy(array)
+
+
+def _is_array(value: Any) -> bool:
+    torch = sys.modules.get("torch")
+    return isinstance(value, np.ndarray) or (torch is not None and torch.is_tensor(value))
+
+
+def _is_one_argument(value: Any) -> bool:
+    return _is_array(value) or hasattr(value, "batch_sizes")  # a PackedSequence is a tuple too
+
+
+def _is_iterable(value: Any) -> bool:
+    return isinstance(value, Iterable) or hasattr(value, "__getitem__")
+
+
+def _length(source: Iterable[Any]) -> int | None:
+    try:
+        return len(source) if isinstance(source, Sized) else None
+    except TypeError:  # a DataLoader over an IterableDataset
+        return None
+
+
+class _Unnamed(dict[str, Any]):
+    """One call from an .npz file, whose arrays count in order if their names mean nothing."""
+
+
+class _Archive:
+    """An .npz file, in which the first axis of every array counts calls."""
+
+    def __init__(self, source: Any, noun: str) -> None:
+        label = f"the {noun} archive" if isinstance(source, NpzFile) else os.fspath(source)
+        try:
+            archive = source if isinstance(source, NpzFile) else np.load(source)
+            if not isinstance(archive, NpzFile):
+                raise ValueError("it holds one bare array")
+            self._arrays = dict(archive)
+            if archive is not source:
+                archive.close()
+        except (OSError, ValueError, EOFError, zipfile.BadZipFile) as cause:
+            raise Error(
+                f"{label} cannot be read as an .npz file ({cause}). Write one with "
+                "numpy.savez(path, name=array), an array for each input."
+            ) from cause
+        counts = {name: len(array) for name, array in self._arrays.items() if array.ndim}
+        if len(set(counts.values())) > 1:
+            raise Error(f"{label}: the first axis counts calls, so it must agree, but is {counts}")
+        self._count = max(counts.values(), default=0)
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        for index in range(self._count):
+            yield _Unnamed(
+                (name, array[index, ...] if array.ndim else array)
+                for name, array in self._arrays.items()
+            )
+
+
+def _select(item: Any, names: Sequence[str], most: int | None, any_name: bool) -> Any:
+    """A tuple or a dict of the arguments that the model takes; labels and the like are dropped."""
+    if isinstance(item, Mapping):
+        known = {name: value for name, value in item.items() if any_name or name in names}
+        if known:
+            return known
+        if not isinstance(item, _Unnamed):
+            return (item,)  # the model takes the dict itself
+        return tuple(item.values())[:most]
+    if isinstance(item, tuple | list) and not _is_one_argument(item):
+        return tuple(item)[:most]
+    return (item,)
+
+
+def _model_caller(model: "Model") -> Callable[[Any], object]:
+    names = [port.name for port in model.inputs]
+    run = model.stream().run if model.states else model.run
+
+    def call(item: Any) -> object:
+        named = isinstance(item, Mapping) and not isinstance(item, _Unnamed)
+        if named and not set(item) & set(names):
+            return run(item)  # whose error lists the names
+        return run(_select(item, names, len(names), False))
+
+    return call
+
+
+def _module_caller(module: Any) -> Callable[[Any], object]:
+    torch = sys.modules["torch"]
+    parameters = inspect.signature(module.forward).parameters.values()
+    kinds = [parameter.kind for parameter in parameters]
+    kind = inspect.Parameter
+    positional = kinds.count(kind.POSITIONAL_ONLY) + kinds.count(kind.POSITIONAL_OR_KEYWORD)
+    most = None if kind.VAR_POSITIONAL in kinds else positional
+    names = [parameter.name for parameter in parameters]
+
+    def as_tensor(array: Any) -> Any:
+        if not isinstance(array, np.ndarray):
+            return array
+        return torch.from_numpy(np.array(array, np.float32 if array.dtype.kind == "f" else None))
+
+    def call(item: Any) -> object:
+        chosen = map_arrays(_select(item, names, most, kind.VAR_KEYWORD in kinds), as_tensor)
+        return module(**chosen) if isinstance(chosen, dict) else module(*chosen)
+
+    return call

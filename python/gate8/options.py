@@ -1,0 +1,195 @@
+"""The keywords of `quantize` and `prepare_qat`, and the precision that they give each layer."""
+
+import math
+import numbers
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from difflib import get_close_matches
+from fnmatch import fnmatchcase
+from typing import Any
+
+from gate8.errors import Error
+
+_CHOICES: dict[str, tuple[Any, ...]] = {
+    "scheme": ("dynamic", "static"),
+    "weights": (8, 4, 16),
+    "activations": (8, 16),
+}
+_KEYWORDS = (*_CHOICES, "min_snr_db", "strict", "overrides")
+
+
+@dataclass(frozen=True)
+class Precision:
+    """What one layer is asked to become. `reason` goes into the report."""
+
+    scheme: str = "dynamic"  # or "static", or "float"
+    weights: int = 8
+    activations: int = 8
+    reason: str = field(default="", compare=False)
+
+    def __str__(self) -> str:
+        if self.scheme == "float":
+            return "float"
+        return f"{self.scheme} w{self.weights}a{self.activations}"
+
+
+FLOAT = Precision("float", 32, 32)
+
+
+@dataclass(frozen=True)
+class Layer:
+    """What an override can match: a name, any other names of the same layer, or a class."""
+
+    name: str
+    kind: str | type  # the layer's class, or for a graph the report's kind
+    aliases: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class _Override:
+    pattern: str | type
+    settings: Mapping[str, Any] | None  # None keeps the layer in float
+
+    def matches(self, layer: Layer) -> bool:
+        if isinstance(self.pattern, str):
+            return any(_covers(self.pattern, name) for name in (layer.name, *layer.aliases))
+        if isinstance(layer.kind, type):
+            return issubclass(layer.kind, self.pattern)
+        return self.pattern.__name__.removesuffix("1d").removesuffix("2d") == layer.kind
+
+
+@dataclass(frozen=True)
+class Options:
+    """Checked keywords. `default` is the precision of a layer that no override matches."""
+
+    default: Precision = Precision()
+    scheme_given: bool = False
+    min_snr_db: float | None = None
+    strict: bool = False
+    overrides: tuple[_Override, ...] = ()
+
+    @staticmethod
+    def parse(
+        keywords: Mapping[str, Any], *, calibrated: bool, training: bool = False
+    ) -> "Options":
+        """Check a user's keywords. `calibrated` says that data came with them."""
+        _check_names(keywords, _KEYWORDS, "")
+        settings = _settings(keywords, "")
+        overrides = _overrides(keywords.get("overrides"))
+        target = keywords.get("min_snr_db")
+        strict = keywords.get("strict", False)
+        if strict not in (True, False):
+            raise Error(f"strict must be True or False, not {strict!r}")
+        if target is not None:
+            if isinstance(target, bool) or not isinstance(target, numbers.Real):
+                raise Error(f"min_snr_db must be a number of decibels, such as 30, not {target!r}")
+            if not math.isfinite(target):
+                raise Error(f"min_snr_db must be finite, not {target!r}")
+            if not calibrated:
+                raise Error("min_snr_db is measured on data: pass calibration inputs as well")
+        schemes = [
+            part.get("scheme") for part in (settings, *(o.settings for o in overrides)) if part
+        ]
+        if "static" in schemes and not calibrated and not training:
+            raise Error(
+                'scheme="static" fixes its scales from data: pass calibration inputs as the '
+                'second argument, or use scheme="dynamic"'
+            )
+        scheme = "static" if calibrated or training else "dynamic"
+        return Options(
+            replace(Precision(scheme), **settings),
+            "scheme" in settings,
+            None if target is None else float(target),
+            bool(strict),
+            overrides,
+        )
+
+    def precision(self, layer: Layer) -> Precision:
+        """Every override that matches applies, in the order given."""
+        precision, keeps_float = self.default, False
+        for override in self.overrides:
+            if override.matches(layer):
+                keeps_float = override.settings is None
+                precision = replace(precision, **(override.settings or {}))
+        return FLOAT if keeps_float else precision
+
+    def pinned(self, layer: Layer) -> set[str]:
+        """The fields of the layer's precision that the search for `min_snr_db` must not change."""
+        if self.precision(layer) == FLOAT:
+            return set(_CHOICES)
+        matching = (override for override in self.overrides if override.matches(layer))
+        pinned = {name for override in matching for name in override.settings or ()}
+        return pinned | {"scheme"} if self.scheme_given else pinned
+
+    def assign(self, layers: Iterable[Layer]) -> dict[str, Precision]:
+        """The precision of each of a model's layers. Every override must match one."""
+        layers = list(layers)
+        for override in self.overrides:
+            if not any(override.matches(layer) for layer in layers):
+                raise Error(_unmatched(override.pattern, layers))
+        return {layer.name: self.precision(layer) for layer in layers}
+
+
+def _covers(pattern: str, name: str) -> bool:
+    """Whether the pattern names the layer, or a module or ONNX scope that holds it."""
+    scopes = [name, *(name[:end] for end, mark in enumerate(name) if mark in "./" and end)]
+    return any(scope == pattern or fnmatchcase(scope, pattern) for scope in scopes)
+
+
+def _unmatched(pattern: str | type, layers: list[Layer]) -> str:
+    if isinstance(pattern, str):
+        label, noun, known = repr(pattern), "layers", [layer.name for layer in layers]
+        known = get_close_matches(pattern, known, 3) or known
+    else:
+        label, noun = pattern.__name__, "kinds"
+        known = [getattr(layer.kind, "__name__", str(layer.kind)) for layer in layers]
+    known = list(dict.fromkeys(known))
+    listed = ", ".join(map(repr, known[:12])) + (", ..." if len(known) > 12 else "")
+    hint = f"The model's {noun} include {listed}" if known else "The model has none"
+    return f"overrides: {label} matches no layer with weights. {hint}; correct it or remove it."
+
+
+def _check_names(given: Mapping[str, Any], allowed: Iterable[str], place: str) -> None:
+    allowed = list(allowed)
+    for name in given:
+        if name not in allowed:
+            close = get_close_matches(str(name), allowed, 1)
+            hint = f"Did you mean {close[0]}?" if close else f"The options: {', '.join(allowed)}."
+            raise Error(f"{place}{name!r} is not an option. {hint}")
+
+
+def _settings(given: Mapping[str, Any], place: str) -> dict[str, Any]:
+    """The fields of a precision that `given` sets."""
+    settings = {}
+    for name, choices in _CHOICES.items():
+        value = given.get(name)
+        if value is None:
+            continue
+        if not isinstance(value, str | numbers.Integral) or value not in choices:
+            listed = " or ".join(map(repr, choices))
+            raise Error(f"{place}{name} must be {listed}, not {value!r}")
+        settings[name] = choices[choices.index(value)]
+    return settings
+
+
+def _overrides(given: Any) -> tuple[_Override, ...]:
+    if given is None:
+        return ()
+    if not isinstance(given, Mapping):
+        raise Error(f'overrides must be a dict, such as {{"head": "float"}}, not {given!r}')
+    overrides = []
+    for pattern, value in given.items():
+        if not isinstance(pattern, str | type):
+            raise Error(
+                "overrides: a key must be a glob of layer names or a class, "
+                f"not an object of type {type(pattern).__name__}"
+            )
+        place = f"overrides[{getattr(pattern, '__name__', repr(pattern))}]: "
+        if isinstance(value, Mapping):
+            _check_names(value, _CHOICES, place)
+            overrides.append(_Override(pattern, _settings(value, place)))
+        elif isinstance(value, str) and value == "float":
+            overrides.append(_Override(pattern, None))
+        else:
+            raise Error(f'{place}give "float" or a dict such as {{"weights": 16}}, not {value!r}')
+    return tuple(overrides)
