@@ -1,0 +1,130 @@
+"""The graph that is being read, and the view of it that the lowering of one ONNX node has."""
+
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+import onnx
+
+from gate8.errors import Error
+from gate8.graph import Array, Attribute, Graph, Node, Shape, operators
+from gate8.onnx.names import Names
+from gate8.onnx.reader.source import OpenModel, dtype_of, shape_of
+
+Operand: TypeAlias = str | Array | np.generic | list[int]  # a value's name, or a new constant
+
+
+class Builder:
+    """A graph that grows, and which of its values depend on constants alone."""
+
+    def __init__(self, model: OpenModel) -> None:
+        self.model = model
+        self.graph = Graph()
+        self.values, self.nodes = Names(), Names()
+        self.settled: set[str] = set()
+
+    def constant(self, name: str, contents: Array) -> str:
+        """Adds a constant under `name`, or a name like it, and returns that."""
+        name = self.values.fresh(name)
+        self.graph.constants[name] = contents
+        self.settled.add(name)
+        return name
+
+    def add(self, node: Node) -> None:
+        """Appends a node whose outputs are named already."""
+        if node.op not in operators():
+            raise Error("no such operator")
+        self.graph.nodes.append(node)
+        if all(name in self.settled for name in node.inputs if name):
+            self.settled.update(node.outputs)
+
+
+@dataclass
+class Call:
+    """One ONNX node, with its inputs renamed and its attributes decoded."""
+
+    builder: Builder
+    proto: onnx.NodeProto
+    opset: int
+    name: str
+    guard: str
+    inputs: list[str]
+    attributes: dict[str, Any]
+
+    @property
+    def op(self) -> str:
+        """The ONNX operator."""
+        return str(self.proto.op_type)
+
+    def input(self, index: int) -> str:
+        """The name of an input, or "" if it is left out."""
+        return self.inputs[index] if index < len(self.inputs) else ""
+
+    def wants(self, output: int) -> bool:
+        """Whether the node has this optional output."""
+        return output < len(self.proto.output) and bool(self.proto.output[output])
+
+    def is_settled(self, index: int) -> bool:
+        """Whether an input depends on constants alone, and so folds into one."""
+        return self.input(index) in self.builder.settled
+
+    def contents(self, index: int) -> Array | None:
+        """An input's value, if the file states it outright."""
+        constant = self.builder.graph.constants.get(self.input(index))
+        return constant if isinstance(constant, np.ndarray) else None
+
+    def declared(self, index: int) -> onnx.ValueInfoProto:
+        """An input's type as ONNX sees it; its fields are empty where that is unknown."""
+        return self.builder.model.types.get(self.proto.input[index], onnx.ValueInfoProto())
+
+    def shape(self, index: int) -> Shape | None:
+        """An input's shape, if its rank is known before the model runs."""
+        contents = self.contents(index)
+        return shape_of(self.declared(index)) if contents is None else contents.shape
+
+    def dtype(self, index: int) -> str | None:
+        """An input's type in gate8, if it is known."""
+        if (contents := self.contents(index)) is not None:
+            return contents.dtype.name
+        element_type = self.declared(index).type.tensor_type.elem_type
+        return dtype_of(element_type) if element_type else None
+
+    def rank(self, index: int) -> int:
+        """An input's rank, which the lowering cannot do without."""
+        if (shape := self.shape(index)) is None:
+            raise Error(f"the rank of {self.proto.input[index]!r} is unknown")
+        return len(shape)
+
+    def value(self, operand: Operand) -> str:
+        """The name of an operand, which becomes a constant unless it is a name already."""
+        if isinstance(operand, str):
+            return operand
+        contents = np.array(operand, np.int64) if isinstance(operand, list) else np.asarray(operand)
+        return self.builder.constant(f"{self.name}/constant", contents)
+
+    def emit_many(
+        self, op: str, count: int, *inputs: Operand, **attributes: Attribute
+    ) -> list[str]:
+        """Appends a node with `count` outputs, and returns their names."""
+        names = [self.value(operand) for operand in inputs]
+        while names and not names[-1]:
+            names.pop()
+        outputs = [self.builder.values.fresh(f"{self.name}/{op}") for _ in range(count)]
+        self.builder.add(Node(op, names, outputs, attributes, self.name, self.guard))
+        return outputs
+
+    def emit(self, op: str, *inputs: Operand, **attributes: Attribute) -> str:
+        """Appends a node with one output, and returns its name."""
+        return self.emit_many(op, 1, *inputs, **attributes)[0]
+
+    def keep(self) -> list[str]:
+        """Appends the node as it now stands: gate8's operator has the same name and meaning."""
+        operator = operators().get(self.op)
+        if operator is None:
+            raise Error("no such operator")
+        if unknown := sorted(set(self.attributes) - set(operator.attributes.split())):
+            raise Error(f"the attribute {', '.join(unknown)} is not supported")
+        count = 1 + max((at for at, name in enumerate(self.proto.output) if name), default=0)
+        if count > operator.outputs + operator.optional_outputs:
+            raise Error(f"output {count} ({self.proto.output[count - 1]}) is not supported")
+        return self.emit_many(self.op, count, *self.inputs, **self.attributes)

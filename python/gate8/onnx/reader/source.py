@@ -1,0 +1,194 @@
+"""Opens an ONNX model, and reads its tensors in the types that gate8 computes with."""
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TypeAlias
+
+import numpy as np
+import onnx
+import onnx.inliner
+from google.protobuf.message import DecodeError
+from onnx import TensorProto, numpy_helper
+
+from gate8.errors import Error
+from gate8.graph import Array, Shape
+
+ModelSource: TypeAlias = str | os.PathLike[str] | onnx.ModelProto
+
+STANDARD_DOMAINS = ("", "ai.onnx")
+
+# The type that stands in for each of ONNX's.
+_STAND_INS = {
+    **dict.fromkeys(["FLOAT", "FLOAT16", "BFLOAT16", "DOUBLE"], "float32"),
+    **dict.fromkeys(["INT32", "INT16", "UINT16", "INT8", "UINT8", "INT4", "UINT4"], "int32"),
+    **dict.fromkeys(["INT64", "UINT32"], "int64"),
+    "BOOL": "bool",
+}
+
+
+def type_name(element_type: int) -> str:
+    """ONNX's own name for an element type, such as "FLOAT16"."""
+    known = element_type in TensorProto.DataType.values()
+    return TensorProto.DataType.Name(element_type) if known else str(element_type)
+
+
+def dtype_of(element_type: int) -> str:
+    """The type in which gate8 holds elements of an ONNX type."""
+    name = type_name(element_type)
+    if name not in _STAND_INS:
+        raise Error(f"the element type {name} is not supported")
+    return _STAND_INS[name]
+
+
+def shape_of(value: onnx.ValueInfoProto) -> Shape | None:
+    """A declared shape. Exporters also write a free size as -1, or name it "?"."""
+    if not value.type.tensor_type.HasField("shape"):
+        return None
+    axes = value.type.tensor_type.shape.dim
+    names = [axis.dim_param for axis in axes]
+
+    def size(axis: onnx.TensorShapeProto.Dimension) -> int | str | None:
+        if axis.HasField("dim_value") and axis.dim_value >= 0:
+            return int(axis.dim_value)
+        named = axis.dim_param not in ("", "?", "None", "-1") and names.count(axis.dim_param) == 1
+        return str(axis.dim_param) if named else None
+
+    return tuple(size(axis) for axis in axes)
+
+
+def subgraphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:
+    """The graphs that a node holds, such as the branches of an If."""
+    return [attribute.g for attribute in node.attribute if attribute.HasField("g")]
+
+
+def all_graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
+    """The graph, and those inside it at any depth."""
+    yield graph
+    for node in graph.node:
+        for inner in subgraphs(node):
+            yield from all_graphs(inner)
+
+
+def infer_types(model: onnx.ModelProto) -> dict[str, onnx.ValueInfoProto]:
+    """What the onnx package can tell of each value's type and shape; it may be little."""
+    # After a failure the declared types remain, and the C core checks the rest when it runs.
+    with suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
+        model = onnx.shape_inference.infer_shapes(model, data_prop=True)
+    return {
+        value.name: value
+        for graph in all_graphs(model.graph)
+        for value in (
+            *graph.input,
+            *graph.output,
+            *graph.value_info,
+            *(
+                onnx.helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims)
+                for tensor in graph.initializer
+            ),
+        )
+    }
+
+
+@dataclass(frozen=True)
+class OpenModel:
+    """A model whose functions are inlined, and where it came from."""
+
+    proto: onnx.ModelProto
+    label: str
+    folder: Path | None
+    opset: int
+
+    @cached_property
+    def types(self) -> dict[str, onnx.ValueInfoProto]:
+        """See `infer_types`. Few nodes need it."""
+        return infer_types(self.proto)
+
+    def array(self, tensor: TensorProto | onnx.SparseTensorProto) -> Array:
+        """A tensor's contents, as the type that `dtype_of` gives."""
+        try:
+            if isinstance(tensor, onnx.SparseTensorProto):
+                return self._densify(tensor)
+            dtype = dtype_of(tensor.data_type)
+            if tensor.data_location == TensorProto.EXTERNAL:
+                contents = self._external_bytes(tensor)
+                tensor = TensorProto(
+                    name=tensor.name,
+                    data_type=tensor.data_type,
+                    dims=tensor.dims,
+                    raw_data=contents,
+                )
+            with np.errstate(over="ignore"):
+                return numpy_helper.to_array(tensor).astype(dtype, copy=False)
+        except (Error, ValueError, TypeError, IndexError) as cause:
+            name = tensor.name if isinstance(tensor, TensorProto) else tensor.values.name
+            raise Error(f"tensor {name!r} cannot be read: {cause}") from None
+
+    def _densify(self, tensor: onnx.SparseTensorProto) -> Array:
+        values, indices = self.array(tensor.values), self.array(tensor.indices)
+        dense = np.zeros(tuple(tensor.dims), values.dtype)
+        if indices.ndim == 1:
+            dense.reshape(-1)[indices] = values
+        else:
+            dense[tuple(indices.T)] = values
+        return dense
+
+    def _external_bytes(self, tensor: TensorProto) -> bytes:
+        if self.folder is None:
+            raise Error("its data is in another file. Pass the model's path, not a ModelProto.")
+        fields = {entry.key: entry.value for entry in tensor.external_data}
+        location = fields.get("location", "")
+        path = Path(os.path.realpath(self.folder / location))
+        if not path.is_relative_to(os.path.realpath(self.folder)):
+            raise Error(f"its data, {location}, lies outside the model's folder. Move it there.")
+        if not path.is_file():
+            raise Error(f"its data, {location}, is missing. Keep that file beside the model.")
+        try:
+            size, offset = path.stat().st_size, int(fields.get("offset", 0))
+            length = int(fields.get("length", size - offset))
+            if min(offset, length) < 0 or offset + length > size:
+                raise Error(f"{location} is too short. Copy that file again.")
+            with path.open("rb") as file:
+                file.seek(offset)
+                return file.read(length)
+        except OSError as cause:
+            raise Error(f"{location}: {cause.strerror}") from None
+
+
+def open_model(source: ModelSource) -> OpenModel:
+    """Parses the file if `source` is a path, and checks that it is a model that can be read."""
+    if isinstance(source, onnx.ModelProto):
+        proto, label, folder = source, "the ONNX model", None
+    elif isinstance(source, str | os.PathLike):
+        label = os.fsdecode(source)
+        proto, folder = _parse(label), Path(label).parent
+    else:
+        raise Error(f"an ONNX model is a path or a ModelProto, not {type(source).__name__}")
+    if not proto.graph.output:
+        raise Error(f"{label} is not an ONNX model with outputs. It may be empty or cut short.")
+    versions = [entry.version for entry in proto.opset_import if entry.domain in STANDARD_DOMAINS]
+    if not versions:
+        raise Error(f"{label} names no version of ONNX's standard operators. Export it again.")
+    if versions[0] > onnx.defs.onnx_opset_version():
+        raise Error(
+            f"{label} uses opset {versions[0]}, and this onnx package knows "
+            f"{onnx.defs.onnx_opset_version()}: pip install --upgrade onnx"
+        )
+    if proto.functions:
+        try:
+            proto = onnx.inliner.inline_local_functions(proto)
+        except (RuntimeError, ValueError, onnx.checker.ValidationError) as cause:
+            raise Error(f"{label}: its functions cannot be inlined: {cause}") from None
+    return OpenModel(proto, label, folder, versions[0])
+
+
+def _parse(path: str) -> onnx.ModelProto:
+    try:
+        return onnx.load_model_from_string(Path(path).read_bytes())
+    except OSError as cause:
+        raise Error(f"{path} cannot be read: {cause.strerror}") from None
+    except (DecodeError, ValueError):
+        raise Error(f"{path} is not an ONNX model, or is cut short or corrupt") from None

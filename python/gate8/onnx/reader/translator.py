@@ -1,0 +1,172 @@
+"""Walks an ONNX graph, branches included, and lowers each node that an output depends on."""
+
+from collections import ChainMap, defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import onnx
+from onnx import AttributeProto, NodeProto
+
+from gate8.errors import Error
+from gate8.graph import operators
+from gate8.onnx.reader.builder import Builder, Call
+from gate8.onnx.reader.operators import LOWERINGS, modernize
+from gate8.onnx.reader.source import STANDARD_DOMAINS, subgraphs
+
+Scope = ChainMap[str, str]  # from ONNX's names of values to the graph's
+
+_OLDEST_OPSET = 7  # before it, operators broadcast by other rules
+_MOST_NAMES_SHOWN = 5
+
+
+def supported_operators() -> list[str]:
+    """Every ONNX operator that can be read."""
+    return sorted({"If", *LOWERINGS, *filter(onnx.defs.has, operators())})
+
+
+class Translator:
+    """Lowers a whole model, and gathers what it cannot so that one error lists it all."""
+
+    def __init__(self, builder: Builder) -> None:
+        self._builder = builder
+        self._model = builder.model
+        self._supported = set(supported_operators())
+        self._refused: dict[str, list[str]] = defaultdict(list)
+        self._checker = onnx.checker.C.CheckerContext()
+        self._checker.ir_version = onnx.IR_VERSION
+        self._checker.opset_imports = {"": self._model.opset}
+
+    def translate(self, inputs: dict[str, str]) -> list[str]:
+        """The values of the model's outputs, given those of its inputs."""
+        results = self._graph(self._model.proto.graph, ChainMap(inputs), guard="")
+        if self._refused:
+            listed = "; ".join(
+                f"{problem} ({_some(names)})" for problem, names in self._refused.items()
+            )
+            raise Error(
+                f"gate8 cannot run these nodes: {listed}. Export the model without them, or cut "
+                "it there with onnx.utils.extract_model."
+            )
+        return results
+
+    def _graph(self, graph: onnx.GraphProto, scope: Scope, guard: str) -> list[str]:
+        tensors: dict[str, Any] = {tensor.name: tensor for tensor in graph.initializer}
+        tensors |= {tensor.values.name: tensor for tensor in graph.sparse_initializer}
+        outputs = [value.name for value in graph.output]
+        nodes, needed = _schedule(graph.node, outputs)
+        for name, tensor in tensors.items():
+            if name in needed and name not in scope.maps[0]:
+                scope[name] = self._builder.constant(name, self._model.array(tensor))
+        for node in nodes:
+            self._node(node, needed, scope, guard)
+        return [_look_up(scope, name, "the graph's outputs") for name in outputs]
+
+    def _node(self, node: NodeProto, needed: set[str], scope: Scope, guard: str) -> None:
+        first_output = next(filter(None, node.output))
+        name = self._builder.nodes.fresh(node.name or f"{node.op_type}_{first_output}")
+        inputs = [value and _look_up(scope, value, f"node {name}") for value in node.input]
+        try:
+            node = self._checked(node, needed)
+            attributes = {entry.name: self._decode(entry) for entry in node.attribute}
+            call = Call(self._builder, node, self._model.opset, name, guard, inputs, attributes)
+            modernize(call)
+            if call.op == "If":
+                results = self._branches(call, scope)
+            else:
+                results = LOWERINGS.get(call.op, Call.keep)(call)
+        except Error as refusal:
+            op = (
+                node.op_type if node.domain in STANDARD_DOMAINS else f"{node.domain}.{node.op_type}"
+            )
+            self._refused[f"{op}: {refusal}"].append(name)
+            results = [self._builder.values.fresh(name) for _ in node.output]
+        scope.update(zip(node.output, results, strict=False))
+
+    def _checked(self, node: NodeProto, needed: set[str]) -> NodeProto:
+        """The node without the optional outputs that nothing reads, if it fits its definition."""
+        if node.domain not in STANDARD_DOMAINS or node.op_type not in self._supported:
+            raise Error("unsupported operator")
+        trimmed = NodeProto()
+        trimmed.CopyFrom(node)
+        trimmed.domain = ""
+        try:
+            schema = onnx.defs.get_schema(node.op_type, self._model.opset)
+            # The checker would look into these three's contents, or refuse what is only deprecated.
+            if node.op_type not in ("If", "Constant", "GroupNormalization"):
+                onnx.checker.check_node(trimmed, self._checker)
+        except (onnx.defs.SchemaError, onnx.checker.ValidationError) as cause:
+            raise Error(f"malformed: {str(cause).splitlines()[0].rstrip('.')}") from None
+        if self._model.opset < _OLDEST_OPSET:
+            later = onnx.defs.get_schema(node.op_type, _OLDEST_OPSET)
+            if later.since_version != schema.since_version:
+                raise Error(f"opset {self._model.opset} is too old; use 9 or later")
+        for index, (name, formal) in enumerate(zip(node.output, schema.outputs, strict=False)):
+            if name not in needed and formal.option == formal.option.Optional:
+                trimmed.output[index] = ""
+        return trimmed
+
+    def _decode(self, attribute: AttributeProto) -> Any:
+        value = onnx.helper.get_attribute_value(attribute)
+        if attribute.type in (AttributeProto.TENSOR, AttributeProto.SPARSE_TENSOR):
+            return self._model.array(value)
+        if attribute.type == AttributeProto.STRINGS:
+            return [text.decode(errors="replace") for text in value]
+        return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+    def _branches(self, call: Call, scope: Scope) -> list[str]:
+        """Both branches join the one list of nodes, each under a guard that is absent whenever the
+        If itself is skipped."""
+        count, results = len(call.proto.output), []
+        for key, op in (("then_branch", "Identity"), ("else_branch", "Not")):
+            branch = call.attributes.get(key)
+            if not isinstance(branch, onnx.GraphProto) or len(branch.output) != count:
+                raise Error(f"malformed: its {key} must be a graph with {count} outputs")
+            results += self._graph(branch, scope.new_child(), call.emit(op, call.input(0)))
+        return call.emit_many("If", count, call.input(0), *results)
+
+
+def _look_up(scope: Scope, name: str, reader: str) -> str:
+    if name not in scope:
+        raise Error(f"nothing defines {name!r} ahead of {reader}. The model is malformed.")
+    return scope[name]
+
+
+def _some(names: list[str]) -> str:
+    more = len(names) - _MOST_NAMES_SHOWN
+    return ", ".join(names[:_MOST_NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")
+
+
+def _reads(node: NodeProto) -> Iterator[str]:
+    """A node's inputs, and the values that its branches take from outside."""
+    yield from filter(None, node.input)
+    for graph in subgraphs(node):
+        own = {name for inner in graph.node for name in inner.output}
+        own |= {value.name for value in (*graph.input, *graph.initializer)}
+        read = [name for inner in graph.node for name in _reads(inner)]
+        yield from (name for name in read + [v.name for v in graph.output] if name not in own)
+
+
+def _schedule(nodes: Sequence[NodeProto], outputs: list[str]) -> tuple[list[NodeProto], set[str]]:
+    """The nodes that the outputs depend on, and the values that are read. The nodes keep the file's
+    order, except that one listed before its inputs' producers moves behind them."""
+    producers = {name: index for index, node in enumerate(nodes) for name in node.output}
+    reads = [list(_reads(node)) for node in nodes]
+    needed, pending = set(), list(outputs)
+    while pending:
+        name = pending.pop()
+        if name not in needed:
+            needed.add(name)
+            pending += reads[producers[name]] if name in producers else []
+
+    order, seen = [], set()
+    live = sorted({producers[name] for name in needed if name in producers}, reverse=True)
+    stack = [(index, False) for index in live]
+    while stack:
+        index, ready = stack.pop()
+        if ready:
+            order.append(nodes[index])
+        elif index not in seen:
+            seen.add(index)
+            stack.append((index, True))
+            stack += [(producers[name], False) for name in reads[index] if name in producers]
+    return order, needed
