@@ -1,0 +1,146 @@
+"""Calling a layer's engine with tensors. `Call.run` is on the clock: it may cost microseconds."""
+
+import copy
+from collections.abc import Sequence
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor, from_numpy, is_grad_enabled
+
+from gate8 import _core
+from gate8.errors import Error
+from gate8.graph import Array, Port
+from gate8.torch import private
+from gate8.torch.private import version_of
+
+if TYPE_CHECKING:
+    from gate8.torch.layers.base import Layer
+
+_DTYPES = {"float32": torch.float32, "int64": torch.int64}
+
+
+class Call:
+    """A layer's engine, or a runner in its place, for as long as the layer's tensors stand."""
+
+    def __init__(self, layer: "Layer") -> None:
+        self._graph = layer.to_graph()
+        self._dtypes = [_DTYPES[port.dtype] for port in self._graph.inputs]
+        self.names = frozenset(self._graph.constants) - set(layer.outline().constants)
+        tensors = [layer.own_tensor(name) for name in self.names]
+        self._parameters = [tensor for tensor in tensors if tensor.is_floating_point()]
+        self._watched = [tensor for tensor in tensors if not tensor.is_inference()]
+        self._versions = list(map(version_of, self._watched))
+        self._runner = layer.layer_runner or self.engine.run
+
+    @cached_property
+    def engine(self) -> _core.Engine:
+        return self._graph.build()
+
+    def is_stale(self) -> bool:
+        return list(map(version_of, self._watched)) != self._versions
+
+    def run(self, layer: "Layer", inputs: Sequence[Any]) -> Sequence[Tensor]:
+        try:
+            arrays = [
+                None if x is None else x.numpy() if x.dtype is dtype else _irregular()
+                for x, dtype in zip(inputs, self._dtypes)  # noqa: B905
+            ]
+        except (AttributeError, RuntimeError, TypeError):
+            arrays = to_arrays(check_inputs(layer, self._graph.inputs, inputs))
+        try:
+            outputs = self._runner(*arrays)
+        except Error as error:
+            raise located(layer, error) from None
+        if is_grad_enabled():
+            return self._with_gradients(layer, inputs, outputs)
+        return list(map(from_numpy, outputs))
+
+    def _with_gradients(
+        self, layer: "Layer", inputs: Sequence[Any], outputs: Sequence[Array]
+    ) -> Sequence[Tensor]:
+        """The outputs need gradients just when the float layer's would."""
+        if not any(x is not None and x.requires_grad for x in (*self._parameters, *inputs)):
+            return list(map(from_numpy, outputs))
+        results: Sequence[Tensor] = _NoWayBack.apply(_ANCHOR, layer.layer_name, outputs)
+        for result, array in zip(results, outputs, strict=True):
+            # A module may keep the result as its state, and PyTorch copies only leaves.
+            vars(result).update(
+                __deepcopy__=partial(copy.deepcopy, from_numpy(array)), __getstate__=dict
+            )
+        return results
+
+
+def _irregular() -> None:
+    raise TypeError
+
+
+with torch.inference_mode(False):
+    _ANCHOR = torch.zeros((), device="cpu", requires_grad=True)
+
+
+class _NoWayBack(torch.autograd.Function):
+    """Hangs from `_ANCHOR`, not from the inputs, so that a stream builds up no history."""
+
+    @staticmethod
+    def forward(context: Any, anchor: Tensor, name: str, outputs: Sequence[Array]) -> Any:
+        context.layer_name = name
+        return tuple(map(from_numpy, outputs))
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> Any:
+        raise no_gradient(context.layer_name)
+
+
+def no_gradient(name: str) -> Error:
+    return Error(
+        f"{name}: a quantized layer has no backward pass. Train gate8.prepare_qat(model), then "
+        "gate8.convert it; to train only what follows this layer, call requires_grad_(False) on it."
+    )
+
+
+def located(layer: "Layer", error: Error) -> Error:
+    """`error`, with the layer's name in front if it is not there yet."""
+    named = str(error).startswith(layer.layer_name)
+    return error if named else layer.layer_error(str(error))
+
+
+def check_inputs(
+    layer: "Layer", ports: Sequence[Port], inputs: Sequence[Any], any_device: bool = False
+) -> list[Tensor | None]:
+    """The inputs in the graph's dtypes, or an error for one that the float layer would refuse."""
+    checked: list[Tensor | None] = []
+    for port, x in zip(ports, inputs, strict=True):
+        if x is None and port.optional:
+            checked.append(None)
+            continue
+        require_tensor(layer, port.name, x)
+        if not (x.is_cpu or any_device):
+            raise layer.layer_error(
+                f"{port.name} is on {x.device}, and this layer runs on the CPU. Call .cpu() on it."
+            )
+        if x.layout != torch.strided or x.is_nested:
+            raise layer.layer_error(f"{port.name} is sparse or nested. Make it a dense tensor.")
+        wanted = _DTYPES[port.dtype]
+        if wanted.is_floating_point:
+            fits = x.dtype in (torch.float16, torch.bfloat16) and private.is_autocasting()
+        else:
+            fits = x.dtype == torch.int32
+        if x.dtype != wanted and not fits:
+            cure = ".float()" if wanted.is_floating_point else ".long()"
+            raise layer.layer_error(
+                f"{port.name} must be {port.dtype}, not {x.dtype}. Call {cure} on it."
+            )
+        checked.append(x.to(wanted))
+    return checked
+
+
+def require_tensor(layer: "Layer", name: str, value: object) -> None:
+    if not isinstance(value, Tensor):
+        raise layer.layer_error(
+            f"{name} must be a tensor, not {type(value).__name__}. Pass a torch.Tensor."
+        )
+
+
+def to_arrays(tensors: Sequence[Tensor | None]) -> list[Array | None]:
+    return [None if tensor is None else tensor.numpy(force=True) for tensor in tensors]

@@ -1,0 +1,121 @@
+"""`nn.Conv1d`, `nn.Conv2d` and their transposed forms."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from torch import Tensor, nn
+from torch.nn import functional
+
+from gate8.graph import Attribute, Graph, Node, Port
+from gate8.torch import calling, private
+from gate8.torch.layers.base import Layer
+
+_PAD_MODES = {"zeros": "zeros", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
+
+
+class Convolution(Layer, private.ConvBase):
+    """What the four share."""
+
+    OUTLINE_SETTINGS = frozenset(
+        {"bias", "stride", "padding", "dilation", "groups", "padding_mode", "output_padding"}
+    )
+
+    def outline(self) -> Graph:
+        attributes: dict[str, Attribute] = {
+            "strides": self._per_axis(self.stride),
+            "dilations": self._per_axis(self.dilation),
+            "pads": self._pads(),
+            "group": self.groups,
+        }
+        if self.transposed:
+            attributes["output_padding"] = self._per_axis(self.output_padding)
+        else:
+            attributes["pad_mode"] = _PAD_MODES[self.padding_mode]
+        inputs = ["input", "weight", "", "" if self.bias is None else "bias"]
+        node = Node("ConvTranspose" if self.transposed else "Conv", inputs, ["output"], attributes)
+        return Graph([Port("input", "float32")], [Port("output", "float32")], nodes=[node])
+
+    def output_shapes(self, *inputs: Any) -> list[Sequence[Any]]:
+        self.require_size(inputs[0], 1, self.in_channels)
+        batch, _, *sizes = inputs[0].shape
+        pads, strides = self._pads(), self._per_axis(self.stride)
+        for axis, (reach, stride) in enumerate(zip(self._reaches(), strides, strict=True)):
+            padding = pads[axis] + pads[axis + len(sizes)]
+            if self.transposed:
+                extra = self._per_axis(self.output_padding)[axis]
+                sizes[axis] = (sizes[axis] - 1) * stride + reach + 1 - padding + extra
+            else:
+                sizes[axis] = (sizes[axis] + padding - reach - 1) // stride + 1
+        return [(batch, self.out_channels, *sizes)]
+
+    def to_stored_layout(self, weight: Tensor) -> Tensor:
+        return (self._swap_channels(weight) if self.transposed else weight).movedim(1, -1)
+
+    def from_stored_layout(self, weight: Tensor) -> Tensor:
+        weight = weight.movedim(-1, 1)
+        return self._swap_channels(weight) if self.transposed else weight
+
+    def _swap_channels(self, weight: Tensor) -> Tensor:
+        return weight.unflatten(0, (self.groups, -1)).transpose(1, 2).flatten(0, 1)
+
+    def _per_axis(self, setting: Any) -> list[int]:
+        values = [setting] if isinstance(setting, int) else list(setting)
+        return values * (len(self.kernel_size) // len(values))
+
+    def _reaches(self) -> list[int]:
+        """How far the last tap lies from the first, on each axis."""
+        dilations = self._per_axis(self.dilation)
+        return [(size - 1) * step for size, step in zip(self.kernel_size, dilations, strict=True)]
+
+    def _pads(self) -> list[int]:
+        if self.padding == "same":
+            reaches = self._reaches()
+            return [reach // 2 for reach in reaches] + [(reach + 1) // 2 for reach in reaches]
+        return self._per_axis(0 if self.padding == "valid" else self.padding) * 2
+
+    def _run_batched_or_not(self, x: Tensor) -> Tensor:
+        calling.require_tensor(self, "input", x)
+        if x.dim() == len(self.kernel_size) + 1:
+            return self.run_graph(x.unsqueeze(0))[0].squeeze(0)
+        return self.run_graph(x)[0]
+
+
+class _Direct(Convolution, private.ConvolutionEvents):
+    def forward(self, input: Tensor) -> Tensor:
+        return self._run_batched_or_not(input)
+
+    def convolve(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor | None:
+        is_own = bias is self.bias and weight.equal(self.weight_values("weight"))
+        return self._run_batched_or_not(x) if is_own else None
+
+
+class _Transposed(Convolution):
+    def forward(self, input: Tensor, output_size: list[int] | None = None) -> Tensor:
+        if output_size is None:
+            return self._run_batched_or_not(input)
+        try:
+            private.output_padding(self, input, output_size)
+        except ValueError as cause:
+            raise self.layer_error(f"{cause}. Pass an output_size in that range.") from None
+        # One more position, of zeros, adds nothing to any sum and reaches past every valid size.
+        axes = len(self.kernel_size)
+        longer = self._run_batched_or_not(functional.pad(input, (0, 1) * axes))
+        for axis in range(-axes, 0):
+            longer = longer.narrow(axis, 0, output_size[axis])
+        return longer.contiguous()
+
+
+class Conv1d(_Direct, nn.Conv1d):
+    pass
+
+
+class Conv2d(_Direct, nn.Conv2d):
+    pass
+
+
+class ConvTranspose1d(_Transposed, nn.ConvTranspose1d):
+    pass
+
+
+class ConvTranspose2d(_Transposed, nn.ConvTranspose2d):
+    pass

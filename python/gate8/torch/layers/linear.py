@@ -1,0 +1,29 @@
+"""`nn.Linear`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from torch import Tensor, nn
+
+from gate8.graph import Graph, Node, Port
+from gate8.torch.layers.base import Layer
+
+
+class Linear(Layer, nn.Linear):
+    OUTLINE_SETTINGS = frozenset({"bias"})
+
+    def outline(self) -> Graph:
+        inputs = ["input", "weight", "", "" if self.bias is None else "bias"]
+        return Graph(
+            [Port("input", "float32")],
+            [Port("output", "float32")],
+            nodes=[Node("Linear", inputs, ["output"])],
+        )
+
+    def output_shapes(self, *inputs: Any) -> list[Sequence[Any]]:
+        outputs, depth = self.weight_shapes["weight"]
+        self.require_size(inputs[0], -1, depth)
+        return [(*inputs[0].shape[:-1], outputs)]
+
+    def forward(self, input: Tensor) -> Tensor:
+        return self.run_graph(input)[0]

@@ -1,0 +1,46 @@
+"""BatchNorm. It stays float, and is swapped to have the same bits as in an exported model."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from torch import Tensor, nn
+
+from gate8.graph import Graph, Node, Port
+from gate8.torch import private
+from gate8.torch.layers.base import Layer
+
+
+class BatchNorm(Layer, private.BatchNormBase):
+    OUTLINE_SETTINGS = frozenset({"eps"})
+
+    def outline(self) -> Graph:
+        inputs = ["input", "weight", "bias", "running_mean", "running_var"]
+        graph = Graph([Port("input", "float32")], [Port("output", "float32")])
+        for name, neutral in (("weight", 1.0), ("bias", 0.0)):
+            if getattr(self, name) is None:
+                graph.constants[name] = np.full(self.num_features, neutral, np.float32)
+        graph.nodes = [Node("BatchNormalization", inputs, ["output"], {"epsilon": float(self.eps)})]
+        return graph
+
+    def output_shapes(self, *inputs: Any) -> list[Sequence[Any]]:
+        self.require_size(inputs[0], 1, self.num_features)
+        return [inputs[0].shape]
+
+    def forward(self, input: Tensor) -> Tensor:
+        if self.training or self.running_mean is None:
+            self.layer_call = None  # PyTorch moves the statistics without counting the change
+            return super().forward(input)
+        return self.run_graph(input)[0]
+
+
+class BatchNorm1d(BatchNorm, nn.BatchNorm1d):
+    pass
+
+
+class BatchNorm2d(BatchNorm, nn.BatchNorm2d):
+    pass
+
+
+class SyncBatchNorm(BatchNorm, nn.SyncBatchNorm):
+    pass

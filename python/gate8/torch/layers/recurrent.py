@@ -1,0 +1,228 @@
+"""`nn.GRU`, `nn.LSTM`, `nn.RNN` and their cells."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+from torch.nn.utils.rnn import PackedSequence, pad_packed_sequence
+
+from gate8.graph import Attribute, Graph, Node, Port, Slot
+from gate8.torch import private
+from gate8.torch.calling import require_tensor
+from gate8.torch.layers.base import Layer
+
+
+def _product(weight: str = "", bias: str = "") -> list[str]:
+    return [{Slot.WEIGHT: weight, Slot.BIAS: bias}.get(slot, "") for slot in Slot]
+
+
+class Recurrence(Layer):
+    """What whole sequences and cells share."""
+
+    OPERATOR: ClassVar[str]
+    STATES: ClassVar[tuple[str, ...]] = ("hidden",)
+
+    bias: Any
+    input_size: int
+    hidden_size: int
+
+    def _products(self, suffix: str, projects: bool = False) -> list[str]:
+        """The slots of one direction."""
+        slots = []
+        for side in ("ih", "hh"):
+            slots += _product(f"weight_{side}{suffix}", f"bias_{side}{suffix}" if self.bias else "")
+        return slots + _product(f"weight_hr{suffix}" if projects else "")
+
+    def _attributes(self) -> dict[str, Attribute]:
+        return {"nonlinearity": self.nonlinearity} if self.OPERATOR.startswith("RNN") else {}
+
+    def _split_state(self, hx: Any, rank: int) -> Sequence[Tensor | None]:
+        """`hx` as one tensor, or None, for each of `STATES`."""
+        if hx is None:
+            return [None] * len(self.STATES)
+        states = hx if len(self.STATES) == 2 else [hx]
+        if not isinstance(states, tuple | list) or len(states) != len(self.STATES):
+            raise self.layer_error("the state of an LSTM is a pair. Pass (hidden, cell), or None.")
+        for name, state in zip(self.STATES, states, strict=True):
+            require_tensor(self, name, state)
+            if state.dim() != rank:
+                raise self.layer_error(
+                    f"{name} has shape {tuple(state.shape)}, but must have {rank} axes with this "
+                    "input. Give the state a batch axis if, and only if, the input has one."
+                )
+        return states
+
+    def _require_shapes(self, inputs: Sequence[Any], others: Sequence[Sequence[Any]]) -> None:
+        self.require_size(inputs[0], -1, self.input_size)
+        for tensor, shape in zip(inputs[1:], others, strict=True):
+            for axis, size in enumerate(shape):
+                self.require_size(tensor, axis, size)
+
+    def _wrong_rank(self, x: Tensor, wanted: str) -> Exception:
+        return self.layer_error(f"input has shape {tuple(x.shape)}. Pass {wanted}.")
+
+
+class Sequences(Recurrence, private.WithoutFlatWeights, nn.RNNBase):
+    """A node for each of `num_layers`.
+
+    The graph takes the input, the lengths, and then each of `STATES` for one node after another.
+    It gives the output, and the final states in the same order.
+    """
+
+    OUTLINE_SETTINGS = frozenset({"batch_first", "nonlinearity"})
+
+    def become_layer(self, name: str) -> None:
+        self.drop_flat_weights()
+        super().become_layer(name)
+
+    def outline(self) -> Graph:
+        graph = Graph([Port("input", "float32"), Port("lengths", "int64", optional=True)])
+        graph.outputs.append(Port("output", "float32"))
+        attributes = self._attributes() | {
+            "batch_first": int(self.batch_first),
+            "direction": "bidirectional" if self.bidirectional else "forward",
+        }
+        steps = "input"
+        for depth in range(self.num_layers):
+            initial = [f"{state}_l{depth}" for state in self.STATES]
+            final = [f"final_{state}" for state in initial]
+            graph.inputs += [Port(name, "float32", optional=True) for name in initial]
+            graph.outputs += [Port(name, "float32") for name in final]
+            inputs = [steps, "lengths", *initial, ""][:4]
+            for direction in ("", "_reverse")[: 1 + self.bidirectional]:
+                inputs += self._products(f"_l{depth}{direction}", self.proj_size > 0)
+            steps = "output" if depth == self.num_layers - 1 else f"output_l{depth}"
+            graph.nodes.append(Node(self.OPERATOR, inputs, [steps, *final], dict(attributes)))
+        return graph
+
+    def output_shapes(self, *inputs: Any) -> list[Sequence[Any]]:
+        shape, directions = inputs[0].shape, 1 + self.bidirectional
+        batch = shape[0 if self.batch_first else 1]
+        widths = [self.proj_size or self.hidden_size, self.hidden_size][: len(self.STATES)]
+        states = [(directions, batch, width) for width in widths]
+        self._require_shapes(inputs, [(batch,), *states * self.num_layers])
+        return [(*shape[:2], directions * widths[0]), *states * self.num_layers]
+
+    def forward(self, input: Any, hx: Any = None) -> tuple[Any, Any]:
+        output: Any
+        if isinstance(input, PackedSequence):
+            padded, lengths = self.unpack_sequences(input)
+            output, states = self._run_padded(padded, lengths, self._split_state(hx, 3))
+            output = self.repack_sequences(output, input)
+        else:
+            require_tensor(self, "input", input)
+            if input.dim() == 3:
+                output, states = self._run_padded(input, None, self._split_state(hx, 3))
+            elif input.dim() == 2:
+                output, states = self._run_unbatched(input, self._split_state(hx, 2))
+            else:
+                order = "batch, steps" if self.batch_first else "steps, batch"
+                raise self._wrong_rank(input, f"({order}, features) or (steps, features)")
+        return output, states[0] if len(states) == 1 else tuple(states)
+
+    def _run_padded(
+        self, x: Tensor, lengths: Tensor | None, states: Sequence[Tensor | None]
+    ) -> tuple[Tensor, Sequence[Tensor]]:
+        layers = self.num_layers
+        if layers == 1:
+            output, *final = self.run_graph(x, lengths, *states)
+            return output, final
+        parts = [[None] * layers if state is None else self._per_layer(state) for state in states]
+        initial = [part[depth] for depth in range(layers) for part in parts]
+        output, *final = self.run_graph(x, lengths, *initial)
+        return output, [torch.cat(final[kind :: len(states)]) for kind in range(len(states))]
+
+    def _per_layer(self, state: Tensor) -> Sequence[Any]:
+        wanted = self.num_layers * (1 + self.bidirectional)
+        if state.shape[0] != wanted:
+            raise self.layer_error(
+                f"the state has shape {tuple(state.shape)}. Pass one whose first size is {wanted}: "
+                "the layers times the directions."
+            )
+        return state.chunk(self.num_layers)
+
+    def _run_unbatched(
+        self, x: Tensor, states: Sequence[Tensor | None]
+    ) -> tuple[Tensor, Sequence[Tensor]]:
+        axis = 0 if self.batch_first else 1
+        states = [None if state is None else state.unsqueeze(1) for state in states]
+        output, final = self._run_padded(x.unsqueeze(axis), None, states)
+        return output.squeeze(axis), [state.squeeze(1) for state in final]
+
+    def unpack_sequences(self, packed: PackedSequence) -> tuple[Tensor, Tensor]:
+        """The padded batch, in this layer's layout and the caller's order, and its lengths."""
+        if packed.data.dim() != 2:
+            raise self._wrong_rank(packed.data, "packed sequences of shape (steps, features) each")
+        return pad_packed_sequence(packed, self.batch_first)
+
+    def repack_sequences(self, padded: Tensor, like: PackedSequence) -> PackedSequence:
+        """The inverse of `unpack_sequences`, for the output."""
+        members = torch.arange(int(like.batch_sizes[0]), device="cpu")
+        steps, members = (members < like.batch_sizes[:, None]).nonzero().to(padded.device).T
+        if like.sorted_indices is not None:
+            members = like.sorted_indices[members]
+        outer, inner = (members, steps) if self.batch_first else (steps, members)
+        data = padded.flatten(0, 1).index_select(0, outer * padded.shape[1] + inner)
+        return PackedSequence(data, *like[1:])
+
+
+class GRU(Sequences, nn.GRU):
+    OPERATOR = "GRU"
+
+
+class LSTM(Sequences, nn.LSTM):
+    OPERATOR = "LSTM"
+    STATES = ("hidden", "cell")
+
+
+class RNN(Sequences, nn.RNN):
+    OPERATOR = "RNN"
+
+
+class Cell(Recurrence, nn.RNNCellBase):
+    """The graph takes the input and each of `STATES`, and gives each of `STATES`."""
+
+    OUTLINE_SETTINGS = frozenset({"nonlinearity"})
+
+    def outline(self) -> Graph:
+        final = [f"final_{state}" for state in self.STATES]
+        inputs = ["input", "", *self.STATES, ""][:4] + self._products("")
+        initial = [Port(name, "float32", optional=True) for name in self.STATES]
+        return Graph(
+            [Port("input", "float32"), *initial],
+            [Port(name, "float32") for name in final],
+            nodes=[Node(self.OPERATOR, inputs, final, self._attributes())],
+        )
+
+    def output_shapes(self, *inputs: Any) -> list[Sequence[Any]]:
+        states: list[Sequence[Any]] = [(inputs[0].shape[0], self.hidden_size)] * len(self.STATES)
+        self._require_shapes(inputs, states)
+        return states
+
+    def forward(self, input: Tensor, hx: Any = None) -> Any:
+        if isinstance(input, Tensor) and input.dim() == 2:
+            if len(self.STATES) == 1:
+                return self.run_graph(input, hx)[0]
+            return tuple(self.run_graph(input, *self._split_state(hx, 2)))
+        require_tensor(self, "input", input)
+        if input.dim() != 1:
+            raise self._wrong_rank(input, "(batch, features) or (features,)")
+        states = [
+            None if state is None else state.unsqueeze(0) for state in self._split_state(hx, 1)
+        ]
+        final = [state.squeeze(0) for state in self.run_graph(input.unsqueeze(0), *states)]
+        return final[0] if len(final) == 1 else tuple(final)
+
+
+class GRUCell(Cell, nn.GRUCell):
+    OPERATOR = "GRUCell"
+
+
+class LSTMCell(Cell, nn.LSTMCell):
+    OPERATOR = "LSTMCell"
+    STATES = ("hidden", "cell")
+
+
+class RNNCell(Cell, nn.RNNCell):
+    OPERATOR = "RNNCell"

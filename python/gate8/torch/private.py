@@ -1,0 +1,138 @@
+"""Every use of a private PyTorch name, so that a new release has one file to be checked against."""
+
+from collections.abc import Callable, Iterator, Sequence
+from operator import attrgetter
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+from torch.nn.utils import prune
+from torch.nn.utils.spectral_norm import SpectralNorm
+from torch.nn.utils.weight_norm import WeightNorm
+
+BatchNormBase = nn.modules.batchnorm._BatchNorm
+ConvBase = nn.modules.conv._ConvNd
+NormBase = nn.modules.batchnorm._NormBase
+
+# Counts the changes in place. An inference tensor has no such count.
+version_of: Callable[[Tensor], int] = attrgetter("_version")
+
+
+def own_parameters(module: nn.Module) -> dict[str, nn.Parameter | None]:
+    """The module's own table, not a copy."""
+    return module._parameters
+
+
+def own_buffers(module: nn.Module) -> dict[str, Tensor | None]:
+    """The module's own table, not a copy."""
+    return module._buffers
+
+
+def hooks_of(module: nn.Module) -> Iterator[Callable[..., Any]]:
+    """The module's forward and backward hooks."""
+    yield from module._forward_pre_hooks.values()
+    yield from module._forward_hooks.values()
+    yield from module._backward_pre_hooks.values()
+    yield from module._backward_hooks.values()
+
+
+def _weight_hooks(module: nn.Module) -> dict[int, Any]:
+    kinds = (prune.BasePruningMethod, WeightNorm, SpectralNorm)
+    return {key: hook for key, hook in module._forward_pre_hooks.items() if isinstance(hook, kinds)}
+
+
+def run_weight_hooks(module: nn.Module) -> None:
+    """Recompute the weights that pruning, `weight_norm` or `spectral_norm` set before a call."""
+    for hook in _weight_hooks(module).values():
+        hook(module, None)
+
+
+def remove_weight_hooks(module: nn.Module) -> None:
+    """Make those weights plain parameters again."""
+    for key, hook in _weight_hooks(module).items():
+        if isinstance(hook, prune.BasePruningMethod):
+            # Pruning is made permanent by writing to this parameter, which others may share.
+            name = f"{hook._tensor_name}_orig"
+            shared = getattr(module, name)
+            module._parameters[name] = nn.Parameter(shared.detach(), shared.requires_grad)
+        hook.remove(module)
+        del module._forward_pre_hooks[key]
+    # Each of them also leaves hooks that translate the keys of old checkpoints.
+    for table in (module._state_dict_hooks, module._load_state_dict_pre_hooks):
+        for key, hook in list(table.items()):
+            if getattr(hook, "hook", hook).__module__.startswith("torch.nn.utils."):
+                del table[key]
+
+
+def unwrap(model: nn.Module) -> nn.Module:
+    """The user's own model, if `torch.compile` or a data-parallel wrapper holds it."""
+    if isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel):
+        return unwrap(model.module)
+    inner = model._modules.get("_orig_mod")
+    return model if inner is None else unwrap(inner)
+
+
+class ModuleEvents(nn.Module):
+    """Gives public names to the private methods of `nn.Module` that a layer must override."""
+
+    def before_conversion(self, convert: Callable[[Tensor], Tensor]) -> None:
+        """`to`, `half` or the like is about to pass every tensor through `convert`."""
+
+    def before_loading(self, checkpoint: dict[str, Any], prefix: str) -> None:
+        """`load_state_dict` is about to copy this module's tensors out of `checkpoint`."""
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        self.before_conversion(fn)
+        super()._apply(fn, recurse)
+        return self
+
+    def _load_from_state_dict(self, state_dict: Any, prefix: str, *rest: Any, **named: Any) -> None:
+        self.before_loading(state_dict, prefix)
+        super()._load_from_state_dict(state_dict, prefix, *rest, **named)
+
+
+class ConvolutionEvents(nn.Module):
+    """Subclasses of a convolution often call `_conv_forward` in place of `forward`."""
+
+    def convolve(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor | None:
+        """The result, or None to leave this call to PyTorch."""
+        raise NotImplementedError
+
+    def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        result = self.convolve(input, weight, bias)
+        inherited: Any = super()
+        return inherited._conv_forward(input, weight, bias) if result is None else result
+
+
+def output_padding(layer: Any, x: Tensor, output_size: Sequence[int]) -> list[int]:
+    """What a transposed convolution must add to reach `output_size`."""
+    settings = layer.stride, layer.padding, layer.kernel_size, len(layer.stride), layer.dilation
+    return list(layer._output_padding(x, output_size, *settings))
+
+
+class WithoutFlatWeights(nn.Module):
+    """Stops a recurrent layer from keeping a second list of its weights, for cuDNN."""
+
+    def _init_flat_weights(self) -> None:
+        self._flat_weights: list[Tensor | None] = []
+        self._flat_weights_names: list[str] = []
+        self._flat_weight_refs: list[None] = []
+
+    def drop_flat_weights(self) -> None:
+        self._init_flat_weights()
+
+    def flatten_parameters(self) -> None:
+        """Does nothing, as on any CPU."""
+
+
+def is_autocasting() -> bool:
+    return bool(torch._C._is_any_autocast_enabled())
+
+
+def assume_equal(size: Any, other: Any) -> bool:
+    """Makes a tracer take two sizes as equal. False if they are known to differ."""
+    try:
+        torch._check(size == other)
+    except RuntimeError:
+        return False
+    return True

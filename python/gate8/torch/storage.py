@@ -1,0 +1,235 @@
+"""How a layer holds its graph's constants, which is also the format of its `state_dict`.
+
+A weight `w` that is float keeps its name. One that is quantized becomes:
+
+- `w_integers`: int8 or int16 in the operator's layout, or flat uint8 with two values to a byte;
+- `w_scale`: one for each output channel;
+- `w_quantizer`, if the scheme is static: the scale and zero point of the activations;
+- `w_balance`, if any: what multiplies the activations first.
+
+Biases keep their names, and `activation_bits` has an entry for each node.
+"""
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor, nn
+
+from gate8.errors import Error
+from gate8.graph import Constant, Graph, Int4, Node, Slot, operators
+from gate8.torch import calling, private
+
+if TYPE_CHECKING:
+    from gate8.torch.layers.base import Layer
+
+ACTIVATION_BITS = "activation_bits"
+_SUFFIXES = {
+    Slot.WEIGHT: "_integers",
+    Slot.SCALE: "_scale",
+    Slot.BIAS: "_bias",  # only where the float layer has none
+    Slot.QUANTIZER: "_quantizer",
+    Slot.BALANCE: "_balance",
+}
+
+
+def is_quantized(layer: "Layer", weight: str) -> bool:
+    return weight + _SUFFIXES[Slot.WEIGHT] in private.own_buffers(layer)
+
+
+def dequantize(layer: "Layer", weight: str) -> Tensor:
+    """The floats that a quantized weight stands for, laid out as PyTorch's."""
+    integers = layer.own_tensor(weight + _SUFFIXES[Slot.WEIGHT])
+    scale = layer.own_tensor(weight + _SUFFIXES[Slot.SCALE]).detach()
+    stored = to_floats(integers, scale, _stored_shape(layer, weight))
+    return layer.from_stored_layout(stored).contiguous()
+
+
+def to_floats(integers: Tensor, scale: Tensor, shape: tuple[int, ...]) -> Tensor:
+    """Stored integers times the scale of their channel."""
+    if integers.dtype == torch.uint8:
+        halves = torch.stack([integers << 4, integers], 1).view(torch.int8) >> 4
+        integers = halves.flatten()[: math.prod(shape)].view(shape)
+    return integers * scale.view(-1, *[1] * (len(shape) - 1))
+
+
+def to_tensor(constant: Constant) -> Tensor:
+    """Shares the constant's memory."""
+    return torch.from_numpy(constant.data if isinstance(constant, Int4) else constant)
+
+
+def read_graph(layer: "Layer") -> Graph:
+    """The layer's outline, filled in from the tensors that it holds."""
+    return _assemble(layer, _held(layer))
+
+
+def write_graph(layer: "Layer", graph: Graph) -> None:
+    """Make the layer hold the constants of `graph`, whose nodes are those of its outline."""
+    tensors: dict[str, Tensor] = {}
+    for outlined, node in zip(layer.outline().nodes, graph.nodes, strict=True):
+        for weight, slot, index, name in _places(outlined):
+            if node.input(index):
+                tensor = to_tensor(graph.constants[node.input(index)])
+                if slot == Slot.WEIGHT and tensor.is_floating_point():
+                    tensors[weight] = layer.from_stored_layout(tensor)
+                else:
+                    tensors[name] = tensor
+    if layer.weight_shapes:
+        bits = [node.ints("activations", [8])[0] for node in graph.nodes]
+        tensors[ACTIVATION_BITS] = torch.tensor(bits, dtype=torch.uint8, device="cpu")
+        _hold(layer, tensors)
+    layer.layer_reasons = [str(node.attributes.get("reason", "")) for node in graph.nodes]
+
+
+def follow_checkpoint(layer: "Layer", checkpoint: Mapping[str, Any], prefix: str) -> None:
+    """Take on the scheme and bits of a checkpoint, or raise and leave the layer as it was."""
+    held = _held(layer)
+    if ACTIVATION_BITS not in held:
+        return
+    saved = {
+        name: checkpoint[prefix + name] for name in _keys(layer) if prefix + name in checkpoint
+    }
+    if ACTIVATION_BITS not in saved:
+        if any(weight in saved for weight in layer.weight_shapes):
+            raise layer.layer_error(
+                "this checkpoint is of a float or QAT model. Load it into one, and then call "
+                "gate8.quantize or gate8.convert."
+            )
+        return
+    try:
+        _check_checkpoint(layer, saved)
+        _assemble(layer, saved).build()
+    except Error as error:
+        cause = calling.located(layer, error)
+        raise Error(f"{cause}. Load a checkpoint that was saved from this model.") from None
+    if _precision(saved) != _precision(held):
+        layer.layer_reasons = ["as the checkpoint has it" if _is_float(layer, saved) else ""] * len(
+            layer.layer_reasons
+        )
+    _hold(layer, saved)
+
+
+def _is_float(layer: "Layer", tensors: Mapping[str, Tensor]) -> bool:
+    return any(weight in tensors for weight in layer.weight_shapes)
+
+
+def _precision(tensors: Mapping[str, Tensor]) -> object:
+    dtypes = {name: tensor.dtype for name, tensor in tensors.items()}
+    return dtypes, tensors[ACTIVATION_BITS].tolist()
+
+
+def _check_checkpoint(layer: "Layer", saved: Mapping[str, Any]) -> None:
+    """What the C core cannot know: that the tensors are those of this very layer."""
+    nodes = layer.outline().nodes
+    allowed: dict[str, list[tuple[torch.dtype, tuple[int, ...]]]] = {
+        ACTIVATION_BITS: [(torch.uint8, (len(nodes),))]
+    }
+    for weight, shape in layer.weight_shapes.items():
+        integers, stored = weight + _SUFFIXES[Slot.WEIGHT], _stored_shape(layer, weight)
+        packed = ((math.prod(shape) + 1) // 2,)
+        allowed[weight] = [(torch.float32, shape)]
+        allowed[integers] = [(torch.int8, stored), (torch.int16, stored), (torch.uint8, packed)]
+        if (weight in saved) == (integers in saved):
+            raise Error(f"the checkpoint must hold either {weight} or {integers}")
+    for name in (name for node in nodes for name in node.inputs if name in _keys(layer)):
+        if name not in saved and name not in layer.weight_shapes:
+            raise Error(f"the checkpoint lacks {name}")
+    for name, tensor in saved.items():
+        if not isinstance(tensor, Tensor):
+            raise Error(f"the checkpoint's {name} is not a tensor")
+        found = tensor.dtype, tuple(tensor.shape)
+        if found not in allowed.get(name, [(torch.float32, found[1])]):
+            raise Error(f"the checkpoint's {name}, {found[0]} of shape {found[1]}, does not fit")
+
+
+def _places(node: Node) -> Iterator[tuple[str, Slot, int, str]]:
+    """For each slot of an outline's node: the weight, the slot, its input and its tensor's name."""
+    first = operators()[node.op].first_product
+    for product, slots in node.products():
+        weight = slots[Slot.WEIGHT]
+        for slot in Slot:
+            name = slots[slot] if slot == Slot.BIAS else ""
+            yield weight, slot, first + product * len(Slot) + slot, name or weight + _SUFFIXES[slot]
+
+
+def _keys(layer: "Layer") -> list[str]:
+    """The names of all tensors whose presence or contents depend on the layer's precision."""
+    names = [name for node in layer.outline().nodes for *_, name in _places(node)]
+    return [*layer.weight_shapes, *names, ACTIVATION_BITS]
+
+
+def _held(layer: "Layer") -> dict[str, Tensor]:
+    outline = layer.outline()
+    values = {port.value for port in outline.inputs} | set(outline.constants)
+    values |= {name for node in outline.nodes for name in node.outputs}
+    own = {**private.own_parameters(layer), **private.own_buffers(layer)}
+    names = [name for node in outline.nodes for name in node.inputs if name and name not in values]
+    names = [name for name in names if not is_quantized(layer, name)]
+    names += [name for name in _keys(layer) if own.get(name) is not None]
+    return {name: layer.own_tensor(name) for name in dict.fromkeys(names)}
+
+
+def _stored_shape(layer: "Layer", weight: str) -> tuple[int, ...]:
+    if not (shape := layer.weight_shapes[weight])[2:]:
+        return shape
+    return tuple(layer.to_stored_layout(torch.empty(shape, device="meta")).shape)
+
+
+def _assemble(layer: "Layer", tensors: Mapping[str, Tensor]) -> Graph:
+    graph = layer.outline()
+    for position, node in enumerate(graph.nodes):
+        node.name = layer.layer_name
+        for weight, slot, index, name in list(_places(node)):
+            node.inputs += [""] * (index + 1 - len(node.inputs))
+            if name not in tensors:
+                continue
+            node.inputs[index] = name
+            if slot == Slot.WEIGHT and tensors[name].dtype == torch.uint8:
+                packed = tensors[name].numpy(force=True)
+                graph.constants[name] = Int4(packed, _stored_shape(layer, weight))
+        if ACTIVATION_BITS in tensors:
+            node.attributes["activations"] = int(tensors[ACTIVATION_BITS][position])
+        if layer.layer_reasons[position]:
+            node.attributes["reason"] = layer.layer_reasons[position]
+        for name in node.inputs:
+            if name in tensors and name not in graph.constants:
+                tensor = tensors[name].detach()
+                stored = layer.to_stored_layout(tensor) if name in layer.weight_shapes else tensor
+                graph.constants[name] = stored.contiguous().numpy(force=True)
+    return graph
+
+
+@torch.inference_mode(False)
+def _hold(layer: "Layer", tensors: Mapping[str, Tensor]) -> None:
+    """Replace the tensors that `_keys` names by copies of these.
+
+    Scales are parameters, so that `next(model.parameters())` is still a float tensor, and
+    `requires_grad_` still says whether the layer's outputs take part in a backward pass.
+    """
+    parameters, buffers = private.own_parameters(layer), private.own_buffers(layer)
+    before = {name: {**parameters, **buffers}.get(name) for name in _keys(layer)}
+    trainable = any(tensor is not None and tensor.requires_grad for tensor in before.values())
+    shared = [tensor for other in layer.tied_layers for tensor in _held(other).values()]
+    for name, old in before.items():
+        if old is not None:
+            (parameters if name in parameters else buffers).pop(name)
+        if name not in tensors:
+            continue
+        new = tensors[name].detach().cpu()
+        is_buffer = not new.is_floating_point() or name.endswith(("_quantizer", "_balance"))
+        kin = [old, *shared] if name != ACTIVATION_BITS else []
+        kept = next((t for t in kin if _same(t, new, is_buffer)), None)
+        if kept is None:
+            kept = new.clone(memory_format=torch.contiguous_format)
+        if is_buffer:
+            buffers[name] = kept
+        else:
+            is_new = not isinstance(kept, nn.Parameter)
+            parameters[name] = nn.Parameter(kept, trainable) if is_new else kept  # type: ignore[assignment]
+
+
+def _same(held: Tensor | None, new: Tensor, is_buffer: bool) -> bool:
+    if held is None or isinstance(held, nn.Parameter) == is_buffer or held.dtype != new.dtype:
+        return False
+    return held.is_cpu and torch.equal(held, new)
