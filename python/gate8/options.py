@@ -52,7 +52,8 @@ class _Override:
 
     def matches(self, layer: Layer) -> bool:
         if isinstance(self.pattern, str):
-            return any(_covers(self.pattern, name) for name in (layer.name, *layer.aliases))
+            names = (layer.name, *layer.aliases)
+            return self.pattern == layer.kind or any(_covers(self.pattern, n) for n in names)
         if isinstance(layer.kind, type):
             return issubclass(layer.kind, self.pattern)
         return self.pattern.__name__.removesuffix("1d").removesuffix("2d") == layer.kind

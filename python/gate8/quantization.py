@@ -55,7 +55,7 @@ def quantize(
             raise Error(
                 "state= and fixed= are for ONNX models. A module takes state= in gate8.export."
             )
-        subject = import_module("gate8.torch.swap").ModuleSubject(model, options)
+        subject = import_module("gate8.torch.subject").ModuleSubject(model, options)
     else:
         subject = import_module("gate8.graph_subject").GraphSubject(model, options, state, fixed)
     if calibration is None:

@@ -7,6 +7,7 @@ import sys
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from enum import IntFlag
 from functools import cached_property
 from typing import Any
 
@@ -19,6 +20,18 @@ from gate8.graph import Array, Constant, Int4
 from gate8.options import FLOAT, Precision
 
 Precisions = Precision | Mapping[str, Precision]  # for all layers, or by name; the rest stay float
+
+
+class Method(IntFlag):
+    """The ways in which observed rows improve a layer: see `src/quantize/tuning.h`."""
+
+    CLIP = 1
+    BALANCE = 2
+    ROUND_FOR_DATA = 4
+    CORRECT_BIAS = 8
+
+
+METHODS = ~Method(0)  # bench/accuracy.py measures each by leaving it out
 
 
 @dataclass(frozen=True)
@@ -113,8 +126,10 @@ class Observer:
 
     def check(self) -> None:
         """Raise if a static layer has met a NaN or an infinity since the last check."""
-        for index in _core.quantizing.take_faults(self.handle):
-            layer = self._products[index].layer
+        layers = []
+        while (index := _core.quantizing.take_fault(self.handle)) is not None:
+            layers.append(self._products[index].layer)
+        for layer in layers:
             if _precision_of(self.precisions, layer).scheme == "static":
                 raise NotFiniteError(layer)
 
@@ -164,7 +179,7 @@ def quantize_engine(
         return asked.weights, asked.activations, asked.scheme == "static", asked.reason
 
     result: _core.Engine
-    result, complaints = _core.quantizing.quantize(engine, request, handle, ranges)
+    result, complaints = _core.quantizing.quantize(engine, request, handle, METHODS, ranges)
     for layer, reason, stays_float in dict.fromkeys(complaints):
         if stays_float:
             complain_of_float(layer, reason, strict=strict, quiet=quiet)

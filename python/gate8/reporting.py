@@ -65,7 +65,7 @@ class Report:
 def report(model: Any) -> Report:
     """The precision and size of each layer of a module or a `gate8.Model`."""
     if is_module(model):
-        return Report(list(import_module("gate8.torch.swap").layer_records(model)))
+        return Report(list(import_module("gate8.torch.subject").layer_records(model)))
     if not isinstance(getattr(model, "engine", None), _core.Engine):
         raise Error(
             f"gate8.report takes a torch.nn.Module or a gate8.Model, not {type(model).__name__}. "

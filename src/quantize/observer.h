@@ -1,0 +1,53 @@
+/* Sees the rows that enter a graph's products, in one pass and in bounded memory: each input's
+ * extremes exactly, and an even sample of whole rows. The same rows always give the same sample. */
+#ifndef G8_QUANTIZE_OBSERVER_H
+#define G8_QUANTIZE_OBSERVER_H
+
+#include "quantize/sites.h"
+
+/* Empty while `low` is above `high`. */
+typedef struct g8_range {
+    float low;
+    float high;
+} g8_range;
+
+/* Rows with a NaN or an infinity are left out of all of it. */
+typedef struct g8_observation {
+    float *low, *high; /* by input */
+    uint64_t rows;
+    size_t groups;
+    float *sample; /* `sampled` rows */
+    uint32_t *sample_groups;
+    size_t sampled, capacity;
+    uint64_t random;
+} g8_observation;
+
+/* What belongs to one site, even if it shares its weight. */
+typedef struct g8_tally {
+    uint64_t inputs;
+    uint64_t clipped; /* by the static scale that the site already has; counted with `samples` */
+    bool faulted;     /* a row was not finite; the owner may clear it */
+} g8_tally;
+
+typedef struct g8_observer {
+    g8_arena arena;
+    g8_sites sites;
+    g8_observation *observations; /* by site; only those of leaders are used */
+    g8_tally *tallies;            /* by site */
+    bool samples;
+    bool starved; /* a sample could not be allocated */
+} g8_observer;
+
+/* The graph must outlive it. Without `samples` it keeps little but extremes, and is quick. */
+g8_status g8_observer_create(const g8_graph *graph, bool samples, g8_observer **observer,
+                             g8_error *error);
+void g8_observer_free(g8_observer *observer);
+
+/* What a g8_watcher calls. One thread at a time. */
+void g8_observer_see(g8_observer *observer, size_t node, const g8_sighting *sighting);
+
+g8_range g8_observed_range(const g8_observer *observer, size_t site);
+
+bool g8_all_finite(const float *row, size_t depth);
+
+#endif

@@ -1,0 +1,305 @@
+#include "quantize/quantize.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "quantize/ranges.h"
+
+static const char *const SLOT_NAMES[G8_SLOTS] = {"", ".scale", "", ".quantizer", ".balance"};
+
+/* What one site becomes. */
+typedef struct outcome {
+    uint32_t weights; /* 0 if it is left alone */
+    uint32_t activations;
+    bool is_static;
+    bool tuned;
+    g8_id slots[G8_SLOTS];
+    size_t earlier; /* the last site before it with the same weight, plus 1; or 0 */
+} outcome;
+
+typedef struct rewrite {
+    const g8_quantization *job;
+    g8_sites sites; /* of the float graph */
+    outcome *outcomes;
+    g8_graph *graph; /* the copy that is written */
+    g8_arena arena;
+    g8_arena scratch; /* for one site */
+    g8_error *error;
+} rewrite;
+
+static g8_status add_reason(rewrite *work, size_t index, const char *reason) {
+    g8_node *node = &work->graph->nodes[index];
+    const char *before = g8_text_attribute(node->attributes, "reason", "");
+    if (!reason || strstr(before, reason))
+        return G8_OK;
+    char text[512];
+    snprintf(text, sizeof text, "%.250s%s%.250s", before, *before ? "; " : "", reason);
+    const g8_attribute attribute = {"reason", G8_TEXT, strlen(text), text};
+    return g8_graph_set_attribute(work->graph, node, &attribute, work->error);
+}
+
+static g8_status complain(rewrite *work, size_t node, const char *complaint, bool stays_float) {
+    work->job->requests[node].complaint = complaint;
+    work->job->requests[node].stays_float = stays_float;
+    return add_reason(work, node, complaint);
+}
+
+static g8_range range_of(const rewrite *work, size_t site) {
+    if (work->job->observer)
+        return g8_observed_range(work->job->observer, site);
+    return work->job->ranges ? work->job->ranges[site] : (g8_range){G8_INFINITY, -G8_INFINITY};
+}
+
+static g8_status choose_scheme(rewrite *work, size_t index) {
+    const g8_site *site = &work->sites.items[index];
+    const g8_range range = range_of(work, index);
+    if (!work->job->requests[site->node].is_static || work->outcomes[index].activations == 32)
+        return G8_OK;
+    if (range.low > range.high)
+        return complain(work, site->node, "calibration never reached it, so it is dynamic", false);
+    if (!g8_is_finite(range.low) || !g8_is_finite(range.high))
+        return g8_fail(work->error, G8_ERROR_INPUT,
+                       "the range of its inputs is not finite. Keep NaN and infinity out of the "
+                       "data, or use scheme=\"dynamic\".");
+    work->outcomes[index].is_static = true;
+    /* A later product takes a state, which rightly starts at zero. */
+    if (site->product == 0 && range.low == 0 && range.high == 0)
+        return complain(work, site->node,
+                        "calibration gave it only zeros, so its range is a guess of [-1, 1]",
+                        false);
+    return G8_OK;
+}
+
+static g8_status choose_precision(rewrite *work, size_t index) {
+    const g8_request *request = &work->job->requests[index];
+    g8_node *node = &work->graph->nodes[index];
+    const int64_t bits = request->activations;
+    const g8_attribute attribute = {"activations", G8_INTS, 1, &bits};
+    G8_TRY(g8_graph_set_attribute(work->graph, node, &attribute, work->error));
+    bool sums = false, sums_integers = false;
+    for (size_t site = work->sites.first[index]; site < work->sites.first[index + 1]; site++) {
+        g8_tensor weight = *work->sites.items[site].weight;
+        weight.dtype = g8_weight_dtype(request->weights);
+        outcome *result = &work->outcomes[site];
+        result->weights = request->weights;
+        result->activations = g8_product_activations(node->op, node->attributes, &weight);
+        sums |= work->sites.items[site].depth != 0;
+        sums_integers |= result->activations != 32;
+        G8_TRY(choose_scheme(work, site));
+    }
+    if (sums && !sums_integers)
+        return add_reason(work, index, "depthwise, or too few inputs for integer sums to pay");
+    return G8_OK;
+}
+
+/* Decides on a node as a whole: either all of its products are quantized, or none. */
+static g8_status plan_node(rewrite *work, size_t index) {
+    const g8_request *request = &work->job->requests[index];
+    G8_TRY(add_reason(work, index, request->reason));
+    if (request->weights == 32)
+        return G8_OK;
+    size_t float_bytes = 0, bytes = 0;
+    for (size_t at = work->sites.first[index]; at < work->sites.first[index + 1]; at++) {
+        const g8_site *site = &work->sites.items[at];
+        if (!site->weight)
+            return complain(work, index, "its weights are computed at run time", true);
+        if (site->weight->dtype != G8_FLOAT32)
+            return G8_OK;
+        if (site->depth > G8_MAX_DEPTH)
+            return complain(work, index, "it sums over 65,536 inputs, too many for int32", true);
+        g8_tensor weight = *site->weight;
+        weight.dtype = g8_weight_dtype(request->weights);
+        float_bytes += g8_bytes(site->weight);
+        bytes += g8_bytes(&weight) + weight.shape[0] * sizeof(float);
+    }
+    if (bytes >= float_bytes)
+        return add_reason(work, index, "too small to gain: its scales would outweigh the saving");
+    return choose_precision(work, index);
+}
+
+static bool same_treatment(const rewrite *work, size_t a, size_t b) {
+    const outcome *left = &work->outcomes[a], *right = &work->outcomes[b];
+    const g8_sites *sites = &work->sites;
+    return left->activations == right->activations && left->is_static == right->is_static &&
+           sites->items[a].leader == sites->items[b].leader;
+}
+
+/* Tuning fits a weight to its inputs, so all that share the result must be treated alike. */
+static g8_status plan_sharing(rewrite *work) {
+    const g8_sites *sites = &work->sites;
+    const g8_observer *observer = work->job->observer;
+    size_t *last =
+        g8_arena_take(&work->arena, sites->graph->value_count + 1, 3 * sizeof(size_t), work->error);
+    if (!last)
+        return G8_ERROR_MEMORY;
+    for (size_t index = 0; index < sites->count; index++) {
+        outcome *result = &work->outcomes[index];
+        if (!result->weights)
+            continue;
+        const size_t id = g8_slot_value(sites, &sites->items[index], G8_SLOT_WEIGHT);
+        size_t *link = &last[3 * id + result->weights / 8];
+        result->earlier = *link;
+        *link = index + 1;
+        result->tuned = observer && observer->observations[sites->items[index].leader].sampled;
+        if (result->earlier)
+            result->tuned &= work->outcomes[result->earlier - 1].tuned &&
+                             same_treatment(work, index, result->earlier - 1);
+    }
+    for (size_t index = sites->count; index-- > 0;)
+        if (work->outcomes[index].earlier)
+            work->outcomes[work->outcomes[index].earlier - 1].tuned = work->outcomes[index].tuned;
+    return G8_OK;
+}
+
+/* A new constant for one of a site's slots, named after the float one or after the weight. */
+static g8_status add_slot(rewrite *work, size_t index, size_t slot, const g8_tensor *tensor) {
+    const g8_site *site = &work->sites.items[index];
+    const g8_id source =
+        g8_slot_value(&work->sites, site, slot == G8_SLOT_BIAS ? slot : G8_SLOT_WEIGHT);
+    char name[512];
+    snprintf(name, sizeof name, "%.480s%s", work->sites.graph->values[source].name,
+             SLOT_NAMES[slot]);
+    return g8_graph_add_constant(work->graph, name, tensor, &work->outcomes[index].slots[slot],
+                                 work->error);
+}
+
+static g8_status add_floats(rewrite *work, size_t index, size_t slot, const float *values,
+                            size_t count) {
+    const g8_tensor tensor = {G8_FLOAT32, 1, {count}, (void *)values};
+    return add_slot(work, index, slot, &tensor);
+}
+
+static void *slot_data(const rewrite *work, size_t index, size_t slot) {
+    return work->graph->values[work->outcomes[index].slots[slot]].constant.data;
+}
+
+static g8_status add_quantizer(rewrite *work, size_t index, g8_range range) {
+    if (!work->outcomes[index].is_static)
+        return G8_OK;
+    const g8_quantizer quantizer = g8_static_quantizer(range, work->outcomes[index].activations);
+    const float values[2] = {quantizer.scale, (float)quantizer.zero_point};
+    return add_floats(work, index, G8_SLOT_QUANTIZER, values, 2);
+}
+
+static g8_status add_tuned_slots(rewrite *work, size_t index, const g8_tuning *tuning) {
+    const size_t channels = tuning->weights.channels;
+    const float *bias =
+        g8_slot_floats(&work->sites, &work->sites.items[index], G8_SLOT_BIAS, channels);
+    if (tuning->balance)
+        G8_TRY(add_floats(work, index, G8_SLOT_BALANCE, tuning->balance, tuning->weights.depth));
+    if (tuning->shift && bias) {
+        G8_TRY(add_floats(work, index, G8_SLOT_BIAS, bias, channels));
+        float *corrected = slot_data(work, index, G8_SLOT_BIAS);
+        for (size_t channel = 0; channel < channels; channel++)
+            corrected[channel] += g8_is_finite(tuning->shift[channel]) ? tuning->shift[channel] : 0;
+    }
+    return add_quantizer(work, index, tuning->range);
+}
+
+static g8_status quantize_weight(rewrite *work, size_t index) {
+    const g8_quantization *job = work->job;
+    const g8_site *site = &work->sites.items[index];
+    const outcome *result = &work->outcomes[index];
+    if (!g8_all_finite(site->weight->data, g8_elements(site->weight)))
+        return g8_fail(work->error, G8_ERROR_INPUT,
+                       "its weights hold NaN or infinity. Repair them, or keep the layer as it is "
+                       "with overrides={\"%s\": \"float\"}.",
+                       work->graph->nodes[site->node].name);
+    g8_tensor integers = *site->weight;
+    integers.dtype = g8_weight_dtype(result->weights);
+    integers.data = NULL;
+    const size_t channels = integers.shape[0], elements = g8_elements(&integers);
+    G8_TRY(add_slot(work, index, G8_SLOT_WEIGHT, &integers));
+    G8_TRY(add_floats(work, index, G8_SLOT_SCALE, NULL, channels));
+    const size_t depth = site->depth ? site->depth : g8_extent(&integers, 1, integers.rank);
+    g8_tuning tuning = {
+        .kernels = job->kernels,
+        .weights = {site->weight->data, channels, depth ? elements / depth : 0, depth},
+        .methods = job->methods,
+        .activations = result->activations,
+        .is_static = result->is_static,
+        .arena = &work->scratch,
+        .out = {integers.dtype, slot_data(work, index, G8_SLOT_WEIGHT),
+                slot_data(work, index, G8_SLOT_SCALE)},
+    };
+    G8_TRY(g8_arena_rewind(&work->scratch, 0, work->error));
+    if (!result->tuned || !elements) {
+        G8_TRY(g8_round_nearest(job->kernels, &tuning.weights, &tuning.out, &work->scratch,
+                                work->error));
+        return add_quantizer(work, index, range_of(work, index));
+    }
+    tuning.seen = &job->observer->observations[site->leader];
+    G8_TRY(g8_tune(&tuning, work->error));
+    return add_tuned_slots(work, index, &tuning);
+}
+
+static g8_status share_weight(rewrite *work, size_t index) {
+    outcome *result = &work->outcomes[index];
+    const size_t earlier = result->earlier - 1;
+    const g8_id *slots = work->outcomes[earlier].slots;
+    result->slots[G8_SLOT_WEIGHT] = slots[G8_SLOT_WEIGHT];
+    result->slots[G8_SLOT_SCALE] = slots[G8_SLOT_SCALE];
+    result->slots[G8_SLOT_BALANCE] = slots[G8_SLOT_BALANCE];
+    if (result->slots[G8_SLOT_BIAS] ==
+        g8_slot_value(&work->sites, &work->sites.items[earlier], G8_SLOT_BIAS))
+        result->slots[G8_SLOT_BIAS] = slots[G8_SLOT_BIAS];
+    if (!result->tuned)
+        return add_quantizer(work, index, range_of(work, index));
+    result->slots[G8_SLOT_QUANTIZER] = slots[G8_SLOT_QUANTIZER];
+    return G8_OK;
+}
+
+static g8_status quantize_site(rewrite *work, size_t index) {
+    const g8_site *site = &work->sites.items[index];
+    outcome *result = &work->outcomes[index];
+    if (!result->weights)
+        return G8_OK;
+    for (size_t slot = 0; slot < G8_SLOTS; slot++)
+        result->slots[slot] =
+            slot == G8_SLOT_BIAS ? g8_slot_value(&work->sites, site, slot) : G8_NONE;
+    G8_TRY(result->earlier ? share_weight(work, index) : quantize_weight(work, index));
+    g8_node *node = &work->graph->nodes[site->node];
+    for (size_t slot = 0; slot < G8_SLOTS; slot++) {
+        const size_t input = g8_slot_index(&work->sites, site, slot);
+        if (result->slots[slot] != g8_node_input(node, input))
+            G8_TRY(g8_graph_set_input(work->graph, node, input, result->slots[slot], work->error));
+    }
+    return G8_OK;
+}
+
+static g8_status located(const rewrite *work, size_t node, g8_status status) {
+    if (status != G8_OK)
+        g8_locate_node(work->error, &work->sites.graph->nodes[node]);
+    return status;
+}
+
+static g8_status rewrite_graph(rewrite *work) {
+    const g8_graph *source = work->job->graph;
+    if (work->job->observer && work->job->observer->starved)
+        return g8_fail(work->error, G8_ERROR_MEMORY, "out of memory during calibration");
+    G8_TRY(g8_find_sites(source, &work->arena, &work->sites, work->error));
+    work->outcomes =
+        g8_arena_take(&work->arena, work->sites.count + 1, sizeof(outcome), work->error);
+    if (!work->outcomes)
+        return G8_ERROR_MEMORY;
+    G8_TRY(g8_graph_copy(source, &work->graph, work->error));
+    for (size_t node = 0; node < source->node_count; node++)
+        if (work->sites.first[node] < work->sites.first[node + 1])
+            G8_TRY(located(work, node, plan_node(work, node)));
+    G8_TRY(plan_sharing(work));
+    for (size_t site = 0; site < work->sites.count; site++)
+        G8_TRY(located(work, work->sites.items[site].node, quantize_site(work, site)));
+    return g8_graph_prune(work->graph, work->error);
+}
+
+g8_status g8_quantize(const g8_quantization *job, g8_graph **quantized, g8_error *error) {
+    const g8_arena empty = {.memory = job->graph->arena.memory};
+    rewrite work = {.job = job, .arena = empty, .scratch = empty, .error = error};
+    const g8_status status = rewrite_graph(&work);
+    g8_arena_free(&work.arena);
+    g8_arena_free(&work.scratch);
+    if (status != G8_OK)
+        g8_graph_free(work.graph);
+    *quantized = status == G8_OK ? work.graph : NULL;
+    return status;
+}

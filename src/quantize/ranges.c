@@ -1,0 +1,116 @@
+#include "quantize/ranges.h"
+
+enum { BINS = 2048, STEPS_8 = 255 };
+
+static g8_range with_zero(g8_range range) {
+    return (g8_range){range.low < 0 ? range.low : 0, range.high > 0 ? range.high : 0};
+}
+
+static float floored(double scale) {
+    return scale > G8_SCALE_FLOOR ? (float)scale : G8_SCALE_FLOOR;
+}
+
+g8_quantizer g8_static_quantizer(g8_range range, uint32_t bits) {
+    range = with_zero(range);
+    if (range.low > -G8_TINY && range.high < G8_TINY)
+        range = (g8_range){-1, 1};
+    if (bits == 16) {
+        const double peak = -range.low > range.high ? -range.low : range.high;
+        return (g8_quantizer){floored(peak / G8_ACTIVATION16_MAX), 0};
+    }
+    const float scale = floored(((double)range.high - range.low) / STEPS_8);
+    const int32_t below = (int32_t)g8_round(-range.low / scale);
+    return (g8_quantizer){scale, (below < STEPS_8 ? below : STEPS_8) - 128};
+}
+
+g8_range g8_quantizer_span(float scale, float zero_point, uint32_t bits) {
+    const float low = bits == 16 ? -G8_ACTIVATION16_MAX : -128;
+    const float high = bits == 16 ? G8_ACTIVATION16_MAX : 127;
+    const float slack = 0.501f; /* half a step, and the rounding of the scale */
+    return (g8_range){(low - zero_point - slack) * scale, (high - zero_point + slack) * scale};
+}
+
+g8_range g8_balanced_range(const g8_observation *seen, const float *balance, size_t depth) {
+    g8_range range = {G8_INFINITY, -G8_INFINITY};
+    for (size_t input = 0; input < depth; input++) {
+        const float factor = balance ? balance[input] : 1.0f;
+        const float low = seen->low[input] * factor, high = seen->high[input] * factor;
+        range.low = low < range.low ? low : range.low;
+        range.high = high > range.high ? high : range.high;
+    }
+    return range;
+}
+
+/* The inputs of one sign, by their size. */
+typedef struct side {
+    double peak;
+    double mass[BINS];
+    double clipping[BINS + 1]; /* the squared error of ending the range after so many bins */
+    size_t kept;               /* the bins inside the range */
+} side;
+
+static void count(side sides[2], double value, double weight) {
+    side *half = &sides[value > 0];
+    if (value != 0) /* zero is exact in any range */
+        half->mass[g8_min((size_t)((value > 0 ? value : -value) / half->peak * BINS), BINS - 1)] +=
+            weight;
+}
+
+/* Fills in `clipping`, and returns the whole mass. */
+static double sum_tails(side *half) {
+    const double width = half->peak / BINS;
+    double mass = 0, distance = 0; /* of the bins beyond the end; the second is weighted */
+    for (size_t end = BINS; end-- > 0;) {
+        const double own = half->mass[end];
+        half->clipping[end] =
+            half->clipping[end + 1] + width * (2 * distance + width * (mass + own / 3));
+        distance += width * (mass + own / 2);
+        mass += own;
+    }
+    return mass;
+}
+
+static double extent(const side *half, size_t kept) {
+    return half->peak * (double)kept / BINS;
+}
+
+/* Moves one end to its best place, given the other. */
+static void settle(side *half, const side *other, double mass) {
+    double least = G8_INFINITY;
+    for (size_t kept = BINS; kept > 0; kept--) {
+        const double step = (extent(half, kept) + extent(other, other->kept)) / STEPS_8;
+        const double cost = half->clipping[kept] + mass * step * step / 12;
+        if (kept == BINS || cost < least) {
+            least = cost;
+            half->kept = kept;
+        }
+    }
+}
+
+g8_status g8_least_error_range(const g8_observation *seen, const float *balance,
+                               const double *importance, size_t depth, g8_arena *arena,
+                               g8_range *range, g8_error *error) {
+    side *sides = g8_arena_take(arena, 2, sizeof(side), error);
+    if (!sides)
+        return G8_ERROR_MEMORY;
+    const g8_range extremes = with_zero(g8_balanced_range(seen, balance, depth));
+    sides[0].peak = -extremes.low;
+    sides[1].peak = extremes.high;
+    sides[0].kept = sides[1].kept = BINS;
+    /* A sampled row stands for many. The extremes, which the sample may have missed, count once. */
+    const double share = (double)seen->rows / (double)seen->sampled;
+    for (size_t row = 0; row < seen->sampled; row++)
+        for (size_t input = 0; input < depth; input++)
+            count(sides, seen->sample[row * depth + input] * balance[input],
+                  share * importance[input]);
+    for (size_t input = 0; input < depth; input++) {
+        count(sides, seen->low[input] * balance[input], importance[input]);
+        count(sides, seen->high[input] * balance[input], importance[input]);
+    }
+    const double mass = sum_tails(&sides[0]) + sum_tails(&sides[1]);
+    for (size_t turn = 0; turn < 6; turn++)
+        settle(&sides[turn % 2], &sides[1 - turn % 2], mass);
+    *range = (g8_range){(float)-extent(&sides[0], sides[0].kept),
+                        (float)extent(&sides[1], sides[1].kept)};
+    return G8_OK;
+}

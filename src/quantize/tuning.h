@@ -1,0 +1,32 @@
+/* Quantizing one product in the light of the rows that it was seen to take. */
+#ifndef G8_QUANTIZE_TUNING_H
+#define G8_QUANTIZE_TUNING_H
+
+#include "quantize/rounding.h"
+
+/* docs/accuracy.md measures each. These numbers are those of gate8.quantizer.Method. */
+typedef enum g8_method {
+    G8_CLIP = 1,
+    G8_BALANCE = 2,
+    G8_ROUND_FOR_DATA = 4,
+    G8_CORRECT_BIAS = 8
+} g8_method;
+
+typedef struct g8_tuning {
+    const g8_kernels *kernels;
+    g8_float_weights weights;   /* finite, and not empty */
+    const g8_observation *seen; /* with a sample */
+    unsigned methods;           /* of g8_method */
+    uint32_t activations;       /* 8, 16, or 32 for float */
+    bool is_static;
+    g8_arena *arena; /* holds the results too */
+
+    g8_integer_weights out; /* the caller's; filled in */
+    const float *balance;   /* by input, or NULL for none */
+    const float *shift;     /* by channel, to add to a bias; or NULL */
+    g8_range range;         /* for a static scale */
+} g8_tuning;
+
+g8_status g8_tune(g8_tuning *tuning, g8_error *error);
+
+#endif
