@@ -41,9 +41,11 @@ static void end_observer(PyObject *handle) {
 static PyObject *new_observer(PyObject *module, PyObject *arguments) {
     (void)module;
     PyObject *engine, *handle = NULL;
-    int samples;
-    if (!PyArg_ParseTuple(arguments, "O!p", g8_py.engine_type, &engine, &samples))
+    int samples, counts_clipping;
+    if (!PyArg_ParseTuple(arguments, "O!pp", g8_py.engine_type, &engine, &samples,
+                          &counts_clipping))
         return NULL;
+    const g8_observer_options options = {samples, counts_clipping};
     shared_observer *shared = PyMem_Malloc(sizeof *shared);
     if (!shared)
         return PyErr_NoMemory();
@@ -51,7 +53,7 @@ static PyObject *new_observer(PyObject *module, PyObject *arguments) {
     g8_error error;
     if (!shared->lock)
         PyErr_NoMemory();
-    else if (g8_observer_create(graph_of(engine), samples, &shared->observer, &error) != G8_OK)
+    else if (g8_observer_create(graph_of(engine), options, &shared->observer, &error) != G8_OK)
         g8_py_raise(&error);
     else
         handle = PyCapsule_New(shared, OBSERVER, end_observer);
@@ -92,14 +94,14 @@ static PyObject *new_session(PyObject *module, PyObject *handle) {
     return session;
 }
 
-/* Writes a site's two values in a table. */
-typedef void pair_fn(g8_observer *observer, size_t site, void *table);
+/* Writes a site's row of a table. */
+typedef void row_fn(g8_observer *observer, size_t site, void *table);
 
-static PyObject *tabulate(PyObject *handle, g8_dtype dtype, pair_fn *write) {
+static PyObject *tabulate(PyObject *handle, g8_dtype dtype, size_t columns, row_fn *write) {
     const shared_observer *shared = PyCapsule_GetPointer(handle, OBSERVER);
     if (!shared)
         return NULL;
-    g8_tensor table = {dtype, 2, {shared->observer->sites.count, 2}, NULL};
+    g8_tensor table = {dtype, 2, {shared->observer->sites.count, columns}, NULL};
     PyObject *array = g8_py_new_array(&table);
     PyThread_acquire_lock(shared->lock, WAIT_LOCK);
     for (size_t site = 0; array && site < table.shape[0]; site++)
@@ -113,18 +115,20 @@ static void write_range(g8_observer *observer, size_t site, void *table) {
 }
 
 static void write_counts(g8_observer *observer, size_t site, void *table) {
-    ((uint64_t *)table)[2 * site] = observer->tallies[site].inputs;
-    ((uint64_t *)table)[2 * site + 1] = observer->tallies[site].clipped;
+    uint64_t *row = (uint64_t *)table + 3 * site;
+    row[0] = observer->tallies[site].inputs;
+    row[1] = observer->tallies[site].clipped;
+    row[2] = g8_observed_work(observer, site);
 }
 
 static PyObject *ranges(PyObject *module, PyObject *handle) {
     (void)module;
-    return tabulate(handle, G8_FLOAT32, write_range);
+    return tabulate(handle, G8_FLOAT32, 2, write_range);
 }
 
 static PyObject *counts(PyObject *module, PyObject *handle) {
     (void)module;
-    return tabulate(handle, G8_INT64, write_counts);
+    return tabulate(handle, G8_INT64, 3, write_counts);
 }
 
 /* The first site that has met a NaN or an infinity since it was last returned, or None. */

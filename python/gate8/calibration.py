@@ -107,7 +107,7 @@ class Feed:
         self._source, self._keeps = kept, False
         for item in source:
             if room > 0 and len(kept) < _KEPT_INPUTS:
-                kept.append(map_arrays(item, _copied))  # a generator may reuse its buffer
+                kept.append(copy_arrays(item))  # a generator may reuse its buffer
                 room -= sum(leaf.nbytes for leaf in arrays_in(item))
             yield item
 
@@ -137,6 +137,11 @@ def map_arrays(value: Any, change: Callable[[Any], Any]) -> Any:
     parts = [map_arrays(part, change) for part in value]
     named: Any = type(value)
     return named(*parts) if hasattr(value, "_fields") else named(parts)
+
+
+def copy_arrays(value: Any) -> Any:
+    """The same nested tuples, lists and dicts, with a copy of each array or tensor."""
+    return map_arrays(value, _copied)
 
 
 def _copied(array: Any) -> Any:

@@ -1,12 +1,15 @@
 """`gate8.quantize`: the same steps for a module, an ONNX file and a float `gate8.Model`."""
 
 from collections.abc import Mapping
+from functools import partial
 from importlib import import_module
 from typing import Any, Protocol
 
 from gate8.calibration import Feed, is_module
 from gate8.errors import Error
+from gate8.graph_subject import GraphSubject
 from gate8.options import Layer, Options, Precision
+from gate8.search import Goal, search
 
 
 class Subject(Protocol):
@@ -57,9 +60,14 @@ def quantize(
             )
         subject = import_module("gate8.torch.subject").ModuleSubject(model, options)
     else:
-        subject = import_module("gate8.graph_subject").GraphSubject(model, options, state, fixed)
+        subject = GraphSubject(model, options, state, fixed)
     if calibration is None:
         return subject.build(options.assign(subject.layers()))
     feed = Feed(calibration, repeat=options.min_snr_db is not None)
     subject.observe(feed)
-    return subject.build(options.assign(subject.layers()))
+    precisions = options.assign(subject.layers())
+    if options.min_snr_db is not None:
+        pinned = {layer.name: options.pinned(layer) for layer in subject.layers()}
+        goal = Goal(options.min_snr_db, precisions, pinned, options.strict)
+        precisions = search(partial(subject.build, quiet=True), feed, goal)
+    return subject.build(precisions)

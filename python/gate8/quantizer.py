@@ -77,15 +77,20 @@ class Observer:
 
     Its memory is bounded. `precisions` says what the layers will become: a static one raises
     `NotFiniteError` on a NaN or an infinity, where others skip the row. With `sample=False` it
-    keeps ranges alone, which is cheap.
+    keeps ranges alone, which is cheap. With `tally` it counts clipped inputs too.
     """
 
     def __init__(
-        self, engine: _core.Engine, precisions: Precisions = FLOAT, *, sample: bool = True
+        self,
+        engine: _core.Engine,
+        precisions: Precisions = FLOAT,
+        *,
+        sample: bool = True,
+        tally: bool = False,
     ) -> None:
         self.engine = engine
         self.precisions = precisions
-        self.handle = _core.quantizing.observer(engine, sample)
+        self.handle = _core.quantizing.observer(engine, sample, tally)
         self._idle: list[WatchedSession] = []
 
     def run(self, *inputs: object) -> tuple[Array, ...]:
@@ -120,7 +125,7 @@ class Observer:
         return ranges
 
     def counts(self) -> Array:
-        """int64 [products, 2]: the inputs seen, and those that a static range clipped."""
+        """int64 [products, 3]: inputs seen, those that a static range clipped, multiply-adds."""
         counts: Array = _core.quantizing.counts(self.handle)
         return counts
 

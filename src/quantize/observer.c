@@ -20,7 +20,7 @@ static g8_status start_observation(g8_observer *observer, size_t index, g8_error
         seen->low[input] = G8_INFINITY;
         seen->high[input] = -G8_INFINITY;
     }
-    if (observer->samples && depth <= G8_MAX_DEPTH)
+    if (observer->options.samples && depth <= G8_MAX_DEPTH)
         seen->capacity = g8_max(LEAST_ROWS, g8_min(MOST_ROWS, SAMPLE_FLOATS / depth));
     return G8_OK;
 }
@@ -39,13 +39,13 @@ static g8_status start(g8_observer *observer, const g8_graph *graph, g8_error *e
     return G8_OK;
 }
 
-g8_status g8_observer_create(const g8_graph *graph, bool samples, g8_observer **observer,
-                             g8_error *error) {
+g8_status g8_observer_create(const g8_graph *graph, g8_observer_options options,
+                             g8_observer **observer, g8_error *error) {
     *observer = g8_allocate_zeros(&graph->arena.memory, 1, sizeof(g8_observer), error);
     if (!*observer)
         return G8_ERROR_MEMORY;
     (*observer)->arena.memory = graph->arena.memory;
-    (*observer)->samples = samples;
+    (*observer)->options = options;
     const g8_status status = start(*observer, graph, error);
     if (status != G8_OK) {
         g8_observer_free(*observer);
@@ -146,7 +146,7 @@ static void see_site(g8_observer *observer, size_t index, const g8_sighting *sig
         make_room(observer, seen, depth);
     seen->groups = g8_max(seen->groups, sighting->group + 1);
     observer->tallies[index].inputs += (uint64_t)sighting->count * depth;
-    if (observer->samples)
+    if (observer->options.counts_clipping)
         count_clipped(observer, index, sighting);
     for (size_t row = 0; row < sighting->count; row++) {
         if (!g8_all_finite(sighting->rows[row], depth)) {
@@ -174,4 +174,12 @@ g8_range g8_observed_range(const g8_observer *observer, size_t site) {
     const g8_site *place = &observer->sites.items[site];
     const g8_observation *seen = &observer->observations[place->leader];
     return g8_balanced_range(seen, NULL, place->depth);
+}
+
+uint64_t g8_observed_work(const g8_observer *observer, size_t site) {
+    const g8_site *place = &observer->sites.items[site];
+    const size_t groups = observer->observations[place->leader].groups;
+    if (!groups)
+        return 0;
+    return observer->tallies[site].inputs * (g8_elements(place->weight) / place->depth / groups);
 }

@@ -25,28 +25,36 @@ typedef struct g8_observation {
 /* What belongs to one site, even if it shares its weight. */
 typedef struct g8_tally {
     uint64_t inputs;
-    uint64_t clipped; /* by the static scale that the site already has; counted with `samples` */
+    uint64_t clipped; /* by the static scale that the site already has */
     bool faulted;     /* a row was not finite; the owner may clear it */
 } g8_tally;
+
+/* With neither it is quick enough for every step of training. */
+typedef struct g8_observer_options {
+    bool samples;
+    bool counts_clipping;
+} g8_observer_options;
 
 typedef struct g8_observer {
     g8_arena arena;
     g8_sites sites;
     g8_observation *observations; /* by site; only those of leaders are used */
     g8_tally *tallies;            /* by site */
-    bool samples;
+    g8_observer_options options;
     bool starved; /* a sample could not be allocated */
 } g8_observer;
 
-/* The graph must outlive it. Without `samples` it keeps little but extremes, and is quick. */
-g8_status g8_observer_create(const g8_graph *graph, bool samples, g8_observer **observer,
-                             g8_error *error);
+/* The graph must outlive it. */
+g8_status g8_observer_create(const g8_graph *graph, g8_observer_options options,
+                             g8_observer **observer, g8_error *error);
 void g8_observer_free(g8_observer *observer);
 
 /* What a g8_watcher calls. One thread at a time. */
 void g8_observer_see(g8_observer *observer, size_t node, const g8_sighting *sighting);
 
 g8_range g8_observed_range(const g8_observer *observer, size_t site);
+/* The multiply-adds so far. */
+uint64_t g8_observed_work(const g8_observer *observer, size_t site);
 
 bool g8_all_finite(const float *row, size_t depth);
 
