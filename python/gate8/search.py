@@ -164,7 +164,7 @@ class _Search:
         return mix
 
     def _cost(self, name: str, choice: Precision) -> float:
-        """Shares of the first model's bytes and time. A product takes a pass for each byte plane."""
+        """Shares of the first model's bytes and time. Each byte plane takes a pass."""
         record = self._records.get(name)
         size = (record.float_bytes if record else 0) * choice.weights / 32
         passes = math.ceil(choice.weights / 8) * choice.activations / 8

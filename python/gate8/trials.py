@@ -14,13 +14,13 @@ import numpy as np
 from gate8.calibration import Feed, arrays_in, is_module
 from gate8.errors import Error
 from gate8.graph import Array
-from gate8.recording import Call, Outputs, recorder_of
+from gate8.recording import Call, Listener, Outputs, recorder_of
 
 _SPOOL_BYTES = 64 << 20
 _BYTES_PER_ITEM = 1024  # of Python's own
 
 Item = TypeVar("Item")
-Watcher = Callable[[Call, str, Array, Array], None]  # an output: its name, expected and actual
+Watcher = Callable[[int, str, Array, Array], None]  # the call's number, a name, expected, actual
 
 
 @dataclass
@@ -134,26 +134,30 @@ class Trial:
     def measure(self, model: Any, watcher: Watcher | None = None) -> dict[str, Deviation]:
         """Run `model` over the data, and compare each of its outputs with the reference's."""
         deviations = {name: Deviation() for name in self.names}
-        remaining = iter(self._outputs)
+        remaining = enumerate(self._outputs)
         same_kind = is_module(model) == self._of_module
 
-        def hear(call: Call, outputs: Outputs) -> None:
-            expected = next(remaining, {})
+        def hear(_: Call, outputs: Outputs) -> None:
+            number, expected = next(remaining, (0, {}))
             if list(outputs) != list(expected) and len(outputs) == len(expected):
                 outputs = dict(zip(expected, outputs.values(), strict=True))  # named otherwise
             for name, wanted in expected.items():
                 got = outputs.get(name, wanted.ravel()[:0])
                 deviations[name].add(wanted, got)
                 if watcher:
-                    watcher(call, name, wanted, got)
+                    watcher(number, name, wanted, got)
 
-        recorder = recorder_of(model, hear)
         if self._drives and same_kind:
-            self._feed.drive(recorder.model)
+            self._feed.drive(recorder_of(model, hear).model)
         else:
-            for call in self._calls:
-                recorder.replay(call)
-        for expected in remaining:
+            self.replay(model, hear)
+        for _, expected in remaining:
             for name, wanted in expected.items():
                 deviations[name].add(wanted, np.zeros(0))
         return deviations
+
+    def replay(self, model: Any, listener: Listener) -> None:
+        """Make the reference's calls of `model`."""
+        recorder = recorder_of(model, listener)
+        for call in self._calls:
+            recorder.replay(call)
