@@ -43,7 +43,7 @@ class Feed:
         self.function: Callable[[Any], object] | None = None
         self._source: Iterable[Any] = ()
         self._keeps = False
-        if isinstance(data, str | os.PathLike) or isinstance(data, NpzFile):
+        if isinstance(data, str | os.PathLike | NpzFile):
             self._source = _Archive(data, noun)
         elif _is_one_argument(data) or isinstance(data, Mapping):
             self._source = [data]

@@ -61,13 +61,18 @@ def quantize(
         subject = import_module("gate8.torch.subject").ModuleSubject(model, options)
     else:
         subject = GraphSubject(model, options, state, fixed)
+    return subject.build(choose_precisions(subject, options, calibration))
+
+
+def choose_precisions(subject: Subject, options: Options, calibration: Any) -> dict[str, Precision]:
+    """Observe the calibration data, if it is not None, and say what each layer is to become."""
     if calibration is None:
-        return subject.build(options.assign(subject.layers()))
+        return options.assign(subject.layers())
     feed = Feed(calibration, repeat=options.min_snr_db is not None)
     subject.observe(feed)
     precisions = options.assign(subject.layers())
-    if options.min_snr_db is not None:
-        pinned = {layer.name: options.pinned(layer) for layer in subject.layers()}
-        goal = Goal(options.min_snr_db, precisions, pinned, options.strict)
-        precisions = search(partial(subject.build, quiet=True), feed, goal)
-    return subject.build(precisions)
+    if options.min_snr_db is None:
+        return precisions
+    pinned = {layer.name: options.pinned(layer) for layer in subject.layers()}
+    goal = Goal(options.min_snr_db, precisions, pinned, options.strict)
+    return search(partial(subject.build, quiet=True), feed, goal)
