@@ -1,0 +1,102 @@
+/* The bodies of the reductions, in the order that G8_PARTIALS describes. */
+#ifndef G8_KERNELS_BODY_ELEMENTWISE_FOLD_H
+#define G8_KERNELS_BODY_ELEMENTWISE_FOLD_H
+
+#include "kernels/body/elementwise_math.h"
+#include "kernels/elementwise.h"
+
+/* A partial result starts as `identity`, and takes x as join(partial, term(x)). */
+typedef struct fold_rule {
+    vf (*term)(vf);
+    vf (*join)(vf, vf);
+    float identity;
+} fold_rule;
+
+/* The partial results lie along the lanes. Leaves G8_LANES of them. */
+G8_INLINE vf fold_along(fold_rule rule, const float *in, size_t count) {
+    static const float LANE[G8_PARTIALS] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    enum { VECTORS = G8_PARTIALS / G8_LANES };
+    vf partial[VECTORS];
+#pragma GCC unroll 4
+    for (size_t v = 0; v < VECTORS; v++)
+        partial[v] = vf_set(rule.identity);
+    for (; count >= G8_PARTIALS; count -= G8_PARTIALS, in += G8_PARTIALS)
+#pragma GCC unroll 4
+        for (size_t v = 0; v < VECTORS; v++)
+            partial[v] = rule.join(partial[v], rule.term(vf_load(in + v * G8_LANES)));
+#pragma GCC unroll 4
+    for (size_t v = 0; v < VECTORS; v++) {
+        if (v * G8_LANES >= count)
+            continue;
+        const size_t left = count - v * G8_LANES;
+        const vf x = vf_load_part(in + v * G8_LANES, left < G8_LANES ? left : G8_LANES);
+        partial[v] = vf_select(vf_less(vf_load(LANE), vf_set((float)left)),
+                               rule.join(partial[v], rule.term(x)), partial[v]);
+    }
+#pragma GCC unroll 4
+    for (size_t half = VECTORS / 2; half; half /= 2)
+#pragma GCC unroll 4
+        for (size_t v = 0; v < half; v++)
+            partial[v] = rule.join(partial[v], partial[v + half]);
+    return partial[0];
+}
+
+/* Joins `count` vectors, whose lanes belong to different results. */
+G8_INLINE vf fold_halves(fold_rule rule, vf *partial, size_t count) {
+    for (size_t half = count / 2; half; half /= 2)
+        for (size_t v = 0; v < half; v++)
+            partial[v] = rule.join(partial[v], partial[v + half]);
+    return partial[0];
+}
+
+G8_INLINE void fold_rows(fold_rule rule, const float *in, size_t rows, size_t count, float *out) {
+    for (size_t first = 0; first < rows; first += G8_LANES) {
+        const size_t group = rows - first < G8_LANES ? rows - first : G8_LANES;
+        vf square[G8_LANES];
+        for (size_t row = 0; row < G8_LANES; row++)
+            square[row] = row < group ? fold_along(rule, in + (first + row) * count, count)
+                                      : vf_set(rule.identity);
+        vf_transpose(square);
+        vf_store_part(out + first, fold_halves(rule, square, G8_LANES), group);
+    }
+}
+
+G8_INLINE void fold_columns(fold_rule rule, const float *in, size_t count, size_t inner,
+                            float *out) {
+    for (size_t first = 0; first < inner; first += G8_LANES) {
+        const size_t lanes = inner - first < G8_LANES ? inner - first : G8_LANES;
+        vf partial[G8_PARTIALS];
+        for (size_t v = 0; v < G8_PARTIALS; v++)
+            partial[v] = vf_set(rule.identity);
+        for (size_t i = 0; i < count; i++) {
+            const float *at = in + i * inner + first;
+            const vf x = lanes < G8_LANES ? vf_load_part(at, lanes) : vf_load(at);
+            partial[i % G8_PARTIALS] = rule.join(partial[i % G8_PARTIALS], rule.term(x));
+        }
+        vf_store_part(out + first, fold_halves(rule, partial, G8_PARTIALS), lanes);
+    }
+}
+
+G8_INLINE vf vf_square(vf x) {
+    return vf_mul(x, x);
+}
+
+#define G8_FOLD(name, ...)                                                                         \
+    static inline void name(const float *in, size_t outer, size_t count, size_t inner,             \
+                            float *out) {                                                          \
+        const fold_rule rule = {__VA_ARGS__};                                                      \
+        if (inner == 1)                                                                            \
+            fold_rows(rule, in, outer, count, out);                                                \
+        else                                                                                       \
+            for (size_t i = 0; i < outer; i++)                                                     \
+                fold_columns(rule, in + i * count * inner, count, inner, out + i * inner);         \
+    }
+
+G8_FOLD(fold_sum, vf_same, vf_add, 0.0f)
+G8_FOLD(fold_squares, vf_square, vf_add, 0.0f)
+G8_FOLD(fold_sizes, vf_abs, vf_add, 0.0f)
+G8_FOLD(fold_product, vf_same, vf_mul, 1.0f)
+G8_FOLD(fold_min, vf_same, vf_minimum, G8_INFINITY)
+G8_FOLD(fold_max, vf_same, vf_maximum, -G8_INFINITY)
+
+#endif

@@ -1,0 +1,47 @@
+/* Writing formulas, and laying them out for given shapes. */
+#ifndef G8_OPS_ELEMENTWISE_FORMULA_H
+#define G8_OPS_ELEMENTWISE_FORMULA_H
+
+#include "ops/arguments.h"
+#include "ops/elementwise/words_run.h"
+
+#define G8_FORMULA_RUNNER                                                                          \
+    G8_RUNNER(g8_run_formula, g8_formula_params, "ops/elementwise/formula_run")
+#define G8_WORDS_RUNNER G8_RUNNER(g8_run_words, g8_formula_params, "ops/elementwise/words_run")
+
+/* Step i writes register i. The last step is the result, and uses every other. */
+typedef struct g8_formula {
+    size_t count; /* past G8_FORMULA_STEPS if it did not fit */
+    g8_formula_step steps[G8_FORMULA_STEPS];
+} g8_formula;
+
+static inline g8_term g8_input_term(size_t index) {
+    return (g8_term){.place = (uint32_t)index};
+}
+
+static inline g8_term g8_number(float number) {
+    return (g8_term){.place = G8_IN_NUMBER, .number = number};
+}
+
+/* These append a step, and return its result. */
+g8_term g8_binary(g8_formula *formula, uint32_t function, g8_term a, g8_term b);
+g8_term g8_unary(g8_formula *formula, uint32_t function, g8_term x);
+
+/* Broadcasts the node's inputs to output 0, of this dtype, and chooses the run half. */
+g8_status g8_plan_formula(g8_prepare *prepare, const g8_formula *formula, g8_dtype dtype);
+
+/* One use of an operator of arithmetic.c. */
+typedef struct g8_application {
+    const g8_op *op;
+    g8_attributes attributes;
+    const g8_term *inputs[G8_FORMULA_INPUTS]; /* NULL for one that is absent */
+    size_t input_count;
+} g8_application;
+
+bool g8_is_arithmetic(const g8_op *op);
+
+/* Appends the operator's steps, of which there is at least one, and returns the last one's result.
+ */
+g8_term g8_spell(g8_formula *formula, const g8_application *use);
+
+#endif

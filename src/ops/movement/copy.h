@@ -1,0 +1,32 @@
+/* Planning strided copies. An operator sets its outputs' shapes, then calls begin, add for each
+ * copy, and end, which finds out whether views will do. */
+#ifndef G8_OPS_MOVEMENT_COPY_H
+#define G8_OPS_MOVEMENT_COPY_H
+
+#include "ops/arguments.h"
+#include "ops/movement/copy_run.h"
+
+#define G8_COPY_RUNNER G8_RUNNER(g8_run_copy, g8_copy_params, "ops/movement/copy_run")
+
+/* A block with its axes, in any order. Every `to` stride is positive. */
+typedef struct g8_copy {
+    g8_block block;
+    g8_copy_axis axes[2 * G8_MAX_RANK];
+} g8_copy;
+
+static inline uint32_t g8_stride(const g8_tensor *tensor, size_t axis) {
+    return (uint32_t)g8_extent(tensor, axis + 1, tensor->rank);
+}
+
+/* A copy of `shape` elements between the starts of two tensors of one rank. */
+g8_copy g8_copy_between(const g8_tensor *from, const g8_tensor *to, const g8_tensor *shape);
+
+/* Makes room for `count` copies of up to `rank` axes. */
+g8_status g8_copies_begin(g8_prepare *prepare, size_t count, size_t rank);
+void g8_copies_add(g8_prepare *prepare, const g8_copy *copy);
+g8_status g8_copies_end(g8_prepare *prepare);
+
+/* All three, for an operator that is one copy. */
+g8_status g8_copy_once(g8_prepare *prepare, const g8_copy *copy);
+
+#endif

@@ -1,0 +1,234 @@
+/* Operators that cut, join, repeat and reorder axes. */
+#include "ops/movement/copy.h"
+
+typedef struct slice {
+    int64_t start, end, step;
+} slice;
+
+static g8_status slice_axis(const g8_prepare *prepare, slice range, size_t axis, g8_copy *copy) {
+    const int64_t size = (int64_t)prepare->inputs[0]->shape[axis];
+    if (range.step == 0)
+        return g8_reject(prepare, "the step on axis %zu is 0", axis);
+    if (size == 0)
+        return G8_OK;
+    const int64_t step = g8_clamp_integer(range.step, -size, size);
+    const int64_t last = step > 0 ? size : size - 1;
+    const int64_t start =
+        g8_clamp_integer(range.start < 0 ? range.start + size : range.start, 0, last);
+    const int64_t end =
+        g8_clamp_integer(range.end < 0 ? range.end + size : range.end, step > 0 ? 0 : -1, last);
+    const int64_t count = (end - start + step - (step > 0 ? 1 : -1)) / step;
+    copy->axes[axis].count = count > 0 ? (uint32_t)count : 0;
+    copy->block.from += (uint32_t)(start * copy->axes[axis].from);
+    copy->axes[axis].from = (int32_t)(copy->axes[axis].from * step);
+    return G8_OK;
+}
+
+static g8_status prepare_slice(g8_prepare *prepare) {
+    const g8_tensor *x = prepare->inputs[0];
+    g8_list starts, ends, axes, steps;
+    G8_TRY(g8_read_list(prepare, 1, "starts", &starts));
+    G8_TRY(g8_read_list(prepare, 2, "ends", &ends));
+    G8_TRY(g8_read_list(prepare, 3, "axes", &axes));
+    G8_TRY(g8_read_list(prepare, 4, "steps", &steps));
+    for (; !g8_input(prepare, 3) && axes.count < starts.count; axes.count++)
+        axes.items[axes.count] = (int64_t)axes.count;
+    for (; !g8_input(prepare, 4) && steps.count < starts.count; steps.count++)
+        steps.items[steps.count] = 1;
+    if (ends.count != starts.count || axes.count != starts.count || steps.count != starts.count)
+        return g8_reject(prepare, "starts, ends, axes and steps must have one length");
+    unsigned mask;
+    G8_TRY(g8_resolve_axes(prepare, &axes, x->rank, &mask));
+
+    g8_copy copy = g8_copy_between(x, x, x);
+    for (size_t i = 0; i < axes.count; i++)
+        G8_TRY(slice_axis(prepare, (slice){starts.items[i], ends.items[i], steps.items[i]},
+                          (size_t)axes.items[i], &copy));
+    g8_tensor *y = g8_output_like(prepare, x);
+    for (size_t axis = 0; axis < x->rank; axis++)
+        y->shape[axis] = copy.axes[axis].count;
+    for (size_t axis = 0; axis < x->rank; axis++)
+        copy.axes[axis].to = (int32_t)g8_stride(y, axis);
+    return g8_copy_once(prepare, &copy);
+}
+
+static g8_status prepare_split(g8_prepare *prepare) {
+    const g8_tensor *x = prepare->inputs[0];
+    const g8_tensor *sizes = g8_input(prepare, 1);
+    const size_t parts = prepare->output_count;
+    size_t axis;
+    G8_TRY(g8_axis_attribute(prepare, 0, x->rank, &axis));
+    G8_TRY(g8_expect_indices(prepare, 1, "sizes"));
+    if (sizes && g8_elements(sizes) != parts)
+        return g8_reject(prepare, "%zu sizes are given for %zu outputs", g8_elements(sizes), parts);
+
+    g8_output_like(prepare, x);
+    G8_TRY(g8_copies_begin(prepare, parts, x->rank));
+    size_t done = 0;
+    for (size_t part = 0; part < parts; part++) {
+        const size_t left = x->shape[axis] - done;
+        const int64_t size = sizes ? g8_integer_at(sizes, part)
+                                   : (int64_t)g8_min(g8_divide_up(x->shape[axis], parts), left);
+        if (size < 0 || size > (int64_t)left || (part == parts - 1 && size != (int64_t)left))
+            return g8_reject(prepare, "the sizes do not add up to axis %zu of shape %s", axis,
+                             g8_shape_text(x).text);
+        g8_tensor *y = &prepare->outputs[part];
+        *y = prepare->outputs[0];
+        y->shape[axis] = (size_t)size;
+        g8_copy copy = g8_copy_between(x, y, y);
+        copy.block.output = (uint32_t)part;
+        copy.block.from = (uint32_t)done * g8_stride(x, axis);
+        g8_copies_add(prepare, &copy);
+        done += (size_t)size;
+    }
+    return g8_copies_end(prepare);
+}
+
+static g8_status prepare_concat(g8_prepare *prepare) {
+    g8_tensor *y = g8_output_like(prepare, prepare->inputs[0]);
+    size_t axis;
+    G8_TRY(g8_axis_attribute(prepare, 0, y->rank, &axis));
+    for (size_t i = 1; i < prepare->input_count; i++) {
+        if (!prepare->inputs[i])
+            return g8_reject(prepare, "input %zu is missing", i);
+        G8_TRY(g8_expect_dtype(prepare, i, y->dtype, "other inputs, like the first,"));
+        g8_tensor part = *prepare->inputs[i];
+        part.shape[axis] = y->shape[axis];
+        if (!g8_same_shape(&part, y))
+            return g8_reject(prepare, "shapes %s and %s do not join on axis %zu",
+                             g8_shape_text(prepare->inputs[0]).text,
+                             g8_shape_text(prepare->inputs[i]).text, axis);
+        y->shape[axis] = g8_add(y->shape[axis], prepare->inputs[i]->shape[axis]);
+    }
+    G8_TRY(g8_check_tensor(y, prepare->error));
+
+    G8_TRY(g8_copies_begin(prepare, prepare->input_count, y->rank));
+    size_t done = 0;
+    for (size_t i = 0; i < prepare->input_count; i++) {
+        g8_copy copy = g8_copy_between(prepare->inputs[i], y, prepare->inputs[i]);
+        copy.block.input = (uint32_t)i;
+        copy.block.to = (uint32_t)done * g8_stride(y, axis);
+        g8_copies_add(prepare, &copy);
+        done += prepare->inputs[i]->shape[axis];
+    }
+    return g8_copies_end(prepare);
+}
+
+/* Reads input 0 as if it had the shape of `x`, with the axes in this order. */
+static g8_status copy_permuted(g8_prepare *prepare, const g8_tensor *x, const int64_t *order) {
+    g8_copy copy = {.block.rank = (uint32_t)x->rank};
+    size_t stride = 1;
+    for (size_t axis = x->rank; axis-- > 0;) {
+        const size_t source = (size_t)order[axis];
+        copy.axes[axis] = (g8_copy_axis){(uint32_t)x->shape[source], (int32_t)g8_stride(x, source),
+                                         (int32_t)stride};
+        stride *= x->shape[source];
+    }
+    return g8_copy_once(prepare, &copy);
+}
+
+static g8_status prepare_transpose(g8_prepare *prepare) {
+    const g8_tensor *x = prepare->inputs[0];
+    size_t count;
+    const int64_t *given = g8_ints_attribute(prepare->attributes, "perm", &count);
+    if (count && count != x->rank)
+        return g8_reject(prepare, "perm has %zu axes, but the input has shape %s", count,
+                         g8_shape_text(x).text);
+    g8_list order = {.count = x->rank};
+    for (size_t axis = 0; axis < x->rank; axis++)
+        order.items[axis] = count ? given[axis] : (int64_t)(x->rank - 1 - axis);
+    unsigned mask;
+    G8_TRY(g8_resolve_axes(prepare, &order, x->rank, &mask));
+    g8_tensor *y = g8_output_like(prepare, x);
+    for (size_t axis = 0; axis < x->rank; axis++)
+        y->shape[axis] = x->shape[order.items[axis]];
+    return copy_permuted(prepare, x, order.items);
+}
+
+static g8_status prepare_expand(g8_prepare *prepare) {
+    const g8_tensor *x = prepare->inputs[0];
+    g8_list sizes;
+    G8_TRY(g8_read_list(prepare, 1, "shape", &sizes));
+    g8_tensor *y = g8_output_like(prepare, &(g8_tensor){.dtype = x->dtype});
+    for (size_t axis = 0; axis < sizes.count; axis++)
+        G8_TRY(g8_append_axis(prepare, y, sizes.items[axis]));
+    G8_TRY(g8_broadcast(prepare, y, x));
+    g8_copy copy = g8_copy_between(y, y, y);
+    const size_t added = y->rank - x->rank;
+    for (size_t axis = 0; axis < y->rank; axis++) {
+        const bool repeats = axis < added || x->shape[axis - added] == 1;
+        copy.axes[axis].from = repeats ? 0 : (int32_t)g8_stride(x, axis - added);
+    }
+    return g8_copy_once(prepare, &copy);
+}
+
+static g8_status prepare_tile(g8_prepare *prepare) {
+    const g8_tensor *x = prepare->inputs[0];
+    g8_list repeats;
+    G8_TRY(g8_read_list(prepare, 1, "repeats", &repeats));
+    if (repeats.count != x->rank)
+        return g8_reject(prepare, "%zu repeats are given for shape %s", repeats.count,
+                         g8_shape_text(x).text);
+    g8_tensor *y = g8_output_like(prepare, &(g8_tensor){.dtype = x->dtype});
+    for (size_t axis = 0; axis < x->rank; axis++) {
+        repeats.items[axis] = g8_clamp_integer(repeats.items[axis], -1, UINT32_MAX);
+        G8_TRY(g8_append_axis(prepare, y, repeats.items[axis] * (int64_t)x->shape[axis]));
+    }
+    g8_copy copy = g8_copy_between(x, y, x);
+    for (size_t axis = 0; axis < x->rank; axis++)
+        copy.axes[copy.block.rank++] = (g8_copy_axis){
+            (uint32_t)repeats.items[axis], 0, (int32_t)(x->shape[axis] * g8_stride(y, axis))};
+    return g8_copy_once(prepare, &copy);
+}
+
+enum { TO_SPACE, TO_DEPTH };
+
+static g8_status prepare_blocks(g8_prepare *prepare) {
+    static const char *const MODES[] = {"DCR", "CRD"};
+    static const int64_t ORDERS[2][2][6] = {
+        [TO_SPACE] = {{0, 3, 4, 1, 5, 2}, {0, 1, 4, 2, 5, 3}},
+        [TO_DEPTH] = {{0, 3, 5, 1, 2, 4}, {0, 1, 3, 5, 2, 4}},
+    };
+    const g8_tensor *x = prepare->inputs[0];
+    const bool to_space = prepare->op->variant == TO_SPACE;
+    const int mode = g8_choice_attribute(prepare->attributes, "mode", MODES, G8_COUNT(MODES));
+    const int64_t given = g8_int_attribute(prepare->attributes, "blocksize", 0);
+    if (mode < 0 || given < 1 || given > INT16_MAX || x->rank != 4)
+        return g8_reject(prepare, "it needs an input of rank 4, a positive blocksize, and the mode "
+                                  "DCR or CRD");
+    const size_t b = (size_t)given;
+    const size_t n = x->shape[0], c = x->shape[1], h = x->shape[2], w = x->shape[3];
+    if (to_space ? c % (b * b) : h % b || w % b)
+        return g8_reject(prepare, "shape %s does not divide into blocks of %zu",
+                         g8_shape_text(x).text, b);
+    g8_tensor split = {x->dtype, 6, {n, c, h / b, b, w / b, b}, NULL};
+    g8_tensor y = {x->dtype, 4, {n, g8_mul(c, b * b), h / b, w / b}, NULL};
+    if (to_space) {
+        const size_t depth = c / (b * b);
+        split = (g8_tensor){x->dtype, 6, {n, mode ? depth : b, b, mode ? b : depth, h, w}, NULL};
+        y = (g8_tensor){x->dtype, 4, {n, depth, g8_mul(h, b), g8_mul(w, b)}, NULL};
+    }
+    G8_TRY(g8_check_tensor(g8_output_like(prepare, &y), prepare->error));
+    return copy_permuted(prepare, &split, ORDERS[prepare->op->variant][mode]);
+}
+
+#define MOVES(op_name, function)                                                                   \
+    .name = (op_name), .outputs = 1, .prepare = (function), .runner = G8_COPY_RUNNER
+
+static const g8_op OPS[] = {
+    {MOVES("Slice", prepare_slice), .inputs = 3, .optional_inputs = 2,
+     .value_inputs = G8_BIT(1) | G8_BIT(2) | G8_BIT(3) | G8_BIT(4)},
+    {MOVES("Split", prepare_split), .inputs = 1, .optional_inputs = 1,
+     .optional_outputs = G8_MANY - 1, .value_inputs = G8_BIT(1), .attributes = "axis num_outputs"},
+    {MOVES("Concat", prepare_concat), .inputs = 1, .optional_inputs = G8_MANY - 1,
+     .attributes = "axis"},
+    {MOVES("Transpose", prepare_transpose), .inputs = 1, .attributes = "perm"},
+    {MOVES("Expand", prepare_expand), .inputs = 2, .value_inputs = G8_BIT(1)},
+    {MOVES("Tile", prepare_tile), .inputs = 2, .value_inputs = G8_BIT(1)},
+    {MOVES("DepthToSpace", prepare_blocks), .inputs = 1, .attributes = "blocksize mode",
+     .variant = TO_SPACE},
+    {MOVES("SpaceToDepth", prepare_blocks), .inputs = 1, .attributes = "blocksize mode",
+     .variant = TO_DEPTH},
+};
+
+const g8_op_family g8_slicing_ops = {OPS, G8_COUNT(OPS)};

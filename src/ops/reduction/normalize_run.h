@@ -1,0 +1,19 @@
+/* (x - mean) / sqrt(variance + epsilon) along rows, with the bits of those operators spelled out,
+ * and then a formula for the scale and the bias. */
+#ifndef G8_OPS_REDUCTION_NORMALIZE_RUN_H
+#define G8_OPS_REDUCTION_NORMALIZE_RUN_H
+
+#include "ops/elementwise/formula_run.h"
+#include "ops/reduction/lines.h"
+
+/* The formula's parameters follow it. Its input 0 is the normalized tensor. */
+typedef struct g8_normalize_params {
+    g8_lines lines;
+    uint32_t centres; /* else the mean is taken as 0 */
+    uint32_t outputs; /* after y come each row's mean and the inverse of its deviation */
+    float epsilon;
+} g8_normalize_params;
+
+g8_run_fn g8_run_normalize;
+
+#endif

@@ -1,0 +1,99 @@
+/* ArgMax, ArgMin, TopK and CumSum. */
+#include "ops/reduction/order_run.h"
+#include "ops/reduction/reduce.h"
+
+static g8_status prepare_best(g8_prepare *prepare) {
+    const g8_tensor *x = prepare->inputs[0];
+    size_t axis;
+    G8_TRY(g8_expect_whole_bytes(prepare));
+    G8_TRY(g8_axis_attribute(prepare, 0, x->rank, &axis));
+    if (!x->shape[axis])
+        return g8_reject(prepare, "axis %zu is empty", axis);
+    g8_ranking_params *params = g8_params(prepare, sizeof *params);
+    if (!params)
+        return G8_ERROR_MEMORY;
+    *params = (g8_ranking_params){
+        .lines = g8_lines_of(x, axis, axis + 1),
+        .dtype = x->dtype,
+        .largest = (uint32_t)prepare->op->variant,
+        .last_wins = g8_int_attribute(prepare->attributes, "select_last_index", 0) != 0,
+    };
+    prepare->outputs[0] =
+        g8_reduced_shape(x, 1U << axis, g8_int_attribute(prepare->attributes, "keepdims", 1));
+    prepare->outputs[0].dtype = G8_INT64;
+    return G8_OK;
+}
+
+static g8_status prepare_top(g8_prepare *prepare) {
+    const g8_tensor *x = prepare->inputs[0];
+    size_t axis;
+    int64_t kept = 0;
+    G8_TRY(g8_expect_whole_bytes(prepare));
+    G8_TRY(g8_axis_attribute(prepare, -1, x->rank, &axis));
+    G8_TRY(g8_read_number(prepare, 1, "k", &kept));
+    if (kept < 0 || kept > (int64_t)x->shape[axis])
+        return g8_reject(prepare, "k is %lld, but axis %zu has %zu elements", (long long)kept, axis,
+                         x->shape[axis]);
+    g8_ranking_params *params = g8_params(prepare, sizeof *params);
+    if (!params)
+        return G8_ERROR_MEMORY;
+    *params = (g8_ranking_params){
+        .lines = g8_lines_of(x, axis, axis + 1),
+        .dtype = x->dtype,
+        .largest = g8_int_attribute(prepare->attributes, "largest", 1) != 0,
+        .kept = (uint32_t)kept,
+    };
+    prepare->scratch = g8_mul((size_t)kept, sizeof(g8_candidate));
+    g8_output_like(prepare, x)->shape[axis] = (size_t)kept;
+    prepare->outputs[1] = prepare->outputs[0];
+    prepare->outputs[1].dtype = G8_INT64;
+    return G8_OK;
+}
+
+static g8_status prepare_running_sum(g8_prepare *prepare) {
+    const g8_tensor *x = prepare->inputs[0];
+    int64_t given = 0;
+    size_t axis;
+    G8_TRY(g8_expect_whole_bytes(prepare));
+    G8_TRY(g8_read_number(prepare, 1, "axis", &given));
+    G8_TRY(g8_resolve_axis(prepare, given, x->rank, &axis));
+    g8_running_sum_params *params = g8_params(prepare, sizeof *params);
+    if (!params)
+        return G8_ERROR_MEMORY;
+    *params = (g8_running_sum_params){
+        .lines = g8_lines_of(x, axis, axis + 1),
+        .dtype = x->dtype,
+        .exclusive = g8_int_attribute(prepare->attributes, "exclusive", 0) != 0,
+        .reverse = g8_int_attribute(prepare->attributes, "reverse", 0) != 0,
+    };
+    g8_output_like(prepare, x);
+    prepare->overwrites = G8_BIT(0);
+    return G8_OK;
+}
+
+#define SOURCE "ops/reduction/order_run"
+#define BEST(op_name, largest)                                                                     \
+    .name = (op_name), .inputs = 1, .outputs = 1, .attributes = "axis keepdims select_last_index", \
+    .variant = (largest), .prepare = prepare_best,                                                 \
+    .runner = G8_RUNNER(g8_run_best, g8_ranking_params, SOURCE)
+
+static const g8_op OPS[] = {
+    {BEST("ArgMax", true)},
+    {BEST("ArgMin", false)},
+    {.name = "TopK",
+     .inputs = 2,
+     .outputs = 2,
+     .value_inputs = G8_BIT(1),
+     .attributes = "axis largest sorted",
+     .prepare = prepare_top,
+     .runner = G8_RUNNER(g8_run_top, g8_ranking_params, SOURCE)},
+    {.name = "CumSum",
+     .inputs = 2,
+     .outputs = 1,
+     .value_inputs = G8_BIT(1),
+     .attributes = "exclusive reverse",
+     .prepare = prepare_running_sum,
+     .runner = G8_RUNNER(g8_run_running_sum, g8_running_sum_params, SOURCE)},
+};
+
+const g8_op_family g8_order_ops = {OPS, G8_COUNT(OPS)};

@@ -1,0 +1,93 @@
+#include "ops/reduction/reduce_run.h"
+
+#include "ops/words.h"
+
+/* Returns the position after the last that it wrote. */
+static size_t line_up(const g8_reduce_params *p, const g8_call *call, size_t axis, size_t from,
+                      size_t to) {
+    for (size_t i = 0; i < p->axes[axis].count; i++, from += p->axes[axis].stride) {
+        if (axis + 1 < p->rank)
+            to = line_up(p, call, axis + 1, from, to);
+        else
+            g8_store_word(call->scratch, p->dtype, to++,
+                          g8_load_word(call->inputs[0], p->dtype, from));
+    }
+    return to;
+}
+
+static int64_t join_integers(uint32_t fold, int64_t result, int64_t x) {
+    switch (fold) {
+    case G8_FOLD_SQUARES:
+        return g8_wrapping_add(result, g8_wrapping_multiply(x, x));
+    case G8_FOLD_SIZES:
+        return g8_wrapping_add(result, g8_wrapping_multiply(x, x < 0 ? -1 : 1));
+    case G8_FOLD_PRODUCT:
+        return g8_wrapping_multiply(result, x);
+    case G8_FOLD_MIN:
+        return x < result ? x : result;
+    case G8_FOLD_MAX:
+        return x > result ? x : result;
+    default:
+        return g8_wrapping_add(result, x);
+    }
+}
+
+static int64_t integer_identity(const g8_reduce_params *p) {
+    static const int64_t LARGEST[] = {
+        [G8_INT64] = INT64_MAX, [G8_INT32] = INT32_MAX, [G8_BOOL] = 1,
+        [G8_INT8] = INT8_MAX,   [G8_UINT8] = UINT8_MAX, [G8_INT16] = INT16_MAX};
+    if (p->fold == G8_FOLD_MAX)
+        return p->dtype == G8_BOOL || p->dtype == G8_UINT8 ? 0 : -LARGEST[p->dtype] - 1;
+    return p->fold == G8_FOLD_MIN ? LARGEST[p->dtype] : p->fold == G8_FOLD_PRODUCT;
+}
+
+static void reduce_integers(const g8_reduce_params *p, const void *in, void *out) {
+    const size_t count = p->lines.count, inner = p->lines.inner;
+    for (size_t line = 0; line < p->lines.outer * inner; line++) {
+        const size_t first = line / inner * count * inner + line % inner;
+        int64_t result = integer_identity(p);
+        for (size_t i = 0; i < count; i++)
+            result = join_integers(p->fold, result, g8_load_word(in, p->dtype, first + i * inner));
+        g8_store_word(out, p->dtype, line,
+                      p->finish == G8_AS_MEAN && count ? result / (int64_t)count : result);
+    }
+}
+
+/* `out` has each line's largest. `spare` has room for the input, which it may be, and the output.
+ */
+static void log_sum_exp(const g8_elementwise_kernels *kernels, g8_lines lines, const float *in,
+                        float *spare, float *out) {
+    const size_t results = (size_t)lines.outer * lines.inner;
+    float *sums = spare + results * lines.count;
+    for (size_t i = 0; i < results; i++)
+        out[i] = g8_is_finite(out[i]) ? out[i] : 0.0f;
+    if (lines.count)
+        g8_apply_to_lines(kernels, G8_SUBTRACT, lines, in, out, spare);
+    kernels->unary[G8_EXP](spare, spare, results * lines.count);
+    g8_fold_lines(kernels, G8_FOLD_SUM, lines, spare, sums);
+    kernels->unary[G8_LOG](sums, sums, results);
+    for (size_t i = 0; i < results; i++)
+        out[i] += sums[i];
+}
+
+bool g8_run_reduce(const void *params, const g8_call *call) {
+    const g8_reduce_params *p = params;
+    const g8_elementwise_kernels *kernels = &call->kernels->elementwise;
+    const void *in = p->rank ? call->scratch : call->inputs[0];
+    if (p->rank)
+        line_up(p, call, 0, 0, 0);
+    if (p->dtype != G8_FLOAT32) {
+        reduce_integers(p, in, call->outputs[0]);
+        return true;
+    }
+    float *out = call->outputs[0];
+    const size_t results = (size_t)p->lines.outer * p->lines.inner;
+    g8_fold_lines(kernels, (g8_fold)p->fold, p->lines, p->lines.count ? in : out, out);
+    if (p->finish == G8_AS_MEAN)
+        g8_apply_number(kernels, G8_DIVIDE, out, results, (float)p->lines.count);
+    else if (p->finish == G8_AS_LOG_SUM_EXP)
+        log_sum_exp(kernels, p->lines, in, call->scratch, out);
+    else if (p->finish != G8_AS_FOLDED)
+        kernels->unary[p->finish == G8_AS_ROOT ? G8_SQRT : G8_LOG](out, out, results);
+    return true;
+}

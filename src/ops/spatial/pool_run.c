@@ -1,0 +1,111 @@
+#include "ops/spatial/pool_run.h"
+
+/* The part of one window that lies in the input. */
+typedef struct taps {
+    size_t first, count;
+    float divisor;
+} taps;
+
+/* How many of a window's taps lie less than `distance` from its start. */
+static int64_t taps_within(const g8_window *window, int64_t distance) {
+    const int64_t count = distance > 0 ? (distance - 1) / window->dilation + 1 : 0;
+    return count < window->kernel ? count : window->kernel;
+}
+
+static taps find_taps(const g8_window *window, uint32_t pooling, int64_t position) {
+    const int64_t in = window->sweep.in, out = window->sweep.out;
+    if (!window->kernel) {
+        const int64_t first = position * in / out;
+        const int64_t count = ((position + 1) * in + out - 1) / out - first;
+        return (taps){(size_t)first, (size_t)count, (float)count};
+    }
+    const int64_t start = position * window->stride - window->before;
+    const int64_t skipped = taps_within(window, -start);
+    const int64_t count = taps_within(window, in - start) - skipped;
+    const int64_t counted =
+        pooling == G8_POOL_MEAN ? count : taps_within(window, in + window->after - start);
+    return (taps){count ? (size_t)(start + skipped * window->dilation) : 0, (size_t)count,
+                  counted ? (float)counted : 1.0f};
+}
+
+G8_INLINE float join(bool largest, float result, float x) {
+    return !largest ? result + x : result > x || result != result ? result : x;
+}
+
+/* One position of `rows` lines along the last axis. */
+G8_INLINE void pool_ends(const g8_window *window, bool largest, taps part, size_t rows,
+                         const float *in, float *out) {
+    for (size_t row = 0; row < rows; row++, in += window->sweep.in) {
+        float result = in[0];
+        for (size_t tap = 1; tap < part.count; tap++)
+            result = join(largest, result, in[tap * window->dilation]);
+        out[row * window->sweep.out] = largest ? result : result / part.divisor;
+    }
+}
+
+static void pool_slab(const g8_elementwise_kernels *kernels, const g8_window *window, bool largest,
+                      taps part, const float *in, float *out) {
+    const size_t inner = window->sweep.inner;
+    if (part.count == 1)
+        kernels->unary[G8_COPY](in, out, inner);
+    for (size_t tap = 1; tap < part.count; tap++)
+        g8_apply(kernels, largest ? G8_MAXIMUM : G8_ADD,
+                 &(g8_pair){{tap == 1 ? in : out, 0, false},
+                            {in + tap * window->dilation * inner, 0, false},
+                            out,
+                            1,
+                            inner});
+    for (size_t i = 0; !part.count && i < inner; i++)
+        out[i] = largest ? -G8_INFINITY : 0.0f;
+    if (!largest)
+        g8_apply_number(kernels, G8_DIVIDE, out, inner, part.divisor);
+}
+
+static void pool_axis(const g8_elementwise_kernels *kernels, const g8_window *window,
+                      uint32_t pooling, const float *in, float *out) {
+    enum { ROWS = 32 }; /* share the search for taps, and stay in cache */
+    const g8_sweep s = window->sweep;
+    const bool largest = pooling == G8_POOL_MAX;
+    for (size_t first = 0; first < s.outer; first += ROWS) {
+        const size_t rows = s.outer - first < ROWS ? s.outer - first : ROWS;
+        for (size_t position = 0; position < s.out; position++) {
+            taps part = find_taps(window, pooling, (int64_t)position);
+            part.divisor = pooling == G8_POOL_NORM ? 1.0f : part.divisor;
+            const float *from = in + (first * s.in + part.first) * s.inner;
+            float *to = out + (first * s.out + position) * s.inner;
+            if (s.inner > 1 || !part.count)
+                for (size_t row = 0; row < rows; row++)
+                    pool_slab(kernels, window, largest, part, from + row * s.in * s.inner,
+                              to + row * s.out * s.inner);
+            else if (largest)
+                pool_ends(window, true, part, rows, from, to);
+            else
+                pool_ends(window, false, part, rows, from, to);
+        }
+    }
+}
+
+bool g8_run_pool(const void *params, const g8_call *call) {
+    const g8_pool_params *p = params;
+    const g8_elementwise_kernels *kernels = &call->kernels->elementwise;
+    const float *in = call->inputs[0];
+    if (p->pooling == G8_POOL_NORM) {
+        const g8_sweep first = p->windows[0].sweep;
+        const size_t count = (size_t)first.outer * first.in * first.inner;
+        float *powers = (float *)call->scratch + p->sweeps.half;
+        kernels->unary[G8_ABS](in, powers, count);
+        g8_apply_number(kernels, G8_POWER, powers, count, p->power);
+        in = powers;
+    }
+    for (size_t i = 0; i < p->sweeps.count; i++) {
+        float *out = g8_sweep_target(p->sweeps, i, call);
+        pool_axis(kernels, &p->windows[i], p->pooling, in, out);
+        in = out;
+    }
+    if (p->pooling == G8_POOL_NORM) {
+        const g8_sweep last = p->windows[p->sweeps.count - 1].sweep;
+        g8_apply_number(kernels, G8_POWER, call->outputs[0],
+                        (size_t)last.outer * last.out * last.inner, 1.0f / p->power);
+    }
+    return true;
+}
