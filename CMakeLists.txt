@@ -34,6 +34,9 @@ add_library(gate8_objects OBJECT ${sources})
 target_include_directories(gate8_objects PUBLIC include src)
 target_link_libraries(gate8_objects PUBLIC Threads::Threads)
 
+# Gradients need no fixed order, so the compiler may vectorise their plain loops.
+set_source_files_properties(src/train/backward.c PROPERTIES COMPILE_OPTIONS "-O3;-fno-trapping-math")
+
 include(cmake/library.cmake)
 
 if(GATE8_PYTHON)

@@ -8,6 +8,7 @@ macro(kernel_set file)
 endmacro()
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64")
+  add_compile_definitions(G8_HAS_KERNEL_SETS)
   kernel_set(x86/cpu.c)
   kernel_set(x86/avx2.c -mavx2)
 endif()

@@ -5,6 +5,7 @@
 
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
+#include <string.h>
 
 #include "runtime/model.h"
 
@@ -54,6 +55,9 @@ PyObject *g8_py_wrap_graph(g8_graph *graph);
 /* A Session of an Engine. `owner` holds `watcher`; both may be NULL. */
 PyObject *g8_py_new_session(g8_py_engine *engine, g8_watcher *watcher, PyObject *owner);
 
+/* Claims a Session for this thread, until the caller clears `busy`. */
+bool g8_py_enter(g8_py_session *session);
+
 /* Borrows `object` as a dense tensor of `dtype`, converting it if it must; `name` is for messages.
  * The caller ends the loan with PyBuffer_Release. */
 bool g8_py_borrow(PyObject *object, g8_dtype dtype, const char *name, Py_buffer *view,
@@ -63,10 +67,14 @@ PyObject *g8_py_new_array(g8_tensor *tensor);
 /* A new NumPy array with a copy of the tensor. */
 PyObject *g8_py_copy_array(const g8_tensor *tensor);
 PyObject *g8_py_shape(const g8_tensor *tensor);
+/* A str, also from bytes that are not UTF-8: names may come from any file. */
+PyObject *g8_py_text(const char *text);
+/* A list of what `item` makes of each index. */
+PyObject *g8_py_list(size_t count, PyObject *(*item)(const void *context, size_t index),
+                     const void *context);
 
 PyObject *g8_py_build(PyObject *module, PyObject *arguments);
 PyObject *g8_py_describe(PyObject *engine, PyObject *with_constants);
-PyObject *g8_py_run_streams(PyObject *engine, PyObject *arguments);
 extern PyType_Spec g8_py_engine_spec, g8_py_session_spec;
 
 /* Each fills the submodule of its name, `gate8._core.<name>`, and returns 0, or -1 on failure. */

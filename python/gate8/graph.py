@@ -101,6 +101,7 @@ class Port:
     optional: bool = False  # inputs only: None may be passed for it
     next: str = ""  # state only: the value that it takes after a run
     initial: str = ""  # state only: a constant, or "" for zeros
+    example: tuple[int, ...] | None = None  # inputs only: the shape that it had at export
 
     def __post_init__(self) -> None:
         self.value = self.value or self.name
@@ -125,7 +126,7 @@ class Graph:
 
         ports = [
             [
-                (port.name, port.dtype, port.shape, port.optional)
+                (port.name, port.dtype, port.shape, port.optional, port.example)
                 + (id_of(port.value), id_of(port.next), id_of(port.initial))
                 for port in kind
             ]
@@ -190,8 +191,8 @@ def _unique(names: list[str]) -> list[str]:
 
 def _decode_ports(ports: list[tuple[Any, ...]], names: list[str]) -> list[Port]:
     return [
-        Port(name, dtype, shape, names[value], optional, names[following], names[initial])
-        for name, dtype, shape, optional, value, following, initial in ports
+        Port(name, dtype, shape, names[value], optional, names[after], names[initial], example)
+        for name, dtype, shape, optional, example, value, after, initial in ports
     ]
 
 

@@ -22,6 +22,14 @@
 
 #define G8_INLINE static inline __attribute__((always_inline))
 
+/* In front of a loop whose count is a small constant once its function is inlined. */
+#if defined(__clang__)
+#define G8_UNROLL _Pragma("clang loop unroll(full)")
+#pragma clang diagnostic ignored "-Wpass-failed"
+#else
+#define G8_UNROLL _Pragma("GCC unroll 16")
+#endif
+
 /* Inputs and state below this become zero in quantized and recurrent layers. */
 #define G8_TINY 0x1p-40f
 /* The least scale of a row of activations or a channel of weights. */

@@ -22,7 +22,7 @@
 void g8_error_set(g8_error *error, const char *format, ...) G8_PRINTF(2);
 
 /* Writes the message and yields `status`. A macro, so that static analysis sees which. */
-#define g8_fail(error, status, ...) (g8_error_set(error, __VA_ARGS__), (status))
+#define g8_fail(error, status, ...) (g8_error_set(error, __VA_ARGS__), (g8_status)(status))
 
 /* Puts "<place>: " in front of the message that `error` holds. */
 void g8_error_locate(g8_error *error, const char *format, ...) G8_PRINTF(2);

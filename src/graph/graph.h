@@ -42,6 +42,7 @@ typedef struct g8_binding {
     g8_id value;
     g8_id next;
     g8_id initial;
+    size_t example[G8_MAX_RANK]; /* the sizes that an input had at export; 0 where unknown */
 } g8_binding;
 
 typedef struct g8_graph {
@@ -68,6 +69,8 @@ g8_status g8_graph_add_constant(g8_graph *graph, const char *name, const g8_tens
 /* Turns a value into a constant, or gives a constant new contents. */
 g8_status g8_graph_set_constant(g8_graph *graph, g8_id id, const g8_tensor *tensor,
                                 g8_error *error);
+/* Turns a constant back into a plain value. */
+void g8_graph_drop_constant(g8_graph *graph, g8_id id);
 /* `position` is at most `node_count`. Remember `.guard = G8_NONE`. */
 g8_status g8_graph_insert_node(g8_graph *graph, size_t position, const g8_node *node,
                                g8_error *error);
@@ -97,7 +100,8 @@ g8_status g8_graph_prune(g8_graph *graph, g8_error *error);
  * checked by each operator, once they are known. */
 g8_status g8_graph_validate(const g8_graph *graph, g8_error *error);
 
-/* Puts the node's name in front of the message. */
+/* Each puts a name in front of the message. */
+void g8_locate_port(g8_error *error, g8_port_kind kind, const g8_port *port);
 void g8_locate_node(g8_error *error, const g8_node *node);
 
 #endif

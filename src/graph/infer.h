@@ -20,11 +20,13 @@ typedef struct g8_fact {
 /* What is left to do for a node at run time: nothing if `pending` is false. */
 typedef struct g8_prepared {
     bool pending;
+    const g8_runner *runner;
     const void *params;
     size_t params_size;
     const void *weights;
     size_t scratch;
     size_t tasks;
+    size_t threads; /* that the tasks are worth */
     const g8_view *views;
     uint64_t overwrites;
 } g8_prepared;
@@ -58,7 +60,7 @@ g8_status g8_pack_weights(const g8_graph *graph, const g8_kernels *kernels, g8_a
 /* Sets `decisive[id]` for each value whose contents decide a shape, a guard or packed weights. */
 void g8_mark_decisive(const g8_graph *graph, bool *decisive);
 
-/* Turns a run's fault into a message that names the node. */
-g8_status g8_fail_with_fault(g8_error *error, const g8_node *node, const g8_fault *fault);
+/* Turns a run's fault into a message. */
+g8_status g8_fail_with_fault(g8_error *error, const g8_fault *fault);
 
 #endif

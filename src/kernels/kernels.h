@@ -23,7 +23,7 @@ typedef struct g8_quantizer {
 } g8_quantizer;
 
 /* Quantized rows, in a kernel set's own encoding of a byte. A row with a NaN or an infinity has a
- * NaN scale. `scale` and `zero_point` have room for `count` rounded up to the set's panel. */
+ * NaN scale. */
 typedef struct g8_rows {
     uint8_t *data;
     size_t stride; /* the depth, rounded up to the set's `row_unit` */
@@ -86,6 +86,21 @@ typedef struct g8_planes {
     size_t outputs;
 } g8_planes;
 
+/* Where the taps of a depthwise convolution's windows lie, in floats from a window's start. */
+typedef struct g8_taps {
+    size_t height, width;
+    size_t row_step, column_step;
+} g8_taps;
+
+/* What follows a convolution, by channel and in this order. Any part may be left out. */
+typedef struct g8_epilogue {
+    const float *bias;
+    const float *multiplier; /* with the shift */
+    const float *shift;
+    const float *slope; /* of PRelu */
+    bool relu;
+} g8_epilogue;
+
 typedef struct g8_kernels {
     const char *name;
     uint32_t panel;    /* outputs that are packed side by side */
@@ -119,6 +134,14 @@ typedef struct g8_kernels {
      * inputs in order, and gets its bias last. */
     void (*multiply_float)(const g8_matrix *matrix, const float *const *rows, size_t count,
                            float *out, size_t out_stride);
+
+    /* The same for one channel to each output: a tap holds all channels side by side. */
+    void (*multiply_depthwise)(const g8_matrix *matrix, const g8_taps *taps,
+                               const float *const *windows, size_t count, float *out,
+                               size_t out_stride);
+    /* In place, on `count` rows of `channels`. */
+    void (*finish)(const g8_epilogue *epilogue, float *rows, size_t stride, size_t count,
+                   size_t channels);
 
     /* out[c * out_stride + r] = in[r * in_stride + c], for any 32-bit elements. */
     void (*transpose)(const float *in, size_t in_stride, size_t rows, size_t columns, float *out,

@@ -19,32 +19,6 @@ typedef struct g8_view {
     size_t offset; /* in bytes */
 } g8_view;
 
-typedef struct g8_prepare {
-    const struct g8_op *op;
-    g8_attributes attributes;
-    /* NULL where an optional input is absent. `data` is set for the operator's `value_inputs`, and
-     * for any other input that happens to be known; otherwise it is NULL. */
-    const g8_tensor *const *inputs;
-    size_t input_count;
-    size_t output_count;
-    const g8_kernels *kernels;
-    const void *weights; /* what `pack` wrote */
-    size_t threads;      /* how many tasks could run at once */
-    g8_arena *arena;
-    g8_error *error;
-
-    /* What `prepare` yields. The caller checks the outputs against the limits. */
-    g8_tensor *outputs; /* dtype, rank and shape; with `data` from g8_known_output, the value too */
-    const void *params; /* from g8_params */
-    size_t params_size; /* in bytes */
-    size_t scratch;     /* bytes for each task; never less for larger inputs */
-    size_t tasks;       /* 1 unless set */
-    g8_view *views;     /* from g8_views: then every output is a view, and `run` is not called */
-    uint64_t
-        overwrites; /* inputs whose memory output 0 may take over if nothing needs them later.
-                       Set it only for inputs of the output's size, and let `run` allow both. */
-} g8_prepare;
-
 /* A run half, and the names by which exported C refers to it. Its parameters hold only 32-bit
  * fields (uint32_t, int32_t, float) and no pointer, so they are the same words on every target. */
 typedef struct g8_runner {
@@ -56,6 +30,33 @@ typedef struct g8_runner {
 
 #define G8_RUNNER(function, params_type, file)                                                     \
     { function, #function, file, #params_type }
+
+typedef struct g8_prepare {
+    const struct g8_op *op;
+    g8_attributes attributes;
+    /* NULL where an optional input is absent. `data` is set for the operator's `value_inputs`, and
+     * for any other input that happens to be known; otherwise it is NULL. */
+    const g8_tensor *const *inputs;
+    size_t input_count;
+    size_t output_count;
+    const g8_kernels *kernels;
+    const void *weights; /* what `pack` wrote */
+    size_t threads;      /* how many tasks could run at once; `prepare` may lower it */
+    g8_arena *arena;
+    g8_error *error;
+
+    /* What `prepare` yields. The caller checks the outputs against the limits. */
+    g8_tensor *outputs; /* dtype, rank and shape; with `data` from g8_known_output, the value too */
+    const void *params; /* from g8_params */
+    const g8_runner *runner; /* the operator's, unless set to another that is static */
+    size_t params_size;      /* in bytes */
+    size_t scratch;          /* bytes for each task; never less for larger inputs */
+    size_t tasks;            /* 1 unless set */
+    g8_view *views; /* from g8_views: then every output is a view, and `run` is not called */
+    uint64_t
+        overwrites; /* inputs whose memory output 0 may take over if nothing needs them later.
+                       Set it only for inputs of the output's size, and let `run` allow both. */
+} g8_prepare;
 
 /* Where an operator keeps weights that can be quantized: `count` products (see
  * ops/layers/product.h) whose slots follow one another from input `first`. */

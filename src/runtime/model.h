@@ -17,6 +17,11 @@ struct g8_model {
 g8_status g8_model_create(g8_graph *graph, const g8_kernels *kernels, g8_model **model,
                           g8_error *error);
 
+const g8_model *g8_session_model(const g8_session *session);
+
+/* Whether the state is the initial one, with its free sizes not settled yet. */
+bool g8_session_is_fresh(const g8_session *session);
+
 /* Shows the session's products to `watcher` from now on; NULL ends that. */
 void g8_session_watch(g8_session *session, g8_watcher *watcher);
 

@@ -57,8 +57,8 @@ G8_INLINE vi vi_max_unsigned(vi a, vi b) { return (uint32_t)a > (uint32_t)b ? a 
 G8_INLINE vi vi_shift_left(vi x, int bits) { return (int32_t)((uint32_t)x << bits); }
 /* Copies the sign in. */
 G8_INLINE vi vi_shift_right(vi x, int bits) { return x >> bits; }
-/* The largest lane, as signed integers. */
-G8_INLINE int32_t vi_largest(vi x) { return x; }
+/* The largest lane of each of two vectors, as signed integers. */
+G8_INLINE void vi_largest_of_each(vi a, vi b, int32_t largest[2]) { largest[0] = a; largest[1] = b; }
 /* Stores the lanes of four vectors as bytes, in order, each clamped to [-128, 127] and then
  * combined with `flip` by exclusive or. */
 G8_INLINE void vi_store_bytes(uint8_t *p, const vi x[4], uint8_t flip) {

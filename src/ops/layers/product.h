@@ -49,8 +49,23 @@ g8_status g8_product_layout(const g8_prepare *prepare, size_t index, g8_product_
 /* Writes the weights into the block, which is zeroed. */
 g8_status g8_product_pack(const g8_prepare *prepare, const g8_product *product, void *block);
 
+/* The whole `pack` of an operator with one product, whose header then starts the block. */
+g8_status g8_pack_one_product(g8_prepare *prepare, g8_product_options options);
+
+/* How many rows to give a product at once, when there are more. */
+size_t g8_product_block_rows(const g8_product *product);
+
 /* Splits scratch memory for calls of up to `rows` rows, from `*total` bytes on, which grows. */
 g8_product_scratch g8_product_reserve(const g8_product *product, const g8_kernels *kernels,
                                       size_t rows, size_t *total);
+
+/* Appends rows of floats to scratch likewise, and returns their offset. */
+uint32_t g8_reserve_floats(size_t *total, size_t rows, size_t width);
+
+/* Asks for that much scratch. Fails if offsets into it would not fit in 32 bits. */
+g8_status g8_set_scratch(g8_prepare *prepare, size_t total);
+
+/* Fails unless the input is absent or a list of `count` floats. */
+g8_status g8_expect_floats(const g8_prepare *prepare, size_t index, size_t count, const char *role);
 
 #endif

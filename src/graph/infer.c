@@ -1,0 +1,247 @@
+#include "graph/infer.h"
+
+static bool is_value_input(const g8_op *op, size_t index) {
+    return index < 64 && (op->value_inputs & G8_BIT(index));
+}
+
+static g8_fact declared_fact(const g8_port *port) {
+    g8_fact fact = {G8_SHAPED, {.dtype = port->dtype, .rank = port->rank}};
+    if (port->optional || port->rank == G8_ANY_RANK)
+        return (g8_fact){0};
+    for (size_t axis = 0; axis < port->rank; axis++) {
+        if (port->shape[axis] == G8_FREE)
+            return (g8_fact){0};
+        fact.tensor.shape[axis] = (size_t)port->shape[axis];
+    }
+    return fact;
+}
+
+g8_status g8_inference_start(g8_inference *inference, g8_error *error) {
+    const g8_graph *graph = inference->graph;
+    inference->facts = g8_arena_take(inference->arena, graph->value_count, sizeof(g8_fact), error);
+    inference->nodes =
+        g8_arena_take(inference->arena, graph->node_count, sizeof(g8_prepared), error);
+    if (!inference->facts || !inference->nodes)
+        return G8_ERROR_MEMORY;
+    for (g8_id id = 0; id < graph->value_count; id++)
+        if (g8_constant(graph, id))
+            inference->facts[id] = (g8_fact){G8_KNOWN, graph->values[id].constant};
+    for (g8_port_kind kind = G8_INPUT; kind <= G8_STATE; kind++)
+        for (size_t i = 0; kind != G8_OUTPUT && i < graph->port_count[kind]; i++)
+            inference->facts[graph->ports[kind][i].value] =
+                declared_fact(&graph->ports[kind][i].port);
+    return G8_OK;
+}
+
+static g8_prepare start_preparing(const g8_node *node, const g8_kernels *kernels, g8_arena *arena,
+                                  g8_error *error) {
+    return (g8_prepare){.op = node->op,
+                        .attributes = node->attributes,
+                        .input_count = node->input_count,
+                        .output_count = node->output_count,
+                        .kernels = kernels,
+                        .threads = 1,
+                        .tasks = 1,
+                        .runner = &node->op->runner,
+                        .arena = arena,
+                        .error = error};
+}
+
+static g8_status pack_node(const g8_graph *graph, const g8_node *node, g8_prepare *prepare) {
+    const g8_tensor **inputs =
+        g8_arena_take(prepare->arena, node->input_count, sizeof *inputs, prepare->error);
+    if (!inputs)
+        return G8_ERROR_MEMORY;
+    for (size_t i = 0; i < node->input_count; i++) {
+        if (!is_value_input(node->op, i) || node->inputs[i] == G8_NONE)
+            continue;
+        inputs[i] = g8_constant(graph, node->inputs[i]);
+        if (!inputs[i])
+            return G8_OK;
+    }
+    prepare->inputs = inputs;
+    return node->op->pack(prepare);
+}
+
+g8_status g8_pack_weights(const g8_graph *graph, const g8_kernels *kernels, g8_arena *arena,
+                          g8_weights **weights, g8_error *error) {
+    *weights = g8_arena_take(arena, graph->node_count, sizeof **weights, error);
+    if (!*weights)
+        return G8_ERROR_MEMORY;
+    for (size_t index = 0; index < graph->node_count; index++) {
+        const g8_node *node = &graph->nodes[index];
+        if (!node->op->pack)
+            continue;
+        g8_prepare prepare = start_preparing(node, kernels, arena, error);
+        const g8_status status = pack_node(graph, node, &prepare);
+        if (status != G8_OK) {
+            g8_locate_node(error, node);
+            return status;
+        }
+        (*weights)[index] = (g8_weights){prepare.weights, prepare.params_size};
+    }
+    return G8_OK;
+}
+
+static g8_knowledge knowledge_of(const g8_inference *inference, g8_id id) {
+    return id == G8_NONE ? G8_ABSENT : inference->facts[id].knowledge;
+}
+
+/* The most that the node's inputs let us find out about its outputs. */
+static g8_knowledge reach(const g8_inference *inference, const g8_node *node) {
+    g8_knowledge most = G8_KNOWN;
+    for (size_t i = 0; i < node->input_count; i++) {
+        const g8_knowledge known = knowledge_of(inference, node->inputs[i]);
+        if (known == G8_ABSENT && i < node->op->inputs)
+            return G8_ABSENT;
+        if (known == G8_UNKNOWN || (known == G8_SHAPED && is_value_input(node->op, i)))
+            most = G8_UNKNOWN;
+        else if (known == G8_SHAPED && most == G8_KNOWN)
+            most = G8_SHAPED;
+    }
+    return most;
+}
+
+static void settle_outputs(g8_inference *inference, const g8_node *node, g8_knowledge knowledge) {
+    for (size_t i = 0; i < node->output_count; i++)
+        inference->facts[node->outputs[i]] = (g8_fact){.knowledge = knowledge};
+}
+
+static g8_status compute_now(const g8_inference *inference, const g8_node *node,
+                             g8_prepare *prepare) {
+    g8_arena *arena = inference->arena;
+    const void **inputs = g8_arena_take(arena, node->input_count, sizeof *inputs, prepare->error);
+    void **outputs = g8_arena_take(arena, node->output_count, sizeof *outputs, prepare->error);
+    void *scratch = g8_arena_take(arena, prepare->scratch, 1, prepare->error);
+    if (!inputs || !outputs || !scratch)
+        return G8_ERROR_MEMORY;
+    for (size_t i = 0; i < node->input_count; i++)
+        inputs[i] = prepare->inputs[i] ? prepare->inputs[i]->data : NULL;
+    for (size_t i = 0; i < node->output_count; i++) {
+        outputs[i] = g8_known_output(prepare, i);
+        if (!outputs[i])
+            return G8_ERROR_MEMORY;
+    }
+    g8_fault fault;
+    g8_call call = {inference->kernels, inputs, outputs, prepare->weights, scratch, 0,
+                    inference->watcher, &fault};
+    if (call.watcher)
+        call.watcher->node = node->origin;
+    for (; call.task < prepare->tasks; call.task++)
+        if (!prepare->runner->run(prepare->params, &call))
+            return g8_fail_with_fault(prepare->error, &fault);
+    return G8_OK;
+}
+
+/* Gives data to those outputs that can have it already. */
+static g8_status find_values(const g8_inference *inference, const g8_node *node,
+                             g8_prepare *prepare, g8_knowledge most) {
+    bool empty = true;
+    for (size_t i = 0; i < node->output_count; i++) {
+        G8_TRY(g8_check_tensor(&prepare->outputs[i], prepare->error));
+        empty = empty && !g8_elements(&prepare->outputs[i]);
+    }
+    if (prepare->outputs[0].data && !prepare->views)
+        return G8_OK;
+    if (!empty && !prepare->views)
+        return most == G8_KNOWN ? compute_now(inference, node, prepare) : G8_OK;
+    for (size_t i = 0; i < node->output_count; i++) {
+        if (empty) {
+            if (!g8_known_output(prepare, i))
+                return G8_ERROR_MEMORY;
+            continue;
+        }
+        char *source = prepare->inputs[prepare->views[i].input]->data;
+        prepare->outputs[i].data = source ? source + prepare->views[i].offset : NULL;
+    }
+    return G8_OK;
+}
+
+static g8_status prepare_node(g8_inference *inference, size_t index, g8_knowledge most,
+                              g8_error *error) {
+    const g8_node *node = &inference->graph->nodes[index];
+    g8_prepare prepare = start_preparing(node, inference->kernels, inference->arena, error);
+    const g8_tensor **inputs =
+        g8_arena_take(prepare.arena, node->input_count, sizeof *inputs, error);
+    prepare.outputs = g8_arena_take(prepare.arena, node->output_count, sizeof(g8_tensor), error);
+    if (!inputs || !prepare.outputs)
+        return G8_ERROR_MEMORY;
+    for (size_t i = 0; i < node->input_count; i++)
+        if (knowledge_of(inference, node->inputs[i]) != G8_ABSENT)
+            inputs[i] = &inference->facts[node->inputs[i]].tensor;
+    prepare.inputs = inputs;
+    prepare.weights = inference->weights ? inference->weights[index].data : NULL;
+    if (node->op->pack && !prepare.weights)
+        G8_TRY(node->op->pack(&prepare));
+    prepare.params_size = 0;
+    prepare.threads = g8_max(inference->threads, 1);
+    G8_TRY(node->op->prepare(&prepare));
+    G8_TRY(find_values(inference, node, &prepare, most));
+
+    bool pending = false;
+    for (size_t i = 0; i < node->output_count; i++) {
+        const g8_tensor *output = &prepare.outputs[i];
+        inference->facts[node->outputs[i]] =
+            (g8_fact){output->data ? G8_KNOWN : G8_SHAPED, *output};
+        pending = pending || !output->data;
+    }
+    inference->nodes[index] = (g8_prepared){
+        pending,         prepare.runner, prepare.params,  prepare.params_size, prepare.weights,
+        prepare.scratch, prepare.tasks,  prepare.threads, prepare.views,       prepare.overwrites};
+    return G8_OK;
+}
+
+static g8_status infer_node(g8_inference *inference, size_t index, g8_error *error) {
+    const g8_node *node = &inference->graph->nodes[index];
+    g8_knowledge most = reach(inference, node);
+    const g8_fact *guard = node->guard == G8_NONE ? NULL : &inference->facts[node->guard];
+    if (guard && guard->knowledge == G8_KNOWN) {
+        if (guard->tensor.dtype != G8_BOOL || g8_elements(&guard->tensor) != 1)
+            return g8_fail(error, G8_ERROR_MODEL, "its condition must be one bool");
+        most = g8_integer_at(&guard->tensor, 0) ? most : G8_ABSENT;
+    } else if (guard && guard->knowledge == G8_ABSENT) {
+        most = G8_ABSENT;
+    } else if (guard) {
+        /* The branch may never be taken: fold its weights, and let nothing else in it fail. */
+        const g8_status status =
+            most == G8_KNOWN ? prepare_node(inference, index, most, error) : G8_ERROR_INPUT;
+        if (status != G8_OK)
+            settle_outputs(inference, node, G8_UNKNOWN);
+        return status == G8_ERROR_MEMORY ? status : G8_OK;
+    }
+    if (most == G8_SHAPED || most == G8_KNOWN)
+        return prepare_node(inference, index, most, error);
+    settle_outputs(inference, node, most);
+    return G8_OK;
+}
+
+g8_status g8_infer(g8_inference *inference, g8_error *error) {
+    for (size_t index = 0; index < inference->graph->node_count; index++) {
+        const g8_status status = infer_node(inference, index, error);
+        if (status != G8_OK) {
+            g8_locate_node(error, &inference->graph->nodes[index]);
+            return status;
+        }
+    }
+    return G8_OK;
+}
+
+void g8_mark_decisive(const g8_graph *graph, bool *decisive) {
+    for (size_t index = graph->node_count; index-- > 0;) {
+        const g8_node *node = &graph->nodes[index];
+        bool needed = false;
+        for (size_t i = 0; i < node->output_count; i++)
+            needed = needed || (decisive[node->outputs[i]] && !node->op->reads_shapes_only);
+        for (size_t i = 0; i < node->input_count; i++)
+            if (node->inputs[i] != G8_NONE && (needed || is_value_input(node->op, i)))
+                decisive[node->inputs[i]] = true;
+        if (node->guard != G8_NONE)
+            decisive[node->guard] = true;
+    }
+}
+
+g8_status g8_fail_with_fault(g8_error *error, const g8_fault *fault) {
+    return g8_fail(error, G8_ERROR_INPUT, "%s %lld is out of range: it must lie in [%lld, %lld]",
+                   fault->what, (long long)fault->value, (long long)fault->low,
+                   (long long)fault->high);
+}

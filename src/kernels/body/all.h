@@ -1,0 +1,20 @@
+/* Every body but the integer products, and the entries of g8_kernels that they fill. A kernel set
+ * includes its vector layer, defines G8_PANEL and G8_BYTE_FLIP, and includes this. The bodies are
+ * static, so those that a table does not name cost nothing. */
+#ifndef G8_KERNELS_BODY_ALL_H
+#define G8_KERNELS_BODY_ALL_H
+
+#include "kernels/body/elementwise.h"
+#include "kernels/body/floats.h"
+#include "kernels/body/gates.h"
+#include "kernels/body/quantize.h"
+
+#define G8_COMMON_KERNELS                                                                          \
+    .panel = G8_PANEL, .row_unit = G8_ROW_UNIT, .round_weights = round_channel,                    \
+    .quantize = quantize_rows, .quantize_wide = quantize_wide_rows, .clean = clean_row,            \
+    .join_planes = join_planes, .multiply_float = multiply_floats,                                 \
+    .multiply_depthwise = multiply_depthwise, .finish = finish_rows,                               \
+    .transpose = transpose_floats, .precise_gates = G8_GATE_KERNELS(precise),                      \
+    .fast_gates = G8_GATE_KERNELS(fast), .elementwise = G8_ELEMENTWISE_KERNELS
+
+#endif

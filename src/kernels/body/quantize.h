@@ -1,0 +1,240 @@
+/* From floats to integers. The including file defines G8_BYTE_FLIP: 0 if its products take signed
+ * activations, or 0x80 if they take them unsigned, with 128 added. A row's bytes past its depth
+ * stand for zeros. */
+#ifndef G8_KERNELS_BODY_QUANTIZE_H
+#define G8_KERNELS_BODY_QUANTIZE_H
+
+#include "kernels/body/math.h"
+#include "kernels/kernels.h"
+
+#define G8_ROW_UNIT (4 * G8_LANES)
+
+enum { ROWS_AT_ONCE = 16 };
+
+/* The largest value of a row and the size of its most negative one, as bits; zero counts as a
+ * value. Integer comparisons of the bits order floats of one sign, and rank NaN above all. */
+G8_INLINE void find_extremes(const float *row, size_t depth, int32_t extremes[2]) {
+    const vi sign = vi_set(INT32_MIN);
+    vi high = vi_set(0), low = sign;
+    size_t at = 0;
+    for (; at + 2 * G8_LANES <= depth; at += 2 * G8_LANES) {
+        const vi a = vf_bits(vf_load(row + at)), b = vf_bits(vf_load(row + at + G8_LANES));
+        high = vi_max(high, vi_max(a, b));
+        low = vi_max_unsigned(low, vi_max_unsigned(a, b));
+    }
+    for (; at < depth; at += G8_LANES) {
+        const vi bits = vf_bits(vf_load_some(row + at, g8_min(depth - at, G8_LANES)));
+        high = vi_max(high, bits);
+        low = vi_max_unsigned(low, bits);
+    }
+    vi_largest_of_each(high, vi_xor(low, sign), extremes);
+}
+
+/* What turns each of a few rows into integers. */
+typedef struct row_scales {
+    float inverse[ROWS_AT_ONCE];
+    int32_t zero_point[ROWS_AT_ONCE];
+    float scale[ROWS_AT_ONCE];
+} row_scales;
+
+G8_INLINE void settle_scales(vf high, vf low, g8_quantizer quantizer, size_t bits, size_t at,
+                             row_scales *scales) {
+    high = vf_flush(high);
+    low = vf_flush(low);
+    const vf zero_or_nan = vf_add(vf_sub(high, high), vf_sub(low, low));
+    vf scale = vf_set(quantizer.scale);
+    if (quantizer.scale == 0.0f) {
+        const vf step = vf_set(bits == 8 ? 1.0f / 255.0f : 1.0f / G8_ACTIVATION16_MAX);
+        scale = bits == 8 ? vf_add(vf_mul(high, step), vf_mul(low, step))
+                          : vf_mul(vf_max(high, low), step);
+        scale = vf_max(scale, vf_set(G8_SCALE_FLOOR));
+    }
+    const vf inverse = vf_div(vf_set(1.0f), scale);
+    vi zero_point = vi_set(quantizer.zero_point);
+    if (quantizer.scale == 0.0f && bits == 8) /* the maximum turns a NaN into 0 */
+        zero_point = vi_sub(vf_to_int(vf_max(vf_mul(low, inverse), vf_set(0.0f))), vi_set(128));
+    vf_store(scales->inverse + at, inverse);
+    vi_store(scales->zero_point + at, zero_point);
+    vf_store(scales->scale + at, vf_add(scale, zero_or_nan));
+}
+
+G8_INLINE void find_scales(const float *const *rows, size_t count, size_t depth,
+                           g8_quantizer quantizer, size_t bits, row_scales *scales) {
+    int32_t extremes[2];
+    if (count == 1) { /* spares the trip through memory, on the critical path of a recurrence */
+        find_extremes(rows[0], depth, extremes);
+        settle_scales(vf_from_bits(vi_set(extremes[0])), vf_from_bits(vi_set(extremes[1])),
+                      quantizer, bits, 0, scales);
+        return;
+    }
+    int32_t high[ROWS_AT_ONCE] = {0}, low[ROWS_AT_ONCE] = {0};
+    for (size_t row = 0; row < count; row++) {
+        find_extremes(rows[row], depth, extremes);
+        high[row] = extremes[0];
+        low[row] = extremes[1];
+    }
+    for (size_t at = 0; at < count; at += G8_LANES)
+        settle_scales(vf_from_bits(vi_load(high + at)), vf_from_bits(vi_load(low + at)), quantizer,
+                      bits, at, scales);
+}
+
+/* round(x * inverse). A static scale lets that grow without bound, so it is held within `limit`. */
+G8_INLINE vi to_steps(vf x, vf inverse, float limit) {
+    const vf steps = vf_mul(vf_flush(x), inverse);
+    return vf_to_int(limit > 0.0f ? vf_clamp(steps, -limit, limit) : steps);
+}
+
+/* The four vectors from `at` on, with zeros past the row's end. */
+G8_INLINE void unit_to_steps(const float *row, size_t left, vf inverse, float limit, vi steps[4]) {
+    G8_UNROLL
+    for (size_t i = 0; i < 4; i++) {
+        const size_t at = i * G8_LANES;
+        steps[i] = vi_set(0);
+        if (at < left)
+            steps[i] =
+                to_steps(vf_load_some(row + at, g8_min(left - at, G8_LANES)), inverse, limit);
+    }
+}
+
+G8_INLINE void unit_to_bytes(const float *row, size_t left, vf inverse, vi zero_point, float limit,
+                             uint8_t *out) {
+    vi steps[4];
+    unit_to_steps(row, left, inverse, limit, steps);
+    G8_UNROLL
+    for (size_t i = 0; i < 4; i++)
+        steps[i] = vi_add(steps[i], zero_point);
+    vi_store_bytes(out, steps, G8_BYTE_FLIP);
+}
+
+G8_INLINE void row_to_bytes(const float *row, size_t depth, vf inverse, vi zero_point, float limit,
+                            uint8_t *out) {
+    size_t at = 0;
+    for (; at + G8_ROW_UNIT <= depth; at += G8_ROW_UNIT)
+        unit_to_bytes(row + at, G8_ROW_UNIT, inverse, zero_point, limit, out + at);
+    if (at < depth)
+        unit_to_bytes(row + at, depth - at, inverse, zero_point, limit, out + at);
+}
+
+static inline void quantize_rows(const float *const *rows, size_t depth, g8_quantizer quantizer,
+                                 const g8_rows *shared) {
+    const g8_rows out = *shared;
+    for (size_t first = 0; first < out.count; first += ROWS_AT_ONCE) {
+        const size_t count = g8_min(out.count - first, ROWS_AT_ONCE);
+        row_scales scales;
+        find_scales(rows + first, count, depth, quantizer, 8, &scales);
+        for (size_t i = 0, row = first; i < count; i++, row++) {
+            const vf inverse = vf_set(scales.inverse[i]);
+            const vi zero_point = vi_set(scales.zero_point[i]);
+            if (quantizer.scale == 0.0f)
+                row_to_bytes(rows[row], depth, inverse, zero_point, 0.0f,
+                             out.data + row * out.stride);
+            else
+                row_to_bytes(rows[row], depth, inverse, zero_point, 256.0f,
+                             out.data + row * out.stride);
+            out.scale[row] = scales.scale[i];
+            out.zero_point[row] = scales.zero_point[i] + G8_BYTE_FLIP;
+        }
+    }
+}
+
+/* q = 256 * high + (low + 128), with both planes in [-128, 127]. */
+static inline void row_to_planes(const float *row, size_t depth, float inverse, uint8_t *low_plane,
+                                 uint8_t *high_plane) {
+    for (size_t at = 0; at < depth; at += G8_ROW_UNIT) {
+        vi low[4], high[4];
+        unit_to_steps(row + at, depth - at, vf_set(inverse), G8_ACTIVATION16_MAX, low);
+        G8_UNROLL
+        for (size_t i = 0; i < 4; i++) {
+            high[i] = vi_shift_right(low[i], 8);
+            low[i] = vi_sub(vi_and(low[i], vi_set(255)), vi_set(128));
+        }
+        vi_store_bytes(low_plane + at, low, G8_BYTE_FLIP);
+        vi_store_bytes(high_plane + at, high, G8_BYTE_FLIP);
+    }
+}
+
+static inline void quantize_wide_rows(const float *const *rows, size_t depth,
+                                      g8_quantizer quantizer, const g8_rows *out) {
+    for (size_t first = 0; first < out->count / 2; first += ROWS_AT_ONCE) {
+        const size_t count = g8_min(out->count / 2 - first, ROWS_AT_ONCE);
+        row_scales scales;
+        find_scales(rows + first, count, depth, quantizer, 16, &scales);
+        for (size_t i = 0; i < count; i++) {
+            const size_t low = 2 * (first + i), high = low + 1;
+            row_to_planes(rows[first + i], depth, scales.inverse[i], out->data + low * out->stride,
+                          out->data + high * out->stride);
+            out->scale[low] = out->scale[high] = scales.scale[i];
+            out->zero_point[low] = G8_BYTE_FLIP - 128;
+            out->zero_point[high] = G8_BYTE_FLIP;
+        }
+    }
+}
+
+G8_INLINE void clean_some(const float *row, const float *balance, size_t at, size_t count,
+                          float *out) {
+    vf x = vf_flush(vf_load_some(row + at, count));
+    x = vf_add(x, vf_sub(x, x));
+    if (balance)
+        x = vf_mul(x, vf_load_some(balance + at, count));
+    vf_store_some(out + at, x, count);
+}
+
+static inline void clean_row(const float *row, const float *balance, size_t depth, float *out) {
+    size_t at = 0;
+    for (; at + G8_LANES <= depth; at += G8_LANES)
+        clean_some(row, balance, at, G8_LANES, out);
+    if (at < depth)
+        clean_some(row, balance, at, depth - at, out);
+}
+
+static inline float round_channel(const float *weights, size_t count, int32_t limit,
+                                  int16_t *rounded) {
+    int32_t extremes[2];
+    find_extremes(weights, count, extremes);
+    const float largest =
+        g8_bits_float((uint32_t)(extremes[0] > extremes[1] ? extremes[0] : extremes[1]));
+    if (!g8_is_finite(largest))
+        return G8_NAN;
+    const float exact = largest / (float)limit;
+    const float scale = exact > G8_SCALE_FLOOR ? exact : G8_SCALE_FLOOR;
+    for (size_t at = 0; at < count; at += G8_LANES) {
+        const size_t some = g8_min(count - at, G8_LANES);
+        int32_t lanes[G8_LANES];
+        vi_store(lanes, vf_to_int(vf_div(vf_load_some(weights + at, some), vf_set(scale))));
+        if (some == G8_LANES)
+            for (size_t i = 0; i < G8_LANES; i++)
+                rounded[at + i] = (int16_t)lanes[i];
+        else
+            for (size_t i = 0; i < some; i++)
+                rounded[at + i] = (int16_t)lanes[i];
+    }
+    return scale;
+}
+
+/* The total stays below 2^47, so a double holds it exactly and it is rounded once, to float. */
+G8_INLINE void join_some(const g8_planes *planes, size_t at, size_t count, float *out) {
+    double totals[G8_LANES] = {0};
+    for (size_t i = 0; i < 4; i++) {
+        static const double WORTH[4] = {1.0, 255.0, 256.0, 255.0 * 256.0};
+        const int32_t *sums = planes->sums[i / 2][i % 2];
+        if (sums)
+            for (size_t lane = 0; lane < count; lane++)
+                totals[lane] += WORTH[i] * sums[at + lane];
+    }
+    float lanes[G8_LANES];
+    for (size_t lane = 0; lane < G8_LANES; lane++)
+        lanes[lane] = (float)totals[lane];
+    const vf scaled = vf_mul(vf_load(lanes), vf_set(planes->row_scale));
+    const vf weighted = vf_mul(scaled, vf_load(planes->weight_scale + at));
+    vf_store_some(out + at, vf_add(weighted, vf_load(planes->bias + at)), count);
+}
+
+static inline void join_planes(const g8_planes *planes, float *out) {
+    size_t at = 0;
+    for (; at + G8_LANES <= planes->outputs; at += G8_LANES)
+        join_some(planes, at, G8_LANES, out);
+    if (at < planes->outputs)
+        join_some(planes, at, planes->outputs - at, out);
+}
+
+#endif

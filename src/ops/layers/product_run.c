@@ -1,0 +1,83 @@
+#include "ops/layers/product_run.h"
+
+g8_matrix g8_product_matrix(const g8_product *product, const g8_call *call, size_t group) {
+    const char *block = call->weights;
+    return (g8_matrix){
+        .weights = block + product->weights_at + group * product->planes * product->plane_size,
+        .scale = (const float *)(block + product->scale_at) + group * product->padded,
+        .bias = (const float *)(block + product->bias_at) + group * product->padded,
+        .inputs = product->inputs,
+        .outputs = product->outputs};
+}
+
+static const float *const *clean(const g8_product *product, const g8_product_scratch *scratch,
+                                 const g8_call *call, const g8_product_job *job) {
+    const float *balance = product->balance_at
+                               ? (const float *)((const char *)call->weights + product->balance_at)
+                               : NULL;
+    const float **rows = g8_scratch_at(call, scratch->pointers);
+    float *cleaned = g8_scratch_at(call, scratch->cleaned);
+    for (size_t row = 0; row < job->count; row++, cleaned += product->inputs) {
+        call->kernels->clean(job->rows[row], balance, product->inputs, cleaned);
+        rows[row] = cleaned;
+    }
+    return rows;
+}
+
+/* With 16 bits on either side: the sums of each pair of byte planes, joined afterwards. */
+static void multiply_planes(const g8_product *product, int32_t *sums, const g8_call *call,
+                            const g8_product_job *job, g8_gemm *gemm) {
+    const size_t row_planes = product->activations / 8;
+    const size_t plane_sums = gemm->rows.count * product->outputs;
+    gemm->out_stride = product->outputs;
+    for (size_t plane = 0; plane < product->planes; plane++) {
+        gemm->out = sums + plane * plane_sums;
+        call->kernels->sum(gemm);
+        gemm->matrix.weights = (const char *)gemm->matrix.weights + product->plane_size;
+    }
+    g8_planes planes = {
+        .weight_scale = gemm->matrix.scale, .bias = gemm->matrix.bias, .outputs = product->outputs};
+    for (size_t row = 0; row < job->count; row++) {
+        for (size_t a = 0; a < row_planes; a++)
+            for (size_t w = 0; w < product->planes; w++)
+                planes.sums[a][w] =
+                    sums + w * plane_sums + (row * row_planes + a) * product->outputs;
+        planes.row_scale = gemm->rows.scale[row * row_planes];
+        call->kernels->join_planes(&planes, job->out + row * job->out_stride);
+    }
+}
+
+void g8_product_run(const g8_product *product, const g8_product_scratch *scratch,
+                    const g8_call *call, const g8_product_job *job) {
+    const g8_kernels *kernels = call->kernels;
+    if (call->watcher) {
+        const g8_sighting sighting = {product->index, job->group, job->rows, job->count,
+                                      product->inputs};
+        call->watcher->see(call->watcher, &sighting);
+    }
+    const float *const *rows = product->cleans ? clean(product, scratch, call, job) : job->rows;
+    const g8_matrix matrix = g8_product_matrix(product, call, job->group);
+    if (product->activations == 32) {
+        kernels->multiply_float(&matrix, rows, job->count, job->out, job->out_stride);
+        return;
+    }
+    const size_t spare = kernels->row_unit - 1; /* the unit is a power of two */
+    g8_gemm gemm = {.matrix = matrix,
+                    .rows = {.data = g8_scratch_at(call, scratch->bytes),
+                             .stride = (product->inputs + spare) & ~spare,
+                             .count = job->count * (product->activations / 8),
+                             .scale = g8_scratch_at(call, scratch->scales),
+                             .zero_point = g8_scratch_at(call, scratch->zero_points)},
+                    .out = job->out,
+                    .out_stride = job->out_stride,
+                    .workspace = g8_scratch_at(call, scratch->workspace),
+                    .backward = job->backward};
+    if (product->activations == 8)
+        kernels->quantize(rows, product->inputs, product->quantizer, &gemm.rows);
+    else
+        kernels->quantize_wide(rows, product->inputs, product->quantizer, &gemm.rows);
+    if (product->activations == 8 && product->planes == 1)
+        kernels->multiply(&gemm);
+    else
+        multiply_planes(product, g8_scratch_at(call, scratch->sums), call, job, &gemm);
+}

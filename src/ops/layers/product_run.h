@@ -1,0 +1,52 @@
+/* Running a product: see product.h. */
+#ifndef G8_OPS_LAYERS_PRODUCT_RUN_H
+#define G8_OPS_LAYERS_PRODUCT_RUN_H
+
+#include "ops/run.h"
+
+/* Offsets count bytes from the start of the node's packed weights. */
+typedef struct g8_product {
+    uint32_t index; /* among the node's products */
+    uint32_t groups;
+    uint32_t inputs;
+    uint32_t outputs;     /* of each group */
+    uint32_t padded;      /* the same, rounded up to the kernels' panel */
+    uint32_t quantized;   /* whether the stored weight is an integer */
+    uint32_t activations; /* 8, 16, or 32 for float: then the packed weights are floats too */
+    uint32_t planes;      /* of each group's weights: 2 for 16 bits, else 1 */
+    uint32_t cleans;      /* whether rows go through the `clean` kernel first */
+    uint32_t has_bias;
+    g8_quantizer quantizer;
+    uint32_t plane_size;
+    uint32_t weights_at, scale_at, bias_at;
+    uint32_t balance_at; /* 0 without one */
+} g8_product;
+
+/* Offsets into a task's scratch. */
+typedef struct g8_product_scratch {
+    uint32_t cleaned, pointers, bytes, scales, zero_points, sums, workspace;
+} g8_product_scratch;
+
+/* Scratch leaves this much for a pointer, so that its layout is the same on every target. */
+#define G8_POINTER_ROOM ((size_t)8)
+
+typedef struct g8_product_job {
+    const float *const *rows;
+    size_t count; /* no more than the scratch was reserved for */
+    float *out;
+    size_t out_stride;
+    size_t group;
+    bool backward; /* see g8_gemm */
+} g8_product_job;
+
+static inline void *g8_scratch_at(const g8_call *call, uint32_t offset) {
+    return (char *)call->scratch + offset;
+}
+
+/* One group's weights: the low plane, if there are two. */
+g8_matrix g8_product_matrix(const g8_product *product, const g8_call *call, size_t group);
+
+void g8_product_run(const g8_product *product, const g8_product_scratch *scratch,
+                    const g8_call *call, const g8_product_job *job);
+
+#endif

@@ -1,0 +1,194 @@
+#include "ops/layers/recurrent_run.h"
+
+#include <string.h>
+
+#include "base/sizes.h"
+
+enum { X, LENGTHS, INITIAL_HIDDEN, INITIAL_CELL };
+enum { INPUT_PRODUCT, HIDDEN_PRODUCT, THIRD_PRODUCT };
+
+typedef struct slice {
+    const g8_recurrent_params *params;
+    const g8_recurrent_weights *layer;
+    const g8_call *call;
+    size_t direction;
+    g8_sequence *sequences; /* the longest first */
+    size_t count;
+    const float **rows;
+    float *hidden, *cell;
+} slice;
+
+static bool sort_sequences(slice *s, size_t first) {
+    const g8_recurrent_params *p = s->params;
+    for (size_t i = 0; i < s->count; i++) {
+        int64_t length = p->steps;
+        if (p->length_bits)
+            length = p->length_bits == 64 ? ((const int64_t *)s->call->inputs[LENGTHS])[first + i]
+                                          : ((const int32_t *)s->call->inputs[LENGTHS])[first + i];
+        if (length < 0 || length > p->steps)
+            return g8_refuse(s->call, (g8_fault){"length", length, 0, p->steps});
+        size_t at = i;
+        for (; at > 0 && s->sequences[at - 1].length < length; at--)
+            s->sequences[at] = s->sequences[at - 1];
+        s->sequences[at] = (g8_sequence){(uint32_t)(first + i), (uint32_t)length};
+    }
+    return true;
+}
+
+/* How many of the first `running` sequences have this step. */
+static size_t running_at(const slice *s, size_t step, size_t running) {
+    while (running && s->sequences[running - 1].length <= step)
+        running--;
+    return running;
+}
+
+/* The row of x, y and the tape for a sequence's step, or for a step in its padding. */
+static size_t row_of(const slice *s, size_t i, size_t step) {
+    const g8_sequence sequence = s->sequences[i];
+    if (s->direction >= s->params->reversed && step < sequence.length)
+        step = sequence.length - 1 - step;
+    return step * s->params->step_rows + (size_t)sequence.index * s->params->batch_rows;
+}
+
+static size_t state_row(const slice *s, size_t i) {
+    return s->direction * s->params->batch + s->sequences[i].index;
+}
+
+static void load_state(const slice *s, size_t input, size_t width, float *to) {
+    const float *from = s->call->inputs[input];
+    if (!from)
+        memset(to, 0, s->count * width * sizeof *to);
+    for (size_t i = 0; from && i < s->count; i++)
+        s->call->kernels->clean(from + state_row(s, i) * width, NULL, width, to + i * width);
+}
+
+static void store_state(const slice *s, uint32_t output, size_t width, const float *from) {
+    for (size_t i = 0; output != G8_NO_OUTPUT && i < s->count; i++)
+        memcpy((float *)s->call->outputs[output] + state_row(s, i) * width, from + i * width,
+               width * sizeof *from);
+}
+
+/* This direction's part of a row of y or of the tape. */
+static float *output_row(const slice *s, uint32_t output, size_t width, size_t i, size_t step) {
+    return (float *)s->call->outputs[output] +
+           (row_of(s, i, step) * s->layer->directions + s->direction) * width;
+}
+
+static size_t tape_width(const g8_recurrent_weights *layer) {
+    return (size_t)layer->products[0][INPUT_PRODUCT].outputs + layer->width;
+}
+
+static void clear_padding(const slice *s, uint32_t output, size_t width) {
+    for (size_t i = 0; output != G8_NO_OUTPUT && i < s->count; i++)
+        for (size_t step = s->sequences[i].length; step < s->params->steps; step++)
+            memset(output_row(s, output, width, i, step), 0, width * sizeof(float));
+}
+
+/* Multiplies the first `count` of the slice's `rows`. */
+static void multiply(const slice *s, size_t index, size_t count, float *out, bool backward) {
+    const g8_product *product = &s->layer->products[s->direction][index];
+    const g8_product_job job = {s->rows, count, out, product->outputs, 0, backward};
+    g8_product_run(product, &s->params->scratch[s->direction][index], s->call, &job);
+}
+
+static void multiply_dense(const slice *s, size_t index, const float *from, size_t count,
+                           float *out, bool backward) {
+    const size_t depth = s->layer->products[s->direction][index].inputs;
+    for (size_t i = 0; i < count; i++)
+        s->rows[i] = from + i * depth;
+    multiply(s, index, count, out, backward);
+}
+
+static void record(const slice *s, const g8_step *gates, size_t step) {
+    const size_t width = s->layer->width, sums = tape_width(s->layer) - width;
+    const size_t cell = s->layer->cell, hidden_sums = cell == G8_CELL_GRU ? 3 * width : width;
+    for (size_t i = 0; i < gates->rows; i++) {
+        float *to = output_row(s, s->params->tape_at, sums + width, i, step);
+        const float *last = cell == G8_CELL_LSTM
+                                ? s->cell + i * width
+                                : gates->hidden_sums + (i + 1) * hidden_sums - width;
+        memcpy(to, gates->input_sums + i * sums, sums * sizeof *to);
+        memcpy(to + sums, last, width * sizeof *to);
+    }
+}
+
+static void advance(const slice *s, float *input_sums, size_t running, size_t step) {
+    const g8_recurrent_weights *layer = s->layer;
+    const g8_product *products = layer->products[s->direction];
+    const g8_kernels *all = s->call->kernels;
+    const g8_gate_kernels *kernels =
+        products[HIDDEN_PRODUCT].quantized ? &all->fast_gates : &all->precise_gates;
+    float *hidden_sums = g8_scratch_at(s->call, s->params->hidden_sums);
+    float *between = g8_scratch_at(s->call, s->params->between);
+    g8_step gates = {input_sums, hidden_sums, s->hidden, s->cell, running, layer->width};
+    const bool backward = step & 1;
+    multiply_dense(s, HIDDEN_PRODUCT, s->hidden, running, hidden_sums, backward);
+    if (layer->cell == G8_CELL_GRU) {
+        kernels->gru(&gates);
+    } else if (layer->cell == G8_CELL_GRU_RESET_FIRST) {
+        gates.cell = between;
+        kernels->gru_reset(&gates);
+        multiply_dense(s, THIRD_PRODUCT, between, running, hidden_sums, backward);
+        kernels->gru_finish(&gates);
+    } else if (layer->cell != G8_CELL_LSTM) {
+        (layer->cell == G8_CELL_TANH ? kernels->rnn_tanh : kernels->rnn_relu)(&gates);
+    } else if (!products[THIRD_PRODUCT].outputs) {
+        kernels->lstm(&gates);
+    } else {
+        gates.hidden = between;
+        kernels->lstm(&gates);
+        multiply_dense(s, THIRD_PRODUCT, between, running, s->hidden, backward);
+        all->clean(s->hidden, NULL, running * layer->hidden_width, s->hidden);
+    }
+    const size_t width = layer->hidden_width;
+    for (size_t i = 0; s->params->y_at != G8_NO_OUTPUT && i < running; i++)
+        memcpy(output_row(s, s->params->y_at, width, i, step), s->hidden + i * width,
+               width * sizeof(float));
+    if (s->params->tape_at != G8_NO_OUTPUT)
+        record(s, &gates, step);
+}
+
+static void run_steps(const slice *s) {
+    const g8_product *input = &s->layer->products[s->direction][INPUT_PRODUCT];
+    const float *x = s->call->inputs[X];
+    size_t step = 0, running = running_at(s, 0, s->count);
+    while (running) {
+        size_t end = step, rows = 0;
+        for (size_t ahead = running; ahead && rows + ahead <= s->params->chunk_rows;
+             ahead = running_at(s, ++end, ahead))
+            for (size_t i = 0; i < ahead; i++)
+                s->rows[rows++] = x + row_of(s, i, end) * input->inputs;
+        float *sums = g8_scratch_at(s->call, s->params->input_sums);
+        multiply(s, INPUT_PRODUCT, rows, sums, false);
+        for (; step < end; running = running_at(s, ++step, running)) {
+            advance(s, sums, running, step);
+            sums += running * input->outputs;
+        }
+    }
+}
+
+bool g8_run_recurrent(const void *params, const g8_call *call) {
+    const g8_recurrent_params *p = params;
+    const g8_recurrent_weights *layer = call->weights;
+    const size_t first = call->task % p->slices * p->slice_rows;
+    slice s = {.params = p,
+               .layer = layer,
+               .call = call,
+               .direction = call->task / p->slices,
+               .sequences = g8_scratch_at(call, p->sequences),
+               .count = g8_min(p->batch - first, p->slice_rows),
+               .rows = g8_scratch_at(call, p->pointers),
+               .hidden = g8_scratch_at(call, p->hidden),
+               .cell = g8_scratch_at(call, p->cell)};
+    if (!sort_sequences(&s, first))
+        return false;
+    load_state(&s, INITIAL_HIDDEN, layer->hidden_width, s.hidden);
+    if (layer->cell == G8_CELL_LSTM)
+        load_state(&s, INITIAL_CELL, layer->width, s.cell);
+    run_steps(&s);
+    clear_padding(&s, p->y_at, layer->hidden_width);
+    clear_padding(&s, p->tape_at, tape_width(layer));
+    store_state(&s, p->hidden_at, layer->hidden_width, s.hidden);
+    store_state(&s, p->cell_at, layer->width, s.cell);
+    return true;
+}

@@ -1,0 +1,42 @@
+/* A recurrent layer runs each direction and each slice of the batch as a task. A slice is sorted by
+ * length, so that the sequences still running are always its first rows. The input products of many
+ * steps are made at once; then each step is one hidden product and one kernel for the gates. */
+#ifndef G8_OPS_LAYERS_RECURRENT_RUN_H
+#define G8_OPS_LAYERS_RECURRENT_RUN_H
+
+#include "ops/layers/product_run.h"
+
+enum { G8_CELL_GRU, G8_CELL_GRU_RESET_FIRST, G8_CELL_LSTM, G8_CELL_TANH, G8_CELL_RELU };
+
+/* The start of the packed weights. A product that is absent has no outputs. */
+typedef struct g8_recurrent_weights {
+    uint32_t cell;
+    uint32_t directions;
+    uint32_t width;        /* of a gate, and of an LSTM's cell */
+    uint32_t hidden_width; /* less with a projection */
+    g8_product products[2][3];
+} g8_recurrent_weights;
+
+#define G8_NO_OUTPUT UINT32_MAX
+
+typedef struct g8_recurrent_params {
+    uint32_t steps, batch;
+    uint32_t step_rows, batch_rows; /* how far apart the rows of x, y and the tape lie */
+    uint32_t reversed;              /* the first direction that runs backwards in time */
+    uint32_t length_bits;           /* 0 without lengths */
+    uint32_t y_at, hidden_at, cell_at, tape_at; /* which outputs they are */
+    uint32_t slice_rows, slices;
+    uint32_t chunk_rows; /* of one input product; at least `slice_rows` */
+    /* In scratch. */
+    uint32_t sequences, pointers, hidden, cell, between, input_sums, hidden_sums;
+    g8_product_scratch scratch[2][3];
+} g8_recurrent_params;
+
+/* In scratch, one for each row of the slice. */
+typedef struct g8_sequence {
+    uint32_t index, length;
+} g8_sequence;
+
+g8_run_fn g8_run_recurrent;
+
+#endif

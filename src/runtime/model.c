@@ -1,0 +1,62 @@
+#include "runtime/model.h"
+
+#include "graph/passes.h"
+#include "kernels/dispatch.h"
+
+static g8_status make_ready(g8_model *model, g8_error *error) {
+    G8_TRY(g8_graph_validate(model->graph, error));
+    for (size_t i = 0; i < model->graph->node_count; i++)
+        model->graph->nodes[i].origin = i;
+    G8_TRY(g8_graph_copy(model->graph, &model->program, error));
+    G8_TRY(g8_fuse(model->program, error));
+    model->decisive =
+        g8_arena_take(&model->arena, model->program->value_count, sizeof(bool), error);
+    if (!model->decisive)
+        return G8_ERROR_MEMORY;
+    g8_mark_decisive(model->program, model->decisive);
+    return g8_pack_weights(model->program, model->kernels, &model->arena, &model->weights, error);
+}
+
+g8_status g8_model_create(g8_graph *graph, const g8_kernels *kernels, g8_model **model,
+                          g8_error *error) {
+    const g8_memory memory = graph->arena.memory;
+    *model = g8_allocate(&memory, sizeof **model, error);
+    if (!*model) {
+        g8_graph_free(graph);
+        return G8_ERROR_MEMORY;
+    }
+    **model = (g8_model){.graph = graph, .kernels = kernels, .arena = {.memory = memory}};
+    const g8_status status = make_ready(*model, error);
+    if (status != G8_OK) {
+        g8_model_free(*model);
+        *model = NULL;
+    }
+    return status;
+}
+
+void g8_model_free(g8_model *model) {
+    if (!model)
+        return;
+    const g8_memory memory = model->arena.memory;
+    g8_graph_free(model->graph);
+    g8_graph_free(model->program);
+    g8_arena_free(&model->arena);
+    g8_release(&memory, model);
+}
+
+size_t g8_model_count(const g8_model *model, g8_port_kind kind) {
+    return model && (size_t)kind <= G8_STATE ? model->graph->port_count[kind] : 0;
+}
+
+const g8_port *g8_model_port(const g8_model *model, g8_port_kind kind, size_t index) {
+    return index < g8_model_count(model, kind) ? &model->graph->ports[kind][index].port : NULL;
+}
+
+g8_status g8_isa(const char *cap, const char **name, g8_error *error) {
+    if (!name)
+        return g8_fail(error, G8_ERROR_ARGUMENT, "g8_isa: `name` is NULL");
+    const g8_kernels *kernels;
+    G8_TRY(g8_choose_kernels(cap, &kernels, error));
+    *name = kernels->name;
+    return G8_OK;
+}
