@@ -24,7 +24,7 @@ def recording(path: Path) -> Array:
         if (file.getsampwidth(), file.getnchannels(), file.getframerate()) != (2, 1, 16000):
             raise ValueError(f"{path} is not 16-bit mono at 16 kHz")
         samples = np.frombuffer(file.readframes(file.getnframes()), "<i2")
-    return (samples / 32768).astype(np.float32)
+    return np.asarray(samples / 32768, np.float32)
 
 
 def ort_session(model: Path | bytes) -> Any:

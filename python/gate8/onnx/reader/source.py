@@ -127,6 +127,18 @@ class OpenModel:
             name = tensor.name if isinstance(tensor, TensorProto) else tensor.values.name
             raise Error(f"tensor {name!r} cannot be read: {cause}") from None
 
+    def data_files(self) -> list[str]:
+        """The files beside the model that hold its initializers' data."""
+        locations = {
+            entry.value
+            for graph in all_graphs(self.proto.graph)
+            for tensor in graph.initializer
+            for entry in tensor.external_data
+            if entry.key == "location"
+        }
+        paths = [os.path.join(self.folder or "", location) for location in sorted(locations)]
+        return list(filter(os.path.exists, paths))
+
     def _densify(self, tensor: onnx.SparseTensorProto) -> Array:
         values, indices = self.array(tensor.values), self.array(tensor.indices)
         dense = np.zeros(tuple(tensor.dims), values.dtype)

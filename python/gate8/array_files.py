@@ -1,0 +1,83 @@
+"""The .npy and .npz files that the commands take inputs from and write outputs to."""
+
+import io
+import os
+import re
+import zipfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from gate8.errors import Error
+from gate8.graph import Array
+from gate8.model import Model
+from gate8.signature import Signature
+
+
+def split_name(word: str) -> tuple[str, str]:
+    """The name and the path in NAME=FILE. The name is "" if the word is only a path."""
+    name, equals, path = word.partition("=")
+    return (name, path) if equals and not os.path.exists(word) else ("", word)
+
+
+def read_inputs(model: Model, words: Sequence[str]) -> dict[str, Array]:
+    """The model's inputs by name, from .npy files, NAME=FILE pairs and .npz files."""
+    ordered: list[Array] = []
+    named: dict[str, Array] = {}
+    signature = Signature(model.engine)
+    for name, path in map(split_name, words):
+        contents = _read(path)
+        if not isinstance(contents, dict):
+            found = {name: contents} if name else {}
+            ordered += [] if name else [contents]
+        elif name:
+            raise Error(f"{path} names its own arrays: pass it without {name}=")
+        else:  # as in calibration data, names that mean nothing to the model count in order
+            found = {key: array for key, array in contents.items() if key in signature.input_names}
+            ordered += [] if found else contents.values()
+        if twice := sorted(found.keys() & named.keys()):
+            raise Error(f"input {twice[0]!r} is given twice")
+        named |= found
+    values = zip(signature.input_names, signature.bind(ordered, named), strict=True)
+    return {name: value for name, value in values if isinstance(value, np.ndarray)}
+
+
+def _read(path: str) -> Array | dict[str, Array]:
+    try:
+        with open(path, "rb") as file:
+            contents = np.load(file)
+            return contents if isinstance(contents, np.ndarray) else dict(contents)
+    except OSError as cause:
+        raise Error(f"{path} cannot be read: {cause.strerror or cause}") from None
+    except (ValueError, EOFError, zipfile.BadZipFile):
+        raise Error(
+            f"{path} is not a whole .npy or .npz file of numbers. Write it with numpy.save."
+        ) from None
+
+
+def output_files(names: Sequence[str], target: Path) -> dict[str, Path]:
+    """Where each output goes: all into an .npz file, or each into a .npy file of a folder."""
+    files: dict[str, Path] = {}
+    for name in names:
+        stem = re.sub(r"[^\w.-]|^\.", "_", name, flags=re.ASCII)[:200]
+        while f"{stem}.npy".lower() in (path.name.lower() for path in files.values()):
+            stem += "_"
+        files[name] = target if target.suffix == ".npz" else target / f"{stem}.npy"
+    return files
+
+
+def npy_bytes(array: Array) -> bytes:
+    """The contents of a .npy file."""
+    buffer = io.BytesIO()
+    np.save(buffer, array)
+    return buffer.getvalue()
+
+
+def npz_bytes(arrays: Mapping[str, Array]) -> bytes:
+    """The contents of an .npz file. `numpy.savez` would trip over an array named "file"."""
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for name, array in arrays.items():
+            archive.writestr(zipfile.ZipInfo(f"{name}.npy"), npy_bytes(array))
+    return buffer.getvalue()

@@ -1,0 +1,295 @@
+"""What each `gate8` command does. A command's docstring is its help text."""
+
+import json
+import math
+import os
+import time
+from argparse import Namespace
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import asdict, dataclass
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import gate8
+from gate8 import array_files
+from gate8.errors import Error
+from gate8.graph import Array, Graph
+from gate8.model import Model, Stream, is_onnx
+from gate8.signature import Spec
+from gate8.tables import Table
+from gate8.writing import as_path, write_file, write_folder
+
+_LEAST_CALLS = 3
+
+
+@dataclass(frozen=True)
+class Result:
+    """What a command has to say, to a person and to a program."""
+
+    text: str
+    facts: Mapping[str, Any]
+
+    def json(self) -> str:
+        """Strict JSON: an infinity or a NaN becomes null."""
+        return json.dumps(_plain(self.facts), indent=2)
+
+
+Command = Callable[[Namespace], Result]
+
+
+def quantize(arguments: Namespace) -> Result:
+    """Quantize a float model, write it, and list what became of each layer."""
+    output = _target(arguments.output, [arguments.model, arguments.calibration])
+    given = {name: getattr(arguments, name) for name in ("scheme", "weights", "activations")}
+    model = gate8.quantize(
+        _load(arguments),
+        arguments.calibration,
+        min_snr_db=arguments.min_snr_db,
+        strict=arguments.strict,
+        overrides=arguments.override,
+        **{name: value for name, value in given.items() if value is not None},
+    )
+    (model.export_onnx if is_onnx(output) else model.save)(output)
+    layers, written = _layers(model), _written(output)
+    return Result(f"{layers.text}\n\n{written.text}", {**layers.facts, **written.facts})
+
+
+def inspect(arguments: Namespace) -> Result:
+    """List a model's inputs, outputs, state, layers and operators."""
+    model = _load(arguments)
+    ports = {"inputs": model.inputs, "outputs": model.outputs, "states": model.states}
+    rows = [
+        [kind[:-1] + " (optional)" * spec.optional, spec.name, spec.dtype.name, _shown(spec.shape)]
+        for kind, specs in ports.items()
+        for spec in specs
+    ]
+    layers = _layers(model)
+    counts = dict(sorted(Counter(node.op for node in Graph.of(model.engine).nodes).items()))
+    listed = ", ".join(f"{count} {op}" for op, count in counts.items()) or "none"
+    table = Table(["port", "name", "dtype", "shape"], rows).text()
+    facts = {kind: [asdict(spec) for spec in specs] for kind, specs in ports.items()}
+    return Result(
+        f"{table}\n\n{layers.text}\n\noperators: {listed}",
+        {**facts, **layers.facts, "operators": counts},
+    )
+
+
+def run(arguments: Namespace) -> Result:
+    """Run a model on arrays from files, and write or summarise its outputs."""
+    gate8.set_num_threads(arguments.threads)
+    model = _load(arguments)
+    sources = [arguments.model, *(array_files.split_name(word)[1] for word in arguments.inputs)]
+    files = {}
+    if arguments.output is not None:
+        names = [spec.name for spec in model.outputs]
+        files = array_files.output_files(names, as_path(arguments.output))
+        _protect(files.values(), sources)
+    inputs = array_files.read_inputs(model, arguments.inputs)
+    streams = arguments.stream or _counts_calls(model, inputs, sources[1:])
+    outputs = _stream(model, _calls(inputs)) if streams else model.run(inputs)
+    if files and as_path(arguments.output) in files.values():
+        write_file(arguments.output, array_files.npz_bytes(outputs))
+    elif files:
+        contents = {path.name: array_files.npy_bytes(outputs[name]) for name, path in files.items()}
+        write_folder(arguments.output, contents)
+    return _summary(outputs, files)
+
+
+def compare(arguments: Namespace) -> Result:
+    """Show how far a quantized model is from float, for each output and each layer."""
+    paths = [arguments.reference, arguments.quantized]
+    page = None if arguments.output is None else _target(arguments.output, [*paths, arguments.data])
+    reference, quantized = (
+        _load(arguments, path)
+        if is_onnx(path) or not any(map(is_onnx, paths))
+        else gate8.load(path)
+        for path in paths
+    )
+    comparison = gate8.compare(reference, quantized, arguments.data)
+    if page:
+        comparison.save(page)
+    return Result(str(comparison), comparison.as_dict())
+
+
+def bench(arguments: Namespace) -> Result:
+    """Time one call of a model from Python, with its state carried on."""
+    gate8.set_num_threads(arguments.threads)
+    model = _load(arguments)
+    if arguments.inputs and arguments.shape:
+        raise Error("--shape is for random inputs: pass either it or input files")
+    if arguments.inputs:
+        inputs = array_files.read_inputs(model, arguments.inputs)
+        if _counts_calls(model, inputs, arguments.inputs):
+            inputs = _calls(inputs)[0]
+    else:
+        inputs = _random_inputs(model, arguments.shape or {})
+    values = [inputs.get(spec.name) for spec in model.inputs]
+    step = Stream(model)
+    try:
+        step(*values)
+    except Error as cause:
+        if arguments.inputs:
+            raise
+        tried = " ".join(f"{name}={_shown(value.shape)}" for name, value in inputs.items())
+        raise Error(f"{cause} (on random {tried}; pass --shape or input files)") from None
+    times = _time(lambda: step(*values), arguments.seconds)
+    low, median, high = np.percentile(times, [10, 50, 90]).tolist()
+    facts = {"calls": len(times), "median_us": median, "p10_us": low, "p90_us": high}
+    setting = {"isa": gate8.isa(), "threads": arguments.threads}
+    shapes = {name: value.shape for name, value in inputs.items()}
+    row = [f"{len(times):,}", *(f"{value:,.1f}" for value in (median, low, high))]
+    row += [*map(str, setting.values()), " ".join(f"{n}={_shown(s)}" for n, s in shapes.items())]
+    headings = ["calls", "median us", "p10 us", "p90 us", "kernels", "threads", "inputs"]
+    return Result(Table(headings, [row], range(4)).text(), {**facts, **setting, "shapes": shapes})
+
+
+def export(arguments: Namespace) -> Result:
+    """Write a model as ONNX, or as C sources for firmware."""
+    output = _target(arguments.output, [arguments.model])
+    if arguments.c:
+        footprint = _load(arguments).export_c(output, arguments.name or "net", arguments.shape)
+        return Result(str(footprint), asdict(footprint))
+    if arguments.name or arguments.shape:
+        raise Error("--name and --shape go with --c; an ONNX file keeps its free sizes")
+    if not (arguments.onnx or arguments.exact or is_onnx(output)):
+        raise Error(f"{output} does not end in .onnx. Pass --c for a folder of C sources.")
+    _load(arguments).export_onnx(output, exact=arguments.exact)
+    return _written(output)
+
+
+def _load(arguments: Namespace, path: str | None = None) -> Model:
+    path = path or arguments.model
+    if (arguments.state or arguments.fixed) and not is_onnx(path):
+        raise Error(f"--state and --fixed are for ONNX models, and {path} already holds both")
+    return gate8.load(path, state=arguments.state, fixed=arguments.fixed)
+
+
+def _target(output: str, sources: Iterable[str | None]) -> Path:
+    """The path to write, checked before the work begins."""
+    path = as_path(output)
+    _protect([path], sources)
+    return path
+
+
+def _protect(targets: Iterable[Path], sources: Iterable[str | None]) -> None:
+    """Refuses to write over a file that the command reads, under whichever name."""
+    existing = [target for target in targets if os.path.exists(target)]
+    paths = [source for source in sources if existing and source and os.path.exists(source)]
+    for model in list(filter(is_onnx, paths)):
+        paths += import_module("gate8.onnx.reader.source").open_model(model).data_files()
+    for target in existing:
+        if any(os.path.samefile(target, path) for path in paths):
+            raise Error(f"{target} is an input of this command. Pass another path to -o.")
+
+
+def _written(path: Path) -> Result:
+    size = path.stat().st_size
+    return Result(f"wrote {path} ({size:,} bytes)", {"file": str(path), "file_bytes": size})
+
+
+def _layers(model: Model) -> Result:
+    report = gate8.report(model)
+    totals = {"bytes": report.bytes, "float_bytes": report.float_bytes}
+    return Result(str(report), {"layers": [asdict(layer) for layer in report.layers], **totals})
+
+
+def _counts_calls(model: Model, inputs: Mapping[str, Array], paths: Iterable[str]) -> bool:
+    """Whether an .npz file has an axis more than the model takes, as calibration data has."""
+    ranks = {spec.name: len(spec.shape) for spec in model.inputs if spec.shape is not None}
+    has_extra_axis = any(inputs[name].ndim == ranks[name] + 1 for name in ranks.keys() & inputs)
+    return has_extra_axis and all(path.endswith(".npz") for path in paths)
+
+
+def _calls(inputs: Mapping[str, Array]) -> list[dict[str, Array]]:
+    """Splits the first axis into calls. A bare number goes to every call."""
+    counts = {name: len(array) for name, array in inputs.items() if array.ndim}
+    if len(set(counts.values())) != 1 or 0 in counts.values():
+        raise Error(f"the first axis counts calls, so it must agree and not be empty: {counts}")
+    return [
+        {name: array[index, ...] if array.ndim else array for name, array in inputs.items()}
+        for index in range(max(counts.values()))
+    ]
+
+
+def _stream(model: Model, calls: list[dict[str, Array]]) -> dict[str, Array]:
+    stream = model.stream()
+    results = [stream.run(call) for call in calls]
+    for name, first in results[0].items():
+        if any(result[name].shape != first.shape for result in results):
+            raise Error(f"output {name!r} changes shape between calls. Stream it from Python.")
+    return {name: np.stack([result[name] for result in results]) for name in results[0]}
+
+
+def _summary(outputs: Mapping[str, Array], files: Mapping[str, Path]) -> Result:
+    facts, rows = [], []
+    for name, array in outputs.items():
+        low, high = (float(array.min()), float(array.max())) if array.size else (math.nan,) * 2
+        file = str(files.get(name, ""))
+        layout = {"name": name, "dtype": array.dtype, "shape": array.shape}
+        facts.append({**layout, "min": low, "max": high, "file": file or None})
+        rows.append(
+            [name, array.dtype.name, _shown(array.shape), f"{low:.6g}", f"{high:.6g}", file]
+        )
+    headings = ["output", "dtype", "shape", "min", "max", "file"][: 6 if files else 5]
+    table = Table(headings, [row[: len(headings)] for row in rows], (3, 4))
+    return Result(table.text(), {"outputs": facts})
+
+
+def _random_inputs(model: Model, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, Array]:
+    """Normal floats, and ones for any other type: that is a valid index and a valid length."""
+    names = [spec.name for spec in model.inputs]
+    if unknown := sorted(shapes.keys() - names):
+        raise Error(f"--shape names {unknown[0]!r}, but the inputs are {', '.join(names)}")
+    axes = {
+        axis: size
+        for spec in model.inputs
+        for axis, size in zip(spec.shape or (), shapes.get(spec.name, ()), strict=False)
+        if isinstance(axis, str)
+    }
+    generator = np.random.default_rng(0)
+
+    def invent(spec: Spec) -> Array:
+        if spec.shape is None and spec.name not in shapes:
+            raise Error(f"the model does not say what shape {spec.name!r} has. Pass --shape.")
+        sizes = [s if isinstance(s, int) else axes.get(str(s), 1) for s in spec.shape or ()]
+        shape = shapes.get(spec.name, sizes)
+        if spec.dtype.kind == "f":
+            return np.asarray(generator.standard_normal(shape, np.float32))
+        return np.ones(shape, spec.dtype)
+
+    try:
+        return {s.name: invent(s) for s in model.inputs if not s.optional or s.name in shapes}
+    except ValueError as cause:
+        raise Error(f"--shape is too large: {cause}") from None
+
+
+def _time(call: Callable[[], object], seconds: float) -> list[float]:
+    """The microseconds that each call took."""
+    times: list[float] = []
+    end = time.perf_counter() + seconds
+    while (start := time.perf_counter()) < end or len(times) < _LEAST_CALLS:
+        call()
+        times.append((time.perf_counter() - start) * 1e6)
+    return times
+
+
+def _shown(shape: tuple[Any, ...] | None) -> str:
+    sizes = ["..."] if shape is None else ["any" if size is None else size for size in shape]
+    return f"[{', '.join(map(str, sizes))}]"
+
+
+def _plain(value: Any) -> Any:
+    """`value` in JSON's own types."""
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        return {str(name): _plain(part) for name, part in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(part) for part in value]
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    return value if isinstance(value, str | int | None) else str(value)
