@@ -14,6 +14,8 @@ from gate8.graph import Array
 from gate8.model import Model
 from gate8.signature import Signature
 
+_LONGEST_STEM = 200
+
 
 def split_name(word: str) -> tuple[str, str]:
     """The name and the path in NAME=FILE. The name is "" if the word is only a path."""
@@ -57,12 +59,13 @@ def _read(path: str) -> Array | dict[str, Array]:
 
 
 def output_files(names: Sequence[str], target: Path) -> dict[str, Path]:
-    """Where each output goes: all into an .npz file, or each into a .npy file of a folder."""
+    """Where each output goes: all into an .npz file, or each into a .npy file of a folder, under
+    the name that gate8-run gives it."""
     files: dict[str, Path] = {}
-    for name in names:
-        stem = re.sub(r"[^\w.-]|^\.", "_", name, flags=re.ASCII)[:200]
-        while f"{stem}.npy".lower() in (path.name.lower() for path in files.values()):
-            stem += "_"
+    for index, name in enumerate(names):
+        stem = re.sub(rb"^[.-]|[^\w.-]", b"_", name.encode()[:_LONGEST_STEM]).decode() or "_"
+        if any(path.stem.lower() == stem.lower() for path in files.values()):
+            stem += f"+{index}"
         files[name] = target if target.suffix == ".npz" else target / f"{stem}.npy"
     return files
 

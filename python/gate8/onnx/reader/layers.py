@@ -52,6 +52,8 @@ def lower_conv(call: Call) -> Results:
 def lower_conv_transpose(call: Call) -> Results:
     """The weight goes from [C, O / group, K...] to [O, K..., C / group]."""
     axes = _spatial_axes(call)
+    if "output_shape" in call.attributes:  # some exporters put the batch and channels in front
+        call.attributes["output_shape"] = call.attributes["output_shape"][-axes:]
     unchanged = [0] * (axes + 1)
     weight = call.emit("Unsqueeze", call.inputs[1], [0])
     weight = call.emit("Reshape", weight, [call.attributes.get("group", 1), -1, *unchanged])

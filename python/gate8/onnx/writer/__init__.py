@@ -1,0 +1,102 @@
+"""Writes a model as an ONNX file of standard operators.
+
+`translator` walks the graph, and `operators` spells the nodes without weights. The layers come in
+two forms: `plain` puts ONNX's own layers behind DequantizeLinear, and `exact` spells out the
+arithmetic of docs/numerics.md.
+"""
+
+import json
+
+import numpy as np
+import onnx
+from onnx import helper
+
+from gate8 import _core
+from gate8.errors import Error
+from gate8.graph import Graph, Port, Shape
+from gate8.model import Model
+from gate8.onnx.names import Names
+from gate8.onnx.reader.source import shape_of
+from gate8.onnx.writer.builder import Builder, Value, declare
+from gate8.onnx.writer.translator import Translator
+from gate8.writing import PathLike, as_path, write_file
+
+__all__ = ["to_proto", "write"]
+
+
+def write(model: Model, path: PathLike, exact: bool = False) -> None:
+    """What `Model.export_onnx` does. A failure leaves the file at `path` as it was."""
+    if as_path(path).suffix.lower() == ".g8":
+        raise Error(f"{path}: export_onnx writes an ONNX file. For a .g8 file, call save.")
+    write_file(path, to_proto(model, exact).SerializeToString())
+
+
+def to_proto(model: Model, exact: bool = False) -> onnx.ModelProto:
+    """The model in ONNX. Each piece of state is an input, and an output with "_out" after it."""
+    if exact not in (True, False):
+        raise Error(f"exact must be True or False, not {exact!r}")
+    graph = Graph.of(model.engine)
+    names = Names()
+    inputs = [(names.fresh(port.name), port) for port in (*graph.inputs, *graph.states)]
+    outputs = [(names.fresh(port.name), port) for port in graph.outputs]
+    outputs += [(names.fresh(f"{port.name}_out"), port) for port in graph.states]
+
+    builder = Builder(names)
+    known = {port.value: Value(builder, name, np.dtype(port.dtype)) for name, port in inputs}
+    wanted = [port.next or port.value for _, port in outputs]
+    results = Translator(builder, graph, exact).translate(wanted, known)
+    for (name, _), result in zip(outputs, results, strict=True):
+        builder.name(result, name)
+
+    declared = [
+        [declare(name, np.dtype(port.dtype), port.shape) for name, port in ports]
+        for ports in (inputs, outputs)
+    ]
+    proto = builder.model(*declared)
+    proto.producer_name, proto.producer_version = "gate8", _core.version
+    _settle_output_ranks(proto, model)
+    pairs = zip(inputs[len(graph.inputs) :], outputs[len(graph.outputs) :], strict=True)
+    _describe_state(proto, graph, {read: (written, port) for (read, port), (written, _) in pairs})
+    return proto
+
+
+def _settle_output_ranks(proto: onnx.ModelProto, model: Model) -> None:
+    """ONNX wants the rank of each output, and a graph need not state it."""
+    if all(shape_of(output) is not None for output in proto.graph.output):
+        return
+    inferred = onnx.shape_inference.infer_shapes(proto, data_prop=True).graph.output
+    for index, output in enumerate(proto.graph.output):
+        if shape_of(output) is None:
+            shape = shape_of(inferred[index])
+            shape = _probe(model, index) if shape is None else shape
+            if shape is not None:
+                sizes = [size if isinstance(size, int) else None for size in shape]
+                output.CopyFrom(declare(output.name, model.outputs[index].dtype, sizes))
+
+
+def _probe(model: Model, output: int) -> Shape | None:
+    """A shape of the output's rank, found by trying the smallest inputs that hide no axis."""
+    inputs = [
+        np.ones([size if isinstance(size, int) else 2 for size in spec.shape or ()], spec.dtype)
+        for spec in model.inputs
+    ]
+    try:
+        return (None,) * len(model.engine.shapes(*inputs)[output][1])
+    except Error:
+        return None
+
+
+def _describe_state(
+    proto: onnx.ModelProto, graph: Graph, states: dict[str, tuple[str, Port]]
+) -> None:
+    """Notes how state is paired, and how it starts where that is not as zeros."""
+    initial = {name: graph.constants.get(port.initial) for name, (_, port) in states.items()}
+    notes = {
+        "gate8.state": {name: written for name, (written, _) in states.items()},
+        "gate8.initial_state": {
+            name: value.tolist()
+            for name, value in initial.items()
+            if isinstance(value, np.ndarray) and value.any()
+        },
+    }
+    helper.set_model_props(proto, {key: json.dumps(note) for key, note in notes.items() if note})

@@ -1,0 +1,94 @@
+"""The view of the graph that the spelling of one node has, its weights included."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from gate8.errors import Error
+from gate8.graph import Array, Constant, Int4, Node, Slot, operators
+from gate8.onnx.writer.builder import Builder, Value
+
+_LEAST_DEPTH = 8  # G8_LEAST_DEPTH
+
+
+@dataclass(frozen=True)
+class Product:
+    """The constants of one product: see `src/ops/layers/product.h`."""
+
+    name: str
+    weight: Array  # 4-bit weights are unpacked into int8
+    bits: int  # 32 for float
+    asked_activations: int
+    scale: Array | None
+    bias: Array | None
+    quantizer: Array | None
+    balance: Array | None
+
+    def activations(self, depth: int) -> int:
+        """The bits of the activations when `depth` of them are summed; 32 for float."""
+        return self.asked_activations if self.bits < 32 and depth >= _LEAST_DEPTH else 32
+
+    def channels(self, picked: Array) -> "Product":
+        """The product with these output channels, in this order."""
+        scale, bias = (None if part is None else part[picked] for part in (self.scale, self.bias))
+        return replace(self, weight=self.weight[picked], scale=scale, bias=bias)
+
+
+@dataclass(frozen=True)
+class Call:
+    """One node, and the ONNX values of its inputs."""
+
+    builder: Builder
+    node: Node
+    known: Mapping[str, Value]
+    constants: Mapping[str, Constant]
+
+    def attribute(self, name: str, default: Any = None) -> Any:
+        """One of the node's attributes."""
+        return self.node.attributes.get(name, default)
+
+    def contents(self, index: int) -> Array | None:
+        """An input's value, if it is a constant."""
+        constant = self.constants.get(self.node.input(index))
+        if not isinstance(constant, Int4):
+            return constant
+        halves = np.stack([constant.data << 4, constant.data], -1).view(np.int8) >> 4
+        return halves.reshape(-1)[: np.prod(constant.shape)].reshape(constant.shape)
+
+    def optional(self, index: int) -> Value | None:
+        """An input, or None if it is left out."""
+        contents = self.contents(index)
+        if contents is None:
+            return self.known.get(self.node.input(index))
+        return self.builder.constant(contents)
+
+    def input(self, index: int) -> Value:
+        """An input that the operator cannot do without."""
+        if (value := self.optional(index)) is None:
+            raise Error(f"its input {index} is missing")
+        return value
+
+    def inputs(self) -> list[Value | None]:
+        """All of them."""
+        return [self.optional(index) for index in range(len(self.node.inputs))]
+
+    def has_product(self, index: int) -> bool:
+        """Whether one of the layer's products has a weight."""
+        return index in dict(self.node.products())
+
+    def product(self, index: int = 0) -> Product:
+        """One of the layer's products."""
+        first = operators()[self.node.op].first_product + index * len(Slot)
+        weight, *rest = slots = [self.contents(first + slot) for slot in Slot]
+        varies = any(self.node.input(first + slot) and slots[slot] is None for slot in Slot)
+        if weight is None or varies:
+            raise Error("its weights are inputs. Make them constants, with fixed= in gate8.load")
+        packed = isinstance(self.constants[self.node.input(first)], Int4)
+        bits = 4 if packed else 8 * weight.itemsize
+        name = f"{self.node.name or self.node.op}.weight"
+        return Product(name, weight, bits, self.attribute("activations", 8), *rest)
+
+
+Spelling = Callable[[Call], list[Value]]

@@ -1,0 +1,172 @@
+"""Spells the operators without weights. Most are ONNX's own, and are written as they stand."""
+
+import math
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper
+from onnx.defs import OpSchema
+
+from gate8.graph import operators
+from gate8.onnx.writer.builder import Value
+from gate8.onnx.writer.call import Call, Spelling
+
+_NEWEST_OPSET = 21  # later operators are spelled with older ones
+
+# Attributes, or values of them, that opset 19 brought.
+_FROM_OPSET_19 = {
+    ("AveragePool", "dilations", None),
+    ("Pad", "mode", "wrap"),
+    ("Resize", "coordinate_transformation_mode", "half_pixel_symmetric"),
+}
+_LEAST_OPSETS = {"Gelu": 20, "GroupNormalization": 21}
+
+# ONNX, or ONNX Runtime, has these only for numbers. Booleans go through them as int32.
+_NO_BOOLEANS = ("Max", "Min", "OneHot", "Pad", "ReduceMax", "ReduceMin", "Trilu", "Where")
+
+_ATTRIBUTE_TYPES: dict[Any, Callable[[Any], Any]] = {
+    OpSchema.AttrType.INT: int,
+    OpSchema.AttrType.FLOAT: float,
+    OpSchema.AttrType.STRING: str,
+    OpSchema.AttrType.INTS: lambda value: np.array(value, np.int64, ndmin=1).tolist() or None,
+    OpSchema.AttrType.FLOATS: lambda value: np.array(value, float, ndmin=1).tolist() or None,
+}
+
+
+@cache
+def standard() -> dict[str, Spelling]:
+    """The operators that ONNX has too."""
+    shared = (name for name in operators() if onnx.defs.has(name, _NEWEST_OPSET))
+    return {name: as_it_stands for name in shared if not operators()[name].products}
+
+
+def as_it_stands(call: Call) -> list[Value]:
+    """The same operator, with the stricter types of ONNX's definition."""
+    builder, node = call.builder, call.node
+    schema = onnx.defs.get_schema(node.op, _NEWEST_OPSET)
+    builder.need_opset(_LEAST_OPSETS.get(node.op, 0))
+    attributes = {}
+    for name, value in node.attributes.items():
+        attributes[name] = _ATTRIBUTE_TYPES[schema.attributes[name].type](value)
+        if {(node.op, name, None), (node.op, name, str(value))} & _FROM_OPSET_19:
+            builder.need_opset(19)
+
+    inputs, widened = call.inputs(), False
+    for index, operand in enumerate(inputs):
+        formal = schema.inputs[min(index, len(schema.inputs) - 1)]
+        if operand and formal.type_str == "tensor(int64)":
+            inputs[index] = operand.cast(np.int64)
+        elif operand and operand.dtype == bool and formal.name != "condition":
+            widened = node.op in _NO_BOOLEANS
+            inputs[index] = operand.cast(np.int32 if widened else bool)
+    if node.op == "TopK":
+        dtypes = [call.input(0).dtype, np.dtype(np.int64)]
+        return builder.node("TopK", inputs, dtypes, name=node.name, **attributes)
+    results = builder.ops(node.op, len(node.outputs), *inputs, name=node.name, **attributes)
+    return [result.cast(bool) if widened else result for result in results]
+
+
+def _cast(call: Call) -> list[Value]:
+    return [call.input(0).cast(helper.tensor_dtype_to_np_dtype(call.attribute("to")))]
+
+
+def _cast_like(call: Call) -> list[Value]:
+    return [call.input(0).cast(call.input(1).dtype)]
+
+
+def _constant_of_shape(call: Call) -> list[Value]:
+    value = np.array(call.attribute("value", 0), call.attribute("dtype", "float32"))
+    return [call.builder.op("Expand", value, call.input(0).cast(np.int64))]
+
+
+def _split(call: Call) -> list[Value]:
+    count, axis = len(call.node.outputs), call.attribute("axis", 0)
+    if (sizes := call.optional(1)) is None:
+        return call.input(0).split(count, axis)
+    return call.builder.ops("Split", count, call.input(0), sizes.cast(np.int64), axis=axis)
+
+
+def _mod(call: Call) -> list[Value]:
+    """For floats, ONNX has only the remainder with the sign of the dividend."""
+    dividend, divisor = call.input(0), call.input(1)
+    if dividend.dtype.kind != "f" or call.attribute("fmod"):
+        return as_it_stands(call)
+    rest = dividend.op("Mod", divisor, fmod=1)
+    return [(rest.op("Sign") * divisor < 0).where(rest + divisor, rest)]
+
+
+def _log1p(call: Call) -> list[Value]:
+    """Near zero, the factor takes back the rounding of 1 + x."""
+    x = call.input(0)
+    total = x + 1
+    logarithm = total.op("Log")
+    corrected = total.op("Equal", 1).where(x, logarithm * (x / (total - 1)))
+    return [(x < 1).where(corrected, logarithm)]
+
+
+def _expm1(call: Call) -> list[Value]:
+    """Near zero, the factor takes back the rounding of exp(x)."""
+    x = call.input(0)
+    power = x.op("Exp")
+    corrected = power.op("Equal", 1).where(x, (power - 1) * (x / power.op("Log")))
+    return [(x.op("Abs") < 1).where(corrected, power - 1)]
+
+
+def _atan2(call: Call) -> list[Value]:
+    y, x = call.input(0), call.input(1)
+
+    def is_negative(value: Value) -> Value:  # -0 too
+        return value + value.op("Reciprocal") < 0
+
+    angle = y.op("Equal", 0).where(0, y / x).op("Atan")
+    return [angle + is_negative(x).where(is_negative(y).where(-math.pi, math.pi), 0)]
+
+
+def _swish(call: Call) -> list[Value]:
+    x = call.input(0)
+    return [x * (x * float(call.attribute("alpha", 1))).op("Sigmoid")]
+
+
+def _rms_normalization(call: Call) -> list[Value]:
+    x, axis = call.input(0), call.attribute("axis", -1)
+    rows = x.op("Flatten", axis=axis)
+    power = (rows * rows).op("ReduceMean", [1]) + float(call.attribute("epsilon", 1e-5))
+    return [(rows / power.op("Sqrt")).reshape(x.op("Shape")) * call.input(1)]
+
+
+def _adaptive_pool(call: Call, *, takes_largest: bool) -> list[Value]:
+    """One axis at a time: gathers windows as wide as the widest, and reduces each."""
+    x, sizes = call.input(0), call.node.ints("output_shape")
+    for axis, size in enumerate(sizes, start=2):
+        behind = range(2, 2 + len(sizes) + 1 - axis)  # the axes after a window's
+        length, cells = x.size(axis), np.arange(size, dtype=np.int64)[:, None]
+        start, end = length * cells / size, (length * (cells + 1) + (size - 1)) / size
+        places = start + (end - start).op("ReduceMax", keepdims=0).unsqueeze(0).count_up()
+        windows = x.op("Gather", places.op("Min", end - 1), axis=axis)
+        if takes_largest:
+            x = windows.op("ReduceMax", [axis + 1], keepdims=0)
+            continue
+        inside, count = places < end, (end - start).cast(np.float32)
+        if behind:
+            inside, count = inside.unsqueeze(*behind), count.unsqueeze(*behind)
+        x = (inside.where(windows, 0).op("ReduceSum", [axis + 1]) / count).squeeze(axis + 1)
+    return [x]
+
+
+SPELLINGS: dict[str, Spelling] = {
+    "AdaptiveAveragePool": partial(_adaptive_pool, takes_largest=False),
+    "AdaptiveMaxPool": partial(_adaptive_pool, takes_largest=True),
+    "Atan2": _atan2,
+    "Cast": _cast,
+    "CastLike": _cast_like,
+    "ConstantOfShape": _constant_of_shape,
+    "Expm1": _expm1,
+    "Log1p": _log1p,
+    "Mod": _mod,
+    "RMSNormalization": _rms_normalization,
+    "Split": _split,
+    "Swish": _swish,
+}

@@ -1,0 +1,83 @@
+"""What both forms share of the recurrent layers: their layouts, directions and initial state."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from gate8.onnx.writer.builder import Value
+from gate8.onnx.writer.call import Call, Product
+
+OPERATORS = ("GRU", "LSTM", "RNN", "GRUCell", "LSTMCell", "RNNCell")
+
+_LENGTHS, _HIDDEN, _CELL = 1, 2, 3  # inputs
+_PRODUCTS_PER_DIRECTION = 3
+
+
+@dataclass(frozen=True)
+class Direction:
+    """The products of one direction: see `src/ops/layers/layers.h`."""
+
+    reverse: bool
+    input: Product
+    hidden: Product
+    third: Product | None
+
+
+@dataclass(frozen=True)
+class Recurrence:
+    """A layer or a cell, as a layer whose first axis is time."""
+
+    call: Call
+    kind: str  # "GRU", "LSTM" or "RNN"
+    directions: list[Direction]
+    x: Value  # [T, B, I]
+    lengths: Value | None  # int64 [B]
+    initial: list[Value | None]  # hidden and, for an LSTM, cell: [directions, B, width]
+
+    @property
+    def is_cell(self) -> bool:
+        """Whether it always takes one step."""
+        return self.call.node.op != self.kind
+
+    @property
+    def width(self) -> int:
+        """Of each gate."""
+        return len(self.directions[0].input.weight) // {"GRU": 3, "LSTM": 4, "RNN": 1}[self.kind]
+
+    def start(self, part: int, direction: int) -> Value:
+        """The hidden state (part 0) or the cell (1) that one direction starts from: [B, width]."""
+        if given := self.initial[part]:
+            return given.op("Gather", np.int64(direction))
+        width = self.width if part else self.directions[0].hidden.weight.shape[1]
+        return self.call.builder.zeros(self.x.size(1), width)
+
+    def live(self) -> Value | None:
+        """Whether each step lies within its sequence, as [T, B, 1]; None if all do."""
+        if self.lengths is None:
+            return None
+        return self.x.size(0).count_up().unsqueeze(1, 2) < self.lengths.unsqueeze(1)
+
+
+def spell(call: Call, steps: Callable[[Recurrence], list[Value]]) -> list[Value]:
+    """`steps` gives y [T, B, directions * width], and the final state in the shape of `initial`."""
+    kind, is_cell = call.node.op.removesuffix("Cell"), call.node.op.endswith("Cell")
+    reversals = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
+    directions = []
+    for index, reverse in enumerate(reversals[call.attribute("direction", "forward")]):
+        first = index * _PRODUCTS_PER_DIRECTION
+        third = call.product(first + 2) if call.has_product(first + 2) else None
+        directions.append(Direction(reverse, call.product(first), call.product(first + 1), third))
+
+    def time_first(value: Value) -> Value:
+        return value.transpose(1, 0, 2) if call.attribute("batch_first") else value
+
+    x, lengths = call.input(0), call.optional(_LENGTHS)
+    initial = [call.optional(part) for part in ((_HIDDEN, _CELL) if kind == "LSTM" else (_HIDDEN,))]
+    if is_cell:
+        initial = [part and part.unsqueeze(0) for part in initial]
+        _, *finals = steps(Recurrence(call, kind, directions, x.unsqueeze(0), None, initial))
+        return [final.squeeze(0) for final in finals]
+    lengths = lengths and lengths.cast(np.int64)
+    y, *finals = steps(Recurrence(call, kind, directions, time_first(x), lengths, initial))
+    return [time_first(y), *finals]

@@ -1,0 +1,69 @@
+"""Spells the layers that look rows up. Both forms scale only the rows that are picked."""
+
+import numpy as np
+
+from gate8.graph import Array
+from gate8.onnx.writer.builder import Builder, Value
+from gate8.onnx.writer.call import Call, Product, Spelling
+
+_OFFSETS, _SAMPLE_WEIGHTS = 6, 7  # inputs of EmbeddingBag
+
+
+def integers(builder: Builder, product: Product, weight: Array) -> Value:
+    """A product's integer `weight`, in any layout. 4-bit ones are stored two to a byte, and come
+    out as int8 through nodes that need no 4-bit type, and that a runtime folds."""
+    if product.bits != 4:
+        return builder.constant(weight, product.name)
+    halves = np.append(weight + 8, np.zeros(weight.size % 2)).astype(np.uint8).reshape(2, -1)
+    packed = builder.constant(halves[0] * 16 + halves[1], product.name).cast(np.int32)
+    flat = builder.join([packed / 16, packed.op("Mod", 16)], 0).slice(0, 0, weight.size)
+    return (flat - 8).cast(np.int8).reshape(*weight.shape)
+
+
+def _rows(call: Call, indices: Value) -> Value:
+    builder, table = call.builder, call.product()
+    rows = integers(builder, table, table.weight).op("Gather", indices, name=call.node.name)
+    if table.scale is None:
+        return rows
+    return rows.cast(np.float32) * builder.op("Gather", table.scale[:, None], indices)
+
+
+def _embedding(call: Call) -> list[Value]:
+    return [_rows(call, call.input(0))]
+
+
+def _bags(call: Call) -> tuple[Value, Value]:
+    """How many bags there are, and the bag of each index. That is one past the last bag for an
+    index that counts in none."""
+    indices, offsets = call.input(0), call.optional(_OFFSETS)
+    places = indices.op("Size").unsqueeze(0)
+    if offsets is None:
+        return indices.size(0), places.count_up() / indices.size(1).op("Max", 1)
+    offsets, count = offsets.cast(np.int64), offsets.size(0)
+    none = call.builder.op("Expand", np.int64(0), places + 1)
+    starts = none.op("ScatterElements", offsets, offsets * 0 + 1, reduction="add")
+    bags = starts.op("CumSum", np.int64(0)).slice(0, 0, -1) - 1
+    return (count - 1 if call.attribute("include_last_offset") else count), bags
+
+
+def _embedding_bag(call: Call) -> list[Value]:
+    builder, indices, mode = call.builder, call.input(0).reshape(-1), call.attribute("mode", "sum")
+    count, bags = _bags(call)
+    bags = indices.op("Equal", call.attribute("padding_idx", -1)).where(count, bags).unsqueeze(1)
+    rows = _rows(call, indices)
+    if weights := call.optional(_SAMPLE_WEIGHTS):
+        rows = rows * weights.reshape(-1, 1)
+
+    def reduced(values: Value, start: float, reduction: str) -> Value:
+        totals = builder.zeros(count + 1, values.size(1)) + start
+        targets = bags.op("Expand", values.op("Shape"))
+        return totals.op("ScatterElements", targets, values, reduction=reduction).slice(0, 0, -1)
+
+    members = reduced(builder.zeros(indices.size(0), 1) + 1, 0, "add")
+    if mode == "max":
+        return [(members > 0).where(reduced(rows, -np.inf, "max"), 0)]
+    total = reduced(rows, 0, "add")
+    return [total / members.op("Max", 1) if mode == "mean" else total]
+
+
+SPELLINGS: dict[str, Spelling] = {"Embedding": _embedding, "EmbeddingBag": _embedding_bag}

@@ -1,0 +1,87 @@
+"""Walks a graph and spells each node in ONNX. Guarded nodes go back into the branches of an If."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from gate8.errors import Error
+from gate8.graph import Graph, Node
+from gate8.onnx.writer import exact, operators, plain, tables
+from gate8.onnx.writer.builder import Builder, Value
+from gate8.onnx.writer.call import Call, Spelling
+
+
+def spellings(is_exact: bool) -> dict[str, Spelling]:
+    """How each operator but If is written."""
+    form = exact if is_exact else plain
+    return {**operators.standard(), **operators.SPELLINGS, **tables.SPELLINGS, **form.SPELLINGS}
+
+
+class Translator:
+    """Appends a graph's nodes to a builder."""
+
+    def __init__(self, builder: Builder, graph: Graph, is_exact: bool) -> None:
+        self._builder, self._graph = builder, graph
+        self._spellings = spellings(is_exact)
+        self._conditional: set[str] = set()  # values that are absent on some runs
+        for node in graph.nodes:
+            if node.guard or self._conditional.intersection(_always_read(node)):
+                self._conditional.update(filter(None, node.outputs))
+
+    def translate(self, wanted: Sequence[str], inputs: dict[str, Value]) -> list[Value]:
+        """The values named in `wanted`, given those of the inputs and the state."""
+        certain = [name for node in self._graph.nodes for name in node.outputs if name]
+        certain = [name for name in certain if name not in self._conditional]
+        return self._block(wanted, inputs, also=certain)
+
+    def _block(
+        self, wanted: Sequence[str], outer: dict[str, Value], also: Sequence[str] = ()
+    ) -> list[Value]:
+        """Spells what leads to `wanted` and `also`, short of what an outer block has spelled, and
+        of what only the branches of an inner If read."""
+        known, needed, nodes = dict(outer), {*wanted, *also}, []
+        for node in reversed(self._graph.nodes):
+            if any(name and name in needed and name not in known for name in node.outputs):
+                nodes.append(node)
+                needed.update(_always_read(node))
+        for node in reversed(nodes):
+            results = self._spell(Call(self._builder, node, known, self._graph.constants))
+            known.update((name, v) for name, v in zip(node.outputs, results, strict=False) if name)
+        reader = Call(self._builder, Node("", list(wanted), []), known, self._graph.constants)
+        return [reader.input(index) for index in range(len(wanted))]
+
+    def _spell(self, call: Call) -> list[Value]:
+        node = call.node
+        if node.op == "If":
+            return self._if(call)
+        try:
+            if node.op not in self._spellings:
+                raise Error("ONNX has no such operator")
+            results = self._spellings[node.op](call)
+            if any(node.outputs[len(results) :]):
+                raise Error("it has outputs that serve only training. Export the converted model")
+        except Error as cause:
+            raise Error(f"{node.name or node.op} cannot be written as ONNX: {cause}.") from None
+        return results
+
+    def _if(self, call: Call) -> list[Value]:
+        node, count = call.node, len(call.node.outputs)
+        names = [node.input(1 + index) for index in range(2 * count)]
+        halves = [half for half in (names[:count], names[count:]) if all(half)]
+        if len(halves) == 1:  # the other one would leave the outputs absent
+            return self._block(halves[0], dict(call.known))
+        dtypes: list[np.dtype[np.generic]] = []
+
+        def branch(wanted: list[str]) -> list[Value]:
+            results = self._block(wanted, dict(call.known))
+            dtypes[:] = [result.dtype for result in results]
+            return results
+
+        yes, no = (self._builder.subgraph([], partial(branch, half)) for half in halves)
+        attributes = {"then_branch": yes, "else_branch": no, "name": node.name}
+        return self._builder.node("If", [call.input(0)], dtypes, **attributes)
+
+
+def _always_read(node: Node) -> list[str]:
+    return node.inputs[:1] if node.op == "If" else node.inputs
