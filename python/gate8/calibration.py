@@ -56,7 +56,7 @@ class Feed:
             self._source = data
             self._keeps = repeat and isinstance(data, Iterator)
         else:
-            self.function = data
+            self.function = _checked_function(data, noun)
 
     def drive(self, model: Any) -> None:
         """Run a module or a `gate8.Model` over all the data, carrying its state on.
@@ -75,11 +75,12 @@ class Feed:
             if self.function is not None:
                 self.function(model)
                 return
-            index = -1
+            empty = True
             for index, item in enumerate(self._items()):
+                empty = empty and _is_empty(item)
                 self._call(call, item, f"{self.noun} input {index}")
                 progress.advance()
-        if index < 0:
+        if empty:
             raise Error(
                 f"the {self.noun} is empty. Pass at least one input; "
                 "a generator that has been used once yields nothing more."
@@ -159,6 +160,24 @@ def _is_one_argument(value: Any) -> bool:
 
 def _is_iterable(value: Any) -> bool:
     return isinstance(value, Iterable) or hasattr(value, "__getitem__")
+
+
+def _is_empty(item: Any) -> bool:
+    shapes = [array.shape for array in arrays_in(item)]
+    return bool(shapes) and all(0 in shape for shape in shapes)
+
+
+def _checked_function(function: Callable[..., object], noun: str) -> Callable[..., object]:
+    try:
+        inspect.signature(function).bind(None)
+    except TypeError:
+        raise Error(
+            f"a {noun} function must take one argument, the model. If this one yields or returns "
+            "the inputs, call it and pass its result."
+        ) from None
+    except ValueError:  # it has no signature to check
+        pass
+    return function
 
 
 def _length(source: Iterable[Any]) -> int | None:

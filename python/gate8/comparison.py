@@ -244,6 +244,11 @@ class _Clock:
         }
 
     def watch(self, call: int, name: str, expected: Array, actual: Array) -> None:
+        if min(expected.ndim, actual.ndim) > 1 and expected.shape[-1] != actual.shape[-1]:
+            raise Error(
+                f"{name} has shape {expected.shape} in the reference, but {actual.shape} in the "
+                "quantized model. Pass the model that was quantized."
+            )
         signal, noise = energies(expected, actual)
         line = self._lines["call"][name]
         line.add(line.length, np.atleast_1d(signal.sum()), np.atleast_1d(noise.sum()), signal.size)

@@ -9,6 +9,7 @@ from gate8.calibration import Feed, is_module
 from gate8.errors import Error
 from gate8.graph_subject import GraphSubject
 from gate8.options import Layer, Options, Precision
+from gate8.quantizer import Observer
 from gate8.search import Goal, search
 
 
@@ -69,7 +70,13 @@ def choose_precisions(subject: Subject, options: Options, calibration: Any) -> d
     if calibration is None:
         return options.assign(subject.layers())
     feed = Feed(calibration, repeat=options.min_snr_db is not None)
+    runs = Observer.runs
     subject.observe(feed)
+    if feed.function and subject.layers() and Observer.runs == runs:
+        raise Error(
+            "the calibration function never ran the model. It must call the model that it is "
+            "handed, as in `lambda model: [model(x) for x in inputs]`."
+        )
     precisions = options.assign(subject.layers())
     if options.min_snr_db is None:
         return precisions

@@ -80,6 +80,8 @@ class Observer:
     keeps ranges alone, which is cheap. With `tally` it counts clipped inputs too.
     """
 
+    runs = 0  # of all observers, to tell whether a function ran a model at all
+
     def __init__(
         self,
         engine: _core.Engine,
@@ -156,6 +158,7 @@ class WatchedSession:
     def run(self, *inputs: object) -> tuple[Array, ...]:
         """Run once and carry the state on."""
         outputs = self._session.run(*inputs)
+        Observer.runs += 1
         self._observer.check()
         return outputs
 

@@ -1,0 +1,163 @@
+"""Accuracy and size on real tasks: the tables of docs/accuracy.md.
+
+python bench/accuracy.py peers|methods|methods4|hour [TASK ...]
+"""
+
+import argparse
+import os
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import accuracy_peers
+import numpy as np
+import torch
+from accuracy_peers import Result
+from accuracy_tasks import TASKS, Array, ModuleTask, Outcome, StreamTask, Task, published, snr_db
+
+import gate8
+from gate8 import quantizer
+from gate8.quantizer import Method
+
+Column = Callable[[Task, Path], Result]
+
+
+@contextmanager
+def _using(methods: Method) -> Iterator[None]:
+    default, quantizer.METHODS = quantizer.METHODS, methods
+    try:
+        yield
+    finally:
+        quantizer.METHODS = default
+
+
+def _quantize(task: Task, data: Path, calibrated: bool, **options: Any) -> list[Any]:
+    if isinstance(task, ModuleTask):
+        return [gate8.quantize(task.model, task.calibration if calibrated else None, **options)]
+    return [
+        gate8.quantize(
+            data / network.file, list(frames) if calibrated else None, **network.options, **options
+        )
+        for network, frames in zip(task.networks, task.calibration, strict=True)
+    ]
+
+
+def ours(
+    task: Task,
+    data: Path,
+    calibrated: bool = True,
+    methods: Method = quantizer.METHODS,
+    **options: Any,
+) -> Result:
+    with _using(methods):
+        models = _quantize(task, data, calibrated, **options)
+    reports = list(map(gate8.report, models))
+    size = sum(one.bytes for one in reports) / sum(one.float_bytes for one in reports)
+    if isinstance(task, ModuleTask):
+        return task.evaluate(models[0]), size
+    return task.evaluate([model.stream() for model in models]), size
+
+
+def _ablations(**options: Any) -> dict[str, Column]:
+    everything = quantizer.METHODS
+    names = {"clipping": 1, "balancing": 2, "rounding": 4, "bias correction": 8}
+    chosen = {"no method": Method(0)}
+    chosen |= {f"all but {name}": everything & ~Method(bit) for name, bit in names.items()}
+    chosen["all"] = everything
+    return {name: partial(ours, methods=methods, **options) for name, methods in chosen.items()}
+
+
+TABLES: dict[str, dict[str, Column]] = {
+    "peers": {
+        "gate8 dynamic": partial(ours, calibrated=False),
+        "gate8 static": ours,
+        "gate8 `min_snr_db=40`": partial(ours, min_snr_db=40),
+        "PyTorch dynamic": accuracy_peers.torch_dynamic,
+        "ONNX Runtime dynamic": accuracy_peers.ort_dynamic,
+        "ONNX Runtime static": accuracy_peers.ort_static,
+    },
+    "methods": _ablations(),
+    "methods4": _ablations(weights=4),
+}
+
+
+def _cell(result: Result, reference: Outcome, with_size: bool) -> str:
+    if result is None:
+        return "n/a"
+    outcome, size = result
+    parts = [f"{outcome.score:.2f}"]
+    if outcome.outputs is not None and reference.outputs is not None:
+        parts.append(f"{snr_db(reference.outputs, outcome.outputs):.1f} dB")
+    return " / ".join([*parts, f"{size:.0%}"] if with_size else parts)
+
+
+def _row(*cells: str) -> None:
+    print("|", " | ".join(cells), "|", flush=True)
+
+
+def tabulate(table: str, tasks: Iterator[tuple[str, Task]], data: Path) -> None:
+    """Each cell has the task's own measure, the outputs' SNR against float, and perhaps the size."""
+    columns = TABLES[table]
+    _row("task", "float", *columns)
+    _row(*["---"] * (2 + len(columns)))
+    for name, task in tasks:
+        if isinstance(task, ModuleTask):
+            reference = task.evaluate(task.model)
+        else:
+            reference = task.evaluate([network.reference(data) for network in task.networks])
+        cells = [_cell(one(task, data), reference, table == "peers") for one in columns.values()]
+        _row(f"{name} ({task.measure})", f"{reference.score:.2f}", *cells)
+
+
+def _minutes(system: Any, models: list[Any], audio: Array) -> tuple[Array, Array]:
+    """The first and the last of 60 passes over a minute of audio, with the state never reset."""
+    streams = [model.stream() for model in models]
+    first = system.process(streams, audio)
+    for _ in range(58):
+        system.process(streams, audio)
+    return first, system.process(streams, audio)
+
+
+def stream_for_an_hour(tasks: Iterator[tuple[str, Task]], data: Path) -> None:
+    """Every minute has 20 s of sound, 20 s of zeros, and 20 s of sound again."""
+    _row("task", "scheme", "first minute", "last minute")
+    _row(*["---"] * 4)
+    for name, task in tasks:
+        if not isinstance(task, StreamTask):
+            continue
+        system = next(one for one in published.SYSTEMS if one.name == name)
+        sound = np.resize(published.recording(data / "speech/noisy.wav"), 20 * 16000)
+        audio = np.concatenate([sound, 0 * sound, sound])
+        floats = [gate8.load(data / one.file, **one.options) for one in task.networks]
+        expected = _minutes(system, floats, audio)
+        for scheme in ("dynamic", "static"):
+            actual = _minutes(system, _quantize(task, data, scheme == "static"), audio)
+            _row(name, scheme, *(f"{one:.1f} dB" for one in map(snr_db, expected, actual)))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("table", choices=[*TABLES, "hour"])
+    parser.add_argument("tasks", nargs="*", help=f"of {', '.join(TASKS)}; all by default")
+    parser.add_argument("--cache", type=Path, default=Path(__file__).parents[1] / "build/accuracy")
+    arguments = parser.parse_args()
+    data = Path(os.environ.get("GATE8_DATA") or parser.error("set GATE8_DATA: see docs/data.md"))
+    if unknown := set(arguments.tasks) - set(TASKS):
+        parser.error(f"there is no task {min(unknown)}")
+    arguments.cache.mkdir(parents=True, exist_ok=True)
+    torch.set_num_threads(1)
+    warnings.simplefilter("ignore")
+    warnings.simplefilter("default", gate8.QuantizationWarning)
+    names = arguments.tasks or list(TASKS)[-3 if arguments.table == "hour" else 0 :]
+    tasks = ((name, TASKS[name](data, arguments.cache)) for name in names)
+    if arguments.table == "hour":
+        stream_for_an_hour(tasks, data)
+    else:
+        tabulate(arguments.table, tasks, data)
+
+
+if __name__ == "__main__":
+    main()
