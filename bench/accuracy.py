@@ -99,7 +99,7 @@ def _row(*cells: str) -> None:
 
 
 def tabulate(table: str, tasks: Iterator[tuple[str, Task]], data: Path) -> None:
-    """Each cell has the task's own measure, the outputs' SNR against float, and perhaps the size."""
+    """Each cell has the score, the SNR of the outputs against float, and perhaps the size."""
     columns = TABLES[table]
     _row("task", "float", *columns)
     _row(*["---"] * (2 + len(columns)))
