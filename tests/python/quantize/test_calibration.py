@@ -60,7 +60,7 @@ def test_every_form_of_the_same_data_gives_the_same_model(make, form, tmp_path):
     model, x = make(), torch.tensor(normal(3, 12, seed=1))
     quantized = gate8.quantize(model, FORMS[form](tmp_path))
     assert gate8.report(quantized).layers[0].scheme == "static"
-    assert np.array_equal(quantized(x), gate8.quantize(model, list(BATCHES))(x))
+    assert quantized(x).tolist() == gate8.quantize(model, list(BATCHES))(x).tolist()
 
 
 def test_a_packed_sequence_is_one_input_and_not_four():
