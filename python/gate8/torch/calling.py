@@ -1,7 +1,7 @@
 """Calling a layer's engine with tensors. `Call.run` is on the clock: it may cost microseconds."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +16,9 @@ from gate8.torch.private import version_of
 
 if TYPE_CHECKING:
     from gate8.torch.layers.base import Layer
+    from gate8.torch.training.trainer import Trainer
 
+_CPU = torch.device("cpu")
 _DTYPES = {"float32": torch.float32, "int64": torch.int64}
 
 
@@ -31,6 +33,9 @@ class Call:
         self._parameters = [tensor for tensor in tensors if tensor.is_floating_point()]
         self._watched = [tensor for tensor in tensors if not tensor.is_inference()]
         self._versions = list(map(version_of, self._watched))
+        # A layer that was left in float has gradients, from a trainer that is made when needed.
+        self.is_float = not layer.is_quantized() and layer.layer_runner is None
+        self.trainer: Trainer | None = None
         self._runner = layer.layer_runner or self.engine.run
 
     @cached_property
@@ -39,6 +44,10 @@ class Call:
 
     def is_stale(self) -> bool:
         return list(map(version_of, self._watched)) != self._versions
+
+    def needs_gradients(self, inputs: Sequence[Any]) -> bool:
+        """Whether the float layer's outputs would."""
+        return needs_gradients((*self._parameters, *inputs))
 
     def run(self, layer: "Layer", inputs: Sequence[Any]) -> Sequence[Tensor]:
         try:
@@ -52,26 +61,27 @@ class Call:
             outputs = self._runner(*arrays)
         except Error as error:
             raise located(layer, error) from None
-        if is_grad_enabled():
-            return self._with_gradients(layer, inputs, outputs)
+        if is_grad_enabled() and self.needs_gradients(inputs):
+            return _without_a_way_back(layer.layer_name, outputs)
         return list(map(from_numpy, outputs))
 
-    def _with_gradients(
-        self, layer: "Layer", inputs: Sequence[Any], outputs: Sequence[Array]
-    ) -> Sequence[Tensor]:
-        """The outputs need gradients just when the float layer's would."""
-        if not any(x is not None and x.requires_grad for x in (*self._parameters, *inputs)):
-            return list(map(from_numpy, outputs))
-        results: Sequence[Tensor] = _NoWayBack.apply(_ANCHOR, layer.layer_name, outputs)
-        for result, array in zip(results, outputs, strict=True):
-            # A module may keep the result as its state, and PyTorch copies only leaves.
-            vars(result).update(
-                __deepcopy__=partial(copy.deepcopy, from_numpy(array)), __getstate__=dict
-            )
-        return results
+
+def needs_gradients(tensors: Iterable[object]) -> bool:
+    return is_grad_enabled() and any(getattr(x, "requires_grad", False) for x in tensors)
 
 
-def _irregular() -> None:
+def _without_a_way_back(name: str, outputs: Sequence[Array]) -> Sequence[Tensor]:
+    """Tensors that need gradients, as the float layer's would, and raise when they get them."""
+    results: Sequence[Tensor] = _block(_ANCHOR, name, outputs)
+    for result, array in zip(results, outputs, strict=True):
+        # A module may keep the result as its state, and PyTorch would refuse to copy that.
+        vars(result).update(
+            __deepcopy__=partial(copy.deepcopy, from_numpy(array)), __getstate__=dict
+        )
+    return results
+
+
+def _irregular() -> Any:
     raise TypeError
 
 
@@ -92,6 +102,9 @@ class _NoWayBack(torch.autograd.Function):
         raise no_gradient(context.layer_name)
 
 
+_block: Any = _NoWayBack.apply
+
+
 def no_gradient(name: str) -> Error:
     return Error(
         f"{name}: a quantized layer has no backward pass. Train gate8.prepare_qat(model), then "
@@ -106,7 +119,7 @@ def located(layer: "Layer", error: Error) -> Error:
 
 
 def check_inputs(
-    layer: "Layer", ports: Sequence[Port], inputs: Sequence[Any], any_device: bool = False
+    layer: "Layer", ports: Sequence[Port], inputs: Sequence[Any], device: torch.device = _CPU
 ) -> list[Tensor | None]:
     """The inputs in the graph's dtypes, or an error for one that the float layer would refuse."""
     checked: list[Tensor | None] = []
@@ -115,9 +128,10 @@ def check_inputs(
             checked.append(None)
             continue
         require_tensor(layer, port.name, x)
-        if not (x.is_cpu or any_device):
+        if x.device != device and not (x.is_cpu and port.name == "lengths"):
             raise layer.layer_error(
-                f"{port.name} is on {x.device}, and this layer runs on the CPU. Call .cpu() on it."
+                f"{port.name} is on {x.device}, and this layer runs on {device}. "
+                f'Call .to("{device}") on it.'
             )
         if x.layout != torch.strided or x.is_nested:
             raise layer.layer_error(f"{port.name} is sparse or nested. Make it a dense tensor.")

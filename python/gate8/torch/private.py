@@ -1,8 +1,9 @@
 """Every use of a private PyTorch name, so that a new release has one file to be checked against."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from operator import attrgetter
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import torch
 from torch import Tensor, nn
@@ -83,7 +84,7 @@ class ModuleEvents(nn.Module):
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         self.before_conversion(fn)
-        super()._apply(fn, recurse)
+        cast(Any, super())._apply(fn, recurse)
         return self
 
     def _load_from_state_dict(self, state_dict: Any, prefix: str, *rest: Any, **named: Any) -> None:
@@ -116,7 +117,7 @@ class WithoutFlatWeights(nn.Module):
     def _init_flat_weights(self) -> None:
         self._flat_weights: list[Tensor | None] = []
         self._flat_weights_names: list[str] = []
-        self._flat_weight_refs: list[None] = []
+        self._flat_weight_refs: list[Any] = []
 
     def drop_flat_weights(self) -> None:
         self._init_flat_weights()
@@ -136,3 +137,13 @@ def assume_equal(size: Any, other: Any) -> bool:
     except RuntimeError:
         return False
     return True
+
+
+def without_autocast(device: torch.device) -> AbstractContextManager[Any]:
+    return torch.autocast(device.type, enabled=False) if is_autocasting() else nullcontext()
+
+
+def plain_tensors() -> AbstractContextManager[Any]:
+    """Within it, a tracked weight behaves as any other tensor."""
+    plain: Any = torch._C.DisableTorchFunctionSubclass
+    return cast("AbstractContextManager[Any]", plain())

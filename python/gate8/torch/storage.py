@@ -11,7 +11,7 @@ Biases keep their names, and `activation_bits` has an entry for each node.
 """
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -34,14 +34,26 @@ _SUFFIXES = {
 }
 
 
+def name_of(weight: str, slot: Slot) -> str:
+    """The name of one of a quantized weight's tensors."""
+    return weight + _SUFFIXES[slot]
+
+
+def tensor_names(outline: Graph) -> list[str]:
+    """The tensors of the float layer that its outline refers to."""
+    others = {"", *outline.constants, *(port.value for port in outline.inputs)}
+    others.update(name for node in outline.nodes for name in node.outputs)
+    return [name for node in outline.nodes for name in node.inputs if name not in others]
+
+
 def is_quantized(layer: "Layer", weight: str) -> bool:
-    return weight + _SUFFIXES[Slot.WEIGHT] in private.own_buffers(layer)
+    return name_of(weight, Slot.WEIGHT) in private.own_buffers(layer)
 
 
 def dequantize(layer: "Layer", weight: str) -> Tensor:
     """The floats that a quantized weight stands for, laid out as PyTorch's."""
-    integers = layer.own_tensor(weight + _SUFFIXES[Slot.WEIGHT])
-    scale = layer.own_tensor(weight + _SUFFIXES[Slot.SCALE]).detach()
+    integers = layer.own_tensor(name_of(weight, Slot.WEIGHT))
+    scale = layer.own_tensor(name_of(weight, Slot.SCALE)).detach()
     stored = to_floats(integers, scale, _stored_shape(layer, weight))
     return layer.from_stored_layout(stored).contiguous()
 
@@ -62,6 +74,25 @@ def to_tensor(constant: Constant) -> Tensor:
 def read_graph(layer: "Layer") -> Graph:
     """The layer's outline, filled in from the tensors that it holds."""
     return _assemble(layer, _held(layer))
+
+
+def fill_outline(
+    layer: "Layer", constants: Mapping[str, Constant], activations: Sequence[int] | None
+) -> Graph:
+    """The layer's outline with these constants, and these bits for each node's activations."""
+    graph = layer.outline()
+    for position, node in enumerate(graph.nodes):
+        node.name = layer.layer_name
+        for _, _, index, name in list(_places(node)):
+            if name in constants:
+                node.inputs += [""] * (index + 1 - len(node.inputs))
+                node.inputs[index] = name
+        if activations and layer.weight_shapes:
+            node.attributes["activations"] = activations[position]
+        if layer.layer_reasons[position]:
+            node.attributes["reason"] = layer.layer_reasons[position]
+        graph.constants |= {name: constants[name] for name in node.inputs if name in constants}
+    return graph
 
 
 def write_graph(layer: "Layer", graph: Graph) -> None:
@@ -126,7 +157,7 @@ def _check_checkpoint(layer: "Layer", saved: Mapping[str, Any]) -> None:
         ACTIVATION_BITS: [(torch.uint8, (len(nodes),))]
     }
     for weight, shape in layer.weight_shapes.items():
-        integers, stored = weight + _SUFFIXES[Slot.WEIGHT], _stored_shape(layer, weight)
+        integers, stored = name_of(weight, Slot.WEIGHT), _stored_shape(layer, weight)
         packed = ((math.prod(shape) + 1) // 2,)
         allowed[weight] = [(torch.float32, shape)]
         allowed[integers] = [(torch.int8, stored), (torch.int16, stored), (torch.uint8, packed)]
@@ -150,7 +181,7 @@ def _places(node: Node) -> Iterator[tuple[str, Slot, int, str]]:
         weight = slots[Slot.WEIGHT]
         for slot in Slot:
             name = slots[slot] if slot == Slot.BIAS else ""
-            yield weight, slot, first + product * len(Slot) + slot, name or weight + _SUFFIXES[slot]
+            yield weight, slot, first + product * len(Slot) + slot, name or name_of(weight, slot)
 
 
 def _keys(layer: "Layer") -> list[str]:
@@ -160,12 +191,8 @@ def _keys(layer: "Layer") -> list[str]:
 
 
 def _held(layer: "Layer") -> dict[str, Tensor]:
-    outline = layer.outline()
-    values = {port.value for port in outline.inputs} | set(outline.constants)
-    values |= {name for node in outline.nodes for name in node.outputs}
     own = {**private.own_parameters(layer), **private.own_buffers(layer)}
-    names = [name for node in outline.nodes for name in node.inputs if name and name not in values]
-    names = [name for name in names if not is_quantized(layer, name)]
+    names = [name for name in tensor_names(layer.outline()) if not is_quantized(layer, name)]
     names += [name for name in _keys(layer) if own.get(name) is not None]
     return {name: layer.own_tensor(name) for name in dict.fromkeys(names)}
 
@@ -177,27 +204,17 @@ def _stored_shape(layer: "Layer", weight: str) -> tuple[int, ...]:
 
 
 def _assemble(layer: "Layer", tensors: Mapping[str, Tensor]) -> Graph:
-    graph = layer.outline()
-    for position, node in enumerate(graph.nodes):
-        node.name = layer.layer_name
-        for weight, slot, index, name in list(_places(node)):
-            node.inputs += [""] * (index + 1 - len(node.inputs))
-            if name not in tensors:
-                continue
-            node.inputs[index] = name
-            if slot == Slot.WEIGHT and tensors[name].dtype == torch.uint8:
-                packed = tensors[name].numpy(force=True)
-                graph.constants[name] = Int4(packed, _stored_shape(layer, weight))
-        if ACTIVATION_BITS in tensors:
-            node.attributes["activations"] = int(tensors[ACTIVATION_BITS][position])
-        if layer.layer_reasons[position]:
-            node.attributes["reason"] = layer.layer_reasons[position]
-        for name in node.inputs:
-            if name in tensors and name not in graph.constants:
-                tensor = tensors[name].detach()
-                stored = layer.to_stored_layout(tensor) if name in layer.weight_shapes else tensor
-                graph.constants[name] = stored.contiguous().numpy(force=True)
-    return graph
+    shapes = {name_of(w, Slot.WEIGHT): _stored_shape(layer, w) for w in layer.weight_shapes}
+    constants: dict[str, Constant] = {}
+    with private.plain_tensors():
+        for name, tensor in tensors.items():
+            if name in layer.weight_shapes:
+                tensor = layer.to_stored_layout(tensor.detach())
+            array = tensor.contiguous().numpy(force=True)
+            is_packed = name in shapes and tensor.dtype == torch.uint8
+            constants[name] = Int4(array, shapes[name]) if is_packed else array
+    bits = tensors[ACTIVATION_BITS].tolist() if ACTIVATION_BITS in tensors else None
+    return fill_outline(layer, constants, bits)
 
 
 @torch.inference_mode(False)

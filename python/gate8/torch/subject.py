@@ -108,7 +108,7 @@ def require_float(model: nn.Module, function: str) -> None:
             )
         if layer.is_quantized():
             raise Error(
-                f"{layer.layer_name} is quantized already. Pass the float model to gate8.{function}."
+                f"{layer.layer_name} is quantized already. Give gate8.{function} the float model."
             )
 
 

@@ -68,7 +68,7 @@ def swap(model: Model, *, for_training: bool = False) -> Model:
                 if not for_training:
                     make_weights_plain(module)
                 _change_class(module, family, name)
-    _link_tied_layers(list(layers(swapped).values()))
+    link_tied_layers(swapped)
     return swapped
 
 
@@ -149,7 +149,7 @@ def _leave_fused_paths(module: nn.Module) -> None:
         module.use_nested_tensor = False
 
 
-def _change_class(module: nn.Module, family: type[Layer], name: str) -> None:
+def _change_class(module: nn.Module, family: type, name: str) -> None:
     new_class = swapped_class(parametrize.type_before_parametrizations(module), family)
     if parametrize.is_parametrized(module):
         # PyTorch keeps the computed weights as properties of a class on top, and expects it there.
@@ -159,9 +159,10 @@ def _change_class(module: nn.Module, family: type[Layer], name: str) -> None:
     module.become_layer(name)
 
 
-def _link_tied_layers(found: list[Layer]) -> None:
+def link_tied_layers(model: nn.Module) -> None:
+    """Tell each layer which others share a parameter with it."""
     owners: dict[int, list[Layer]] = {}
-    for layer in found:
+    for layer in layers(model).values():
         for parameter in layer.parameters(recurse=False):
             owners.setdefault(id(parameter), []).append(layer)
     for tied in owners.values():

@@ -6,7 +6,7 @@ and PyTorch's. So it keeps its settings, hooks and methods, and is still an `nn.
 
 from collections.abc import Callable, Sequence
 from functools import cache
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar, cast
 
 import torch
 from torch import Tensor, nn
@@ -15,16 +15,9 @@ from gate8 import _core
 from gate8.errors import Error
 from gate8.graph import Array, Graph, Slot
 from gate8.torch import calling, private, storage, tracing
+from gate8.torch.training.trainer import Trainer
 
 Runner = Callable[..., tuple[Array, ...]]
-
-
-class Trainer(Protocol):
-    """Runs a layer in place of its engine, with gradients: see `gate8.torch.qat`."""
-
-    def run(self, layer: "Layer", inputs: Sequence[Tensor | None]) -> Sequence[Tensor]: ...
-
-    def to_graph(self, layer: "Layer") -> Graph: ...
 
 
 class Layer(private.ModuleEvents):
@@ -83,18 +76,19 @@ class Layer(private.ModuleEvents):
 
     def to_graph(self) -> Graph:
         """What this layer computes now. The constants may share memory with its tensors."""
-        if self.layer_trainer is not None:
-            return self.layer_trainer.to_graph(self)
-        return storage.read_graph(self)
+        with private.plain_tensors():
+            if self.layer_trainer is not None:
+                return self.layer_trainer.to_graph(self)
+            return storage.read_graph(self)
 
     def adopt_graph(self, graph: Graph) -> None:
         """Take over the constants and precision of `graph`, a quantized `to_graph()`."""
         storage.write_graph(self, graph)
-        self.layer_call = None
+        self._forget()
 
     def to_engine(self) -> _core.Engine:
         """The built `to_graph()`."""
-        return self._current_call().engine
+        return self.to_graph().build() if self.layer_trainer else self._current_call().engine
 
     def run_through(self, runner: Runner | None) -> None:
         """Run on `runner`, which takes and gives what `Engine.run` does; None undoes that."""
@@ -110,7 +104,16 @@ class Layer(private.ModuleEvents):
         call = self.layer_call
         if call is None or call.is_stale():
             call = self._current_call()
+        if call.is_float and torch.is_grad_enabled() and call.needs_gradients(inputs):
+            call.trainer = call.trainer or Trainer(self)
+            return call.trainer.run(self, inputs)
         return call.run(self, inputs)
+
+    def _forget(self) -> None:
+        """Drop all that was built from the layer's tensors and settings."""
+        self.__dict__["layer_call"] = None
+        if trainer := self.__dict__.get("layer_trainer"):
+            trainer.forget()
 
     def _current_call(self) -> calling.Call:
         if self.layer_call is None or self.layer_call.is_stale():
@@ -146,18 +149,24 @@ class Layer(private.ModuleEvents):
             )
 
     def before_conversion(self, convert: Callable[[Tensor], Tensor]) -> None:
-        self.layer_call = None
+        self._forget()
         probe = convert(torch.empty(0, dtype=torch.float32, device="cpu"))
         if self.is_quantized() and not (probe.is_cpu and probe.dtype == torch.float32):
             raise self.layer_error(
                 f"a quantized layer runs in float32 on the CPU, and cannot become {probe.dtype} on "
                 f"{probe.device}. Leave the quantized model as it is, and convert its inputs."
             )
+        if self.layer_trainer is not None and probe.dtype != torch.float32:
+            raise self.layer_error(
+                f"QAT keeps float32 weights, and cannot have {probe.dtype}. Use torch.autocast."
+            )
 
     def before_loading(self, checkpoint: dict[str, Any], prefix: str) -> None:
-        self.layer_call = None
+        self._forget()
         if self.layer_trainer is None:
             storage.follow_checkpoint(self, checkpoint, prefix)
+        else:
+            self.layer_trainer.follow_checkpoint(self, checkpoint, prefix)
 
     def __getattr__(self, name: str) -> Any:
         if name in self.__dict__.get("weight_shapes", ()):
@@ -172,15 +181,15 @@ class Layer(private.ModuleEvents):
                 "quantize that again."
             )
         call = self.__dict__.get("layer_call")
-        if call is not None and (name in self.OUTLINE_SETTINGS or name in call.names):
-            self.__dict__["layer_call"] = None
+        if name in self.OUTLINE_SETTINGS or (call is not None and name in call.names):
+            self._forget()
         super().__setattr__(name, value)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "layer_call": None, "layer_runner": None}
+        return {**cast(Any, super()).__getstate__(), "layer_call": None, "layer_runner": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
+        cast(Any, super()).__setstate__(state)
         self.layer_key = tracing.register(self)
 
     def __reduce_ex__(self, protocol: Any) -> Any:
@@ -190,14 +199,14 @@ class Layer(private.ModuleEvents):
 
 
 @cache
-def swapped_class(float_class: type[nn.Module], family: type[Layer]) -> type[Layer]:
+def swapped_class(float_class: type, family: type) -> type[Layer]:
     """The class of a `float_class` once it is swapped. A subclass's own methods come first."""
     bases = (family,) if issubclass(family, float_class) else (float_class, family)
     namespace = {"float_class": float_class, "__module__": family.__module__}
     return type(float_class.__name__, bases, namespace)
 
 
-def _blank_layer(float_class: type[nn.Module], family: type[Layer]) -> Layer:
+def _blank_layer(float_class: type, family: type) -> Layer:
     return object.__new__(swapped_class(float_class, family))
 
 

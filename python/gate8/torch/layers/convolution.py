@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -56,7 +57,7 @@ class Convolution(Layer, private.ConvBase):
         return self._swap_channels(weight) if self.transposed else weight
 
     def _swap_channels(self, weight: Tensor) -> Tensor:
-        return weight.unflatten(0, (self.groups, -1)).transpose(1, 2).flatten(0, 1)
+        return torch.unflatten(weight, 0, (self.groups, -1)).transpose(1, 2).flatten(0, 1)
 
     def _per_axis(self, setting: Any) -> list[int]:
         values = [setting] if isinstance(setting, int) else list(setting)

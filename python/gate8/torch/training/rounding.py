@@ -1,0 +1,92 @@
+"""Fake quantization in torch operations: floats that hold what the integers would stand for."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+_WEIGHT_LIMITS = {4: 7, 8: 127, 16: 32512}
+_SCALE_FLOOR = 2.0**-48
+
+
+class _Substitute(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, source: Tensor, value: Tensor, passes: Tensor | None) -> Tensor:
+        context.passes = passes
+        return value.detach()
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> Any:
+        return gradient if context.passes is None else gradient * context.passes, None, None
+
+
+_substitute: Any = _Substitute.apply
+
+
+def straight_through(source: Tensor, value: Tensor, passes: Tensor | None = None) -> Tensor:
+    """`value`, whose gradient goes to `source` unchanged wherever `passes` is true."""
+    if not (source.requires_grad and torch.is_grad_enabled()):
+        return value
+    result: Tensor = _substitute(source, value, passes)
+    return result
+
+
+def round_weight(weight: Tensor, bits: int) -> Tensor:
+    """Rounds to nearest, with a scale for each index of the first axis."""
+    if bits == 32:
+        return weight
+    largest = weight.abs().amax(tuple(range(1, weight.dim())), keepdim=True)
+    scale = (largest / _WEIGHT_LIMITS[bits]).clamp_min(_SCALE_FLOOR)
+    return (weight / scale).round_().mul_(scale)
+
+
+@dataclass(frozen=True)
+class Activations:
+    """How the rows that enter one product are rounded. 32 bits leaves them as they are."""
+
+    bits: int
+    static: tuple[float, float] | None = None  # the scale and zero point; None: those of each row
+
+    def bounds(self) -> tuple[float, float]:
+        """What lies beyond these is clipped."""
+        if self.static is None:
+            return -math.inf, math.inf
+        (scale, zero_point), (least, greatest) = self.static, self._integers()
+        return (least - zero_point - 0.5) * scale, (greatest - zero_point + 0.5) * scale
+
+    def unclipped(self, x: Tensor) -> Tensor | None:
+        """Where gradients pass; None for everywhere."""
+        if self.static is None:
+            return None
+        low, high = self.bounds()
+        return (x >= low).logical_and_(x <= high)
+
+    def values(self, x: Tensor, axis: int = -1) -> Tensor:
+        """`x` rounded, with no gradient. A row lies along `axis`."""
+        x = x.detach()
+        if self.bits == 32 or not x.numel():
+            return x
+        least, greatest = self._integers()
+        scale, zero_point = self.static or self._dynamic(x, axis)
+        return (x / scale).round_().clamp_(least - zero_point, greatest - zero_point).mul_(scale)
+
+    def __call__(self, x: Tensor, axis: int = -1) -> Tensor:
+        """`x` rounded, with a gradient that passes straight through."""
+        if self.bits == 32:
+            return x
+        return straight_through(
+            x, self.values(x, axis), self.unclipped(x) if x.requires_grad else None
+        )
+
+    def _integers(self) -> tuple[int, int]:
+        return (-128, 127) if self.bits == 8 else (-32767, 32767)
+
+    def _dynamic(self, x: Tensor, axis: int) -> tuple[Any, Any]:
+        low = x.amin(axis, keepdim=True).clamp_max_(0)
+        high = x.amax(axis, keepdim=True).clamp_min_(0)
+        if self.bits == 16:
+            return (torch.maximum(-low, high) / 32767).clamp_min_(_SCALE_FLOOR), 0
+        scale = ((high - low) / 255).clamp_min_(_SCALE_FLOOR)
+        return scale, (-low / scale).round_() - 128

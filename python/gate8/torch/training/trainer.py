@@ -1,0 +1,361 @@
+"""Runs one layer with gradients, on the integers that its float weights round to.
+
+A layer in QAT has three more buffers, so that a checkpoint resumes exactly:
+
+- `qat_precision`: the index of the scheme in `_SCHEMES`, and the bits of weights and activations;
+- `qat_ranges`: the range of the inputs of each weight's product;
+- `qat_uses`: how often, in train mode or calibration, the layer ran and its weight was read.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from gate8 import _core
+from gate8.calibration import NotFiniteError
+from gate8.errors import Error
+from gate8.graph import Constant, Graph, Node, Port, Slot
+from gate8.options import FLOAT, Precision
+from gate8.quantizer import products_of, quantize_engine
+from gate8.torch import calling, private, storage
+from gate8.torch.training import ranges, recurrence, simulation
+from gate8.torch.training.rounding import Activations, round_weight, straight_through
+from gate8.torch.training.snapshot import Snapshot
+
+if TYPE_CHECKING:
+    from gate8.torch.layers.base import Layer
+
+PRECISION, RANGES, USES = BUFFERS = ("qat_precision", "qat_ranges", "qat_uses")
+CALLS, READS = range(2)
+_SCHEMES = ("dynamic", "static", "float")
+_TABLES = ("Embedding", "EmbeddingBag")
+
+Rounding = dict[str, Activations]  # by the name of the product's weight
+Values = dict[str, Any]  # tensors or None, by their names in the outline
+
+
+@dataclass(frozen=True)
+class _Bits:
+    """What the quantizer grants one product."""
+
+    weights: int = 32
+    activations: int = 32
+
+
+class Trainer:
+    """With no call of `start`, it gives a float layer its gradients and keeps no ranges."""
+
+    def __init__(self, layer: "Layer") -> None:
+        self.precision = FLOAT
+        self.is_calibrating = False
+        self.simulates = False  # as on other devices, even on the CPU
+        self._bits = dict.fromkeys(layer.weight_shapes, _Bits())
+        self.forget()
+
+    def forget(self) -> None:
+        """Drop all that was computed from the layer's settings and tensors."""
+        self._outline: Graph | None = None
+        self._snapshots: dict[str, Snapshot] = {}
+        self._engines: dict[tuple[int, bool], tuple[object, _core.Engine]] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_outline": None, "_snapshots": {}, "_engines": {}}
+
+    def start(self, layer: "Layer", precision: Precision, strict: bool = False) -> None:
+        """Make this the layer's trainer, for QAT."""
+        if layer.weight_shapes:
+            self._plan(layer, precision, strict, quiet=False)
+            like = layer.own_tensor(next(iter(layer.weight_shapes))).detach()
+            code = [_SCHEMES.index(precision.scheme), precision.weights, precision.activations]
+            private.own_buffers(layer).update(
+                {
+                    PRECISION: like.new_tensor(code),
+                    RANGES: like.new_zeros(len(layer.weight_shapes), 2),
+                    USES: like.new_zeros(2, dtype=torch.int64),
+                }
+            )
+        layer.layer_trainer = self
+
+    def _plan(self, layer: "Layer", precision: Precision, strict: bool, *, quiet: bool) -> None:
+        """Ask the quantizer once what it would make of the layer."""
+        dynamic = precision if precision == FLOAT else replace(precision, scheme="dynamic")
+        layer.layer_reasons = [""] * len(layer.layer_reasons)
+        engine = quantize_engine(
+            storage.read_graph(layer).build(), dynamic, strict=strict, quiet=quiet
+        )
+        products = products_of(engine)
+        self.precision = precision
+        self._bits = {
+            weight: _Bits(product.weights, product.activations)
+            for weight, product in zip(layer.weight_shapes, products, strict=True)
+        }
+        layer.layer_reasons = list({one.node: one.reason for one in products}.values())
+        self.forget()
+
+    def follow_checkpoint(self, layer: "Layer", checkpoint: dict[str, Any], prefix: str) -> None:
+        """Take on a QAT checkpoint's precision. A float one leaves precision and ranges alone."""
+        if not layer.weight_shapes:
+            return
+        if any(prefix + storage.name_of(w, Slot.WEIGHT) in checkpoint for w in layer.weight_shapes):
+            raise layer.layer_error(
+                "this checkpoint is of a quantized model, and has no float weights to train. Load "
+                "it into gate8.quantize(model); to resume, save the QAT model's own state_dict."
+            )
+        if not any(prefix + name in checkpoint for name in BUFFERS):
+            checkpoint.update({prefix + name: layer.own_tensor(name) for name in BUFFERS})
+        elif prefix + PRECISION in checkpoint:
+            precision = _decode_precision(layer, checkpoint[prefix + PRECISION])
+            if precision != self.precision:
+                self._plan(layer, precision, False, quiet=True)
+
+    def lacks_ranges(self, layer: "Layer") -> bool:
+        """Whether a static product has seen nothing but zeros, and so is dynamic for now."""
+        roundings = self._rounding(layer).values() if self.precision.scheme == "static" else ()
+        return any(rounding.bits != 32 and rounding.static is None for rounding in roundings)
+
+    def to_graph(self, layer: "Layer") -> Graph:
+        """The quantized graph that `run` computes now."""
+        outline = layer.outline()
+        for name in storage.tensor_names(outline):
+            self._snapshot(layer, name, layer.own_tensor(name))
+        for name, snapshot in self._snapshots.items():
+            if snapshot.scale is not None and not np.isfinite(snapshot.scale).all():
+                raise layer.layer_error(
+                    f"{name} holds NaN or infinity, so training has diverged. Go back to an "
+                    "earlier checkpoint, and lower the learning rate or clip the gradients."
+                )
+        return self._graph(layer, self._rounding(layer))
+
+    def fake_quantized(self, layer: "Layer", name: str) -> Tensor:
+        """What a weight's integers stand for, with a gradient that passes straight through."""
+        if self._observes(layer):
+            layer.own_tensor(USES)[READS] += 1
+        with private.plain_tensors():
+            weight = layer.own_tensor(name)
+            return self._fake_weight(layer, name, weight, weight.is_cpu and not self.simulates)
+
+    def run(self, layer: "Layer", inputs: Sequence[Any]) -> Sequence[Tensor]:
+        """As `Layer.run_graph`."""
+        outline = self._outline = self._outline or layer.outline()
+        with private.plain_tensors():
+            values: Values = {n: layer.own_tensor(n) for n in storage.tensor_names(outline)}
+            device = next(iter(values.values())).device
+            checked = calling.check_inputs(layer, outline.inputs, inputs, device)
+            values |= {port.value: x for port, x in zip(outline.inputs, checked, strict=True)}
+            values |= {n: torch.as_tensor(a, device=device) for n, a in outline.constants.items()}
+            try:
+                with private.without_autocast(device):
+                    self._run_nodes(layer, outline, values, device.type == "cpu")
+            except NotFiniteError:
+                raise
+            except Error as error:
+                raise calling.located(layer, error) from None
+        return [values[port.value] for port in outline.outputs]
+
+    def _run_nodes(self, layer: "Layer", outline: Graph, values: Values, on_cpu: bool) -> None:
+        rounding, seen = self._rounding(layer), dict[str, list[Tensor]]()
+        for position, node in enumerate(outline.nodes):
+            if position and layer.training and layer.dropout:  # between recurrent layers
+                dropout: Any = layer.dropout
+                values[node.inputs[0]] = functional.dropout(values[node.inputs[0]], dropout)
+            if node.op in _TABLES:
+                node = _gather_rows(layer, node, values)
+            call = _NodeCall(position, node, values, rounding)
+            if on_cpu and not self.simulates:
+                outputs, taken = self._run_exactly(layer, call)
+            else:
+                outputs, taken = self._simulate(layer, call, exact_weights=False)
+            values.update(zip(node.outputs, outputs, strict=True))
+            seen |= {slots[Slot.WEIGHT]: taken.get(index, []) for index, slots in call.products}
+        if self._observes(layer):
+            self._observe(layer, seen)
+
+    def _run_exactly(
+        self, layer: "Layer", call: "_NodeCall"
+    ) -> tuple[Sequence[Tensor], Mapping[int, list[Tensor]]]:
+        """The node's outputs from its C operator, and what each of its products took."""
+        node, inputs = call.node, call.inputs
+        needs_gradients = calling.needs_gradients(call.values.get(name) for name in node.inputs)
+        recurs = node.op in recurrence.OPERATORS
+        observes = self._observes(layer)
+        taped = recurrence.has_tape(node) and (needs_gradients or observes)
+        engine, fed = self._engine(layer, call, taped)
+        arrays = engine.run(*calling.to_arrays([call.values[name] for name in fed]))
+        outputs = [torch.from_numpy(array) for array in arrays]
+        if not recurs:
+            if needs_gradients:
+                simulated, _ = self._simulate(layer, call, exact_weights=True)
+                outputs = list(map(straight_through, simulated, outputs))
+            return outputs, {0: [inputs[0].detach()]}
+        tape = outputs.pop() if taped else None
+        weights = {index: self._snapshots[slots[Slot.WEIGHT]] for index, slots in call.products}
+        activations = {index: call.rounding[slots[Slot.WEIGHT]] for index, slots in call.products}
+        run = recurrence.Run(node, inputs[1], outputs, tape, weights, activations)
+        x, _, hidden, cell = inputs[:4]
+        taken = run.product_inputs(x, hidden) if observes else {}
+        if not needs_gradients:
+            return outputs, taken
+        slots = [slots[slot] for _, slots in call.products for slot in (Slot.WEIGHT, Slot.BIAS)]
+        parameters = [call.values.get(name) for name in slots]
+        return recurrence.with_gradients(run, [x, hidden, cell], parameters), taken
+
+    def _simulate(
+        self, layer: "Layer", call: "_NodeCall", exact_weights: bool
+    ) -> tuple[Sequence[Tensor], Mapping[int, list[Tensor]]]:
+        products = {}
+        for index, slots in call.products:
+            name = slots[Slot.WEIGHT]
+            weight = self._fake_weight(layer, name, call.values[name], exact_weights)
+            bias = call.values.get(slots[Slot.BIAS])
+            products[index] = simulation.Product(weight, bias, call.rounding[name])
+        try:
+            outputs = simulation.simulate(call.node, call.inputs, products)
+        except (IndexError, RuntimeError, ValueError) as cause:
+            if isinstance(cause, torch.OutOfMemoryError):
+                raise
+            raise Error(f"{cause}. Pass inputs that the float layer takes.") from cause
+        return outputs, {index: product.seen for index, product in products.items()}
+
+    def _fake_weight(self, layer: "Layer", name: str, weight: Tensor, exact: bool) -> Tensor:
+        if exact:
+            stored = self._snapshot(layer, name, weight).values
+        else:
+            stored = round_weight(layer.to_stored_layout(weight.detach()), self._bits[name].weights)
+        return straight_through(weight, layer.from_stored_layout(stored))
+
+    def _snapshot(self, layer: "Layer", name: str, tensor: Tensor) -> Snapshot:
+        snapshot = self._snapshots.get(name)
+        if snapshot is None or not snapshot.matches(tensor):
+            if name in self._bits:
+                snapshot = Snapshot(tensor, self._bits[name].weights, layer.to_stored_layout)
+            else:
+                snapshot = Snapshot(tensor, 32, Tensor.detach)
+            self._snapshots[name] = snapshot
+        return snapshot
+
+    def _engine(
+        self, layer: "Layer", call: "_NodeCall", taped: bool
+    ) -> tuple[_core.Engine, list[str]]:
+        """An engine for the one node, and the values to feed it."""
+        assert self._outline is not None
+        held = storage.tensor_names(self._outline)
+        names = [name for name in call.node.inputs if name]
+        fed = [name for name in names if name not in held and name not in self._outline.constants]
+        key = [
+            (self._snapshot(layer, name, call.values[name]), call.rounding.get(name))
+            for name in names
+            if name in held
+        ]
+        built_for, engine = self._engines.get((call.position, taped), (None, None))
+        if engine is None or built_for != (key, call.node.attributes):
+            whole = self._graph(layer, call.rounding)
+            node, ports = whole.nodes[call.position], {port.value: port for port in whole.inputs}
+            node.attributes |= call.node.attributes
+            node.outputs += ["tape"] * taped
+            inputs = [ports.get(name) or Port(name, "float32") for name in fed]
+            outputs = [Port(name, "float32") for name in node.outputs]
+            engine = Graph(inputs, outputs, constants=whole.constants, nodes=[node]).build()
+            self._engines[call.position, taped] = (key, call.node.attributes), engine
+        return engine, fed
+
+    def _graph(self, layer: "Layer", rounding: Rounding) -> Graph:
+        """The outline, filled in from the snapshots that there are."""
+        constants: dict[str, Constant] = {}
+        for name, snapshot in self._snapshots.items():
+            if snapshot.scale is None:
+                constants[name] = snapshot.constant
+                continue
+            constants[storage.name_of(name, Slot.WEIGHT)] = snapshot.constant
+            constants[storage.name_of(name, Slot.SCALE)] = snapshot.scale
+            if static := rounding[name].static:
+                constants[storage.name_of(name, Slot.QUANTIZER)] = np.array(static, np.float32)
+        bits = 32 if self._is_only_read(layer) else self.precision.activations
+        return storage.fill_outline(layer, constants, [bits] * len(layer.layer_reasons))
+
+    def _is_only_read(self, layer: "Layer") -> bool:
+        if self.precision.scheme != "static":
+            return False
+        calls, reads = layer.own_tensor(USES).tolist()
+        return bool(reads and not calls)
+
+    def _rounding(self, layer: "Layer") -> Rounding:
+        """A static product that has no range yet is dynamic."""
+        if self._is_only_read(layer):
+            return dict.fromkeys(self._bits, Activations(32))
+        rounding = {name: Activations(bits.activations) for name, bits in self._bits.items()}
+        if self.precision.scheme == "static" and not self.is_calibrating:
+            for name, (low, high) in zip(rounding, layer.own_tensor(RANGES).tolist(), strict=True):
+                if (bits := rounding[name].bits) != 32:
+                    rounding[name] = Activations(bits, ranges.quantizer((low, high), bits))
+        return rounding
+
+    def _observes(self, layer: "Layer") -> bool:
+        return (layer.training or self.is_calibrating) and USES in private.own_buffers(layer)
+
+    def _observe(self, layer: "Layer", seen: Mapping[str, list[Tensor]]) -> None:
+        layer.own_tensor(USES)[CALLS] += 1
+        if self.precision.scheme != "static":
+            return
+        buffer = layer.own_tensor(RANGES)
+        known: list[ranges.Range] = [(low, high) for low, high in buffer.tolist()]
+        for position, (name, bits) in enumerate(self._bits.items()):
+            extremes = ranges.UNSEEN if bits.activations == 32 else ranges.extremes(seen[name])
+            if self.is_calibrating:
+                if extremes is None:
+                    raise NotFiniteError(layer.layer_name)
+                known[position] = ranges.union(known[position], extremes)
+            elif extremes not in (None, ranges.UNSEEN):
+                rows = sum(x.numel() for x in seen[name]) // layer.weight_shapes[name][1]
+                known[position] = ranges.follow(known[position], extremes, rows)
+        buffer.copy_(torch.tensor(known, dtype=torch.float32, device="cpu"))
+
+
+class _NodeCall:
+    """One node of the outline, with the values of one call."""
+
+    def __init__(self, position: int, node: Node, values: Values, rounding: Rounding) -> None:
+        self.position = position
+        self.node = node
+        self.values = values
+        self.rounding = rounding
+        self.inputs: list[Any] = [values.get(name) for name in node.inputs]
+        self.products = list(node.products())
+
+
+def _gather_rows(layer: Any, node: Node, values: Values) -> Node:
+    """Shrink a table to the rows that this call uses: each has its own scale, so no bit changes."""
+    indices, table = values["input"], values["weight"]
+    used, positions = functional.pad(indices.flatten(), (0, 1)).unique(return_inverse=True)
+    for index in (int(used[0]), int(used[-1])):
+        if not 0 <= index < len(table):
+            raise Error(f"index {index} is out of range. Pass indices from 0 to {len(table) - 1}.")
+    positions = positions[:-1]
+    if layer.training and layer.max_norm is not None:
+        functional.embedding(indices, table, max_norm=layer.max_norm, norm_type=layer.norm_type)
+    rows = functional.embedding(used, table, layer.padding_idx, sparse=layer.sparse)
+    if layer.scale_grad_by_freq:
+        counts = positions.bincount(minlength=len(used)).clamp_min(1)
+        rows = straight_through(rows, rows.detach(), 1 / counts[:, None])
+    values["input"], values["weight"] = positions.view(indices.shape), rows
+    if node.attributes.get("padding_idx", -1) == -1:
+        return node
+    padding = (used == layer.padding_idx).nonzero().flatten().tolist()
+    return replace(node, attributes=node.attributes | {"padding_idx": (*padding, -1)[0]})
+
+
+def _decode_precision(layer: "Layer", code: object) -> Precision:
+    """The code is float, and is rounded here, so that averaging checkpoints does it no harm."""
+    numbers = code.float().round().tolist() if isinstance(code, Tensor) else None
+    match numbers:
+        case [2, 32, 32]:
+            return FLOAT
+        case [0 | 1 as scheme, 4 | 8 | 16 as weights, 8 | 16 as activations]:
+            return Precision(_SCHEMES[int(scheme)], int(weights), int(activations))
+    raise layer.layer_error(
+        f"the checkpoint's {PRECISION} is damaged. Load one that a QAT model saved."
+    )
