@@ -8,6 +8,7 @@ from torch import nn
 from gate8.calibration import Feed
 from gate8.errors import Error
 from gate8.options import FLOAT, Options, Precision
+from gate8.quantization import choose_precisions
 from gate8.quantizer import warn
 from gate8.torch import private, subject
 from gate8.torch.copying import Model, copy_model
@@ -34,10 +35,14 @@ def prepare_qat(
     """
     _refuse_inplace(inplace)
     options = Options.parse(keywords, calibrated=calibration is not None, training=True)
-    feed = None if calibration is None else Feed(calibration, repeat=options.min_snr_db is not None)
     subject.require_float(model, "prepare_qat")
     student = swap(model, for_training=True)
-    precisions = options.assign(subject.matchable_layers(student))
+    if options.min_snr_db is None:
+        precisions = options.assign(subject.matchable_layers(student))
+        feed = None if calibration is None else Feed(calibration)
+    else:
+        untrained = subject.ModuleSubject(model, options)
+        precisions, feed = choose_precisions(untrained, options, calibration), untrained.feed
     subject.complain_of_unsupported(student, precisions, options.strict)
     for layer in layers(student).values():
         start_training(layer, precisions.get(layer.layer_name, FLOAT), options.strict)

@@ -25,6 +25,7 @@ class ModuleSubject:
         require_float(model, "quantize")
         self._model = swap(model)
         self._options = chosen
+        self.feed: Feed | None = None  # the data, once observed
         self._observers: dict[str, Observer] = {}
         self._read: set[str] = set()
         self._graphs: dict[tuple[str, Precision], Graph] = {}
@@ -33,6 +34,7 @@ class ModuleSubject:
         return matchable_layers(self._model)
 
     def observe(self, feed: Feed) -> None:
+        self.feed = feed
         precisions = self._options.assign(self.layers())
         observing = copy_model(self._model)
         for layer in weighted_layers(observing):

@@ -1,0 +1,84 @@
+"""A mistake gets a message that names the layer and the cure."""
+
+from collections import OrderedDict
+
+import pytest
+import torch
+from torch import nn
+
+import gate8
+
+X = torch.randn(5, 2, 8)
+
+
+def named(layer):
+    return nn.Sequential(OrderedDict(culprit=layer))
+
+
+@pytest.mark.parametrize("start", [gate8.quantize, gate8.prepare_qat])
+@pytest.mark.parametrize(
+    ("layer", "inputs", "message"),
+    [
+        (nn.GRU(8, 8), [X.double()], r"float32, not torch.float64.*\.float\(\)"),
+        (nn.GRU(8, 8), [X.bfloat16()], r"\.float\(\)"),
+        (nn.GRU(8, 8), [X.to("meta")], r'on meta.*\.to\("cpu"\)'),
+        (nn.GRU(8, 8), [X.numpy()], "must be a tensor"),
+        (nn.GRU(9, 8), [X], "9"),
+        (nn.GRU(8, 8), [X[None]], r"steps, batch, features"),
+        (nn.GRU(8, 8), [X, torch.zeros(2, 8)], "3 axes"),
+        (nn.GRU(8, 8), [X, torch.zeros(1, 3, 8)], "3"),
+        (nn.GRU(8, 8, 2), [X, torch.zeros(1, 2, 8)], "first size is 2"),
+        (nn.LSTM(8, 8), [X, torch.zeros(1, 2, 8)], r"Pass \(hidden, cell\)"),
+        (nn.GRUCell(8, 8), [X], r"\(batch, features\)"),
+        (nn.GRUCell(8, 8), [X[0], (X[0], X[0])], "must be a tensor"),
+        (nn.Linear(9, 8), [X], "9"),
+        (nn.Linear(8, 8), [None], "must be a tensor"),
+        (nn.Linear(8, 8), [X[0].to_sparse()], "dense"),
+        (nn.Conv1d(9, 8, 3), [X], "9"),
+        (nn.ConvTranspose1d(2, 8, 3), [X, [99]], "output_size"),
+        (nn.Embedding(4, 16), [X], r"\.long\(\)"),
+        (nn.Embedding(4, 16), [torch.tensor([1, 4])], "4"),
+        (nn.Embedding(4, 16), [torch.tensor([-1])], "-1"),
+        (nn.EmbeddingBag(4, 16), [torch.tensor([[1, 4]])], "4"),
+    ],
+)
+def test_bad_input(start, layer, inputs, message):
+    with pytest.raises(gate8.Error, match=f"^culprit.*{message}"):
+        start(named(layer)).culprit(*inputs)
+
+
+@pytest.mark.parametrize("start", [gate8.quantize, gate8.prepare_qat])
+@pytest.mark.parametrize(
+    ("build", "calibration", "message"),
+    [
+        (lambda: nn.Linear(8, 8).double(), None, r"culprit.*model\.float\(\)"),
+        (lambda: nn.Linear(8, 8, device="meta"), None, "culprit is on meta"),
+        (lambda: nn.LazyLinear(8), None, "culprit is lazy"),
+        (lambda: gate8.quantize(nn.Linear(8, 8)), None, "quantized already"),
+        (lambda: gate8.prepare_qat(nn.Linear(8, 8)), None, "gate8.convert"),
+        (lambda: nn.Linear(8, 8), [], "empty"),
+        (lambda: nn.Linear(8, 8), [X, X / 0], "culprit.*input 1.*NaN or infinity"),
+        (lambda: nn.Linear(9, 8), [X], "culprit.*input 0"),
+    ],
+)
+def test_bad_model_or_calibration(start, build, calibration, message):
+    with pytest.raises(gate8.Error, match=message):
+        start(named(build()), calibration)
+
+
+@pytest.mark.parametrize("needs_gradient", [False, True])
+def test_backward_pass_through_a_quantized_layer(needs_gradient):
+    output = gate8.quantize(named(nn.Linear(8, 8)))(X.clone().requires_grad_(needs_gradient))
+    with pytest.raises(gate8.Error, match="^culprit.*prepare_qat"):
+        output.relu_().sum().backward()
+
+
+def test_quantized_layer_keeps_its_dtype_device_and_weight():
+    small = gate8.quantize(named(nn.Linear(8, 8)))
+    before = small(X)
+    for change in (small.half, small.double, lambda: small.to("meta")):
+        with pytest.raises(gate8.Error, match="^culprit.*float32 on the CPU"):
+            change()
+    with pytest.raises(gate8.Error, match="^culprit.*float model"):
+        small.culprit.weight = nn.Parameter(torch.zeros(8, 8))
+    assert torch.equal(small.to("cpu").float().share_memory()(X), before)

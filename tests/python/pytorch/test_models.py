@@ -1,0 +1,229 @@
+"""The things that real models do with their layers."""
+
+import copy
+import threading
+import warnings
+from functools import partial
+
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional
+from torch.nn.utils import parametrizations, prune
+
+import gate8
+from cases import CASES, StatefulCell
+from torch_layers import assert_same_bits, snr_db
+
+
+def schemes(model):
+    return {layer.name: layer.scheme for layer in gate8.report(model).layers}
+
+
+def trained(model, calibration):
+    return gate8.convert(gate8.prepare_qat(model, calibration))
+
+
+WAYS = {"dynamic": lambda model, _: gate8.quantize(model), "static": gate8.quantize, "qat": trained}
+every_way = pytest.mark.parametrize("quantize", WAYS.values(), ids=WAYS)
+
+
+@every_way
+@pytest.mark.parametrize("case", CASES, ids=str)
+def test_original_is_never_changed(case, quantize):
+    model = case.build().train()
+    twin, inputs = copy.deepcopy(model), case.inputs()
+    quantize(model, case.calibration(2))(*inputs)
+    assert [(type(m), m.training) for m in model.modules()] == [
+        (type(m), True) for m in twin.modules()
+    ]
+    assert_same_bits(list(twin.state_dict().values()), list(model.state_dict().values()))
+    assert_same_bits(twin.eval()(*inputs), model.eval()(*inputs))
+
+
+class CausalConv(nn.Conv1d):
+    def forward(self, x):
+        return self._conv_forward(functional.pad(x, (2, 0)), self.weight, self.bias)
+
+
+class LastState(nn.GRU):
+    def __init__(self):
+        super().__init__(8, 12, batch_first=True)
+        self.graph = self.run = self.name = "the user's own"
+
+    def forward(self, x):
+        return 2 * super().forward(x.transpose(1, 2))[1][0]
+
+    def describe(self):
+        return self.hidden_size
+
+
+@every_way
+def test_subclasses_keep_their_forward_and_methods(quantize):
+    model, x = nn.Sequential(CausalConv(8, 8, 3), LastState()), torch.randn(4, 8, 10)
+    small = quantize(model, [x])
+    assert isinstance(small[1], LastState)
+    assert (small[1].describe(), small[1].run) == (12, "the user's own")
+    assert 30 < snr_db(model(x), small(x)) < 90
+    assert set(schemes(small).values()) in ({"static"}, {"dynamic"})
+
+
+@every_way
+def test_layer_with_two_parents_stays_one_layer(quantize):
+    shared, x = nn.Linear(8, 8), torch.randn(16, 8)
+    model = nn.Sequential(nn.Sequential(shared), nn.Tanh(), nn.Sequential(shared))
+    small = quantize(model, [x])
+    assert small[0][0] is small[2][0]
+    assert list(schemes(small)) == ["0.0"]
+    assert snr_db(model(x), small(x)) > 30
+
+
+@every_way
+def test_tied_weights_are_stored_once_also_after_loading(quantize):
+    def build():
+        model = nn.Sequential(nn.Embedding(50, 16), nn.Linear(16, 50, bias=False))
+        model[1].weight = model[0].weight
+        return model
+
+    loaded = gate8.quantize(build(), weights=4)
+    small = quantize(build(), [torch.arange(50)])
+    loaded.load_state_dict(small.state_dict())
+    for model in (small, loaded):
+        assert model[0].weight_integers is model[1].weight_integers
+        assert gate8.report(model).bytes <= 50 * 16 + 50 * 4 + 8
+
+
+def pruned(layer, name):
+    return prune.l1_unstructured(layer, name, 0.5)
+
+
+COMPUTED = [
+    pruned,
+    nn.utils.weight_norm,
+    nn.utils.spectral_norm,
+    parametrizations.weight_norm,
+    parametrizations.spectral_norm,
+]
+
+
+@every_way
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+@pytest.mark.parametrize("compute", COMPUTED)
+@pytest.mark.parametrize(
+    ("build", "name"),
+    [(partial(nn.Conv1d, 8, 8, 3), "weight"), (partial(nn.GRU, 8, 8), "weight_hh_l0")],
+)
+def test_computed_weights_are_quantized_at_their_present_value(build, name, compute, quantize):
+    layer, x = compute(build(), name), torch.randn(3, 8, 8)
+    layer(x)
+    with torch.no_grad():
+        for parameter in layer.eval().parameters():
+            parameter.mul_(1.5)
+    small = quantize(layer, [x])
+    assert 30 < snr_db(layer(x), small(x)) < 90
+    assert torch.equal(getattr(small, name) == 0, getattr(layer, name) == 0) or compute != pruned
+    assert not [key for key in small.state_dict() if key.endswith(("orig", "_v", "original1"))]
+    gate8.quantize(compute(build(), name)).load_state_dict(small.state_dict())
+
+
+class Recorder:
+    def __init__(self):
+        self.events = []
+
+    def note(self, *_):
+        self.events.append("method")
+
+
+@every_way
+def test_hooks_fire_for_whoever_registered_them(quantize):
+    model, recorder, x = nn.Sequential(nn.Linear(8, 8)), Recorder(), torch.randn(16, 8)
+    model[0].register_forward_pre_hook(recorder.note)
+    model[0].register_forward_hook(partial(lambda log, *_: log.append("partial"), recorder.events))
+    model[0].register_forward_hook(lambda _, inputs, output: output + 100)
+    small = quantize(model, [x])
+    recorder.events.clear()
+    assert small(x).min() > 90
+    assert recorder.events == ["method", "partial"]
+
+
+@every_way
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_leftovers_of_torch_ao_do_no_harm(quantize):
+    (case,) = (case for case in CASES if case.name == "crnn")
+    model, inputs = case.build().eval(), case.inputs()
+    model.qconfig = torch.ao.quantization.get_default_qconfig("x86")
+    model = torch.ao.quantization.fuse_modules(model, [["convs.0.0", "convs.0.1", "convs.0.2"]])
+    small = quantize(model, [inputs])
+    assert 30 < snr_db(model(*inputs), small(*inputs)) < 90
+    assert len(schemes(small)) == 5
+
+
+@every_way
+@pytest.mark.parametrize("as_buffer", [False, True])
+def test_kept_state_with_a_history_survives_calibration_and_copying(as_buffer, quantize):
+    model, frames = StatefulCell("LSTM", as_buffer, 16), list(torch.randn(9, 1, 16))
+    model(frames[0])
+    small = quantize(model, frames)
+    assert model.hidden.grad_fn is not None
+    assert_same_bits((model.hidden, model.memory), (small.hidden, small.memory))
+    assert snr_db(model(frames[1]), small(frames[1])) > 30
+    assert_same_bits(copy.deepcopy(small)(frames[2]), small(frames[2]))
+
+
+def test_attribute_that_cannot_be_copied_is_shared():
+    model = nn.Sequential(nn.Linear(8, 8))
+    model.lock = threading.Lock()
+    assert gate8.quantize(model).lock is model.lock
+
+
+@every_way
+def test_inference_mode_may_surround_everything(quantize):
+    model, x = nn.GRU(8, 8), torch.randn(5, 2, 8)
+    with torch.inference_mode():
+        small = quantize(model, [x])
+        inside = copy.deepcopy(small)(x)
+    assert_same_bits(inside, small(x))
+
+
+@pytest.mark.parametrize("start", [gate8.quantize, gate8.prepare_qat])
+def test_layers_without_an_integer_form_work_on_and_are_listed(start):
+    model = nn.Sequential(nn.Conv3d(2, 8, 2), nn.Flatten(), nn.Linear(8, 4))
+    x = torch.randn(9, 2, 2, 2, 2)
+    with pytest.warns(gate8.QuantizationWarning, match="0 stays float.*Conv3d"):
+        small = start(model)
+    assert snr_db(model(x), small(x)) > 30
+    assert gate8.report(small).layers[0].scheme == "float"
+    with pytest.raises(gate8.Error, match="Conv3d"):
+        start(model, strict=True)
+    with warnings.catch_warnings(action="error"):
+        start(model, strict=True, overrides={nn.Conv3d: "float"})
+
+
+def test_transformer_calls_its_quantized_layers():
+    block = nn.TransformerEncoderLayer(16, 2, 32, batch_first=True)
+    model, x = nn.TransformerEncoder(block, 1).eval(), torch.randn(2, 5, 16)
+    with pytest.warns(gate8.QuantizationWarning, match="self_attn"):
+        small = gate8.quantize(model, [x])
+    assert list(schemes(small).values()) == ["float", "static", "static"]
+    with torch.no_grad():
+        assert 35 < snr_db(model(x), small(x)) < 90
+
+
+def test_layer_that_calibration_misses_becomes_dynamic():
+    model = nn.ModuleDict({"used": nn.Linear(8, 8), "spare": nn.Linear(8, 8)})
+    with pytest.warns(gate8.QuantizationWarning, match="spare"):
+        small = gate8.quantize(model, lambda observing: observing["used"](torch.randn(4, 8)))
+    assert schemes(small) == {"used": "static", "spare": "dynamic"}
+
+
+def test_float_head_trains_on_a_frozen_quantized_body():
+    model, x = nn.Sequential(nn.Linear(8, 8), nn.Linear(8, 1)), torch.randn(32, 8)
+    small = gate8.quantize(model, overrides={"1": "float"})
+    small[0].requires_grad_(False)
+    optimizer, losses = torch.optim.SGD(small[1].parameters(), 0.3), []
+    for _ in range(20):
+        optimizer.zero_grad()
+        losses.append((small(x) - 3).square().mean())
+        losses[-1].backward()
+        optimizer.step()
+    assert losses[-1] < losses[0] / 50

@@ -1,0 +1,144 @@
+"""QAT computes what ships, and its gradients are those of autograd."""
+
+import copy
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch import nn
+from torch.nn.utils.rnn import PackedSequence
+
+import gate8
+from cases import CASES, tensors_in
+from gate8.torch.qat import simulate
+from torch_layers import FAMILIES, assert_same_bits, options, snr_db
+
+pytestmark = pytest.mark.filterwarnings("ignore::gate8.QuantizationWarning")
+
+
+def gradients(model, inputs):
+    """Of a fixed random projection of all outputs, for every parameter and float input."""
+    leaves = dict(model.named_parameters())
+
+    def leaf(value):
+        if isinstance(value, PackedSequence):
+            return PackedSequence(leaf(value.data), *value[1:])
+        if isinstance(value, tuple):
+            return tuple(map(leaf, value))
+        if value is None or not value.is_floating_point():
+            return value
+        return leaves.setdefault(f"input {len(leaves)}", value.clone().requires_grad_())
+
+    generator = torch.Generator().manual_seed(0)
+    outputs = tensors_in(model(*leaf(inputs)))
+    loss = sum((y * torch.randn(y.shape, generator=generator)).sum() for y in outputs)
+    return dict(zip(leaves, torch.autograd.grad(loss, list(leaves.values())), strict=True))
+
+
+def least_snr_db(expected, actual):
+    assert expected.keys() == actual.keys()
+    return min(snr_db(expected[name], actual[name]) for name in expected)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+@given(data=st.data(), options=options)
+def test_eval_mode_and_conversion_give_equal_bits(family, data, options):
+    example = data.draw(FAMILIES[family])
+    student = gate8.prepare_qat(example.layer, **options)
+    optimizer = torch.optim.Adam(student.parameters(), 0.01)
+    for inputs in example.calibration()[:2]:
+        tensors_in(student(*inputs))[0].square().sum().backward()
+        optimizer.step()
+    small, inputs = gate8.convert(student), example.inputs()
+    assert_same_bits(small(*inputs), student.eval()(*inputs))
+    with torch.no_grad():
+        assert_same_bits(small(*inputs), student(*inputs))
+
+
+@pytest.mark.parametrize("options", [{}, {"weights": 4}, {"overrides": {nn.Linear: "float"}}])
+@pytest.mark.parametrize("case", CASES[:5], ids=str)
+def test_whole_models_and_their_conversions_give_equal_bits(case, options):
+    student = gate8.prepare_qat(case.build(), **options)
+    for inputs in case.calibration(2):
+        student(*inputs)
+    inputs = case.inputs()
+    assert_same_bits(gate8.convert(student)(*inputs), student.eval()(*inputs))
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+@given(data=st.data())
+def test_gradients_at_16_bits_are_those_of_the_float_layer(family, data):
+    example = data.draw(FAMILIES[family])
+    inputs = example.inputs()
+    student = gate8.prepare_qat(example.layer, scheme="dynamic", weights=16, activations=16)
+    assert least_snr_db(gradients(example.layer, inputs), gradients(student, inputs)) > 55
+
+
+class PlainRecurrence(nn.Module):
+    """A GRU or an LSTM out of PyTorch's own fake quantization, with a converted layer's scales."""
+
+    def __init__(self, layer, converted, limit):
+        super().__init__()
+        self.is_gru, self.scales, self.limit = layer.mode == "GRU", converted.state_dict(), limit
+        for name, parameter in layer.named_parameters():
+            self.register_parameter(name, copy.deepcopy(parameter))
+
+    def product(self, x, side):
+        weight, name = getattr(self, f"weight_{side}_l0"), f"weight_{side}_l0"
+        scale, zero_point = self.scales[f"{name}_quantizer"].tolist()
+        x = torch.fake_quantize_per_tensor_affine(x, scale, int(zero_point), -128, 127)
+        steps = weight.detach().abs().amax(1) / self.limit
+        zeros = torch.zeros(len(weight), dtype=torch.int32)
+        weight = torch.fake_quantize_per_channel_affine(weight, steps, zeros, 0, -128, 127)
+        return x @ weight.T + getattr(self, f"bias_{side}_l0")
+
+    def forward(self, x, state):
+        h, c = (state[0], None) if self.is_gru else (state[0][0], state[1][0])
+        outputs = []
+        for frame in x:
+            a, b = self.product(frame, "ih"), self.product(h, "hh")
+            if self.is_gru:
+                (r, z, _), (*_, n), (*_, m) = (t.chunk(3, 1) for t in ((a + b).sigmoid(), a, b))
+                h = (1 - z) * torch.tanh(n + r * m) + z * h
+            else:
+                i, f, g, o = (a + b).chunk(4, 1)
+                c = f.sigmoid() * c + i.sigmoid() * g.tanh()
+                h = o.sigmoid() * c.tanh()
+            outputs.append(h)
+        return torch.stack(outputs), h[None] if self.is_gru else (h[None], c[None])
+
+
+@pytest.mark.parametrize(("bits", "limit"), [(8, 127), (4, 7)])
+@pytest.mark.parametrize("kind", [nn.GRU, nn.LSTM])
+def test_gradients_with_clipping_are_those_of_a_plain_reference(kind, bits, limit, kernel_set):
+    layer, x, state = kind(12, 20), torch.randn(9, 4, 12), torch.randn(2, 1, 4, 20)
+    inputs = x, state[0] if kind is nn.GRU else tuple(state)
+    student = gate8.prepare_qat(layer, [x / 2], weights=bits).eval()
+    plain = PlainRecurrence(layer, gate8.convert(student), limit)
+    assert snr_db(plain(*inputs), student(*inputs)) > 55
+    expected = gradients(plain, inputs)
+    assert (expected["input 4"] == 0).any()  # some of the input is clipped
+    assert least_snr_db(expected, gradients(student, inputs)) > 50
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+@given(data=st.data(), options=options)
+def test_path_for_other_devices_is_close_to_the_c_path(family, data, options):
+    example = data.draw(FAMILIES[family])
+    fused = gate8.prepare_qat(example.layer, example.calibration(), **options)
+    simulated, inputs = copy.deepcopy(fused), example.inputs()
+    simulate(simulated)
+    assert snr_db(fused(*inputs), simulated(*inputs)) > 35
+    for ours, theirs in zip(fused.buffers(), simulated.buffers(), strict=True):
+        torch.testing.assert_close(ours, theirs, atol=0.02, rtol=0.02)
+    expected, actual = (gradients(model, inputs).values() for model in (fused, simulated))
+    assert snr_db(list(expected), list(actual)) > 25
+
+
+def test_long_backward_pass_fades_to_zero_and_not_to_subnormals():
+    x = torch.randn(400, 1, 8, requires_grad=True)
+    gate8.prepare_qat(nn.GRU(8, 8))(x)[1].sum().backward()
+    sizes = x.grad.abs()
+    assert sizes[0].max() == 0
+    assert sizes[sizes > 0].min() > torch.finfo(torch.float32).tiny
