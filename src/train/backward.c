@@ -166,7 +166,7 @@ static void undo_projection(walk *state) {
 static void lstm_step(walk *state) {
     const g8_backward *pass = state->pass;
     const size_t width = pass->width;
-    g8_unary_fn *squash = pass->hidden.weight->kernels->elementwise.tanh;
+    g8_unary_fn *squash = pass->hidden.weight->kernels->elementwise.unary[G8_TANH];
     for (size_t i = 0; i < state->count; i++)
         squash(tape_of(pass, state->members[i].row) + 4 * width, state->squashed + i * width,
                width);

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from gate8.torch.layers.base import Layer
 
 ACTIVATION_BITS = "activation_bits"
+_TYPE_NAMES = {torch.uint8: "int4", torch.int8: "int8", torch.int16: "int16"}
 _SUFFIXES = {
     Slot.WEIGHT: "_integers",
     Slot.SCALE: "_scale",
@@ -50,11 +51,24 @@ def is_quantized(layer: "Layer", weight: str) -> bool:
     return name_of(weight, Slot.WEIGHT) in private.own_buffers(layer)
 
 
+def describe(layer: "Layer") -> str:
+    """The layer's precision in a few words, such as "static int8"."""
+    buffers = private.own_buffers(layer)
+    stored = [buffers.get(name_of(weight, Slot.WEIGHT)) for weight in layer.weight_shapes]
+    types = {_TYPE_NAMES[integers.dtype] for integers in stored if integers is not None}
+    is_static = any(name_of(weight, Slot.QUANTIZER) in buffers for weight in layer.weight_shapes)
+    scheme = "static " if is_static else ""
+    return f"{scheme}{'/'.join(sorted(types))}" if types else "float"
+
+
 def dequantize(layer: "Layer", weight: str) -> Tensor:
     """The floats that a quantized weight stands for, laid out as PyTorch's."""
     integers = layer.own_tensor(name_of(weight, Slot.WEIGHT))
     scale = layer.own_tensor(name_of(weight, Slot.SCALE)).detach()
     stored = to_floats(integers, scale, _stored_shape(layer, weight))
+    balance = private.own_buffers(layer).get(name_of(weight, Slot.BALANCE))
+    if balance is not None:
+        stored *= balance.view(stored.shape[1:] if len(balance) == stored[0].numel() else -1)
     return layer.from_stored_layout(stored).contiguous()
 
 

@@ -96,7 +96,7 @@ def test_settings_and_methods_of_a_recurrent_layer_remain():
         assert getattr(small, name) == getattr(layer, name)
     assert 35 < snr_db(layer.all_weights, small.all_weights) < 90
     assert "LSTM(8, 12" in repr(small)
-    assert "dynamic" in repr(small)
+    assert "gate8: int8" in repr(small)
 
 
 @pytest.mark.parametrize("bits", [4, 8, 16])

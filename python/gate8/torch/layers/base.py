@@ -168,6 +168,12 @@ class Layer(private.ModuleEvents):
         else:
             self.layer_trainer.follow_checkpoint(self, checkpoint, prefix)
 
+    def extra_repr(self) -> str:
+        trainer = self.layer_trainer
+        precision = f"QAT {trainer.precision}" if trainer else storage.describe(self)
+        parts = [super().extra_repr(), f"gate8: {precision}" if self.weight_shapes else ""]
+        return ", ".join(filter(None, parts))
+
     def __getattr__(self, name: str) -> Any:
         if name in self.__dict__.get("weight_shapes", ()):
             self.__dict__["weight_was_read"] = True
