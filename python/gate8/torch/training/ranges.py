@@ -25,7 +25,7 @@ _BOUND_BITS = 6
 
 def extremes(tensors: Sequence[Tensor]) -> Range | None:
     """The range of these and zero; None if any value is not finite."""
-    bounds = [float(bound) for x in tensors if x.numel() for bound in torch.aminmax(x)]
+    bounds = [float(bound) for x in tensors if x.numel() for bound in torch.aminmax(x.detach())]
     return (min([0.0, *bounds]), max([0.0, *bounds])) if math.isfinite(sum(bounds)) else None
 
 
