@@ -180,6 +180,18 @@ G8_API g8_status g8_session_get_state(g8_session *session, size_t index, g8_tens
 G8_API g8_status g8_session_set_state(g8_session *session, const g8_tensor *states, size_t count,
                                       g8_error *error);
 
+/* Writes the stream's state to the caller's `bytes`, in a versioned and checksummed form that holds
+ * on any machine, and sets `*size` to its length. With `bytes` NULL it only sets `*size`. Fails if
+ * `capacity` is less than that. Never allocates. */
+G8_API g8_status g8_session_save_state(g8_session *session, void *bytes, size_t capacity,
+                                       size_t *size, g8_error *error);
+
+/* Continues from a saved state, which needs no alignment and is not used after the call. Fails, and
+ * changes nothing, if the bytes are damaged (G8_ERROR_FORMAT) or if their names, types or shapes
+ * are not those of this model's state (G8_ERROR_INPUT). */
+G8_API g8_status g8_session_restore_state(g8_session *session, const void *bytes, size_t size,
+                                          g8_error *error);
+
 /* Lets the session split its work over `pool`, which is copied and whose threads must outlive their
  * use here. NULL returns to the calling thread alone. Results do not change. */
 G8_API void g8_session_set_pool(g8_session *session, const g8_pool *pool);

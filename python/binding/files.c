@@ -1,6 +1,88 @@
+/* gate8._core.files: .g8 files and saved state. */
 #include "binding.h"
 
-static PyMethodDef FUNCTIONS[] = {{NULL, NULL, 0, NULL}};
+#include "format/file.h"
+
+static PyObject *write_model(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    g8_py_engine *engine;
+    if (!PyArg_ParseTuple(arguments, "O!", g8_py.engine_type, &engine))
+        return NULL;
+    const g8_graph *graph = engine->model->graph;
+    PyObject *bytes = PyBytes_FromStringAndSize(NULL, (Py_ssize_t)g8_write_graph(graph, NULL));
+    if (bytes)
+        g8_write_graph(graph, PyBytes_AsString(bytes));
+    return bytes;
+}
+
+/* `source` is a file's bytes, or with a `size` below 0 its path. */
+static PyObject *load_engine(const char *source, Py_ssize_t size) {
+    const g8_kernels *kernels = g8_py_kernels();
+    if (!kernels)
+        return NULL;
+    const g8_options options = {.isa = kernels->name};
+    g8_model *model;
+    g8_error error;
+    PyThreadState *thread = PyEval_SaveThread();
+    const g8_status status =
+        size < 0 ? g8_model_load(source, &options, &model, &error)
+                 : g8_model_load_memory(source, (size_t)size, &options, &model, &error);
+    PyEval_RestoreThread(thread);
+    return status == G8_OK ? g8_py_wrap_model(model) : g8_py_raise(&error);
+}
+
+static PyObject *read_model(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    const char *bytes;
+    Py_ssize_t size;
+    return PyArg_ParseTuple(arguments, "y#", &bytes, &size) ? load_engine(bytes, size) : NULL;
+}
+
+static PyObject *load_model(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    const char *path;
+    return PyArg_ParseTuple(arguments, "y", &path) ? load_engine(path, -1) : NULL;
+}
+
+static PyObject *state_of(g8_session *session) {
+    size_t size;
+    g8_error error;
+    if (g8_session_save_state(session, NULL, 0, &size, &error) != G8_OK)
+        return g8_py_raise(&error);
+    PyObject *bytes = PyBytes_FromStringAndSize(NULL, (Py_ssize_t)size);
+    if (!bytes || !g8_session_save_state(session, PyBytes_AsString(bytes), size, &size, &error))
+        return bytes;
+    Py_DECREF(bytes);
+    return g8_py_raise(&error);
+}
+
+static PyObject *save_state(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    g8_py_session *stream;
+    if (!PyArg_ParseTuple(arguments, "O!", g8_py.session_type, &stream) || !g8_py_enter(stream))
+        return NULL;
+    PyObject *bytes = state_of(stream->session);
+    stream->busy = false;
+    return bytes;
+}
+
+static PyObject *restore_state(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    g8_py_session *stream;
+    const char *bytes;
+    Py_ssize_t size;
+    if (!PyArg_ParseTuple(arguments, "O!y#", g8_py.session_type, &stream, &bytes, &size) ||
+        !g8_py_enter(stream))
+        return NULL;
+    g8_error error;
+    const g8_status status = g8_session_restore_state(stream->session, bytes, (size_t)size, &error);
+    stream->busy = false;
+    return status == G8_OK ? Py_NewRef(Py_None) : g8_py_raise(&error);
+}
+
+static PyMethodDef FUNCTIONS[] = {
+    {"write", write_model, METH_VARARGS, NULL},
+    {"read", read_model, METH_VARARGS, NULL},
+    {"load", load_model, METH_VARARGS, NULL},
+    {"save_state", save_state, METH_VARARGS, NULL},
+    {"restore_state", restore_state, METH_VARARGS, NULL},
+    {NULL, NULL, 0, NULL},
+};
 
 int g8_py_add_files(PyObject *submodule) {
     return PyModule_AddFunctions(submodule, FUNCTIONS);

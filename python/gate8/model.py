@@ -4,10 +4,7 @@ import os
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from importlib import import_module
-from types import ModuleType
 from typing import Any
-
-import numpy as np
 
 from gate8 import _core
 from gate8.errors import Error, QuantizationWarning
@@ -81,7 +78,7 @@ class Model:
             raise Error("run_streams takes a list of streams, and a list with the inputs of each")
         if isinstance(inputs, Mapping):
             raise Error("run_streams takes a list with the inputs of each stream, not a dict")
-        sessions = []
+        sessions: list[_core.Session] = []
         for stream in streams:
             if not isinstance(stream, Stream) or stream.model.engine is not self.engine:
                 raise Error(f"streams[{len(sessions)}] did not come from this model's stream()")
@@ -105,7 +102,7 @@ class Model:
 
     def export_onnx(self, path: PathLike, exact: bool = False) -> None:
         """Write an ONNX file of standard operators. `exact` spells out the integer arithmetic."""
-        _onnx_module("writer").write(self, path, exact)
+        import_module("gate8.onnx.writer").write(self, path, exact)
 
     def export_c(
         self,
@@ -180,6 +177,17 @@ class Stream:
     def state(self, state: Mapping[str, object]) -> None:
         self._session.set_state(*self._signature.arrange_state(state))
 
+    def save_state(self) -> bytes:
+        """The state as checksummed bytes, which the C library and gate8-run also read and write."""
+        saved: bytes = _core.files.save_state(self._session)
+        return saved
+
+    def restore_state(self, saved: bytes) -> None:
+        """Go on from what `save_state` gave, in any process and on any machine."""
+        if not isinstance(saved, bytes | bytearray | memoryview):
+            raise Error(f"restore_state takes the bytes of save_state, not {type(saved).__name__}")
+        _core.files.restore_state(self._session, bytes(saved))
+
     def __repr__(self) -> str:
         return f"gate8.Stream of {self.model!r}"
 
@@ -187,7 +195,8 @@ class Stream:
         return Stream, (self.model,), self.state
 
     def __setstate__(self, state: dict[str, Array]) -> None:
-        if not all(np.array_equal(state[name], value) for name, value in self.state.items()):
+        # A stream that is still at its start keeps its free sizes open.
+        if not all(_same_bits(state[name], value) for name, value in self.state.items()):
             self.state = state
 
     def __copy__(self) -> "Stream":
@@ -205,7 +214,8 @@ def load(
     turns inputs into constants.
     """
     if is_onnx(source):
-        return Model(_onnx_module("reader").read(source, state, fixed).build(simplify=True))
+        graph = import_module("gate8.onnx.reader").read(source, state, fixed)
+        return Model(graph.build(simplify=True))
     if not isinstance(source, str | os.PathLike | bytes | bytearray | memoryview):
         raise Error(
             f"gate8.load takes a .g8 or .onnx file, not {type(source).__name__}. "
@@ -215,7 +225,7 @@ def load(
         raise Error("state= and fixed= are for ONNX models: a .g8 file already holds both")
     if isinstance(source, bytes | bytearray | memoryview):
         return Model(_core.files.read(bytes(source)))
-    return Model(_core.files.load(as_path(source)))
+    return Model(_core.files.load(os.fsencode(as_path(source))))
 
 
 def is_onnx(source: object) -> bool:
@@ -225,10 +235,5 @@ def is_onnx(source: object) -> bool:
     return type(source).__name__ == "ModelProto"
 
 
-def _onnx_module(name: str) -> ModuleType:
-    try:
-        return import_module(f"gate8.onnx.{name}")
-    except ModuleNotFoundError as missing:
-        if missing.name not in ("onnx", "google", "google.protobuf"):
-            raise
-        raise Error("ONNX files need the onnx package: pip install onnx") from missing
+def _same_bits(first: Array, second: Array) -> bool:
+    return first.shape == second.shape and first.tobytes() == second.tobytes()
