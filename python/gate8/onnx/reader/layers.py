@@ -73,11 +73,14 @@ def lower_gemm(call: Call) -> Results:
         factor = call.attributes.get(attribute, 1.0)
         return call.emit("Mul", value, np.float32(factor)) if value and factor != 1 else value
 
-    x = transposed(call.inputs[0], bool(call.attributes.get("transA")))
-    flipped, addend = bool(call.attributes.get("transB")), scaled(call.input(2), "beta")
+    x, flipped = call.inputs[0], bool(call.attributes.get("transB"))
+    if call.attributes.get("transA"):
+        axes = list(range(2 if call.opset < 29 else call.rank(0)))
+        x = call.emit("Transpose", x, perm=axes[:-2] + axes[:-3:-1])
+    addend = scaled(call.input(2), "beta") if call.attributes.get("beta", 1) else ""
     if call.is_settled(1):
         weight, bias = scaled(transposed(call.inputs[1], not flipped), "alpha"), ""
-        shape = call.shape(2) if call.is_settled(2) else None
+        shape = call.shape(2) if addend and call.is_settled(2) else None
         if shape is not None and all(size == 1 for size in shape[:-1]):
             outputs = call.emit("Slice", call.emit("Shape", weight), [0], [1])
             bias, addend = call.emit("Expand", call.emit("Reshape", addend, [-1]), outputs), ""

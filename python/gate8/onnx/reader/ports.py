@@ -1,5 +1,6 @@
 """Settles a model's inputs, outputs and state, under the caller's `state=` and `fixed=`."""
 
+import json
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -13,6 +14,8 @@ from gate8.onnx.names import Names
 from gate8.onnx.reader.builder import Builder
 from gate8.onnx.reader.layers import RECURRENCES
 from gate8.onnx.reader.source import all_graphs, dtype_of, infer_types, shape_of
+
+INITIAL_STATE_NOTE = "gate8.initial_state"  # a key of the model's metadata
 
 
 def check_options(
@@ -81,6 +84,19 @@ def bind_outputs(builder: Builder, results: list[str], state: dict[str, str]) ->
                 "which does not fit it"
             )
         _follow_batch(builder, port, source.name)
+        port.initial = _initial_state(builder, port)
+
+
+def _initial_state(builder: Builder, state: Port) -> str:
+    """State starts as zeros, unless gate8 wrote the file and noted something else."""
+    notes = {entry.key: entry.value for entry in builder.model.proto.metadata_props}
+    try:
+        noted = json.loads(notes.get(INITIAL_STATE_NOTE, "{}"))
+        if state.name not in noted:
+            return ""
+        return builder.constant(f"{state.name}/initial", np.array(noted[state.name], state.dtype))
+    except (ValueError, TypeError, OverflowError):
+        raise Error(f"its metadata {INITIAL_STATE_NOTE} is malformed. Remove it.") from None
 
 
 def _initializers(graph: onnx.GraphProto) -> set[str]:

@@ -6,6 +6,7 @@ arithmetic of docs/numerics.md.
 """
 
 import json
+from contextlib import suppress
 
 import numpy as np
 import onnx
@@ -16,12 +17,15 @@ from gate8.errors import Error
 from gate8.graph import Graph, Port, Shape
 from gate8.model import Model
 from gate8.onnx.names import Names
+from gate8.onnx.reader.ports import INITIAL_STATE_NOTE
 from gate8.onnx.reader.source import shape_of
 from gate8.onnx.writer.builder import Builder, Value, declare
 from gate8.onnx.writer.translator import Translator
 from gate8.writing import PathLike, as_path, write_file
 
 __all__ = ["to_proto", "write"]
+
+_PROBED_SIZES = (2, 16, 64)  # not 1, which a Squeeze would drop
 
 
 def write(model: Model, path: PathLike, exact: bool = False) -> None:
@@ -75,15 +79,15 @@ def _settle_output_ranks(proto: onnx.ModelProto, model: Model) -> None:
 
 
 def _probe(model: Model, output: int) -> Shape | None:
-    """A shape of the output's rank, found by trying the smallest inputs that hide no axis."""
-    inputs = [
-        np.ones([size if isinstance(size, int) else 2 for size in spec.shape or ()], spec.dtype)
-        for spec in model.inputs
-    ]
-    try:
-        return (None,) * len(model.engine.shapes(*inputs)[output][1])
-    except Error:
-        return None
+    """A shape of the output's rank, from the first size of the free axes that the model takes."""
+    for size in _PROBED_SIZES:
+        inputs = [
+            np.ones([s if isinstance(s, int) else size for s in port.shape or ()], port.dtype)
+            for port in model.inputs
+        ]
+        with suppress(Error):
+            return (None,) * len(model.engine.shapes(*inputs)[output][1])
+    return None
 
 
 def _describe_state(
@@ -93,7 +97,7 @@ def _describe_state(
     initial = {name: graph.constants.get(port.initial) for name, (_, port) in states.items()}
     notes = {
         "gate8.state": {name: written for name, (written, _) in states.items()},
-        "gate8.initial_state": {
+        INITIAL_STATE_NOTE: {
             name: value.tolist()
             for name, value in initial.items()
             if isinstance(value, np.ndarray) and value.any()

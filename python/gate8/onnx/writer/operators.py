@@ -10,19 +10,23 @@ import onnx
 from onnx import helper
 from onnx.defs import OpSchema
 
+from gate8.errors import Error
 from gate8.graph import operators
 from gate8.onnx.writer.builder import Value
 from gate8.onnx.writer.call import Call, Spelling
 
-_NEWEST_OPSET = 21  # later operators are spelled with older ones
+_NEWEST_OPSET = 22  # later operators are spelled with older ones
 
-# Attributes, or values of them, that opset 19 brought.
-_FROM_OPSET_19 = {
-    ("AveragePool", "dilations", None),
-    ("Pad", "mode", "wrap"),
-    ("Resize", "coordinate_transformation_mode", "half_pixel_symmetric"),
+# The opset that brought an operator, one of its attributes, or a value of that. Before 22, shape
+# inference counted a pool's window that starts in the padding.
+_LEAST_OPSETS: dict[tuple[str, ...], int] = {
+    ("AveragePool", "dilations"): 19,
+    ("Gelu",): 20,
+    ("GroupNormalization",): 21,
+    ("Pad", "mode", "wrap"): 19,
+    ("Resize", "coordinate_transformation_mode", "half_pixel_symmetric"): 19,
+    **{(pool, "ceil_mode", "1"): 22 for pool in ("AveragePool", "LpPool", "MaxPool")},
 }
-_LEAST_OPSETS = {"Gelu": 20, "GroupNormalization": 21}
 
 # ONNX, or ONNX Runtime, has these only for numbers. Booleans go through them as int32.
 _NO_BOOLEANS = ("Max", "Min", "OneHot", "Pad", "ReduceMax", "ReduceMin", "Trilu", "Where")
@@ -47,12 +51,14 @@ def as_it_stands(call: Call) -> list[Value]:
     """The same operator, with the stricter types of ONNX's definition."""
     builder, node = call.builder, call.node
     schema = onnx.defs.get_schema(node.op, _NEWEST_OPSET)
-    builder.need_opset(_LEAST_OPSETS.get(node.op, 0))
+    builder.need_opset(_LEAST_OPSETS.get((node.op,), 0))
     attributes = {}
     for name, value in node.attributes.items():
+        if name not in schema.attributes:
+            raise Error(f"opset {_NEWEST_OPSET} lacks its attribute {name}")
         attributes[name] = _ATTRIBUTE_TYPES[schema.attributes[name].type](value)
-        if {(node.op, name, None), (node.op, name, str(value))} & _FROM_OPSET_19:
-            builder.need_opset(19)
+        for feature in ((node.op, name), (node.op, name, str(value))):
+            builder.need_opset(_LEAST_OPSETS.get(feature, 0))
 
     inputs, widened = call.inputs(), False
     for index, operand in enumerate(inputs):
@@ -66,7 +72,7 @@ def as_it_stands(call: Call) -> list[Value]:
         dtypes = [call.input(0).dtype, np.dtype(np.int64)]
         return builder.node("TopK", inputs, dtypes, name=node.name, **attributes)
     results = builder.ops(node.op, len(node.outputs), *inputs, name=node.name, **attributes)
-    return [result.cast(bool) if widened else result for result in results]
+    return [result > 0 if widened else result for result in results]
 
 
 def _cast(call: Call) -> list[Value]:
@@ -87,6 +93,16 @@ def _split(call: Call) -> list[Value]:
     if (sizes := call.optional(1)) is None:
         return call.input(0).split(count, axis)
     return call.builder.ops("Split", count, call.input(0), sizes.cast(np.int64), axis=axis)
+
+
+def _space_to_depth(call: Call) -> list[Value]:
+    """Older opsets order the new channels by offset first; "CRD" puts the old channel first."""
+    x, block = call.input(0), call.attribute("blocksize")
+    y = x.op("SpaceToDepth", blocksize=block)
+    if call.attribute("mode") != "CRD":
+        return [y]
+    by_offset = y.reshape(x.size(0), block * block, x.size(1), y.op("Shape", start=2))
+    return [by_offset.transpose(0, 2, 1, 3, 4).reshape(y.op("Shape"))]
 
 
 def _mod(call: Call) -> list[Value]:
@@ -167,6 +183,7 @@ SPELLINGS: dict[str, Spelling] = {
     "Log1p": _log1p,
     "Mod": _mod,
     "RMSNormalization": _rms_normalization,
+    "SpaceToDepth": _space_to_depth,
     "Split": _split,
     "Swish": _swish,
 }

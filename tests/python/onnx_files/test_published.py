@@ -1,0 +1,61 @@
+"""Silero VAD, DTLN and GTCRN, as their authors publish them."""
+
+import numpy as np
+import pytest
+
+import gate8
+import published
+from onnx_models import exported
+from published import NETWORKS, SILERO_VAD, SYSTEMS, OrtStep, play, recording
+
+
+def by_name(item):
+    return item.name
+
+
+def snr_db(reference, actual):
+    return 10 * np.log10(np.sum(reference**2) / (np.sum((reference - actual) ** 2) + 1e-30))
+
+
+@pytest.mark.parametrize("system", SYSTEMS, ids=by_name)
+def test_float_stays_within_1e_4_of_onnx_runtime_over_a_whole_recording(data, system):
+    audio = recording(data / system.recording)
+    steps = [gate8.load(data / net.file, **net.options).stream() for net in system.networks]
+    assert abs(system.process(steps, audio) - system.reference(data, audio)).max() < 1e-4
+
+
+@pytest.mark.parametrize("network", NETWORKS, ids=by_name)
+def test_no_layer_stays_float_and_each_has_its_own_name(data, network):
+    layers = gate8.report(gate8.quantize(data / network.file, **network.options)).layers
+    assert {layer.weights for layer in layers} == {8}
+    assert len({layer.name for layer in layers}) == len(layers)
+
+
+@pytest.mark.parametrize(("rate", "samples"), [(16000, 576), (8000, 288)])
+def test_silero_picks_its_branch_at_run_time_and_takes_any_batch(data, rate, samples):
+    path = data / SILERO_VAD.file
+    frames = recording(data / "silero-vad/test.wav")[: 30 * samples].reshape(10, 3, samples)
+    session, state = published.ort_session(path), np.zeros((2, 3, 128), np.float32)
+    models = [gate8.load(path, state=SILERO_VAD.state)]
+    models.append(gate8.load(exported(models[0]), state={"state": "state_out"}))
+    streams = [model.stream() for model in models]
+    for frame in frames:
+        expected, state = session.run(None, {"input": frame, "state": state, "sr": np.array(rate)})
+        for stream in streams:
+            np.testing.assert_allclose(stream(frame, rate), expected, atol=1e-5)
+
+
+def test_a_fixed_rate_folds_the_other_network_away(data):
+    both, one = (gate8.load(data / SILERO_VAD.file, fixed=f) for f in (None, SILERO_VAD.fixed))
+    assert [spec.name for spec in one.inputs] == ["input", "state"]
+    assert gate8.report(one).bytes < 0.6 * gate8.report(both).bytes
+
+
+@pytest.mark.parametrize("exact", [False, True], ids=["default", "exact"])
+@pytest.mark.parametrize("network", NETWORKS, ids=by_name)
+def test_the_quantized_model_exports_and_streams_in_onnx_runtime(data, network, exact):
+    frames = network.frames(data, recording(data / "speech/noisy.wav")[16000:24000])
+    quantized = gate8.quantize(data / network.file, **network.options)
+    proto = exported(quantized, exact)
+    step = OrtStep(proto.SerializeToString(), {name: f"{name}_out" for name in network.state})
+    assert snr_db(play(quantized.stream(), frames), play(step, frames)) > (40 if exact else 20)
