@@ -43,15 +43,15 @@ static uint32_t checksum_of(const unsigned char *bytes, size_t size) {
     return g8_crc32(bytes + offsetof(header, size), size - offsetof(header, size));
 }
 
-size_t g8_finish_writing(const g8_writer *writer, g8_contents contents) {
-    if (writer->bytes) {
-        header head = {.version = G8_FORMAT_VERSION, .size = writer->size};
+size_t g8_finish_encoding(const g8_encoder *encoder, g8_contents contents) {
+    if (encoder->bytes) {
+        header head = {.version = G8_FORMAT_VERSION, .size = encoder->size};
         memcpy(head.magic, CONTENTS[contents].magic, sizeof head.magic);
-        memcpy(writer->bytes, &head, sizeof head);
-        head.checksum = checksum_of(writer->bytes, writer->size);
-        memcpy(writer->bytes, &head, sizeof head);
+        memcpy(encoder->bytes, &head, sizeof head);
+        head.checksum = checksum_of(encoder->bytes, encoder->size);
+        memcpy(encoder->bytes, &head, sizeof head);
     }
-    return writer->size;
+    return encoder->size;
 }
 
 static g8_status refuse_foreign(const void *bytes, size_t size, g8_contents contents,
@@ -106,9 +106,10 @@ static g8_status check_whole(const unsigned char *bytes, size_t size, g8_content
     return G8_OK;
 }
 
-g8_reader g8_start_reading(const void *bytes, size_t size, g8_contents contents, g8_error *error) {
+g8_decoder g8_start_decoding(const void *bytes, size_t size, g8_contents contents,
+                             g8_error *error) {
     const g8_status status = check_whole(bytes, size, contents, error);
     if (status != G8_OK)
-        return (g8_reader){.bytes = (const unsigned char *)"", .status = status, .error = error};
-    return (g8_reader){.bytes = bytes, .size = size, .at = G8_HEADER_SIZE, .error = error};
+        return (g8_decoder){.bytes = (const unsigned char *)"", .status = status, .error = error};
+    return (g8_decoder){.bytes = bytes, .size = size, .at = G8_HEADER_SIZE, .error = error};
 }

@@ -9,19 +9,19 @@
 
 typedef enum g8_contents { G8_HOLDS_MODEL, G8_HOLDS_STATE } g8_contents;
 
-/* A writer whose first field goes after the header. */
-static inline g8_writer g8_start_writing(void *bytes) {
-    return (g8_writer){bytes, G8_HEADER_SIZE};
+/* A encoder whose first field goes after the header. */
+static inline g8_encoder g8_start_encoding(void *bytes) {
+    return (g8_encoder){bytes, G8_HEADER_SIZE};
 }
 
-/* Fills in the header, unless the writer only counts. Returns the whole size. */
-size_t g8_finish_writing(const g8_writer *writer, g8_contents contents);
+/* Fills in the header, unless the encoder only counts. Returns the whole size. */
+size_t g8_finish_encoding(const g8_encoder *encoder, g8_contents contents);
 
 /* Checks what the header alone can tell, and gives the size that it declares for the whole. */
 g8_status g8_read_header(const void *bytes, size_t size, g8_contents contents, uint64_t *declared,
                          g8_error *error);
 
-/* A reader at the first field. It has failed already unless header, size and checksum hold. */
-g8_reader g8_start_reading(const void *bytes, size_t size, g8_contents contents, g8_error *error);
+/* A decoder at the first field. It has failed already unless header, size and checksum hold. */
+g8_decoder g8_start_decoding(const void *bytes, size_t size, g8_contents contents, g8_error *error);
 
 #endif
