@@ -1,0 +1,235 @@
+"""Arithmetic, comparisons and activations, of tensors and of free sizes alike."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+import torch
+
+from gate8.torch.capture.aten.table import TRANSLATORS, translates
+from gate8.torch.capture.builder import Builder, Operand, Unsupported, Value
+
+# Operators whose operands all take the result's type.
+_DIRECT = {
+    "Abs": "abs absolute",
+    "Acos": "acos arccos",
+    "Acosh": "acosh",
+    "Asin": "asin arcsin",
+    "Asinh": "asinh",
+    "Atan": "atan arctan",
+    "Atan2": "atan2 arctan2",
+    "Atanh": "atanh",
+    "Cos": "cos",
+    "Cosh": "cosh",
+    "Div": "true_divide truediv",
+    "Erf": "erf",
+    "Exp": "exp",
+    "Expm1": "expm1",
+    "HardSwish": "hardswish",
+    "Log": "log",
+    "Log1p": "log1p",
+    "Max": "maximum max.other clamp_min sym_max",
+    "Min": "minimum min.other clamp_max sym_min",
+    "Mish": "mish",
+    "Mod": "remainder mod",
+    "Mul": "mul multiply",
+    "Neg": "neg negative",
+    "Reciprocal": "reciprocal",
+    "Relu": "relu",
+    "Selu": "selu",
+    "Sigmoid": "sigmoid special_expit",
+    "Sign": "sign sgn",
+    "Sin": "sin",
+    "Sinh": "sinh",
+    "Sqrt": "sqrt sym_sqrt",
+    "Tan": "tan",
+    "Tanh": "tanh",
+}
+_ROUNDINGS = {"Ceil": "ceil", "Floor": "floor", "Round": "round.default round.size"}
+_COMPARISONS = {
+    "Equal": "eq",
+    "Greater": "gt greater",
+    "GreaterOrEqual": "ge greater_equal",
+    "Less": "lt less",
+    "LessOrEqual": "le less_equal",
+}
+_LOGIC = {
+    "And": "logical_and bitwise_and __and__ and_",
+    "Not": "logical_not bitwise_not sym_not",
+    "Or": "logical_or bitwise_or __or__ or_",
+    "Xor": "logical_xor bitwise_xor __xor__",
+}
+
+
+def number(g: Builder, operand: Operand) -> Value:
+    """`operand` in the type that the result is computed in: bools and short integers widen."""
+    wide = g.dtype in (torch.float32, torch.int64)
+    return g.cast(operand, g.dtype if wide else torch.int32)
+
+
+def _is_float(operand: Operand) -> bool:
+    return (
+        operand.dtype == torch.float32 if isinstance(operand, Value) else isinstance(operand, float)
+    )
+
+
+def _direct(op: str, g: Builder, *operands: Operand) -> Value:
+    return g.op(op, *(number(g, operand) for operand in operands))
+
+
+def _rounding(op: str, g: Builder, x: Value) -> Value:
+    return g.op(op, x) if _is_float(x) else x
+
+
+def _comparison(op: str, g: Builder, a: Operand, b: Operand) -> Value:
+    common = torch.float32 if _is_float(a) or _is_float(b) else torch.int64
+    return g.test(op, g.cast(a, common), g.cast(b, common))
+
+
+def _logic(op: str, g: Builder, *operands: Operand) -> Value:
+    if g.dtype != torch.bool:
+        raise Unsupported("on integers")
+    return g.op(op, *map(g.cast, operands))
+
+
+def _enter(translator: Callable[..., Value], table: dict[str, str]) -> None:
+    for op, names in table.items():
+        translates(*names.split())(partial(translator, op))
+
+
+_enter(_direct, _DIRECT)
+_enter(_rounding, _ROUNDINGS)
+_enter(_comparison, _COMPARISONS)
+_enter(_logic, _LOGIC)
+
+TRANSLATORS.update(
+    erfc=lambda g, x: 1 - g.op("Erf", g.cast(x)),
+    exp2=lambda g, x: g.op("Exp", g.cast(x) * math.log(2)),
+    fmod=lambda g, a, b: g.op("Mod", number(g, a), number(g, b), fmod=1),
+    hardsigmoid=lambda g, x: g.op("HardSigmoid", x, alpha=1 / 6, beta=0.5),
+    isfinite=lambda g, x: g.test("Less", g.op("Abs", g.cast(x, torch.float32)), math.inf),
+    isinf=lambda g, x: g.test("IsInf", g.cast(x, torch.float32)),
+    isnan=lambda g, x: g.test("IsNaN", g.cast(x, torch.float32)),
+    log10=lambda g, x: g.op("Log", g.cast(x)) / math.log(10),
+    log2=lambda g, x: g.op("Log", g.cast(x)) / math.log(2),
+    log_sigmoid=lambda g, x: -g.op("Softplus", -x),
+    masked_fill=lambda g, x, mask, value: g.where(mask, value, x),
+    relu6=lambda g, x: g.op("Clip", x, 0, 6),
+    rsqrt=lambda g, x: g.op("Reciprocal", g.op("Sqrt", g.cast(x))),
+    silu=lambda g, x: x * g.op("Sigmoid", x),
+    square=lambda g, x: number(g, x) * number(g, x),
+    sym_ite=lambda g, condition, a, b: g.where(condition, a, b),
+    threshold=lambda g, x, threshold, value: g.where(g.test("LessOrEqual", x, threshold), value, x),
+)
+
+
+@translates("add")
+def add(g: Builder, a: Operand, b: Operand, alpha: float = 1) -> Value:
+    return number(g, a) + (number(g, b) if alpha == 1 else number(g, b) * alpha)
+
+
+@translates("sub", "subtract")
+def subtract(g: Builder, a: Operand, b: Operand, alpha: float = 1) -> Value:
+    return number(g, a) - (number(g, b) if alpha == 1 else number(g, b) * alpha)
+
+
+@translates("rsub")
+def subtract_from(g: Builder, a: Operand, b: Operand, alpha: float = 1) -> Value:
+    return subtract(g, b, a, alpha)
+
+
+@translates("div", "divide")
+def divide(g: Builder, a: Operand, b: Operand, rounding_mode: str | None = None) -> Value:
+    a, b = number(g, a), number(g, b)
+    if rounding_mode is None:
+        return a / b
+    if rounding_mode == "trunc":
+        return truncate(g, a / b)
+    return _rounding("Round", g, (a - g.op("Mod", a, b)) / b)
+
+
+@translates("floor_divide", "floordiv")
+def floor_divide(g: Builder, a: Operand, b: Operand) -> Value:
+    return divide(g, a, b, "floor")
+
+
+@translates("trunc", "fix")
+def truncate(g: Builder, x: Value) -> Value:
+    return g.op("Sign", x) * g.op("Floor", g.op("Abs", x)) if _is_float(x) else x
+
+
+@translates("pow", "float_power")
+def power(g: Builder, base: Operand, exponent: Operand) -> Value:
+    base = number(g, base)
+    if exponent == 2:
+        return base * base
+    if exponent == 0.5:
+        return g.op("Sqrt", base)
+    return g.op("Pow", base, number(g, exponent))
+
+
+@translates("ne", "not_equal")
+def not_equal(g: Builder, a: Operand, b: Operand) -> Value:
+    return g.op("Not", _comparison("Equal", g, a, b))
+
+
+@translates("where")
+def where(g: Builder, condition: Value, *choices: Operand) -> Value:
+    if not choices:
+        raise Unsupported("with one argument, as its result's size depends on the data")
+    return g.where(condition, *choices)
+
+
+@translates("clamp", "clip")
+def clamp(g: Builder, x: Value, low: Operand | None = None, high: Operand | None = None) -> Value:
+    x = number(g, x)
+    if not isinstance(low, Value) and not isinstance(high, Value):
+        return g.op("Clip", x, low, high)
+    x = x if low is None else g.op("Max", x, number(g, low))
+    return x if high is None else g.op("Min", x, number(g, high))
+
+
+@translates("hardtanh")
+def hardtanh(g: Builder, x: Value, low: float = -1, high: float = 1) -> Value:
+    return clamp(g, x, low, high)
+
+
+@translates("leaky_relu")
+def leaky_relu(g: Builder, x: Value, slope: float = 0.01) -> Value:
+    return g.op("LeakyRelu", x, alpha=float(slope))
+
+
+@translates("prelu")
+def prelu(g: Builder, x: Value, slope: Value) -> Value:
+    return g.op("PRelu", x, g.reshape(slope, [-1, *[1] * (x.rank - 2)]))
+
+
+@translates("elu")
+def elu(g: Builder, x: Value, alpha: float = 1, scale: float = 1, input_scale: float = 1) -> Value:
+    if scale == input_scale == 1:
+        return g.op("Elu", x, alpha=float(alpha))
+    return g.where(g.test("Greater", x, 0), x, g.op("Expm1", x * input_scale) * alpha) * scale
+
+
+@translates("celu")
+def celu(g: Builder, x: Value, alpha: float = 1) -> Value:
+    return g.op("Celu", x, alpha=float(alpha))
+
+
+@translates("gelu")
+def gelu(g: Builder, x: Value, approximate: str = "none") -> Value:
+    return g.op("Gelu", x, approximate=approximate)
+
+
+@translates("softplus")
+def softplus(g: Builder, x: Value, beta: float = 1, threshold: float = 20) -> Value:
+    scaled = x if beta == 1 else x * beta
+    smooth = g.op("Softplus", scaled) if beta == 1 else g.op("Softplus", scaled) / beta
+    # From 20 on, the smooth function already rounds to the straight line.
+    return smooth if threshold >= 20 else g.where(g.test("Greater", scaled, threshold), x, smooth)
+
+
+@translates("glu")
+def glu(g: Builder, x: Value, dim: int = -1) -> Value:
+    values, gates = g.node("Split", [x], [x.dtype] * 2, {"axis": dim, "num_outputs": 2})
+    return values * g.op("Sigmoid", gates)

@@ -1,0 +1,407 @@
+"""`carry=True`: rewrites a graph of whole clips into one that may be fed in chunks.
+
+Whatever the clip starts from becomes state: a recurrent layer's first hidden state, and frames that
+are put in front of a signal, as padding is for a causal convolution. Then the two graphs are
+compared, and the first node whose result depends on the chunking is refused.
+"""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from gate8.errors import Error
+from gate8.graph import Array, Node, Port
+from gate8.torch.capture import ports, timeline
+from gate8.torch.capture.aten.shapes import product
+from gate8.torch.capture.builder import END, Builder, Size, Value
+from gate8.torch.capture.checking import Arrays, difference
+from gate8.torch.capture.entry import Tensors
+from gate8.torch.capture.sizes import Axis, Survey, varied
+from gate8.torch.capture.timeline import Course, Probe, resized
+from gate8.torch.capture.translation import Translation
+
+_RECURRENT = ("GRU", "LSTM", "RNN")
+_STATES = ("hidden", "cell")
+_LEAST_CLIP = 8  # chunks in the clip that is compared
+_LONGER_THAN_STRIDES = 1024  # frames
+
+
+@dataclass(frozen=True)
+class _Kept:
+    """New state. A size such as batch x bands is two axes of its port, so that it can follow."""
+
+    g: Builder
+    port: Port
+    sizes: list[list[int | str]]  # the port's sizes, for each axis of the value
+
+    def read(self) -> Value:
+        state = Value(self.g, self.port.value, getattr(torch, self.port.dtype))
+        if len(self.sizes) == len(self.port.shape or ()):
+            return state
+        shape: list[Size] = []
+        first = 0
+        for parts in self.sizes:
+            shape.append(product([self.g.size(state, first + n) for n in range(len(parts))]))
+            first += len(parts)
+        return self.g.reshape(state, shape)
+
+    def write(self, value: Value) -> None:
+        if len(self.sizes) != len(self.port.shape or ()):
+            value = self.g.op("Reshape", value, self.g.shape(replace(value, name=self.port.value)))
+        self.port.next = value.name
+
+
+class Carry:
+    """One rewrite of one graph."""
+
+    def __init__(
+        self, translation: Translation, survey: Survey, sizes: Mapping[Axis, int], tolerance: float
+    ) -> None:
+        self.g, self.graph = translation.builder, translation.builder.graph
+        self.places, self.tolerance = translation.places, tolerance
+        self.example = {port.name: survey.example[port.name] for port in self.graph.inputs}
+        self.free = {
+            name: axes[0].size_in(self.example)
+            for name, axes in ports.free_axes(self.graph).items()
+        }
+        self.fixed = {
+            name: self.free[name]
+            for name, axes in ports.free_axes(self.graph).items()
+            if any(axis in sizes for axis in axes)
+        }
+        self.origins = timeline.origins(self.graph)
+        self.whole = Probe(self.g)
+        self.shapes = self.whole.shapes(self.example)
+        self.values = self.whole.stream([self.example])[0]
+        self.follows = {name: self._measure(name) for name in self.free}
+        self.time = max(self.free, key=self._likeness_to_time, default="")
+        if self.time and not self._likeness_to_time(self.time):
+            self.time = ""
+        self.courses = self.follows.pop(self.time, {})
+
+    def apply(self) -> str | None:
+        """Returns the name of the time axis, if that is free."""
+        rewrites: dict[str, Callable[[Node], None]] = {
+            **dict.fromkeys(_RECURRENT, self._carry_recurrence),
+            "Concat": self._carry_prefix,
+            "Conv": self._carry_convolution,
+            "ConvTranspose": self._carry_overlap,
+            "Pad": self._carry_padding,
+        }
+        self.original, self.graph.nodes = self.graph.nodes, []
+        chunk = timeline.least_chunk(self.courses)
+        if chunk > 1:
+            self._require_multiples(chunk)
+        for node in self.original:
+            self.g.label = node.name
+            rewrites.get(node.op, self.graph.nodes.append)(node)
+        if self.time:
+            self._compare(chunk)
+        ports.replace_sizes(self.g, self.fixed)
+        return self.time if self.time and self.time not in self.fixed else None
+
+    def _measure(self, name: str) -> dict[str, list[Course]]:
+        """How each value follows a free size, measured at multiples of the strides along it."""
+
+        def between(first: int, second: int) -> dict[str, list[Course]]:
+            samples = (resized(self.graph, self.example, name, size) for size in (first, second))
+            short, long = map(self.whole.shapes, samples)
+            return timeline.courses(short, long, first, second)
+
+        size = self.free[name]
+        strided = [node for node in self.graph.nodes if math.prod(node.ints("strides")) > 1]
+        factor = 2 + _LONGER_THAN_STRIDES // size if strided else 2
+        try:
+            rough = between(size, size * factor)
+            strides = [
+                node.ints("strides")[course.axis - 2]
+                for node in strided
+                for course in rough.get(node.inputs[0], [])
+                if course.axis >= 2 and node.op != "ConvTranspose"
+            ]
+            base = math.lcm(size, math.prod(strides)) * (1 if size >= 64 else 64 // size)
+            return between(base, 2 * base)
+        except Error:  # the size is free within narrow bounds only
+            self.fixed[name] = size
+            return {}
+
+    def _likeness_to_time(self, name: str) -> tuple[int, ...]:
+        """Counts the nodes that treat this size as time, the surest signs first."""
+        signs = [0, 0, 0]
+        for node in self.graph.nodes:
+            axes = [course.axis for course in self.follows[name].get(node.input(0), [])]
+            if node.op in _RECURRENT and _steps_axis(node) in axes:
+                signs[0 if _runs_forward(node) else 2] += 1
+            elif node.op in ("Conv", "Pad"):
+                signs[1] += any(self._leads(node, axis) for axis in axes)
+            signs[2] += node.op.startswith("Conv") and any(axis >= 2 for axis in axes)
+        first_axis = ports.free_axes(self.graph)[name][0].number
+        return (*signs, first_axis) if any(signs) or first_axis else ()
+
+    def _leads(self, node: Node, axis: int) -> bool:
+        """Whether the node pads this axis as one does for a causal convolution."""
+        before, after = self._padding(node, axis)
+        covers = node.op == "Conv" and axis >= 2 and before >= self._span(node, axis) - 1
+        return before > 0 and (before > after or covers)
+
+    def _known(self, name: str) -> Array:
+        """What a value is for the example."""
+        value: Any = (
+            self.graph.constants[name] if name in self.graph.constants else self.values[name]
+        )
+        return np.asarray(value)
+
+    def _padding(self, node: Node, axis: int) -> tuple[int, int]:
+        if node.op == "Pad":
+            pads = [] if node.input(3) else self._known(node.inputs[1]).tolist()
+        else:
+            pads, axis = node.ints("pads"), axis - 2
+        return (pads[axis], pads[len(pads) // 2 + axis]) if pads and axis >= 0 else (0, 0)
+
+    def _span(self, node: Node, axis: int) -> int:
+        taps = self.graph.constants[node.inputs[1]].shape[axis - 1]
+        return int((taps - 1) * node.ints("dilations", [1, 1])[axis - 2] + 1)
+
+    def _course(self, node: Node, index: int = 0) -> Course | None:
+        """The time axis of one of the node's inputs."""
+        return next(iter(self.courses.get(node.input(index), [])), None)
+
+    def _refusal(self, node: Node, reason: str) -> Error:
+        place = self.places.get(node.outputs[0])
+        where = str(place) if place and place.module else f"{node.name}, {place or 'the model'}"
+        return Error(f"{where}: carry=True cannot stream this {node.op}: {reason}")
+
+    def _carry_recurrence(self, node: Node) -> None:
+        axes = [course.axis for course in self.courses.get(node.inputs[0], [])]
+        kept = []
+        if not self.time or _steps_axis(node) in axes:
+            if not _runs_forward(node):
+                raise self._refusal(
+                    node, "it runs backwards too, and so needs future frames. Use a one-way layer."
+                )
+            for kind, index, final in zip(_STATES, (2, 3), node.outputs[1:], strict=False):
+                first = node.inputs[index]
+                if self._is_constant_start(node, first):
+                    initial = self._known(first) if first else np.zeros_like(self.values[final])
+                    state = self._add_state(f"{node.name}.{kind}", final, initial)
+                    node.inputs[index] = state.read().name
+                    kept.append((state, final))
+        self.graph.nodes.append(node)
+        for state, final in kept:
+            state.write(self._value(final))
+
+    def _is_constant_start(self, node: Node, first: str) -> bool:
+        """False if the model carries this state already."""
+        sources = self.origins.get(first, set())
+        if sources and sources <= self.example.keys():
+            raise self._refusal(
+                node,
+                f"its first state comes from {', '.join(sorted(sources))}. Pair that input with "
+                "the final state through state=, or leave it out of the example.",
+            )
+        return not sources
+
+    def _carry_convolution(self, node: Node) -> None:
+        course = self._course_in_space(node)
+        if course:
+            axis, (before, after) = course.axis, self._padding(node, course.axis)
+            stride = node.ints("strides", [1, 1])[axis - 2]
+            ahead = self._span(node, axis) - stride - before - course.extra
+            if ahead > 0:
+                raise self._refusal(
+                    node,
+                    f"it needs {ahead} future frames. A causal convolution has all of its padding "
+                    "in front of the signal.",
+                )
+            if before:
+                self._require_zeros(node, node.attributes.get("pad_mode", "zeros") == "zeros")
+                node.inputs[0] = self._after_history(node, node.inputs[0], axis, before, 0).name
+                self._set_padding(node, axis, 0, 0 if self._skip_trimming(node, axis) else after)
+        self.graph.nodes.append(node)
+
+    def _course_in_space(self, node: Node) -> Course | None:
+        if not self.time and any(
+            self._leads(node, axis) for axis in range(len(self.shapes[node.inputs[0]]))
+        ):
+            raise self._refusal(node, "the model works at one length only, so no axis is time.")
+        return next((x for x in self.courses.get(node.inputs[0], []) if x.axis >= 2), None)
+
+    def _skip_trimming(self, node: Node, axis: int) -> bool:
+        """If the frames that the padding at the end makes are cut off at once, drop that cut."""
+        [output] = node.outputs
+        readers = [
+            other for other in self.original if output in other.inputs and other.op != "Shape"
+        ]
+        wanted = list(self.shapes[output])
+        wanted[axis] -= self._padding(node, axis)[1]
+        if (
+            len(readers) != 1
+            or readers[0].op != "Slice"
+            or list(self.shapes[readers[0].outputs[0]]) != wanted
+            or math.prod(node.ints("strides")) > 1
+            or any(port.value == output for port in self.graph.outputs)
+        ):
+            return False
+        readers[0].op, readers[0].inputs = "Identity", [output]
+        return True
+
+    def _carry_overlap(self, node: Node) -> None:
+        """Past inputs of a transposed convolution still reach the outputs of this chunk."""
+        course = next((x for x in self.courses.get(node.inputs[0], []) if x.axis >= 2), None)
+        if course and not course.extra and not self._padding(node, course.axis)[0]:
+            axis = course.axis
+            stride = node.ints("strides", [1, 1])[axis - 2]
+            if frames := (self._span(node, axis) - 1) // stride:
+                node.inputs[0] = self._after_history(node, node.inputs[0], axis, frames, 0).name
+                self._set_padding(node, axis, frames * stride, self._padding(node, axis)[1])
+        self.graph.nodes.append(node)
+
+    def _carry_padding(self, node: Node) -> None:
+        self._course_in_space(node)
+        course = self._course(node)
+        if course and (before := self._padding(node, course.axis)[0]) > 0:
+            self._require_zeros(node, node.attributes["mode"] == "constant")
+            filling = self._known(node.inputs[2]).item() if node.input(2) else 0
+            joined = self._after_history(node, node.inputs[0], course.axis, before, filling)
+            carried = [0] * len(self._known(node.inputs[1]))
+            carried[course.axis] = before
+            rest = self.g.op("Sub", Value(self.g, node.inputs[1], torch.int64), carried)
+            node.inputs[:2] = joined.name, rest.name
+        self.graph.nodes.append(node)
+
+    def _carry_prefix(self, node: Node) -> None:
+        """Constant frames that are joined to the front of a signal."""
+        course, prefix = self._course(node, 1), node.inputs[0]
+        constant = not self.origins.get(prefix) and not self.courses.get(prefix)
+        if course and constant and len(node.inputs) == 2 and node.ints("axis") == [course.axis]:
+            first = self._known(prefix)
+            frames = first.shape[course.axis]
+            joined = self._after_history(node, node.inputs[1], course.axis, frames, first)
+            node.op, node.inputs, node.attributes = "Identity", [joined.name], {}
+        self.graph.nodes.append(node)
+
+    def _require_zeros(self, node: Node, is_constant: bool) -> None:
+        if not is_constant:
+            raise self._refusal(
+                node, "its padding is made from the signal, and so needs future frames. Use zeros."
+            )
+
+    def _set_padding(self, node: Node, axis: int, before: int, after: int) -> None:
+        axes = len(self.shapes[node.outputs[0]]) - 2
+        pads = node.ints("pads", [0] * 2 * axes)
+        pads[axis - 2], pads[axes + axis - 2] = before, after
+        node.attributes["pads"] = pads
+
+    def _value(self, name: str) -> Value:
+        return Value(self.g, name, torch.from_numpy(self.values[name]).dtype)
+
+    def _after_history(self, node: Node, signal: str, axis: int, frames: int, first: Any) -> Value:
+        """The signal behind its last `frames` frames, which are `first` at the start."""
+        shape = [*self.shapes[signal][:axis], frames, *self.shapes[signal][axis + 1 :]]
+        initial = np.broadcast_to(np.asarray(first, self.values[signal].dtype), shape)
+        place = self.places.get(node.outputs[0])
+        owner = node.name if node.op.startswith("Conv") or not place else place.module or node.name
+        state = self._add_state(f"{owner}.history", signal, initial)
+        joined = self.g.op("Concat", state.read(), self._value(signal), axis=axis)
+        state.write(self.g.slice(joined, axis, -frames, END))
+        return joined
+
+    def _add_state(self, name: str, like: str, initial: Array) -> _Kept:
+        """State whose free sizes are those of the value `like`, time aside."""
+        sizes: list[list[int | str]] = [[size] for size in initial.shape]
+        for free, found in self.follows.items():
+            for course in [] if free in self.fixed else found.get(like, []):
+                whole = course.rate.denominator == 1 and not course.extra
+                if whole and isinstance(sizes[course.axis][0], int):
+                    sizes[course.axis] = [free] if course.rate == 1 else [free, int(course.rate)]
+                else:
+                    self.fixed[free] = self.free[free]
+        shape = tuple(size for axis in sizes for size in axis)
+        name = ports.state_name(self.graph, name)
+        port = Port(name, initial.dtype.name, shape, self.g.fresh(name))
+        self.graph.states.append(port)
+        stored = initial.reshape([self.free[x] if isinstance(x, str) else x for x in shape])
+        ports.set_initial(self.g, port, ports.first_rows(port, stored))
+        return _Kept(self.g, port, sizes)
+
+    def _require_multiples(self, chunk: int) -> None:
+        """Another length would shift the strides against the signal: make it an error."""
+        axis = ports.free_axes(self.graph)[self.time][0]
+        port = next(port for port in self.graph.inputs if port.name == axis.tensor)
+        g, given = self.g, self._value(port.value)
+        g.label = f"{port.name} (a stream takes multiples of {chunk} frames)"
+        frames = g.op("Range", 0, g.size(given, axis.number), 1)
+        count = g.op("Size", g.reshape(frames, [-1, chunk]))
+        sizes = [
+            count if n == axis.number else g.size(given, n) for n in range(len(port.shape or ()))
+        ]
+        checked = g.reshape(given, sizes)
+        for node in self.original:
+            node.inputs = [checked.name if name == given.name else name for name in node.inputs]
+        for table in (self.values, self.shapes, self.courses, self.origins, *self.follows.values()):
+            facts: dict[str, Any] = table
+            facts[checked.name] = facts.get(given.name, [])
+
+    def _compare(self, chunk: int) -> None:
+        """Refuse the first node that gives other results for chunks than for the whole clip."""
+        clip = self.example
+        for name in self.free.keys() - self.fixed.keys() - {self.time}:
+            if ports.free_axes(self.graph)[name][0].number <= 1:
+                clip = resized(self.graph, clip, name, 1)
+        frames = max(_LEAST_CLIP, -(-self.free[self.time] // chunk)) * chunk
+        clip = varied(resized(self.graph, clip, self.time, frames), 0)
+        cuts = [0, chunk, 2 * chunk, 5 * chunk, frames]
+        calls = [self._cut(clip, start, end) for start, end in zip(cuts, cuts[1:], strict=False)]
+        expected = self.whole.stream([clip])[0]
+        try:
+            actual = Probe(self.g).stream(calls)
+        except Error as cause:
+            raise Error(f"carry=True: the model cannot take a chunk of {chunk}: {cause}") from cause
+        wrong = [x for x in self.graph.outputs if self._differs(x.value, expected, actual)]
+        if not wrong:
+            return
+        for node in self.original:
+            if any(
+                name == wrong[0].value
+                or (self._is_comparable(name) and self._differs(name, expected, actual))
+                for name in node.outputs
+                if name
+            ):
+                raise self._refusal(
+                    node,
+                    "its result depends on future frames, or on more of the clip than can be "
+                    "carried. Export what comes before it with method=, and do the rest outside.",
+                )
+
+    def _cut(self, clip: Tensors, start: int, end: int) -> Tensors:
+        part = resized(self.graph, clip, self.time, end - start)
+        for name, number in ports.free_axes(self.graph)[self.time]:
+            part[name] = clip[name].narrow(number, start, end - start)
+        return part
+
+    def _is_comparable(self, name: str) -> bool:
+        """Whether a value depends on the signal, and has only the frames of this chunk, if any."""
+        courses = self.courses.get(name, [])
+        return bool(self.origins[name]) and len(courses) <= 1 and not any(x.extra for x in courses)
+
+    def _differs(self, name: str, expected: Arrays, actual: list[Arrays]) -> bool:
+        if name not in expected:  # a constant
+            return False
+        courses = self.courses.get(name, [])
+        if len(courses) > 1:
+            return True
+        pieces = [call[name] for call in actual]
+        joined = np.concatenate(pieces, courses[0].axis) if courses else pieces[-1]
+        return difference(expected[name], joined) > self.tolerance
+
+
+def _steps_axis(node: Node) -> int:
+    return node.ints("batch_first", [0])[0]
+
+
+def _runs_forward(node: Node) -> bool:
+    return node.attributes.get("direction", "forward") == "forward"

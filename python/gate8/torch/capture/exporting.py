@@ -1,0 +1,242 @@
+"""`gate8.export`: its options, the order of its steps, and what it tells the user."""
+
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any, Literal
+
+import torch
+from torch import nn
+
+from gate8.errors import Error, QuantizationWarning
+from gate8.model import Model
+from gate8.torch import private
+from gate8.torch.capture import checking, ports
+from gate8.torch.capture.carry import Carry
+from gate8.torch.capture.entry import Entry, Method, Tensors
+from gate8.torch.capture.packing import take_traced_sequences
+from gate8.torch.capture.sizes import Axis, Shapes, Survey, read_shapes, stretched, varied
+from gate8.torch.capture.tracing import DependsOnData, Frozen, Untraceable, trace
+from gate8.torch.capture.translation import Translation, translate
+from gate8.torch.copying import copy_model
+from gate8.torch.swap import layers, swap
+
+
+def export(
+    model: nn.Module,
+    example_inputs: Any,
+    *,
+    method: Method = None,
+    output_names: Sequence[str] | None = None,
+    shapes: Shapes | None = None,
+    state: Mapping[str, str] | None = None,
+    initial_state: Literal["zeros", "current"] | Mapping[str, object] | None = None,
+    carry: bool = False,
+) -> Model:
+    """Capture a module, quantized or float, as a model that runs without PyTorch.
+
+    The module is left as it was, and the result is checked against it.
+
+    Args:
+        example_inputs: A tuple of the arguments, or a dict by name. Those that are not tensors
+            become constants.
+        method: What to export in place of `forward`: a method's name, or a function of the model
+            and the inputs.
+        output_names: One for each tensor returned; by default `output_0`, ... or a dict's keys.
+        shapes: Fixes sizes, by input name, as in `{"x": (1, None, 40)}`.
+        state: Pairs inputs with the outputs that feed them on a stream's next call.
+        initial_state: "zeros", "current" (what the module holds now), or arrays by name.
+        carry: Keep the state of recurrent layers and the past of causal convolutions, so that a
+            model that was trained on whole clips can be fed frame by frame.
+    """
+    if not isinstance(initial_state, Mapping | None) and (
+        not isinstance(initial_state, str) or initial_state not in ("zeros", "current")
+    ):
+        raise Error('initial_state= takes "zeros", "current", or a dict of arrays by name')
+    notes: list[str] = []
+    with _undisturbed():
+        entry = Entry.of(_private_copy(model), method, example_inputs)
+        outputs = _first_calls(entry)
+        names = ports.read_output_names(output_names, outputs)
+        survey = Survey(entry, ports.read_pairs(state, entry.inputs, outputs, names), outputs)
+        sizes = read_shapes(shapes, entry.inputs)
+        survey.fix(sizes)
+        if carry:  # it must see which axis is time, so it fixes sizes last
+            survey.fixed.clear()
+        capture = _capture(survey, sizes, notes)
+        g = capture.translation.builder
+        ports.pair_state(g, survey.pairs)
+        if initial_state == "zeros":
+            ports.clear_state(g)
+        time = None
+        if carry:
+            time = Carry(capture.translation, survey, sizes, capture.tolerance).apply()
+        sample = capture.fitting_sample()
+        batch = checking.find_batch(g.graph.build(), g.graph, sample, capture.tolerance)
+    ports.name_axes(g, batch, time)
+    ports.name_outputs(g.graph, names)
+    if isinstance(initial_state, Mapping):
+        ports.give_initial_state(g, initial_state)
+    for note in [*notes, *_notes_on_state(entry, initial_state)]:
+        warnings.warn(note, QuantizationWarning, stacklevel=2)
+    return Model(g.graph.build(simplify=True))
+
+
+@contextmanager
+def _undisturbed() -> Iterator[None]:
+    """Plain float32 eval, with the caller's random numbers and warnings left alone."""
+    fused = torch.backends.mha.get_fastpath_enabled()
+    torch.backends.mha.set_fastpath_enabled(False)
+    try:
+        with (
+            torch.inference_mode(False),
+            torch.no_grad(),
+            torch.autocast("cpu", enabled=False),
+            torch.random.fork_rng(devices=[]),
+            warnings.catch_warnings(action="ignore"),
+        ):
+            yield
+    finally:
+        torch.backends.mha.set_fastpath_enabled(fused)
+
+
+def _private_copy(model: nn.Module) -> nn.Module:
+    """What export runs and compares with: in eval mode, and converted if it is in training."""
+    if not isinstance(model, nn.Module):
+        raise Error(f"gate8.export takes a torch.nn.Module, not {type(model).__name__}")
+    model = private.unwrap(model)
+    if any(layer.layer_trainer is not None for layer in layers(model).values()):
+        converted: nn.Module = import_module("gate8.torch.qat").convert(model)
+        return converted
+    swap(model)  # refuses, by name, a model on another device or of another type
+    return copy_model(model).eval()
+
+
+def _first_calls(entry: Entry) -> Tensors:
+    """Finds the module's state, and returns its outputs for the example."""
+    outputs: Tensors = {}
+
+    def again() -> Any:
+        try:
+            return entry.call(varied(entry.inputs, 0))
+        except Exception:  # the user's code may insist on the example's own values
+            return entry.call(entry.inputs)
+
+    try:
+        entry.memory.discover(lambda: outputs.update(entry.step(entry.inputs)), again)
+    except Error:
+        raise
+    except Exception as cause:
+        raise Error(
+            f"the model fails on the example ({type(cause).__name__}: {cause}). Pass a tuple of "
+            "the arguments that you would call it with."
+        ) from cause
+    return outputs
+
+
+@dataclass(frozen=True)
+class _Capture:
+    """A graph that agrees with the module."""
+
+    translation: Translation
+    sample: Tensors  # what was traced
+    tolerance: float
+
+    def fitting_sample(self) -> Tensors:
+        """The traced sample, back at the example's size wherever a size has been fixed since."""
+        sample = dict(self.sample)
+        for port in self.translation.builder.graph.inputs:
+            for number, size in enumerate(port.shape or ()):
+                if isinstance(size, int) and size != sample[port.name].shape[number]:
+                    sample[port.name] = stretched(sample[port.name], number, size)
+        return sample
+
+
+def _capture(survey: Survey, sizes: Mapping[Axis, int], notes: list[str]) -> _Capture:
+    """Trace, translate and check; again with an axis fixed, whenever one cannot stay free."""
+    swapped = swap(survey.entry.model)
+    take_traced_sequences(swapped)
+    traced_entry = survey.entry.on(swapped)
+    quantized = any(layer.is_quantized() for layer in layers(swapped).values())
+    tolerance = checking.QUANTIZED_TOLERANCE if quantized else checking.FLOAT_TOLERANCE
+    while True:
+        sample, groups = survey.grow()
+        grown = [axis for group in groups for axis in group]
+        # These did not grow at the sizes that were tried, so the trace decides.
+        undecided = {
+            axis
+            for axis in [*survey.leading, *survey.growing]
+            if axis not in survey.fixed and axis not in grown and axis.size_in(sample) > 1
+        }
+        try:
+            traced = trace(traced_entry, survey.example, sample, grown, undecided.union(grown))
+            translation = translate(traced, swapped, list(sample))
+            ports.add_ports(translation, traced, survey)
+            graph = translation.builder.graph
+            engine = graph.build(simplify=True)
+            checking.Check(survey, traced, graph, engine, tolerance).run(sample)
+        except Frozen as frozen:
+            _explain(frozen, survey, sizes, notes)
+            survey.fixed.update(frozen.axes, *(x for x in groups if {*x} & {*frozen.axes}))
+        except DependsOnData as stop:
+            raise Error(
+                f"{stop.place}: Python needs a value here that depends on the data, for a branch, "
+                "a loop or a size, and a graph would freeze it. Use torch.where, or export one "
+                "step with method= and keep the loop or the branch outside."
+            ) from None
+        except Untraceable as stop:
+            if not undecided.difference(survey.growing):
+                raise _untraceable(stop) from stop.__cause__
+            survey.fixed.update(undecided.difference(survey.growing))
+        else:
+            return _Capture(translation, sample, tolerance)
+
+
+def _explain(frozen: Frozen, survey: Survey, sizes: Mapping[Axis, int], notes: list[str]) -> None:
+    """Raise or warn, unless the user has said that the size is fixed."""
+    axis = frozen.axes[0]
+    if frozen.cause == "squeeze" or any(other in sizes for other in frozen.axes):
+        return
+    fixed = {axis, *sizes}
+    shape = survey.example[axis.tensor].shape
+    wanted = tuple(n if Axis(axis.tensor, i) in fixed else None for i, n in enumerate(shape))
+    where, cure = f"axis {axis.number} of {axis.tensor}", f'shapes={{"{axis.tensor}": {wanted}}}'
+    if frozen.cause == "python":
+        raise Error(
+            f"{frozen.place}: Python loops or branches here on the size of {where}, and a graph "
+            "would freeze that. Export one step with method= and stream it, or fix that size with "
+            f"{cure}."
+        )
+    notes.append(
+        f"{frozen.place}: this can be exported for one size only, so {where} is fixed at "
+        f"{axis.size_in(survey.example)}. To accept that, pass {cure}."
+    )
+
+
+def _untraceable(stop: Untraceable) -> Error:
+    cause = stop.__cause__
+    summary = str(cause).strip().partition("\n")[0]
+    return Error(
+        f"{stop.place}: PyTorch cannot trace this ({type(cause).__name__}: {summary}). Fix the "
+        "inputs' sizes with shapes=, or export the rest of the model with method=."
+    )
+
+
+def _notes_on_state(entry: Entry, initial_state: object) -> Iterator[str]:
+    findings, names = entry.memory.findings, entry.state_names()
+    given = initial_state if isinstance(initial_state, Mapping) else {}
+    warm = [
+        name for name, x in findings.states.items() if x.initial.any() and names[name] not in given
+    ]
+    if warm and not isinstance(initial_state, str):
+        yield (
+            f"{', '.join(warm)}: this state is not zero, perhaps after a warm-up call, and every "
+            'stream will start from it. Pass initial_state="zeros", or "current" to keep it.'
+        )
+    if findings.frozen:
+        yield (
+            f"{', '.join(findings.frozen)}: Python changes this on each call, but the exported "
+            "model keeps it as it is now. If it matters, keep it in a tensor, so that it is state."
+        )

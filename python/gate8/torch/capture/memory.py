@@ -1,0 +1,249 @@
+"""Finds what a module keeps between calls, and reads, sets and restores it."""
+
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+from gate8.errors import Error
+from gate8.torch import private
+from gate8.torch.capture.structure import is_container, leaves, rebuilt
+from gate8.torch.layers.base import Layer
+
+_NOT_THE_USERS = frozenset({*vars(nn.Module()), *Layer.__annotations__})
+_LIBRARIES = frozenset({"torch", "gate8", "numpy", *sys.stdlib_module_names})
+
+
+@dataclass(frozen=True)
+class _Holder:
+    """A module, or a plain object inside one, with the tables that its attributes lie in."""
+
+    prefix: str
+    tables: list[dict[str, Any]]  # `__dict__` first
+
+    def attributes(self) -> Iterator[tuple[str, Any]]:
+        keys = {key for table in self.tables for key in table}
+        for table in self.tables:
+            for key, value in table.items():
+                computed = f"{key}_orig" in keys or f"{key}_g" in keys  # pruning, weight_norm
+                if key not in _NOT_THE_USERS and not key.startswith("_flat_") and not computed:
+                    yield self.prefix + key, value
+
+    def put(self, key: str, value: Any) -> None:
+        next((table for table in self.tables if key in table), self.tables[0])[key] = value
+
+
+def _is_helper(value: Any) -> bool:
+    own = type(value).__module__.partition(".")[0] not in _LIBRARIES
+    plain = not isinstance(value, nn.Module | Tensor | type) and not is_container(value)
+    return isinstance(value, SimpleNamespace) or (own and plain and hasattr(value, "__dict__"))
+
+
+def _holders(model: nn.Module) -> dict[str, _Holder]:
+    found = [
+        _Holder(
+            f"{path}." if path else "",
+            [vars(module), private.own_buffers(module), private.own_parameters(module)],
+        )
+        for path, module in model.named_modules()
+        if not isinstance(module, Layer) or hasattr(module, "float_class")
+    ]
+    seen = set()
+    for holder in found:  # grows on the way
+        for name, value in holder.attributes():
+            for path, leaf in leaves(name, value):
+                if _is_helper(leaf) and id(leaf) not in seen:
+                    seen.add(id(leaf))
+                    found.append(_Holder(f"{path}.", [vars(leaf)]))
+    return {holder.prefix: holder for holder in found}
+
+
+def _copy(_name: str, leaf: Any) -> Any:
+    if isinstance(leaf, Tensor):
+        return leaf.detach().clone()
+    return leaf.copy() if isinstance(leaf, np.ndarray) else leaf
+
+
+@dataclass(frozen=True)
+class _Snapshot:
+    """One attribute at one moment."""
+
+    value: Any  # a copy
+    leaves: dict[str, Any]  # the objects themselves
+    copies: dict[str, Any]
+    versions: dict[str, int]
+
+    @staticmethod
+    def of(name: str, value: Any) -> "_Snapshot":
+        found, copied = dict(leaves(name, value)), rebuilt(name, value, _copy)
+        versions = {key: private.version_of(x) for key, x in found.items() if isinstance(x, Tensor)}
+        return _Snapshot(copied, found, dict(leaves(name, copied)), versions)
+
+    def tensors(self) -> dict[str, Tensor]:
+        return {name: self.copies[name] for name in self.versions}
+
+    def changes(self, later: "_Snapshot") -> set[str]:
+        """The leaves that were added, removed, replaced or written to."""
+        shared = self.leaves.keys() & later.leaves.keys()
+        changed = {name for name in shared if not self._kept(name, later)}
+        return changed | (self.leaves.keys() ^ later.leaves.keys())
+
+    def _kept(self, name: str, later: "_Snapshot") -> bool:
+        old, new = self.copies[name], later.copies[name]
+        if isinstance(old, bool | int | float | str):
+            return old is new or (type(old) is type(new) and old == new)
+        if self.leaves[name] is not later.leaves[name]:
+            return False
+        if isinstance(old, Tensor):
+            return self.versions[name] == later.versions[name] and (
+                old.is_sparse or torch.equal(old.nan_to_num(), new.nan_to_num())
+            )
+        return not isinstance(old, np.ndarray) or np.array_equal(old, new)
+
+
+_NOTHING = _Snapshot(None, {}, {}, {})
+
+
+class _Reads(TorchFunctionMode):
+    """Notes every tensor that PyTorch is asked anything about."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.seen: set[int] = set()
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self.seen.update(id(leaf) for _, leaf in leaves("", (args, kwargs)))
+        return func(*args, **(kwargs or {}))
+
+
+@dataclass(frozen=True)
+class State:
+    """A tensor that one call leaves for the next."""
+
+    initial: Tensor
+    made_on_first_call: bool  # then `initial` is zeros, in place of None
+    growing: tuple[int, ...]  # the axes whose size changes from call to call
+
+
+@dataclass
+class Findings:
+    """What two calls showed."""
+
+    states: dict[str, State] = field(default_factory=dict)
+    layouts: dict[str, Any] = field(default_factory=dict)  # each attribute with state, once made
+    originals: dict[str, Any] = field(default_factory=dict)  # each attribute that a call changes
+    flags: dict[str, bool] = field(default_factory=dict)  # as the first call leaves them
+    frozen: list[str] = field(default_factory=list)  # changing values that are no tensors
+
+
+class Memory:
+    """The attributes of one copy of the model."""
+
+    def __init__(self, model: nn.Module, findings: Findings | None = None) -> None:
+        self._holders = _holders(model)
+        self._saved = [
+            (table, dict(table)) for holder in self._holders.values() for table in holder.tables
+        ]
+        self.findings = findings or Findings()
+
+    def discover(self, first: Callable[[], Any], second: Callable[[], Any]) -> None:
+        """Fill `findings` by making two calls. State is what the second both reads and changes."""
+        before = self._snapshots()
+        first()
+        between = self._snapshots()
+        with _Reads() as reads:
+            result = second()
+        after = self._snapshots()
+        reads.seen.update(id(leaf) for _, leaf in leaves("", result))
+        for name, last in after.items():
+            start, middle = before.get(name, _NOTHING), between.get(name, _NOTHING)
+            changes = middle.changes(last)
+            if name in before and (changes or start.changes(middle)):
+                self.findings.originals[name] = start.value
+            if isinstance(middle.value, bool) and start.changes(middle):
+                self.findings.flags[name] = middle.value
+            self.findings.frozen += [
+                leaf
+                for leaf in sorted(changes)
+                if isinstance(middle.leaves.get(leaf), int | float | np.ndarray | np.generic)
+            ]
+            if changes - {*self.findings.frozen} and _is_read(name, middle, reads.seen, after):
+                self._add_state(name, start, middle, last)
+        self.restore()
+
+    def restore(self) -> None:
+        """Put every attribute back as it was before the first call."""
+        for table, saved in self._saved:
+            for key in table.keys() - saved.keys() - _NOT_THE_USERS:
+                del table[key]
+            table.update({key: saved[key] for key in saved.keys() - _NOT_THE_USERS})
+        for name, value in self.findings.originals.items():
+            self._put(name, rebuilt(name, value, _copy))
+
+    def write(self, states: Mapping[str, Tensor]) -> None:
+        """Restore, and then set the state, as if earlier calls had left it. It may be written to."""
+        self.restore()
+        for name, value in self.findings.flags.items():
+            self._put(name, value)
+        for name, layout in self.findings.layouts.items():
+            self._put(name, rebuilt(name, layout, states.get))
+
+    def read(self) -> dict[str, Tensor]:
+        """The state as it is now."""
+        found = {
+            leaf: value
+            for holder in self._holders.values()
+            for name, attribute in holder.attributes()
+            if name in self.findings.layouts
+            for leaf, value in leaves(name, attribute)
+        }
+        return {name: found[name] for name in self.findings.states}
+
+    def _put(self, name: str, value: Any) -> None:
+        path, dot, key = name.rpartition(".")
+        self._holders[path + dot].put(key, value)
+
+    def _snapshots(self) -> dict[str, _Snapshot]:
+        return {
+            name: _Snapshot.of(name, value)
+            for holder in self._holders.values()
+            for name, value in holder.attributes()
+        }
+
+    def _add_state(self, name: str, start: _Snapshot, middle: _Snapshot, last: _Snapshot) -> None:
+        if middle.versions.keys() != last.versions.keys():
+            raise Error(
+                f"{name} holds more tensors after each call, so it cannot become state. Fill it to "
+                "its full length before you export, or keep one tensor and torch.cat onto that."
+            )
+        self.findings.layouts[name] = middle.value
+        for leaf, once in middle.tensors().items():
+            self.findings.states[leaf] = _state(start.tensors().get(leaf), once, last.copies[leaf])
+
+
+def _is_read(name: str, state: _Snapshot, seen: set[int], after: dict[str, _Snapshot]) -> bool:
+    """Whether a call used the attribute's tensors, or handed them on to another attribute."""
+    own = {id(state.leaves[leaf]) for leaf in state.versions}
+    others = (later for other, later in after.items() if other != name)
+    return bool(own & seen) or any(own & set(map(id, later.leaves.values())) for later in others)
+
+
+def _state(start: Tensor | None, once: Tensor, twice: Tensor) -> State:
+    """From its value at export, if it had one, and its values after one call and after two."""
+    growing = [
+        axis for axis, size in enumerate(twice.shape[: once.ndim]) if size != once.size(axis)
+    ]
+    if start is not None and start.ndim <= once.ndim and start.shape != (0,):
+        start = start.to(once.dtype).reshape([1] * (once.ndim - start.ndim) + [*start.shape])
+        growing += [axis for axis, size in enumerate(start.shape) if size == 0 < once.size(axis)]
+        sizes = [start.size(a) if a in growing else size for a, size in enumerate(once.shape)]
+        if all(had in (1, size) for had, size in zip(start.shape, sizes, strict=True)):
+            return State(start.expand(sizes).clone(), False, tuple(sorted({*growing})))
+    sizes = [0 if axis in growing else size for axis, size in enumerate(once.shape)]
+    return State(once.new_zeros(sizes), True, tuple(growing))

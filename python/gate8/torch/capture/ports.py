@@ -1,0 +1,193 @@
+"""The exported model's inputs, outputs and state: their names, shapes and first values."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from gate8.arrays import coerce
+from gate8.errors import Error
+from gate8.graph import Array, Graph, Port
+from gate8.torch.capture.builder import Builder, dtype_name, unique
+from gate8.torch.capture.entry import Tensors
+from gate8.torch.capture.sizes import Axis, Survey
+from gate8.torch.capture.tracing import Trace
+from gate8.torch.capture.translation import Translation
+
+
+def add_ports(translation: Translation, trace: Trace, survey: Survey) -> None:
+    """Each free size is named for the first axis that has it, as "x_1", until `name_axes`."""
+    g, example = translation.builder, survey.example
+    names: dict[Any, str] = {}
+    for axis in survey.leading:
+        if not isinstance(trace.formulas[axis], int):
+            names.setdefault(trace.formulas[axis], f"{axis.tensor}_{axis.number}")
+
+    def shape(formulas: Sequence[Any]) -> tuple[int | str | None, ...]:
+        return tuple(size if isinstance(size, int) else names.get(size) for size in formulas)
+
+    def taken(name: str) -> Port:
+        formulas = [trace.formulas[Axis(name, number)] for number in range(example[name].ndim)]
+        return Port(name, dtype_name(example[name].dtype), shape(formulas))
+
+    for name in survey.entry.inputs:
+        g.graph.inputs.append(taken(name))
+        g.graph.inputs[-1].example = tuple(example[name].shape)
+    results = iter(zip(translation.results, translation.formulas, strict=True))
+    for name, (value, formulas) in zip(trace.outputs, results, strict=False):
+        g.graph.outputs.append(Port(name, dtype_name(value.dtype), shape(formulas), g.use(value)))
+    for name, (value, formulas) in zip(survey.entry.state_names().values(), results, strict=True):
+        port = taken(name)
+        port.dtype, port.next = dtype_name(value.dtype), g.use(value)
+        _follow(port, shape(formulas))
+        g.graph.states.append(port)
+        set_initial(g, port, first_rows(port, example[name].numpy()))
+
+
+def _follow(state: Port, following: Sequence[int | str | None]) -> None:
+    """A free size that the trace never compared with the inputs' shows in the next state."""
+    sizes = zip(state.shape or (), following, strict=True)
+    state.shape = tuple(
+        after if size is None and isinstance(after, str) else size for size, after in sizes
+    )
+
+
+def first_rows(state: Port, value: Array) -> Array:
+    """`value` with size 1 on the axes that follow the inputs, where the runtime repeats it."""
+    index = [slice(1 if isinstance(size, str) else None) for size in state.shape or ()]
+    return np.asarray(value[tuple(index)])
+
+
+def set_initial(g: Builder, state: Port, value: Array) -> None:
+    implied = tuple(size if isinstance(size, int) else 1 for size in state.shape or ())
+    state.initial = ""
+    if value.any() or value.shape != implied:
+        state.initial = g.fresh(f"{state.name}.initial")
+        g.graph.constants[state.initial] = np.array(value, state.dtype)
+
+
+def read_output_names(given: Sequence[str] | None, outputs: Tensors) -> dict[str, str]:
+    """The final name of each output, by the name that the trace gives it."""
+    names = list(outputs) if given is None else [given] if isinstance(given, str) else given
+    if not isinstance(names, Sequence) or not all(name and isinstance(name, str) for name in names):
+        raise Error("output_names= takes a list of names")
+    if len(names) != len(outputs) or len(set(names)) != len(names):
+        raise Error(
+            f"output_names= gives {', '.join(names) or 'none'}, but the model returns "
+            f"{len(outputs)} tensors. Give each a name of its own."
+        )
+    return dict(zip(outputs, names, strict=True))
+
+
+def read_pairs(
+    state: Mapping[str, str] | None, inputs: Tensors, outputs: Tensors, names: Mapping[str, str]
+) -> dict[str, str]:
+    """`state=`, checked, with the outputs under the names that the trace gives them."""
+    if not isinstance(state, Mapping | None):
+        raise Error('state= pairs inputs with outputs, as in {"hidden": "output_1"}')
+    traced_names = {final: traced for traced, final in names.items()}
+    pairs = {}
+    for name, output in (state or {}).items():
+        if name not in inputs:
+            raise Error(f"state= names the input {name!r}, but there are {', '.join(inputs)}")
+        if not isinstance(output, str) or output not in traced_names:
+            raise Error(
+                f"state= names the output {output!r}, but there are {', '.join(traced_names)}"
+            )
+        now, then = inputs[name], outputs[traced_names[output]]
+        changed = sum(a != b for a, b in zip(now.shape, then.shape, strict=False))
+        grows = changed == 1 and now.numel() < then.numel()
+        if now.dtype != then.dtype or now.ndim != then.ndim or (changed and not grows):
+            raise Error(
+                f"state=: {name} is {dtype_name(now.dtype)}{list(now.shape)}, so {output}, which "
+                f"is {dtype_name(then.dtype)}{list(then.shape)}, cannot be its next value."
+            )
+        pairs[name] = traced_names[output]
+    if set(pairs.values()) == set(outputs):
+        raise Error("state= takes every output. Return the state a second time, with method=.")
+    return pairs
+
+
+def pair_state(g: Builder, pairs: Mapping[str, str]) -> None:
+    """Turn inputs and outputs into state that starts as zeros."""
+    graph = g.graph
+    outputs = {port.name: port for port in graph.outputs}
+    for port in graph.inputs:
+        if port.name in pairs:
+            following = outputs[pairs[port.name]]
+            state = Port(port.name, port.dtype, port.shape, next=following.value)
+            _follow(state, following.shape or ())
+            set_initial(g, state, first_rows(state, np.zeros(port.example or (), port.dtype)))
+            graph.states.append(state)
+    graph.inputs = [port for port in graph.inputs if port.name not in pairs]
+    graph.outputs = [port for port in graph.outputs if port.name not in pairs.values()]
+
+
+def clear_state(g: Builder) -> None:
+    """Start from zeros, and with nothing in a state that grows."""
+    for port in g.graph.states:
+        sizes = [
+            0 if size is None else 1 if isinstance(size, str) else size for size in port.shape or ()
+        ]
+        set_initial(g, port, np.zeros(sizes, port.dtype))
+
+
+def give_initial_state(g: Builder, given: Mapping[str, object]) -> None:
+    states = {port.name: port for port in g.graph.states}
+    for name, value in given.items():
+        if name not in states:
+            raise Error(
+                f"initial_state= names {name!r}, but the state is {', '.join(states) or 'empty'}"
+            )
+        port, shape = states[name], states[name].shape or ()
+        array = coerce(value, f"initial_state[{name!r}]", np.dtype(port.dtype))
+        if array.ndim != len(shape) or any(
+            isinstance(size, int) and size != had
+            for size, had in zip(shape, array.shape, strict=True)
+        ):
+            raise Error(f"initial_state[{name!r}] has shape {array.shape}. Pass one of {shape}.")
+        rows = first_rows(port, array)
+        set_initial(g, port, rows if (rows == array).all() else array)
+
+
+def _all(graph: Graph) -> Iterator[Port]:
+    yield from (*graph.inputs, *graph.outputs, *graph.states)
+
+
+def free_axes(graph: Graph) -> dict[str, list[Axis]]:
+    """The axes of the inputs that have each free size, in order."""
+    found: dict[str, list[Axis]] = {}
+    for port in graph.inputs:
+        for number, size in enumerate(port.shape or ()):
+            if isinstance(size, str):
+                found.setdefault(size, []).append(Axis(port.name, number))
+    return found
+
+
+def replace_sizes(g: Builder, sizes: Mapping[str, int | str]) -> None:
+    """Give free sizes other names, or fix them."""
+    for port in _all(g.graph):
+        port.shape = tuple(sizes.get(x, x) if isinstance(x, str) else x for x in port.shape or ())
+    for port in g.graph.states:
+        if port.initial:
+            initial: Any = g.graph.constants[port.initial]
+            pairs = zip(port.shape or (), initial.shape, strict=True)
+            shape = [size if isinstance(size, int) else had for size, had in pairs]
+            g.graph.constants[port.initial] = np.broadcast_to(initial, shape)
+
+
+def name_axes(g: Builder, batch: str | None, time: str | None) -> None:
+    """Name the batch axis and the time axis; without a `time`, that is the first other one."""
+    others = [name for name in free_axes(g.graph) if name != batch]
+    time = time or next(iter(others), None)
+    replace_sizes(g, {old: new for old, new in ((batch, "batch"), (time, "time")) if old})
+
+
+def name_outputs(graph: Graph, names: Mapping[str, str]) -> None:
+    for port in graph.outputs:
+        port.name = names[port.name]
+
+
+def state_name(graph: Graph, name: str) -> str:
+    """A name that no port has yet."""
+    return unique(name, {port.name for port in _all(graph)})

@@ -1,0 +1,87 @@
+"""The private PyTorch names that export needs, so that a new release has one file to be checked."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._subclasses.fake_tensor import is_fake, unset_fake_temporarily
+from torch.fx.experimental import _config
+from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
+
+# What `no_grad` and `autocast` call, as a torch function mode sees it.
+MODE_SWITCHES = frozenset({"_set_grad_enabled", "_enter_autocast", "_exit_autocast"})
+
+
+def sizes_stay_symbolic() -> AbstractContextManager[Any]:
+    """Stops the tracer from assuming that a free size is at least 2."""
+    patch: AbstractContextManager[Any] = _config.patch(backed_size_oblivious=True)  # type: ignore[attr-defined]
+    return patch
+
+
+def is_traced(tensor: Tensor) -> bool:
+    """Whether the tensor has a shape only, and no values."""
+    return is_fake(tensor)
+
+
+@contextmanager
+def untraced() -> Iterator[None]:
+    """Lets real tensors compute in the middle of a trace."""
+    with unset_fake_temporarily(), disable_proxy_modes_tracing():
+        yield
+
+
+def formula_of(size: Any) -> Any:
+    """A symbolic size as a sympy expression in the inputs' sizes, or as an int if it is fixed."""
+    if not isinstance(size, torch.SymInt):
+        return size
+    formula = size.node.expr
+    return int(formula) if formula.is_number else formula
+
+
+def value_if_fixed(symbolic: Any) -> bool | int | float | None:
+    """The value of a SymInt, SymFloat or SymBool that depends on nothing."""
+    formula = symbolic.node.expr
+    return None if formula.free_symbols else symbolic.node.pytype(formula)  # type: ignore[no-any-return]
+
+
+def watch_assumptions(traced: Any, notice: Callable[[Any], None]) -> Callable[[Any], Any]:
+    """Calls `notice` with each condition that the trace relies on, or None when it settles a size.
+
+    Returns a function that rewrites a condition in terms of the sizes that are still free.
+    """
+    environment = traced.fake_mode.shape_env
+    settle = environment._set_replacement
+
+    class Conditions(list[Any]):
+        def append(self, guard: Any) -> None:
+            super().append(guard)
+            notice(guard.expr)
+
+    def settle_and_notice(symbol: Any, *rest: Any) -> None:
+        is_news = symbol not in environment.replacements  # looking a size up settles it again
+        settle(symbol, *rest)
+        if is_news:
+            notice(None)
+
+    environment.guards = Conditions(environment.guards)
+    environment._set_replacement = settle_and_notice
+    return environment.replace  # type: ignore[no-any-return]
+
+
+def writes_in_place(operator: Any) -> bool:
+    return isinstance(operator, torch._ops.OpOverload) and operator._schema.is_mutable
+
+
+def names_of(operator: Any) -> tuple[str, str]:
+    """An operator's name and its overload's: ("max", "dim"). Python's functions work on sizes."""
+    if not isinstance(operator, torch._ops.OpOverload):
+        return operator.__name__, "size"
+    space, name = operator._schema.name.split("::")
+    return name if space == "aten" else f"{space}.{name}", operator._overloadname
+
+
+def assume(condition: Any) -> None:
+    """Tells the tracer something about sizes that it cannot work out."""
+    torch._check(condition)

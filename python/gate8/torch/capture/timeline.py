@@ -1,0 +1,106 @@
+"""Measures a graph from outside: which axes of its values follow which free size, and how."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from typing import TypeAlias
+
+import torch
+
+from gate8 import _core
+from gate8.graph import Graph, Port
+from gate8.torch.capture.builder import Builder, dtype_name
+from gate8.torch.capture.checking import Arrays, run_stream
+from gate8.torch.capture.entry import Tensors
+from gate8.torch.capture.ports import free_axes
+from gate8.torch.capture.sizes import stretched
+
+Sizes: TypeAlias = dict[str, tuple[int, ...]]  # of each value
+
+_PORTS_AT_ONCE = 1000  # a graph has at most 1024 outputs
+
+
+class Probe:
+    """The graph as it is now, with every value as an output."""
+
+    def __init__(self, g: Builder) -> None:
+        graph = g.graph
+        dtypes = {port.value: port.dtype for port in (*graph.inputs, *graph.states)} | {
+            name: dtype_name(g.dtypes.get(name, torch.float32))
+            for node in graph.nodes
+            for name in node.outputs
+            if name
+        }
+        ports = [Port(name, dtype) for name, dtype in dtypes.items()]
+        self._parts: list[tuple[_core.Engine, Graph]] = []
+        for first in range(0, len(ports), _PORTS_AT_ONCE):
+            outputs = ports[first : first + _PORTS_AT_ONCE]
+            part = replace(graph, outputs=outputs, states=list(graph.states))
+            self._parts.append((part.build(), part))
+
+    def shapes(self, sample: Tensors) -> Sizes:
+        return {
+            port.name: shape
+            for engine, part in self._parts
+            for port, (_, shape) in zip(
+                part.outputs, engine.shapes(*(sample[x.name] for x in part.inputs)), strict=True
+            )
+        }
+
+    def stream(self, calls: Sequence[Tensors]) -> list[Arrays]:
+        """Every value on each call, from the initial state."""
+        results: list[Arrays] = [{} for _ in calls]
+        for engine, part in self._parts:
+            for result, values in zip(results, run_stream(engine, part, calls, {}), strict=True):
+                result.update(values)
+        return results
+
+
+def resized(graph: Graph, sample: Tensors, name: str, size: int) -> Tensors:
+    """The inputs with another value for one free size. Lengths that spanned it still do."""
+    axes = free_axes(graph)[name]
+    had, result = axes[0].size_in(sample), dict(sample)
+    for tensor, number in axes:
+        result[tensor] = stretched(result[tensor], number, size)
+    for port in graph.inputs:
+        x = sample[port.name]
+        is_lengths = x.ndim == 1 and "int" in port.dtype and "len" in port.name.lower()
+        if is_lengths and name not in (port.shape or ()) and x.max() == had:
+            result[port.name] = torch.full_like(x, size)
+    return result
+
+
+@dataclass(frozen=True)
+class Course:
+    """An axis whose size is `rate` times a free size, plus `extra`."""
+
+    axis: int
+    rate: Fraction
+    extra: Fraction
+
+
+def courses(short: Sizes, long: Sizes, first: int, second: int) -> dict[str, list[Course]]:
+    """The axes of each value that moved, when a free size went from `first` to `second`."""
+
+    def moved(before: Sequence[int], after: Sequence[int]) -> Iterator[Course]:
+        for axis, (a, b) in enumerate(zip(before, after, strict=True)):
+            if a != b:
+                rate = Fraction(b - a, second - first)
+                yield Course(axis, rate, a - rate * first)
+
+    return {name: list(moved(shape, long[name])) for name, shape in short.items()}
+
+
+def least_chunk(found: Mapping[str, list[Course]]) -> int:
+    """The fewest frames of input that give every value a whole number of frames."""
+    return math.lcm(*(course.rate.denominator for value in found.values() for course in value))
+
+
+def origins(graph: Graph) -> dict[str, set[str]]:
+    """For each value, the inputs and state whose contents it depends on; their shapes aside."""
+    found = {port.value: {port.name} for port in (*graph.inputs, *graph.states)}
+    for node in graph.nodes:
+        read = [] if node.op in ("Shape", "Size") else node.inputs
+        found |= dict.fromkeys(node.outputs, {x for name in read for x in found.get(name, ())})
+    return found | {"": set()}

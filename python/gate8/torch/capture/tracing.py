@@ -1,0 +1,293 @@
+"""Records one call as ATen operators, and what the record takes for granted about sizes."""
+
+import builtins
+import io
+import logging
+import math
+import traceback
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, redirect_stderr
+from dataclasses import dataclass, field, replace
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.export import Dim, ExportedProgram
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
+from torch.fx.traceback import annotate, preserve_node_meta
+from torch.overrides import TorchFunctionMode
+
+from gate8.errors import Error
+from gate8.torch.capture import private
+from gate8.torch.capture.entry import Entry, Tensors
+from gate8.torch.capture.packing import TracedLengths, traced_packing
+from gate8.torch.capture.pooling import POOLS
+from gate8.torch.capture.sizes import Axis, axes_of
+from gate8.torch.capture.source import Place, locate
+
+PLACE = "gate8_place"  # a key of each node's `meta["custom"]`: an index into `Trace.places`
+
+# Tensor methods that hand values to Python, and those that hand it one object for each index.
+_READS = {"__array__", "__bool__", "__float__", "__index__", "__int__", "item", "numpy", "tolist"}
+_LOOPS = frozenset(["__iter__", "__len__", "chunk", "split", "unbind"])
+
+
+@dataclass(frozen=True)
+class Condition:
+    """Something that held at the traced sizes, and that the trace relied on."""
+
+    formula: Any  # a sympy expression
+    place: Place
+    by_python: bool  # else by one of PyTorch's shape functions
+
+
+@dataclass
+class Trace:
+    """A program that takes a sample's tensors in order, and gives the outputs and the state."""
+
+    program: ExportedProgram
+    outputs: list[str]
+    places: list[Place]
+    formulas: dict[Axis, Any]  # an int, or a sympy expression
+    conditions: list[Condition]
+
+
+@dataclass
+class Stopped(Exception):
+    """The trace could not go on at `place`."""
+
+    place: Place
+
+
+@dataclass
+class Frozen(Stopped):
+    """The trace would hold for one size of these axes only."""
+
+    axes: Sequence[Axis]
+    cause: str  # "python", "squeeze" or "operator"
+
+
+class DependsOnData(Stopped):
+    """Python asked for a value that only a real run has."""
+
+
+class Untraceable(Stopped):
+    """PyTorch failed; `__cause__` says how."""
+
+
+@dataclass
+class _Recorder(TorchFunctionMode):
+    """Sits between the user's code and the tracer: notes places, and replaces a few functions."""
+
+    names: dict[int, str]
+    example: Tensors
+    sample: Tensors
+    grown: Collection[Axis]
+    sizes: dict[Axis, Any] = field(default_factory=dict)
+    symbols: dict[Any, Axis] = field(default_factory=dict)
+    places: dict[Place, int] = field(default_factory=dict)
+    conditions: list[Condition] = field(default_factory=list)
+    rewrite: Callable[[Any], Any] = lambda condition: condition
+    calling: str = ""  # the function that PyTorch is busy with
+    stopped: Stopped | None = None  # kept, since the user's code or PyTorch may swallow it
+
+    def start(self, traced: Tensors) -> None:
+        self.sizes = {axis: axis.size_in(traced) for axis in axes_of(traced)}
+        self.symbols = {private.formula_of(size): axis for axis, size in self.sizes.items()}
+        if traced:
+            self.rewrite = private.watch_assumptions(next(iter(traced.values())), self._notice)
+
+    def here(self) -> Place:
+        return locate(traceback.walk_stack(None), self.names)
+
+    def stop(self, reason: Stopped) -> None:
+        self.stopped = self.stopped or reason
+        raise reason
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name, kwargs = getattr(func, "__name__", ""), kwargs or {}
+        if name in private.MODE_SWITCHES:
+            return None
+        if name == "__get__" and func.__self__.__name__ == "data":
+            return args[0].detach()
+        if name == "__set__" and func.__self__.__name__ == "data":
+            name, func = "copy_", Tensor.copy_
+        index = self.places.setdefault(self.here(), len(self.places))
+        self.calling = name
+        try:
+            with annotate({PLACE: index}):
+                result = self._replacement(name, func, args, kwargs)
+                return func(*args, **kwargs) if result is NotImplemented else result
+        finally:
+            self.calling = ""
+
+    def _replacement(self, name: str, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        if name in POOLS and not getattr(func, "namespace", ""):
+            return POOLS[name](*args, **kwargs)
+        if name in ("squeeze", "squeeze_"):
+            self._check_squeeze(*args, **kwargs)
+        if name not in _READS:
+            return NotImplemented
+        if not private.is_traced(args[0]):  # a parameter, a buffer or another constant
+            with private.untraced():
+                return func(*args, **kwargs)
+        if name == "__bool__" and self.here().code.startswith("assert "):
+            return True
+        if name in ("numpy", "tolist") and args[0].ndim == 1 and not args[0].is_floating_point():
+            return TracedLengths(args[0])
+        if name in ("numpy", "__array__"):
+            self.stop(DependsOnData(self.here()))
+        return NotImplemented
+
+    def _check_squeeze(self, input: Tensor, *dims: Any, **named: Any) -> None:
+        """`squeeze(dim)` says that an axis has the example's size of 1. A bare one says nothing."""
+        listed = [*dims, *named.values()]
+        listed = listed[0] if listed and isinstance(listed[0], Sequence) else listed
+        sample = self.example if listed else self.sample
+        for size in [input.shape[dim] for dim in listed if input.ndim] or input.shape:
+            formula = private.formula_of(size)
+            symbols = getattr(formula, "free_symbols", set()) & self.symbols.keys()
+            axes = [self.symbols[symbol] for symbol in symbols]
+            if axes and formula.subs({s: self.symbols[s].size_in(sample) for s in symbols}) == 1:
+                self.stop(Frozen(self.here(), axes, "squeeze"))
+
+    def _notice(self, condition: Any) -> None:
+        by_python = not self.calling or self.calling in _LOOPS
+        if condition is not None:
+            self.conditions.append(Condition(condition, self.here(), by_python))
+        frozen = [a for a in self.grown if isinstance(private.formula_of(self.sizes[a]), int)]
+        if frozen:
+            self.stop(Frozen(self.here(), frozen, "python" if by_python else "operator"))
+
+
+class _Wrapper(nn.Module):
+    """Holds the model in a closure: its tensors are traced as constants, and stay as they are."""
+
+    def __init__(self, function: Callable[[list[Tensor]], list[Tensor]]) -> None:
+        super().__init__()
+        self.function = function
+
+    def forward(self, tensors: list[Tensor]) -> list[Tensor]:
+        return self.function(tensors)
+
+
+def trace(
+    entry: Entry,
+    example: Tensors,
+    sample: Tensors,
+    grown: Collection[Axis],
+    free: Collection[Axis],
+) -> Trace:
+    """Trace at the sample's sizes. Axes in `free` may vary, and those in `grown` must."""
+    namespaces: list[dict[str, Any]] = []
+    while True:
+        names = {id(module): path for path, module in entry.model.named_modules()}
+        try:
+            with _symbolic_builtins(namespaces):
+                return _record(entry, _Recorder(names, example, sample, grown), free)
+        except (Frozen, DependsOnData) as stop:
+            namespace = stop.place.namespace
+            by_python = getattr(stop, "cause", "python") == "python"
+            if not by_python or namespace is None or id(namespace) in map(id, namespaces):
+                raise
+            namespaces.append(namespace)
+
+
+def _record(entry: Entry, recorder: _Recorder, free: Collection[Axis]) -> Trace:
+    outputs: list[str] = []
+
+    def call(tensors: list[Tensor]) -> list[Tensor]:
+        traced = dict(zip(recorder.sample, tensors, strict=True))
+        recorder.start(traced)
+        with preserve_node_meta(), traced_packing(), recorder:
+            result = entry.run(traced)
+        outputs[:] = result.outputs
+        return [*result.outputs.values(), *result.states.values()]
+
+    dimensions = [
+        [Dim.AUTO if Axis(name, number) in free else Dim.STATIC for number in range(x.ndim)]
+        for name, x in recorder.sample.items()
+    ]
+    tensors = [x.clone() for x in recorder.sample.values()]
+    try:
+        with quiet_tracer():
+            program = torch.export.export(
+                _Wrapper(call), (tensors,), dynamic_shapes=(dimensions,), strict=False
+            )
+    except Exception as cause:
+        if recorder.stopped:
+            raise recorder.stopped from None
+        place = locate(reversed([*traceback.walk_tb(cause.__traceback__)]), recorder.names)
+        if isinstance(cause, Error):
+            raise Error(f"{place}: {cause}") from cause
+        kind = DependsOnData if isinstance(cause, GuardOnDataDependentSymNode) else Untraceable
+        raise kind(place) from cause
+    finally:
+        entry.memory.restore()
+    if recorder.stopped:
+        raise recorder.stopped
+    formulas = {axis: private.formula_of(size) for axis, size in recorder.sizes.items()}
+    conditions = [replace(x, formula=recorder.rewrite(x.formula)) for x in recorder.conditions]
+    return Trace(program, outputs, list(recorder.places), formulas, conditions)
+
+
+@contextmanager
+def quiet_tracer() -> Iterator[None]:
+    """PyTorch logs and prints the failures that we retry or explain ourselves."""
+    level = logging.root.manager.disable
+    logging.disable(logging.ERROR)
+    try:
+        with private.sizes_stay_symbolic(), redirect_stderr(io.StringIO()):
+            yield
+    finally:
+        logging.disable(level)
+
+
+class _Conversion(type):
+    """Makes a class that passes for `int` or `float`, but leaves traced numbers symbolic."""
+
+    plain: type
+    symbolic: Callable[[Any], Any]
+
+    def __instancecheck__(cls, instance: object) -> bool:
+        return isinstance(instance, cls.plain)
+
+    def __call__(cls, *arguments: Any, **named: Any) -> Any:
+        value = arguments[0] if arguments else None
+        value = value.item() if isinstance(value, Tensor) else value
+        if isinstance(value, torch.SymInt | torch.SymFloat):
+            return cls.symbolic(value)
+        return cls.plain(*arguments, **named)
+
+
+def _length(value: Any) -> Any:
+    value = value.tensor if isinstance(value, TracedLengths) else value
+    return value.shape[0] if isinstance(value, Tensor) and value.ndim else len(value)
+
+
+_SYMBOLIC = {
+    "float": _Conversion("float", (), {"plain": float, "symbolic": torch.sym_float}),
+    "int": _Conversion("int", (), {"plain": int, "symbolic": torch.sym_int}),
+    "len": _length,
+    "math": SimpleNamespace(**{**vars(math), "sqrt": torch.sym_sqrt}),
+}
+
+
+@contextmanager
+def _symbolic_builtins(namespaces: Sequence[dict[str, Any]]) -> Iterator[None]:
+    """`len(x)`, `int(n)` and `math.sqrt(n)` must return plain numbers, which fixes a size.
+
+    In a file where the trace has stopped, they are shadowed for the next attempt.
+    """
+    with ExitStack() as undo:
+        for namespace in namespaces:
+            for name, symbolic in _SYMBOLIC.items():
+                if name not in namespace and hasattr(builtins, name):
+                    undo.callback(namespace.pop, name)
+                elif namespace.get(name) is math:
+                    undo.callback(namespace.__setitem__, name, math)
+                else:
+                    continue
+                namespace[name] = symbolic
+        yield
