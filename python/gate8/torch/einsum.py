@@ -25,8 +25,8 @@ def einsum_of_tensors(equation: str, first: Any, second: Any) -> Tensor:
     if torch.compiler.is_exporting():
         return _traced(equation).run_graph(_floats(first), _floats(second))[0]
     if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
-        result = _StraightThrough.apply(equation, first, second)
-        return result
+        traced: Tensor = _StraightThrough.apply(equation, first, second)
+        return traced
     return torch.from_numpy(einsum_of_arrays(equation, first, second))
 
 
@@ -48,7 +48,9 @@ class _StraightThrough(torch.autograd.Function):
     def backward(context: Any, gradient: Tensor) -> Any:
         with torch.enable_grad():
             operands = [operand.detach().requires_grad_() for operand in context.saved_tensors]
-            found = torch.autograd.grad(torch.einsum(context.equation, operands), operands, gradient)
+            found = torch.autograd.grad(
+                torch.einsum(context.equation, operands), operands, gradient
+            )
         needed = context.needs_input_grad[1:]
         return None, *(one if wanted else None for one, wanted in zip(found, needed, strict=True))
 

@@ -1,0 +1,170 @@
+"""Quantizes calls of `torch.einsum`, `matmul`, `F.linear` and their kin that take a weight.
+
+Nothing is traced or hooked. A weight is a tensor subclass (`tensors`) that keeps a recipe through
+operations on weights alone. When it meets activations in a product (`products`), the module that
+owns it (`sources`) finds the layer for that recipe (`layer`), or makes one. From then on that is a
+layer like any other: it is calibrated, trained, reported, saved and exported.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from functools import partial
+
+from torch import nn
+from torch.nn.utils import parametrize
+
+from gate8 import options
+from gate8.graph import Graph
+from gate8.options import FLOAT, Precision
+from gate8.quantizer import quantize_engine
+from gate8.reporting import LayerRecord
+from gate8.torch import storage
+from gate8.torch.layers.base import Layer
+from gate8.torch.private import own_parameters
+from gate8.torch.training.trainer import Trainer
+from gate8.torch.weight_calls import checkpoints, equations, user_code
+from gate8.torch.weight_calls.layer import CallLayer
+from gate8.torch.weight_calls.sources import HOST, Host, Registry, Source
+
+# PyTorch's own modules that do nothing with the parameters that they hold.
+_PLAIN_HOLDERS = (nn.Module, nn.ParameterList, nn.ParameterDict)
+
+
+def attach(model: nn.Module) -> None:
+    """Track the weights of a swapped float model, if its code can use them itself at all."""
+    names = user_code.names_used(model)
+    multiplies = not names.isdisjoint(equations.NAMES)
+    registry, by_tensor = Registry(), dict[int, Source]()
+
+    def add(path: str, module: nn.Module, attribute: str, is_bare: bool) -> None:
+        if HOST not in vars(module):
+            vars(module)[HOST] = Host(module, path, registry)
+            checkpoints.add_hooks(module)
+        host, tensor = vars(module)[HOST], own_parameters(module).get(attribute)
+        source = by_tensor.get(id(tensor)) or Source(host, attribute, tensor if is_bare else None)
+        if tensor is not None:
+            by_tensor[id(tensor)] = source
+        host.sources[attribute] = registry.sources[source.name] = source
+
+    for path, module, attribute in _bare_parameters(model) if multiplies else ():
+        add(path, module, attribute, True)
+    for path, module in model.named_modules():
+        weights = module.weight_shapes if isinstance(module, Layer) else {}
+        if multiplies or not names.isdisjoint(weights):
+            for attribute in weights:
+                add(path, module, attribute, False)
+
+
+def with_calls(model: nn.Module, layers: list[options.Layer]) -> list[options.Layer]:
+    """What overrides can name, given the layers. Whatever matches a weight matches its calls."""
+    found = [layer for layer in layers if layer.kind is not CallLayer]
+    found += [
+        options.Layer(source.name, type(source.host.module), (source.host.path,))
+        for source in _sources(model)
+        if source.parameter is not None
+    ]
+    return found + [
+        options.Layer(call.layer_name, type(source.host.module), source.names_for_options())
+        for call, source in _calls(model)
+        if not call.description.refusal
+    ]
+
+
+def set_precisions(model: nn.Module, precisions: Mapping[str, Precision], strict: bool) -> None:
+    """A call that is met for the first time gets the precision of its weight."""
+    for source in _sources(model):
+        source.precision = precisions.get(source.names_for_options()[0], FLOAT)
+        source.host.registry.strict = strict
+
+
+def observe(model: nn.Module, watch: Callable[[Layer, Precision], None]) -> None:
+    """From now on, pass each new call's float layer to `watch`."""
+    for host in _hosts(model):
+        host.registry.start = watch
+
+
+def train(model: nn.Module, *, is_calibrating: bool = False) -> None:
+    """From now on, put each new call into QAT."""
+    for host in _hosts(model):
+        host.registry.start = partial(_start_training, is_calibrating, host.registry.strict)
+        host.registry.is_training = True
+
+
+def trains(model: nn.Module) -> bool:
+    """Whether the model is in QAT: one that has no layers of its own may not have met a call."""
+    return any(host.registry.is_training for host in _hosts(model))
+
+
+def quantize(model: nn.Module) -> None:
+    """For a model whose layers are quantized: from now on, so is each new call."""
+    for host in _hosts(model):
+        host.registry.start = partial(_quantize, host.registry.strict)
+        host.registry.is_training = False
+    for call, source in _calls(model):
+        source.offer_keeper(call)
+
+
+def _start_training(is_calibrating: bool, strict: bool, layer: Layer, precision: Precision) -> None:
+    trainer = Trainer(layer)
+    trainer.start(layer, precision, strict)
+    trainer.is_calibrating = is_calibrating
+
+
+def _quantize(strict: bool, layer: Layer, precision: Precision) -> None:
+    layer.adopt_graph(Graph.of(quantize_engine(layer.to_engine(), precision, strict=strict)))
+
+
+def copy_calls(observed: nn.Module, model: nn.Module) -> None:
+    """Give `model` a layer for each call that a copy of it has met."""
+    for seen, source in zip(_sources(observed), _sources(model), strict=True):
+        source.used_in_float = seen.used_in_float
+    for seen_host, host in zip(_hosts(observed), _hosts(model), strict=True):
+        for call in seen_host.calls.values():
+            host.add(host.remake(call.description, call.key))
+
+
+def complete_records(model: nn.Module, records: list[LayerRecord]) -> list[LayerRecord]:
+    """Adds what the records of the layers leave out: the parameters that stay float."""
+    notes, taken = {}, set()
+    for call, _ in _calls(model):
+        sources = [call.registry.sources[name] for name in call.description.sources]
+        taken |= {id(source.parameter) for source in sources}
+        kept = [one.name for one in sources if one.parameter is not None and one.keeper is None]
+        if kept and call.is_quantized():
+            notes[call.layer_name] = f"the module also keeps {', '.join(kept)} in float"
+    records = [
+        replace(one, reason="; ".join(filter(None, (one.reason, notes.get(one.name)))) or None)
+        for one in records
+    ]
+    for path, module, attribute in _bare_parameters(model):
+        tensor, name = module.get_parameter(attribute), f"{path}.{attribute}".lstrip(".")
+        if id(tensor) not in taken and sum(size > 1 for size in tensor.shape) > 1:
+            taken.add(id(tensor))
+            size, reason = 4 * tensor.numel(), "no product has taken it as an operand so far"
+            records.append(LayerRecord(name, "Parameter", "float", 32, 32, size, size, reason))
+    return records
+
+
+def _bare_parameters(model: nn.Module) -> Iterator[tuple[str, nn.Module, str]]:
+    """Those that the user's code uses itself, since no layer of PyTorch's or ours does."""
+    for path, module in model.named_modules():
+        own_class = getattr(module, "float_class", parametrize.type_before_parametrizations(module))
+        if user_code.is_library(own_class) and own_class not in _PLAIN_HOLDERS:
+            continue
+        taken = storage.tensor_names(module.outline()) if isinstance(module, Layer) else []
+        for attribute, tensor in own_parameters(module).items():
+            is_weight = tensor is not None and tensor.is_floating_point() and tensor.numel() > 1
+            if is_weight and not any(attribute.startswith(name) for name in taken):
+                yield path, module, attribute
+
+
+def _hosts(model: nn.Module) -> list[Host]:
+    return [vars(module)[HOST] for module in model.modules() if HOST in vars(module)]
+
+
+def _sources(model: nn.Module) -> list[Source]:
+    return [source for host in _hosts(model) for source in host.own_sources()]
+
+
+def _calls(model: nn.Module) -> list[tuple[CallLayer, Source]]:
+    return [(call, call.source) for host in _hosts(model) for call in host.calls.values()]

@@ -1,0 +1,149 @@
+"""Weight calls in a `state_dict`.
+
+A call's layer is saved as any other, under `<module>.weight_calls.<key>.`, with its `description`.
+Nothing is saved twice: not the integers that it shares with a layer, and not a parameter that
+stands for its integers. `<module>.weight_calls.<weight>_bits` gives the bits of weights and
+activations for calls that are yet to be met, unless both are 8.
+"""
+
+import posixpath
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from gate8.errors import Error
+from gate8.graph import Slot
+from gate8.options import FLOAT, Precision
+from gate8.torch import storage
+from gate8.torch.private import own_parameters
+from gate8.torch.weight_calls import recipes
+from gate8.torch.weight_calls.layer import DESCRIPTION, CallLayer, Description
+from gate8.torch.weight_calls.sources import CALLS, HOST, Host, Source
+from gate8.torch.weight_calls.tensors import Weight, WeightParameter
+
+_USUAL_BITS = [8, 8]
+
+
+def add_hooks(module: nn.Module) -> None:
+    module.register_state_dict_post_hook(_after_saving)
+    module.register_load_state_dict_pre_hook(_before_loading)
+    module.register_load_state_dict_post_hook(_after_loading)
+
+
+def _prefix_of(call: CallLayer, prefix: str) -> str:
+    return f"{prefix}{CALLS}.{call.key}."
+
+
+def _after_saving(module: nn.Module, saved: dict[str, Any], prefix: str, _metadata: Any) -> None:
+    host: Host = vars(module)[HOST]
+    for attribute, source in host.sources.items():
+        value = saved.get(prefix + attribute)
+        if source.keeper is not None:
+            saved.pop(prefix + attribute, None)
+        elif isinstance(value, Weight) and not isinstance(value, WeightParameter):
+            saved[prefix + attribute] = value.plain()
+    for source in host.own_sources():
+        if (bits := [source.precision.weights, source.precision.activations]) != _USUAL_BITS:
+            saved[_bits_key(source, prefix)] = torch.tensor(bits, dtype=torch.uint8, device="cpu")
+    for call in host.calls.values():
+        saved[_prefix_of(call, prefix) + DESCRIPTION] = call.description.to_tensor()
+        for name in host.shared_tensors(call):
+            del saved[_prefix_of(call, prefix) + name]
+
+
+def _before_loading(module: nn.Module, saved: dict[str, Any], prefix: str, *_rest: Any) -> None:
+    host: Host = vars(module)[HOST]
+    start, end = f"{prefix}{CALLS}.", f".{DESCRIPTION}"
+    described = {
+        key[len(start) : -len(end)]: saved.pop(key)
+        for key in list(saved)
+        if key.startswith(start) and key.endswith(end)
+    }
+    is_concerned = any(key.startswith(prefix + name) for name in host.sources for key in saved)
+    replaces = bool(described) or (is_concerned and not host.registry.is_training)
+    for source in host.own_sources():
+        bits = saved.pop(_bits_key(source, prefix), None)
+        if bits is not None or replaces:
+            _follow_bits(source, _USUAL_BITS if bits is None else bits.tolist())
+    calls = [_make_call(host, key, tensor) for key, tensor in described.items()]
+    if replaces:
+        for call in list(host.calls.values()):
+            host.remove(call)
+    for call in calls:
+        host.add(call)
+        _fill_in(call, saved, prefix)
+    for attribute, source in host.sources.items():
+        if source.parameter is not None and source.keeper is not None:
+            saved.setdefault(prefix + attribute, source.parameter.detach())
+    host.is_loading = True
+
+
+def _bits_key(source: Source, prefix: str) -> str:
+    return f"{prefix}{CALLS}.{source.attribute}_bits"
+
+
+def _follow_bits(source: Source, bits: object) -> None:
+    match bits:
+        case [32, 32]:
+            source.precision = FLOAT
+        case [4 | 8 | 16 as weights, 8 | 16 as activations]:
+            scheme = "dynamic" if source.precision == FLOAT else source.precision.scheme
+            source.precision = Precision(scheme, weights, activations)
+        case _:
+            raise Error(f"{source.name}: the checkpoint's bits are damaged. Load another one.")
+
+
+def _make_call(host: Host, key: str, tensor: Tensor) -> CallLayer:
+    try:
+        return host.remake(_moved(Description.from_tensor(tensor), host), key)
+    except (AttributeError, LookupError, RuntimeError, TypeError, ValueError) as cause:
+        raise Error(
+            f"{host.path or type(host.module).__name__}: the checkpoint's weight call {key} does "
+            f"not fit this model ({cause}). Load a checkpoint that was saved from this model."
+        ) from None
+
+
+def _moved(description: Description, host: Host) -> Description:
+    """A checkpoint may be of a part of a model, in which the same weights had other names."""
+    old_path = description.sources[0].rpartition(".")[0]
+
+    def move(name: str) -> str:
+        relative = posixpath.relpath(_as_path(name), _as_path(old_path))
+        return posixpath.normpath(f"{_as_path(host.path)}/{relative}").strip("/").replace("/", ".")
+
+    names = {name: move(name) for name in description.sources}
+    recipe = description.recipe and recipes.renamed(description.recipe, names)
+    return replace(description, recipe=recipe, sources=tuple(names.values()))
+
+
+def _as_path(name: str) -> str:
+    return "/" + name.replace(".", "/")
+
+
+def _fill_in(call: CallLayer, saved: dict[str, Any], prefix: str) -> None:
+    """Puts back what `_after_saving` left out."""
+    own, source = _prefix_of(call, prefix), call.source
+    if own + storage.ACTIVATION_BITS not in saved:
+        return
+    # With this buffer, a layer takes on whatever precision a checkpoint has.
+    call.register_buffer(storage.ACTIVATION_BITS, torch.zeros(1, dtype=torch.uint8, device="cpu"))
+    if call.description.same_matrix and source.parameter is None:
+        for slot in (Slot.WEIGHT, Slot.SCALE):
+            if (theirs := prefix + storage.name_of(source.attribute, slot)) in saved:
+                saved.setdefault(own + storage.name_of("weight", slot), saved[theirs])
+    is_left_out = source.parameter is not None and prefix + source.attribute not in saved
+    if is_left_out and call.description.rearranged and source.keeper is None:
+        source.keeper = call
+
+
+def _after_loading(module: nn.Module, _keys: Any) -> None:
+    host: Host = vars(module)[HOST]
+    host.is_loading = False
+    for attribute, source in host.sources.items():
+        if source.parameter is not None:
+            source.parameter = own_parameters(module)[attribute]  # `assign=True` replaces it
+            source.track_parameter()
+            if source.keeper is not None:
+                source.follow(source.keeper)

@@ -1,0 +1,96 @@
+"""How the axes of a weight and its partner map onto a layer's matrix and rows."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from string import ascii_lowercase
+
+import torch
+from torch import Tensor
+
+# Narrower rows of a table would spend as much on scales as they save.
+_LEAST_ROW = 8
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The roles of a weight's axes, by letters. With nothing `summed`, the weight is a table."""
+
+    shape: tuple[int, ...]
+    term: str
+    groups: str = ""  # on the partner and the result too
+    channels: str = ""  # on the result too
+    summed: str = ""  # on the partner too
+
+    def sizes(self, letters: str) -> list[int]:
+        return [self.shape[self.term.index(letter)] for letter in letters]
+
+    @cached_property
+    def group_count(self) -> int:
+        """0 for a weight without groups."""
+        return math.prod(self.sizes(self.groups)) if self.groups else 0
+
+    @cached_property
+    def matrix_shape(self) -> tuple[int, int]:
+        if self.summed:
+            outputs = math.prod(self.sizes(self.groups + self.channels))
+            return outputs, math.prod(self.sizes(self.summed))
+        elements = math.prod(self.shape)
+        rows = self.shape[0] if elements // self.shape[0] >= _LEAST_ROW else 1
+        return rows, elements // rows
+
+    def to_matrix(self, weight: Tensor) -> Tensor:
+        """A view, if the weight already lies that way."""
+        if self.summed:
+            weight = rearrange(weight, self.term, self.groups + self.channels + self.summed)
+        return weight.reshape(self.matrix_shape)
+
+
+@dataclass(frozen=True)
+class Pairing:
+    """One product of a weight and a partner, in the letters of their equation."""
+
+    layout: Layout
+    free: str  # the partner's axes that only the result has too
+    groups: str
+    channels: str
+    summed: str
+
+    @property
+    def rows(self) -> str:
+        return self.free + self.groups + self.summed
+
+    @property
+    def result(self) -> str:
+        return self.free + self.groups + self.channels
+
+
+def table_layout(shape: tuple[int, ...]) -> Layout:
+    return Layout(shape, ascii_lowercase[: len(shape)])
+
+
+@lru_cache(maxsize=1024)
+def pair(term: str, shape: tuple[int, ...], partner: str, kept: str, broadcasts: bool) -> Pairing:
+    """`kept` is what later products or the output need. Sums broadcast only in an einsum."""
+    own = dict.fromkeys(
+        letter
+        for letter, size in zip(term, shape, strict=True)
+        if size > 1 or letter not in partner or not (broadcasts or letter in kept)
+    )
+    groups = "".join(letter for letter in own if letter in partner and letter in kept)
+    channels = "".join(letter for letter in own if letter not in partner and letter in kept)
+    summed = "".join(letter for letter in own if letter in partner and letter not in kept)
+    free = "".join(one for one in dict.fromkeys(partner) if one in kept and one not in groups)
+    # The layout's letters depend on the weight alone, so partners of any rank share a layer.
+    plain = str.maketrans(dict(zip(dict.fromkeys(term), ascii_lowercase, strict=False)))
+    layout = Layout(shape, *(part.translate(plain) for part in (term, groups, channels, summed)))
+    return Pairing(layout, free, groups, channels, summed)
+
+
+def rearrange(tensor: Tensor, term: str, wanted: str) -> Tensor:
+    """An einsum of one operand, as a view where it only permutes."""
+    if term == wanted:
+        return tensor
+    if len(term) == len(wanted):
+        return tensor.permute([term.index(letter) for letter in wanted])
+    return torch.einsum(f"{term}->{wanted}", tensor)

@@ -1,0 +1,273 @@
+"""The weights of a model that calls may use, and the layers that serve those calls."""
+
+import itertools
+import math
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from gate8.graph import Slot
+from gate8.options import FLOAT, Precision
+from gate8.quantizer import complain_of_float
+from gate8.torch import storage
+from gate8.torch.layers.base import Layer
+from gate8.torch.private import is_autocasting, own_buffers, plain_tensors
+from gate8.torch.weight_calls import private, recipes, user_code
+from gate8.torch.weight_calls.layer import CallLayer, Description
+from gate8.torch.weight_calls.layout import Layout
+from gate8.torch.weight_calls.tensors import Origin, Weight, track
+
+HOST = "weight_host"  # the attribute of a module that has sources
+CALLS = "weight_calls"  # the child that holds its call layers, once there is one
+
+# A weight that is sliced or scaled anew for each input must not gain layers for ever.
+_MOST_CALLS = 256
+_FIRST_USE = threading.RLock()
+
+
+class Registry:
+    """What the hosts of one model share."""
+
+    def __init__(self) -> None:
+        self.sources: dict[str, Source] = {}
+        self.start: Callable[[Layer, Precision], None] | None = None  # takes each new call
+        self.strict = False
+        self.is_training = False
+
+    def replay(self, recipe: str) -> Tensor:
+        """In QAT, from the rounded weights: those are what the converted model will have."""
+        return recipes.replay(recipe, lambda name: self.sources[name].rounded_values())
+
+
+class Source:
+    """A layer's weight, or a `parameter` that belongs to no layer."""
+
+    def __init__(self, host: "Host", attribute: str, parameter: Tensor | None = None) -> None:
+        self.host = host
+        self.attribute = attribute
+        self.name = f"{host.path}.{attribute}".lstrip(".")
+        self.parameter = parameter
+        self.precision = FLOAT  # for its new calls
+        self.used_in_float = False  # the model's code used the parameter other than as a factor
+        self.keeper: CallLayer | None = None  # holds the integers that the parameter stands for
+        self._dequantized: tuple[Tensor, Tensor, Tensor] | None = None
+        self.track_parameter()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_dequantized": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.track_parameter()
+
+    def track_parameter(self) -> None:
+        if self.parameter is not None:
+            self._tracked(self.parameter)
+
+    def _tracked(self, tensor: Tensor) -> Tensor:
+        if isinstance(tensor, Weight) and tensor.origin.sources == (self,):
+            return tensor
+        return track(tensor, Origin(recipes.of_weight(self.name), (self,), rearranged=True))
+
+    @property
+    def layer(self) -> Layer:
+        """For a source that is no bare parameter."""
+        assert isinstance(self.host.module, Layer)
+        return self.host.module
+
+    def names_for_options(self) -> tuple[str, str]:
+        """The name under which options give it a precision, and its module's path."""
+        return self.layer.layer_name if self.parameter is None else self.name, self.host.path
+
+    def read(self) -> Tensor:
+        """What the model's code sees. Integers are turned into floats once, and those are kept."""
+        if self.parameter is not None:
+            return self.parameter
+        if not storage.is_quantized(self.layer, self.attribute):
+            return self._tracked(self.layer.own_tensor(self.attribute))
+        integers = self.layer.own_tensor(storage.name_of(self.attribute, Slot.WEIGHT))
+        scale = self.layer.own_tensor(storage.name_of(self.attribute, Slot.SCALE))
+        known = self._dequantized
+        if known is None or known[0] is not integers or known[1] is not scale:
+            with torch.inference_mode(False), private.untraced():
+                values = self._tracked(self.layer.weight_values(self.attribute))
+            known = self._dequantized = integers, scale, values
+        return known[2]
+
+    def rounds_in_training(self) -> bool:
+        return self.parameter is None and self.layer.layer_trainer is not None
+
+    def rounded_values(self) -> Tensor:
+        if not self.rounds_in_training():
+            return self.read()
+        assert self.layer.layer_trainer is not None
+        return self.layer.layer_trainer.fake_quantized(self.layer, self.attribute)
+
+    def shares_memory(self, tensor: Tensor) -> bool:
+        return tensor.untyped_storage().data_ptr() == self.read().untyped_storage().data_ptr()
+
+    @contextmanager
+    def being_edited(self) -> Iterator[None]:
+        """Calls that were quantized from the old values are made again at their next use."""
+        hosts = dict.fromkeys(source.host for source in self.host.registry.sources.values())
+        users = [
+            (host, call)
+            for host in (() if self.host.registry.is_training or self.host.is_loading else hosts)
+            for call in host.calls.values()
+            if self.name in call.description.sources
+        ]
+        before = self.read().clone() if users and self._dequantized is None else None
+        yield
+        self._dequantized = None
+        if before is not None and not torch.equal(before, self.read()):
+            for host, call in users:
+                host.remove(call)
+
+    def offer_keeper(self, call: CallLayer) -> None:
+        """A parameter that serves only as a factor takes the values of the call's integers."""
+        if self.parameter is None or self.used_in_float or self.keeper is not None:
+            return
+        if call.description.rearranged and call.is_quantized():
+            self.follow(call)
+
+    def follow(self, keeper: CallLayer) -> None:
+        assert self.parameter is not None and keeper.description.recipe is not None
+        with plain_tensors(), torch.no_grad():
+            places = torch.arange(self.parameter.numel()).view(self.parameter.shape)
+            places = keeper.layout.to_matrix(
+                recipes.replay(keeper.description.recipe, lambda _: places)
+            )
+            values = torch.empty(places.numel())
+            values[places.flatten()] = keeper.stored_matrix().flatten()
+            self.parameter.data.copy_(values.view(self.parameter.shape))
+        self.keeper = keeper
+
+
+class Host:
+    """The sources of one module, and the calls in which one of them comes first."""
+
+    def __init__(self, module: nn.Module, path: str, registry: Registry) -> None:
+        self.module = module
+        self.path = path
+        self.registry = registry
+        self.sources: dict[str, Source] = {}  # by attribute; a tied one may be another host's
+        self.calls: dict[tuple[str | None, Layout], CallLayer] = {}
+        self.is_loading = False
+
+    def own_sources(self) -> list[Source]:
+        return [source for source in dict.fromkeys(self.sources.values()) if source.host is self]
+
+    def read(self, attribute: str) -> Tensor:
+        """For `Layer.__getattr__`."""
+        if torch.compiler.is_dynamo_compiling():
+            value: Tensor = torch.compiler.disable(Source.read)(self.sources[attribute])
+            return value
+        return self.sources[attribute].read()
+
+    def layer_for(self, weight: Weight, layout: Layout, kind: str) -> CallLayer | None:
+        """The layer that serves this use of `weight`, made now if need be; None for float."""
+        key = weight.origin.recipe, layout
+        if key not in self.calls and not torch.compiler.is_exporting() and user_code.is_running():
+            with _FIRST_USE, torch.inference_mode(False), torch.no_grad():
+                if key not in self.calls and len(self.calls) <= _MOST_CALLS:
+                    self._start(self._describe(weight, layout, kind))
+        call = self.calls.get(key)
+        return call if call is not None and call.takes_calls() else None
+
+    def _describe(self, weight: Weight, layout: Layout, kind: str) -> Description:
+        origin, first = weight.origin, weight.origin.sources[0]
+        refusal = self._refusal(weight)
+        whole = origin.rearranged and math.prod(layout.matrix_shape) == first.read().numel()
+        same_matrix = False
+        if whole and not refusal and origin.recipe and first.read().shape == layout.matrix_shape:
+            places = torch.arange(first.read().numel()).view(layout.matrix_shape)
+            moved = layout.to_matrix(recipes.replay(origin.recipe, lambda _: places))
+            same_matrix = torch.equal(places, moved)
+        sources = tuple(source.name for source in origin.sources)
+        return Description(kind, origin.recipe, sources, layout, whole, same_matrix, refusal)
+
+    def _refusal(self, weight: Weight) -> str:
+        recipe = weight.origin.recipe
+        if len(self.calls) == _MOST_CALLS:
+            return f"its weight takes more than {_MOST_CALLS} forms, and the rest are not listed"
+        if weight.dtype != torch.float32 and not is_autocasting():
+            return f"its weight is {weight.dtype}"
+        if recipe is None:
+            return "gate8 cannot follow how its weight is computed"
+        if weight.origin.noisy or weight.origin.rearranged:
+            return ""
+        again = recipes.replay(recipe, lambda name: self.registry.sources[name].read().clone())
+        if again.shape == weight.shape and torch.allclose(again, weight, equal_nan=True):
+            return ""
+        return "its weight is random, or is changed through a view"
+
+    def _start(self, description: Description) -> None:
+        source = self.registry.sources[description.sources[0]]
+        stem, taken = f"{description.kind.lower()}_{source.attribute}", self.calls.values()
+        keys = (stem if count == 1 else f"{stem}_{count}" for count in itertools.count(1))
+        call = self._make(description, next(k for k in keys if all(k != one.key for one in taken)))
+        if not description.refusal and self.registry.start is not None:
+            self.registry.start(call, source.precision)
+        elif description.refusal and source.precision != FLOAT:
+            name = source.names_for_options()[0]
+            complain_of_float(
+                name, f"in a product, {description.refusal}", strict=self.registry.strict
+            )
+        self.add(call)
+        source.offer_keeper(call)
+
+    def _make(self, description: Description, key: str) -> CallLayer:
+        call = CallLayer(f"{self.path}.{CALLS}.{key}".lstrip("."), description, self.registry)
+        if description.same_matrix and call.source.parameter is None:
+            call.tied_layers.append(call.source.layer)
+        return call.train(self.module.training)
+
+    def remake(self, description: Description, key: str) -> CallLayer:
+        """A layer for a call that another model has met. Its tensors are still to come."""
+        with torch.inference_mode(False), torch.no_grad():
+            call = self._make(description, key)
+            if self.registry.is_training and self.registry.start and not description.refusal:
+                self.registry.start(call, call.source.precision)
+        return call
+
+    def add(self, call: CallLayer) -> None:
+        for layer in call.tied_layers:
+            layer.tied_layers.append(call)
+        children = private.children_of(self.module)
+        holder = children.get(CALLS) or children.setdefault(CALLS, _Calls())
+        assert holder is not None
+        holder.train(self.module.training).add_module(call.key, call)
+        self.calls[call.description.recipe, call.layout] = call
+
+    def remove(self, call: CallLayer) -> None:
+        del self.calls[call.description.recipe, call.layout]
+        for layer in call.tied_layers:
+            layer.tied_layers.remove(call)
+        for source in self.sources.values():
+            source.keeper = None if source.keeper is call else source.keeper
+        delattr(self.module.get_submodule(CALLS), call.key)
+        if not self.calls:
+            del private.children_of(self.module)[CALLS]
+
+    def shared_tensors(self, call: CallLayer) -> dict[str, str]:
+        """The call's tensors that are a layer's own, by their names in each."""
+        source = call.source
+        names = {
+            storage.name_of("weight", slot): storage.name_of(source.attribute, slot)
+            for slot in (Slot.WEIGHT, Slot.SCALE)
+        }
+        ours, theirs = next(iter(names.items()))
+        integers = own_buffers(call).get(ours)
+        shares = integers is not None and integers is own_buffers(self.module).get(theirs)
+        return names if shares else {}
+
+
+class _Calls(nn.Module):
+    """If the module is a sequence of its children, this one changes nothing."""
+
+    def forward(self, input: Any) -> Any:
+        return input
