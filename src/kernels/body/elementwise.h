@@ -44,21 +44,12 @@ G8_INLINE void map_cheap_pair(vf (*function)(vf, vf), const g8_pair *pair) {
         map_rows(function, *pair, false, false);
 }
 
-G8_INLINE vf map_load(const float *in, size_t count) {
-    return count < G8_LANES ? vf_load_part(in, count) : vf_load(in);
-}
-
-G8_INLINE void map_store(float *out, vf x, size_t count) {
-    if (count < G8_LANES)
-        vf_store_part(out, x, count);
-    else
-        vf_store(out, x);
-}
-
 /* These two hold one copy of a long function. */
 G8_INLINE void map_costly(vf (*function)(vf), const float *in, float *out, size_t count) {
-    for (size_t i = 0; i < count; i += G8_LANES)
-        map_store(out + i, function(map_load(in + i, count - i)), count - i);
+    for (size_t i = 0; i < count; i += G8_LANES) {
+        const size_t lanes = g8_min(count - i, G8_LANES);
+        vf_store_some(out + i, function(vf_load_some(in + i, lanes)), lanes);
+    }
 }
 
 G8_INLINE void map_costly_pair(vf (*function)(vf, vf), const g8_pair *pair) {
@@ -66,10 +57,10 @@ G8_INLINE void map_costly_pair(vf (*function)(vf, vf), const g8_pair *pair) {
         const float *a = pair->a.data + row * pair->a.row_stride;
         const float *b = pair->b.data + row * pair->b.row_stride;
         for (size_t i = 0; i < pair->columns; i += G8_LANES) {
-            const size_t left = pair->columns - i;
-            const vf result = function(pair->a.repeats ? vf_set(*a) : map_load(a + i, left),
-                                       pair->b.repeats ? vf_set(*b) : map_load(b + i, left));
-            map_store(pair->out + row * pair->columns + i, result, left);
+            const size_t left = g8_min(pair->columns - i, G8_LANES);
+            const vf result = function(pair->a.repeats ? vf_set(*a) : vf_load_some(a + i, left),
+                                       pair->b.repeats ? vf_set(*b) : vf_load_some(b + i, left));
+            vf_store_some(pair->out + row * pair->columns + i, result, left);
         }
     }
 }

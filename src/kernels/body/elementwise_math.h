@@ -71,7 +71,7 @@ G8_INLINE vf vf_series(vf x, const float *terms, size_t count) {
     vf sum = vf_set(terms[count - 1]);
 #pragma GCC unroll 8
     for (size_t i = count - 1; i > 0; i--)
-        sum = vf_add(vf_mul(sum, x), vf_set(terms[i - 1]));
+        sum = vf_horner(sum, x, terms[i - 1]);
     return sum;
 }
 
@@ -210,7 +210,7 @@ G8_INLINE vf vf_atan2(vf y, vf x) {
 G8_INLINE vf vf_power_of_size(vf x, vf y) {
     vf exponent;
     const vf fraction = vf_mul(vf_log_of_mantissa(x, &exponent), vf_set(1.44269504f));
-    const vf bounded = vf_min(vf_set(0x1p32f), vf_max(vf_set(-0x1p32f), y));
+    const vf bounded = vf_clamp(y, -0x1p32f, 0x1p32f);
     const vf high = vf_from_bits(vi_and(vf_bits(bounded), vi_set(-4096)));
     const vf large = vf_mul(high, exponent);
     const vf small = vf_add(vf_mul(vf_sub(bounded, high), exponent), vf_mul(bounded, fraction));
@@ -219,8 +219,8 @@ G8_INLINE vf vf_power_of_size(vf x, vf y) {
     const vf rest = vf_exp(vf_mul(vf_add(vf_sub(large, whole), small), vf_set(G8_LN2)));
     const vi half = vi_shift_right(vf_to_int(whole), 1);
     const vi other_half = vi_sub(vf_to_int(whole), half);
-    vf result = vf_mul(rest, vf_from_bits(vi_shift_left(vi_add(half, vi_set(127)), 23)));
-    result = vf_mul(result, vf_from_bits(vi_shift_left(vi_add(other_half, vi_set(127)), 23)));
+    vf result = vf_mul(rest, vf_power_of_two(half));
+    result = vf_mul(result, vf_power_of_two(other_half));
 
     const vf limit = vf_select(vf_less(y, vf_set(0.0f)), vf_div(vf_set(1.0f), x), x);
     result = vf_select(vf_less(x, vf_set(G8_INFINITY)), result, limit);

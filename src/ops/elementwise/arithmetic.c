@@ -155,6 +155,12 @@ static g8_term spell_activation(g8_formula *f, const g8_application *use, g8_ter
     }
 }
 
+bool g8_can_spell(g8_attributes attributes) {
+    static const char *const APPROXIMATIONS[] = {"none", "tanh"};
+    return g8_choice_attribute(attributes, "approximate", APPROXIMATIONS,
+                               G8_COUNT(APPROXIMATIONS)) >= 0;
+}
+
 g8_term g8_spell(g8_formula *formula, const g8_application *use) {
     const uint32_t variant = (uint32_t)use->op->variant;
     const g8_term x = *use->inputs[0];
@@ -211,12 +217,12 @@ static g8_status prepare_mixed_power(g8_prepare *prepare) {
 }
 
 static g8_status prepare_arithmetic(g8_prepare *prepare) {
-    static const char *const APPROXIMATIONS[] = {"none", "tanh"};
+
     const int variant = prepare->op->variant;
     const g8_dtype dtype = prepare->inputs[0]->dtype;
     if (variant == G8_POWER && prepare->inputs[1]->dtype != dtype)
         return prepare_mixed_power(prepare);
-    if (g8_choice_attribute(prepare->attributes, "approximate", APPROXIMATIONS, 2) < 0)
+    if (!g8_can_spell(prepare->attributes))
         return g8_reject(prepare, "approximate must be none or tanh");
     if (dtype != G8_FLOAT32 && variant != CLIP &&
         (variant >= G8_BINARY_END || !g8_words_have((uint32_t)variant)))

@@ -126,6 +126,7 @@ static bool is_all_float(const g8_prepare *prepare, const g8_formula *formula) {
 }
 
 g8_status g8_plan_formula(g8_prepare *prepare, const g8_formula *formula, g8_dtype dtype) {
+    static const g8_runner FLOATS = G8_FORMULA_RUNNER, WORDS = G8_WORDS_RUNNER;
     G8_TRY(g8_expect_whole_bytes(prepare));
     g8_tensor *y = g8_output_like(prepare, &(g8_tensor){.dtype = dtype});
     for (size_t i = 0; i < prepare->input_count; i++)
@@ -162,7 +163,7 @@ g8_status g8_plan_formula(g8_prepare *prepare, const g8_formula *formula, g8_dty
     g8_formula_input *inputs = (g8_formula_input *)(steps + formula->count);
     describe_inputs(prepare, &axes, inputs);
     const size_t registers = place_steps(prepare, formula, inputs, steps);
-    params->on_words = !floats;
+    prepare->runner = floats ? &FLOATS : &WORDS;
     if (!floats)
         prepare->scratch = (2 + registers) * tile * sizeof(int64_t);
     else if (formula->count > 1)

@@ -40,6 +40,9 @@ typedef struct g8_application {
 
 bool g8_is_arithmetic(const g8_op *op);
 
+/* Whether such an operator's attributes are valid. */
+bool g8_can_spell(g8_attributes attributes);
+
 /* Appends the operator's steps, of which there is at least one, and returns the last one's result.
  */
 g8_term g8_spell(g8_formula *formula, const g8_application *use);

@@ -1,4 +1,4 @@
-#include "ops/elementwise/words_run.h"
+#include "ops/elementwise/formula_run.h"
 
 static size_t count_of(uint32_t varies, const g8_tile *tile) {
     return (varies & G8_ALONG_ROWS ? tile->rows : 1) *
@@ -28,8 +28,7 @@ static void run_step(const g8_elementwise_kernels *kernels, const g8_formula_ste
 
 bool g8_run_formula(const void *params, const g8_call *call) {
     const g8_formula_params *formula = params;
-    if (formula->on_words)
-        return g8_run_words(params, call);
+
     const g8_formula_step *steps = g8_formula_steps(formula);
     const size_t register_size = (size_t)formula->tile_rows * formula->tile_columns;
     const float *places[G8_IN_NUMBER];

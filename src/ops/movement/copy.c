@@ -108,3 +108,29 @@ g8_status g8_copy_once(g8_prepare *prepare, const g8_copy *copy) {
     g8_copies_add(prepare, copy);
     return g8_copies_end(prepare);
 }
+
+g8_attribute g8_copies_attribute(const g8_copy *copies, size_t count) {
+    return (g8_attribute){"copies", G8_FLOATS, count * sizeof *copies / sizeof(float), copies};
+}
+
+static g8_status prepare_rearrange(g8_prepare *prepare) {
+    g8_tensor *y = g8_output_like(prepare, &(g8_tensor){.dtype = G8_FLOAT32});
+    const int64_t *shape = g8_ints_attribute(prepare->attributes, "shape", &y->rank);
+    for (size_t axis = 0; axis < y->rank; axis++)
+        y->shape[axis] = (size_t)shape[axis];
+    const g8_attribute *given = g8_find_attribute(prepare->attributes, "copies", G8_FLOATS);
+    const g8_copy *copies = given->data;
+    const size_t count = g8_attribute_bytes(given) / sizeof *copies;
+    G8_TRY(g8_copies_begin(prepare, count, G8_MAX_RANK));
+    for (size_t i = 0; i < count; i++)
+        g8_copies_add(prepare, &copies[i]);
+    return g8_copies_end(prepare);
+}
+
+const g8_op g8_rearrange_op = {.name = "Rearrange",
+                               .inputs = 1,
+                               .optional_inputs = G8_MANY - 1,
+                               .outputs = 1,
+                               .attributes = "copies shape",
+                               .prepare = prepare_rearrange,
+                               .runner = G8_COPY_RUNNER};

@@ -29,4 +29,10 @@ g8_status g8_copies_end(g8_prepare *prepare);
 /* All three, for an operator that is one copy. */
 g8_status g8_copy_once(g8_prepare *prepare, const g8_copy *copy);
 
+/* The operator that g8_fuse makes of several moving ones, for float32 inputs of fixed shapes. No
+ * file can name it. Its attributes are the output's "shape", and this one, which points at
+ * `copies`. */
+extern const g8_op g8_rearrange_op;
+g8_attribute g8_copies_attribute(const g8_copy *copies, size_t count);
+
 #endif

@@ -29,20 +29,32 @@ G8_INLINE void copy_plane(g8_copy_axis inner, g8_copy_axis outer, ptrdiff_t size
     }
 }
 
-static void copy_axes(const g8_kernels *kernels, const g8_copy_axis *axes, size_t rank,
-                      ptrdiff_t size, const char *from, char *to) {
-    if (rank > 2) {
-        const g8_copy_axis axis = axes[rank - 1];
-        for (ptrdiff_t i = 0; i < (ptrdiff_t)axis.count; i++)
-            copy_axes(kernels, axes, rank - 1, size, from + i * axis.from * size,
-                      to + i * axis.to * size);
-    } else if (size != sizeof(float)) {
+G8_INLINE void copy_two_axes(const g8_kernels *kernels, const g8_copy_axis *axes, ptrdiff_t size,
+                             const char *from, char *to) {
+    if (size != sizeof(float))
         copy_plane(axes[0], axes[1], size, from, to);
-    } else if (axes[0].to == 1 && axes[1].from == 1 && axes[0].from > 1 && axes[1].count >= 4) {
+    else if (axes[0].to == 1 && axes[1].from == 1 && axes[0].from > 1 && axes[1].count >= 4)
         kernels->transpose((const float *)from, (size_t)axes[0].from, axes[0].count, axes[1].count,
                            (float *)to, (size_t)axes[1].to);
-    } else {
+    else
         copy_plane(axes[0], axes[1], sizeof(float), from, to);
+}
+
+static void copy_block(const g8_kernels *kernels, const g8_block *block, ptrdiff_t size,
+                       const char *from, char *to) {
+    const g8_copy_axis *axes = g8_block_axes(block);
+    uint32_t position[2 * G8_MAX_RANK] = {0};
+    for (size_t axis = 0; axis < block->rank;) {
+        copy_two_axes(kernels, axes, size, from, to);
+        for (axis = 2; axis < block->rank; axis++) {
+            const bool wraps = ++position[axis] == axes[axis].count;
+            const ptrdiff_t steps = wraps ? 1 - (ptrdiff_t)axes[axis].count : 1;
+            from += steps * axes[axis].from * size;
+            to += steps * axes[axis].to * size;
+            if (!wraps)
+                break;
+            position[axis] = 0;
+        }
     }
 }
 
@@ -56,8 +68,8 @@ bool g8_run_copy(const void *params, const g8_call *call) {
         const char *from = block->input == G8_FROM_ZERO     ? (const char *)&ZERO
                            : block->input == G8_FROM_OUTPUT ? to
                                                             : call->inputs[block->input];
-        copy_axes(call->kernels, g8_block_axes(block), block->rank, (ptrdiff_t)size,
-                  from + block->from * size, to + block->to * size);
+        copy_block(call->kernels, block, (ptrdiff_t)size, from + block->from * size,
+                   to + block->to * size);
     }
     return true;
 }

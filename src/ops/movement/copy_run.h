@@ -2,6 +2,7 @@
 #ifndef G8_OPS_MOVEMENT_COPY_RUN_H
 #define G8_OPS_MOVEMENT_COPY_RUN_H
 
+#include "gate8.h"
 #include "ops/run.h"
 
 /* What a block may read in place of an input. */

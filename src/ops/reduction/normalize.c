@@ -22,7 +22,7 @@ static g8_status prepare_softmax(g8_prepare *prepare) {
     const size_t part = g8_largest_part(params->lines);
     const size_t totals = g8_min(part, (size_t)params->lines.outer * params->lines.inner);
     prepare->scratch =
-        g8_mul(totals + (params->scaling == G8_LOG_SOFTMAX ? part : 0), sizeof(float));
+        g8_mul(totals + (params->scaling == G8_LOG_SOFTMAX ? totals + part : 0), sizeof(float));
     prepare->overwrites = G8_BIT(0);
     g8_output_like(prepare, x);
     return G8_OK;
@@ -31,6 +31,18 @@ static g8_status prepare_softmax(g8_prepare *prepare) {
 enum { X, SCALE, BIAS };
 enum { CENTRED, UNCENTRED };
 
+static g8_status plan_scaling(g8_prepare *prepare) {
+    g8_formula formula = {0};
+    const g8_term scaled = g8_binary(&formula, G8_MULTIPLY, g8_input_term(X), g8_input_term(SCALE));
+    if (g8_input(prepare, BIAS))
+        g8_binary(&formula, G8_ADD, scaled, g8_input_term(BIAS));
+    G8_TRY(g8_plan_formula(prepare, &formula, G8_FLOAT32));
+    if (!g8_same_shape(&prepare->outputs[0], prepare->inputs[X]))
+        return g8_reject(prepare, "the scale and the bias must broadcast to the input's shape %s",
+                         g8_shape_text(prepare->inputs[X]).text);
+    return G8_OK;
+}
+
 /* `inputs` stands in for the node's, with scale and bias shaped to broadcast. */
 static g8_status plan_normalization(g8_prepare *prepare, g8_lines lines,
                                     const g8_tensor *const *inputs) {
@@ -38,24 +50,21 @@ static g8_status plan_normalization(g8_prepare *prepare, g8_lines lines,
         G8_TRY(g8_expect_dtype(prepare, i, G8_FLOAT32, "input"));
     if (!lines.count && prepare->output_count > 1)
         return g8_reject(prepare, "an empty axis has no mean");
-    g8_formula formula = {0};
-    const g8_term scaled = g8_binary(&formula, G8_MULTIPLY, g8_input_term(X), g8_input_term(SCALE));
-    if (g8_input(prepare, BIAS))
-        g8_binary(&formula, G8_ADD, scaled, g8_input_term(BIAS));
+    g8_output_like(prepare, inputs[X]);
     g8_prepare scaling = *prepare;
     scaling.inputs = inputs;
-    G8_TRY(g8_plan_formula(&scaling, &formula, G8_FLOAT32));
-    if (!g8_same_shape(&prepare->outputs[0], inputs[X]))
-        return g8_reject(prepare, "the scale and the bias must broadcast to the input's shape %s",
-                         g8_shape_text(inputs[X]).text);
+    if (g8_input(prepare, SCALE))
+        G8_TRY(plan_scaling(&scaling));
 
     g8_normalize_params *params = g8_params(prepare, sizeof *params + scaling.params_size);
     if (!params)
         return G8_ERROR_MEMORY;
-    *params = (g8_normalize_params){lines, prepare->op->variant == CENTRED,
+    *params = (g8_normalize_params){lines, scaling.params_size > 0, prepare->op->variant == CENTRED,
                                     (uint32_t)prepare->output_count,
                                     g8_float_attribute(prepare->attributes, "epsilon", 1e-5f)};
-    memcpy(params + 1, scaling.params, scaling.params_size);
+
+    if (params->scales)
+        memcpy(params + 1, scaling.params, scaling.params_size);
     prepare->scratch = g8_max(scaling.scratch, g8_min(lines.outer, G8_LINES_TILE) * sizeof(float));
     prepare->overwrites = G8_BIT(X);
     return G8_OK;
@@ -108,3 +117,9 @@ static const g8_op OPS[] = {
 };
 
 const g8_op_family g8_normalize_ops = {OPS, G8_COUNT(OPS)};
+
+const g8_op g8_standardize_ops[2] = {
+    {NORMALIZES("Standardize", prepare_layer_norm), .inputs = 1, .attributes = "axis epsilon"},
+    {NORMALIZES("Standardize", prepare_layer_norm), .inputs = 1, .variant = UNCENTRED,
+     .attributes = "axis epsilon"},
+};

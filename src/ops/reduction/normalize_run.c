@@ -28,6 +28,8 @@ bool g8_run_normalize(const void *params, const g8_call *call) {
         first += part.outer;
     }
 
+    if (!p->scales)
+        return true;
     const g8_formula_params *formula = (const g8_formula_params *)(p + 1);
     const void *inputs[] = {call->outputs[0], call->inputs[1],
                             formula->inputs > 2 ? call->inputs[2] : NULL};

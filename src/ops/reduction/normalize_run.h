@@ -6,9 +6,10 @@
 #include "ops/elementwise/formula_run.h"
 #include "ops/reduction/lines.h"
 
-/* The formula's parameters follow it. Its input 0 is the normalized tensor. */
+/* If it `scales`, the formula's parameters follow. Their input 0 is the normalized tensor. */
 typedef struct g8_normalize_params {
     g8_lines lines;
+    uint32_t scales;
     uint32_t centres; /* else the mean is taken as 0 */
     uint32_t outputs; /* after y come each row's mean and the inverse of its deviation */
     float epsilon;

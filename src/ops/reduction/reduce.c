@@ -92,3 +92,5 @@ static const g8_op OPS[] = {
 };
 
 const g8_op_family g8_reduce_ops = {OPS, G8_COUNT(OPS)};
+
+const g8_op g8_mean_square_op = {FOLDS("ReduceMeanSquare", G8_FOLD_SQUARES, G8_AS_MEAN), OVER_AXES};

@@ -20,4 +20,9 @@ static inline size_t g8_largest_part(g8_lines lines) {
 /* `x` with the axes of `mask` at size 1, or without them. */
 g8_tensor g8_reduced_shape(const g8_tensor *x, unsigned mask, bool keep);
 
+/* Operators that g8_fuse makes, and no file can name: ReduceMean of the squares, and
+ * LayerNormalization and RMSNormalization without a scale. */
+extern const g8_op g8_mean_square_op;
+extern const g8_op g8_standardize_ops[2];
+
 #endif

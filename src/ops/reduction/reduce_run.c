@@ -2,17 +2,18 @@
 
 #include "ops/words.h"
 
-/* Returns the position after the last that it wrote. */
-static size_t line_up(const g8_reduce_params *p, const g8_call *call, size_t axis, size_t from,
-                      size_t to) {
-    for (size_t i = 0; i < p->axes[axis].count; i++, from += p->axes[axis].stride) {
-        if (axis + 1 < p->rank)
-            to = line_up(p, call, axis + 1, from, to);
-        else
-            g8_store_word(call->scratch, p->dtype, to++,
-                          g8_load_word(call->inputs[0], p->dtype, from));
+static void line_up(const g8_reduce_params *p, const g8_call *call) {
+    uint32_t position[G8_MAX_RANK] = {0};
+    for (size_t to = 0, from = 0; to < (size_t)p->lines.outer * p->lines.count; to++) {
+        g8_store_word(call->scratch, p->dtype, to, g8_load_word(call->inputs[0], p->dtype, from));
+        for (size_t axis = p->rank; axis-- > 0;) {
+            from += p->axes[axis].stride;
+            if (++position[axis] < p->axes[axis].count)
+                break;
+            from -= (size_t)p->axes[axis].stride * p->axes[axis].count;
+            position[axis] = 0;
+        }
     }
-    return to;
 }
 
 static int64_t join_integers(uint32_t fold, int64_t result, int64_t x) {
@@ -75,7 +76,7 @@ bool g8_run_reduce(const void *params, const g8_call *call) {
     const g8_elementwise_kernels *kernels = &call->kernels->elementwise;
     const void *in = p->rank ? call->scratch : call->inputs[0];
     if (p->rank)
-        line_up(p, call, 0, 0, 0);
+        line_up(p, call);
     if (p->dtype != G8_FLOAT32) {
         reduce_integers(p, in, call->outputs[0]);
         return true;

@@ -1,15 +1,32 @@
 #include "ops/reduction/softmax_run.h"
 
+/* Each line's log of the sum of exp(x), where its largest x is 0. The terms that are 1 stay out of
+ * the sum, or they would round a small result away. `logs` has room for two results and an input.
+ */
+static void log_totals(const g8_elementwise_kernels *kernels, g8_lines lines, const float *x,
+                       float *logs) {
+    const size_t results = (size_t)lines.outer * lines.inner, count = results * lines.count;
+    float *rests = logs + results, *negated = rests + results;
+    kernels->unary[G8_EXP](x, negated, count);
+    kernels->unary[G8_NEGATE](negated, negated, count);
+    g8_fold_lines(kernels, G8_FOLD_SUM, lines, negated, logs);
+    g8_apply_number(kernels, G8_THRESHOLD, negated, count, -1.0f);
+    g8_fold_lines(kernels, G8_FOLD_SUM, lines, negated, rests);
+    for (size_t i = 0; i < results; i++)
+        logs[i] = (g8_round(rests[i] - logs[i]) - 1.0f) - rests[i];
+    kernels->unary[G8_LOG1P](logs, logs, results);
+}
+
 static void softmax(const g8_elementwise_kernels *kernels, bool logarithm, g8_lines lines,
                     const float *in, float *totals, float *out) {
-    const size_t results = (size_t)lines.outer * lines.inner;
-    float *powers = logarithm ? totals + results : out;
     g8_fold_lines(kernels, G8_FOLD_MAX, lines, in, totals);
     g8_apply_to_lines(kernels, G8_SUBTRACT, lines, in, totals, out);
-    kernels->unary[G8_EXP](out, powers, results * lines.count);
-    g8_fold_lines(kernels, G8_FOLD_SUM, lines, powers, totals);
-    if (logarithm)
-        kernels->unary[G8_LOG](totals, totals, results);
+    if (logarithm) {
+        log_totals(kernels, lines, out, totals);
+    } else {
+        kernels->unary[G8_EXP](out, out, (size_t)lines.outer * lines.count * lines.inner);
+        g8_fold_lines(kernels, G8_FOLD_SUM, lines, out, totals);
+    }
     g8_apply_to_lines(kernels, logarithm ? G8_SUBTRACT : G8_DIVIDE, lines, out, totals, out);
 }
 

@@ -6,7 +6,7 @@
 
 typedef enum g8_scaling { G8_SOFTMAX, G8_LOG_SOFTMAX, G8_UNIT_L1, G8_UNIT_L2 } g8_scaling;
 
-/* Scratch has a float for each line of a part, and for G8_LOG_SOFTMAX then the part itself. */
+/* Scratch has a float for each line of a part, or for G8_LOG_SOFTMAX two and the part itself. */
 typedef struct g8_softmax_params {
     g8_lines lines;
     uint32_t scaling;

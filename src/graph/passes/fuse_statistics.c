@@ -1,0 +1,81 @@
+#include "graph/passes/rewrites.h"
+#include "ops/reduction/reduce.h"
+
+/* The value of which `id` is the square, or G8_NONE. */
+static g8_id root_of(const g8_survey *survey, g8_id id, const g8_node *user) {
+    const g8_node *maker = g8_maker(survey, id, user);
+    float exponent;
+    if (g8_node_is(maker, "Mul") && maker->inputs[0] == maker->inputs[1])
+        return maker->inputs[0];
+    if (g8_node_is(maker, "Pow") && g8_is_number(survey->graph, maker->inputs[1], &exponent) &&
+        exponent == 2.0f && !g8_constant(survey->graph, maker->inputs[1])->rank)
+        return maker->inputs[0];
+    return G8_NONE;
+}
+
+/* How many of the last axes a mean that keeps its axes is taken over; 0 for any other mean. */
+static size_t trailing_axes(const g8_survey *survey, const g8_node *mean) {
+    const g8_tensor *axes = g8_constant(survey->graph, g8_node_input(mean, 1));
+    const g8_tensor *x = g8_shape_of(survey, mean->inputs[0]);
+    if (!axes || (axes->dtype != G8_INT64 && axes->dtype != G8_INT32) ||
+        !g8_int_attribute(mean->attributes, "keepdims", 1))
+        return 0;
+    unsigned mask = 0;
+    for (size_t i = 0; i < g8_elements(axes); i++) {
+        int64_t axis = g8_integer_at(axes, i);
+        axis -= x && axis >= 0 ? (int64_t)x->rank : 0;
+        if (axis >= 0 || axis < -G8_MAX_RANK)
+            return 0;
+        mask |= 1U << (-1 - axis);
+    }
+    return mask & (mask + 1) ? 0 : (size_t)__builtin_popcount(mask);
+}
+
+/* (x - mean(x)) / sqrt(mean((x - mean(x))^2) + epsilon), or the same without the centring. */
+static g8_status fuse_normalization(g8_survey *survey, g8_node *division) {
+    const g8_node *root = g8_maker(survey, division->inputs[1], division);
+    const g8_node *sum = g8_node_is(root, "Sqrt") ? g8_maker(survey, root->inputs[0], root) : NULL;
+    float epsilon;
+    if (!g8_node_is(sum, "Add") || !g8_is_number(survey->graph, sum->inputs[1], &epsilon))
+        return G8_OK;
+    const g8_node *variance = g8_maker(survey, sum->inputs[0], sum);
+    g8_id x = division->inputs[0];
+    if (!variance || variance->op != &g8_mean_square_op || variance->inputs[0] != x)
+        return G8_OK;
+    const size_t axes = trailing_axes(survey, variance);
+    const g8_tensor *shape = g8_shape_of(survey, x);
+    if (!axes || g8_constant(survey->graph, sum->inputs[1])->rank > (shape ? shape->rank : axes))
+        return G8_OK;
+
+    const g8_node *difference = g8_maker(survey, x, division);
+    const g8_node *mean =
+        g8_node_is(difference, "Sub") ? g8_maker(survey, difference->inputs[1], difference) : NULL;
+    const bool centres = g8_node_is(mean, "ReduceMean") &&
+                         mean->inputs[0] == difference->inputs[0] &&
+                         trailing_axes(survey, mean) == axes;
+    x = centres ? mean->inputs[0] : x;
+    G8_TRY(g8_rewrite(survey, division, &g8_standardize_ops[!centres], &x, 1));
+    G8_TRY(g8_set_ints(survey, division, "axis", &(int64_t){-(int64_t)axes}, 1));
+    return g8_graph_set_attribute(
+        survey->graph, division, &(g8_attribute){"epsilon", G8_FLOATS, 1, &epsilon}, survey->error);
+}
+
+g8_status g8_fuse_statistics(g8_survey *survey) {
+    const bool *floats = g8_find_floats(survey);
+    if (!floats)
+        return G8_ERROR_MEMORY;
+    for (size_t n = 0; n < survey->graph->node_count; n++) {
+        g8_node *node = &survey->graph->nodes[n];
+        const bool averages = g8_node_is(node, "ReduceMean");
+        const g8_id root = averages || g8_node_is(node, "ReduceSum")
+                               ? root_of(survey, node->inputs[0], node)
+                               : G8_NONE;
+        if (root != G8_NONE && floats[root]) {
+            node->op = averages ? &g8_mean_square_op : g8_find_op("ReduceSumSquare");
+            node->inputs[0] = root;
+        } else if (g8_node_is(node, "Div")) {
+            G8_TRY(fuse_normalization(survey, node));
+        }
+    }
+    return G8_OK;
+}
