@@ -1,7 +1,7 @@
-"""Calling a layer's engine with tensors. `Call.run` is on the clock: it may cost microseconds."""
+"""Calling a layer's engine with tensors."""
 
 import copy
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +12,6 @@ from gate8 import _core
 from gate8.errors import Error
 from gate8.graph import Array, Port
 from gate8.torch import private
-from gate8.torch.private import version_of
 
 if TYPE_CHECKING:
     from gate8.torch.layers.base import Layer
@@ -27,62 +26,69 @@ class Call:
 
     def __init__(self, layer: "Layer") -> None:
         self._graph = layer.to_graph()
-        self._dtypes = [_DTYPES[port.dtype] for port in self._graph.inputs]
         self.names = frozenset(self._graph.constants) - set(layer.outline().constants)
         tensors = [layer.own_tensor(name) for name in self.names]
         self._parameters = [tensor for tensor in tensors if tensor.is_floating_point()]
-        self._watched = [tensor for tensor in tensors if not tensor.is_inference()]
-        self._versions = list(map(version_of, self._watched))
+        with private.plain_tensors():
+            self._watched = tuple(tensor for tensor in tensors if not tensor.is_inference())
+        self._versions = self._versions_now()
         # A layer that was left in float has gradients, from a trainer that is made when needed.
         self.is_float = not layer.is_quantized() and layer.layer_runner is None
         self.trainer: Trainer | None = None
         self._runner = layer.layer_runner or self.engine.run
+        # `run` without gradients, in C, for dense inputs of the right type; else it gives None.
+        self.shortcut: Callable[[tuple[Any, ...]], tuple[Tensor, ...] | None]
+        self.shortcut = (not layer.layer_runner and self._make_shortcut()) or _no_shortcut
 
     @cached_property
     def engine(self) -> _core.Engine:
         return self._graph.build()
 
     def is_stale(self) -> bool:
-        return list(map(version_of, self._watched)) != self._versions
+        return self._versions_now() != self._versions
 
     def needs_gradients(self, inputs: Sequence[Any]) -> bool:
         """Whether the float layer's outputs would."""
         return needs_gradients((*self._parameters, *inputs))
 
     def run(self, layer: "Layer", inputs: Sequence[Any]) -> Sequence[Tensor]:
-        try:
-            arrays = [
-                None if x is None else x.numpy() if x.dtype is dtype else _irregular()
-                for x, dtype in zip(inputs, self._dtypes)  # noqa: B905
-            ]
-        except (AttributeError, RuntimeError, TypeError):
+        outputs = self.shortcut(tuple(inputs))
+        if outputs is None:
             arrays = to_arrays(check_inputs(layer, self._graph.inputs, inputs))
-        try:
-            outputs = self._runner(*arrays)
-        except Error as error:
-            raise located(layer, error) from None
-        if is_grad_enabled() and self.needs_gradients(inputs):
+            try:
+                outputs = tuple(map(from_numpy, self._runner(*arrays)))
+            except Error as error:
+                raise located(layer, error) from None
+        if self.needs_gradients(inputs):
             return _without_a_way_back(layer.layer_name, outputs)
-        return list(map(from_numpy, outputs))
+        return outputs
+
+    def _versions_now(self) -> tuple[int, ...]:
+        with private.plain_tensors():
+            return tuple(map(private.version_of, self._watched))
+
+    def _make_shortcut(self) -> Any:
+        formats = b"".join(b"f" if port.dtype == "float32" else b"q" for port in self._graph.inputs)
+        table = getattr(Tensor, "__dlpack_c_exchange_api__", None)
+        pytorch = Tensor, table, Tensor.is_neg, from_numpy, private.VERSION
+        return _core.tensors.caller(self._runner, formats, *pytorch, self._watched, self._versions)
+
+
+def _no_shortcut(inputs: tuple[Any, ...]) -> None:
+    return None
 
 
 def needs_gradients(tensors: Iterable[object]) -> bool:
     return is_grad_enabled() and any(getattr(x, "requires_grad", False) for x in tensors)
 
 
-def _without_a_way_back(name: str, outputs: Sequence[Array]) -> Sequence[Tensor]:
+def _without_a_way_back(name: str, outputs: Sequence[Tensor]) -> Sequence[Tensor]:
     """Tensors that need gradients, as the float layer's would, and raise when they get them."""
     results: Sequence[Tensor] = _block(_ANCHOR, name, outputs)
-    for result, array in zip(results, outputs, strict=True):
+    for result in results:
         # A module may keep the result as its state, and PyTorch would refuse to copy that.
-        vars(result).update(
-            __deepcopy__=partial(copy.deepcopy, from_numpy(array)), __getstate__=dict
-        )
+        vars(result).update(__deepcopy__=partial(copy.deepcopy, result.detach()), __getstate__=dict)
     return results
-
-
-def _irregular() -> Any:
-    raise TypeError
 
 
 with torch.inference_mode(False):
@@ -93,9 +99,9 @@ class _NoWayBack(torch.autograd.Function):
     """Hangs from `_ANCHOR`, not from the inputs, so that a stream builds up no history."""
 
     @staticmethod
-    def forward(context: Any, anchor: Tensor, name: str, outputs: Sequence[Array]) -> Any:
+    def forward(context: Any, anchor: Tensor, name: str, outputs: Sequence[Tensor]) -> Any:
         context.layer_name = name
-        return tuple(map(from_numpy, outputs))
+        return tuple(outputs)
 
     @staticmethod
     def backward(context: Any, *gradients: Tensor) -> Any:

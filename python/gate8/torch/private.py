@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from operator import attrgetter
-from typing import Any, Self, cast
+from typing import Any, Self, TypeVar, cast
 
 import torch
 from torch import Tensor, nn
@@ -16,7 +16,24 @@ ConvBase = nn.modules.conv._ConvNd
 NormBase = nn.modules.batchnorm._NormBase
 
 # Counts the changes in place. An inference tensor has no such count.
-version_of: Callable[[Tensor], int] = attrgetter("_version")
+VERSION = "_version"
+version_of: Callable[[Tensor], int] = attrgetter(VERSION)
+
+# `torch.jit.is_tracing`, at a third of the cost.
+is_jit_tracing: Callable[[], bool] = torch._C._is_tracing
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def compiled_only_inline(function: Function) -> Function:
+    """`torch.compile` may trace through it, but never starts in it or in what it calls.
+
+    Otherwise, where it gives up on a caller, it tries each of our inner functions in turn.
+    """
+    frames = torch._C._dynamo.eval_frame
+    skip = frames._FrameAction.SKIP
+    frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+    return function
 
 
 def own_parameters(module: nn.Module) -> dict[str, nn.Parameter | None]:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from gate8.errors import Error
-from gate8.torch import calling
+from gate8.torch import calling, private
 
 if TYPE_CHECKING:
     from gate8.torch.layers.base import Layer
@@ -35,27 +35,27 @@ def layer_of(key: str) -> "Layer":
 
 
 def run(layer: "Layer", inputs: Sequence[Tensor | None]) -> Sequence[Tensor]:
-    if layer.layer_trainer is not None and not torch.compiler.is_exporting():
-        trained: Sequence[Tensor] = _run_untraced(layer, inputs)
-        return trained
+    """`Layer.run_graph` for a tracer. What has real gradients stays out of a compiled graph."""
+    anchors = []
+    if torch.is_grad_enabled() and not (torch.compiler.is_exporting() or torch.jit.is_tracing()):
+        tensors = [*private.own_parameters(layer).values(), *inputs]
+        anchors = [x for x in tensors if x is not None and x.requires_grad]
+    in_training = layer.layer_trainer is not None and not torch.compiler.is_exporting()
+    if in_training or (anchors and layer.weight_shapes and not layer.is_quantized()):
+        untraced: Sequence[Tensor] = torch.compiler.disable(type(layer).run_untraced)(layer, inputs)
+        return untraced
     detached = [None if x is None else x.detach() for x in inputs]
     outputs: Sequence[Tensor] = torch.ops.gate8.layer(layer.layer_key, detached)
+    if anchors:
+        return [torch.ops.gate8.block(layer.layer_name, y, anchors[0]) for y in outputs]
     return outputs
-
-
-def _run_eagerly(layer: "Layer", inputs: Sequence[Tensor | None]) -> Any:
-    return layer.run_graph(*inputs)
-
-
-def _run_untraced(layer: "Layer", inputs: Sequence[Tensor | None]) -> Any:
-    return torch.compiler.disable(_run_eagerly)(layer, inputs)
 
 
 @torch.library.custom_op("gate8::layer", mutates_args=())
 def _layer(key: str, inputs: Sequence[Tensor | None]) -> list[Tensor]:
     """Takes the inputs of the layer's graph and gives its outputs, both in order."""
     with torch.no_grad():
-        return list(layer_of(key).run_graph(*inputs))
+        return list(layer_of(key).run_untraced(inputs))
 
 
 @_layer.register_fake
@@ -64,3 +64,28 @@ def _shapes_only(key: str, inputs: Sequence[Any]) -> list[Tensor]:
     calling.check_inputs(layer, layer.outline().inputs, inputs)
     shapes = layer.output_shapes(*inputs)
     return [inputs[0].new_empty(shape, dtype=torch.float32) for shape in shapes]
+
+
+@torch.library.custom_op("gate8::block", mutates_args=())
+def _block(name: str, output: Tensor, anchor: Tensor) -> Tensor:
+    """`output`, with a backward pass that raises: when it runs, not when it is compiled."""
+    return output.clone()
+
+
+@torch.library.custom_op("gate8::refuse", mutates_args=())
+def _refuse(name: str, gradient: Tensor, anchor: Tensor) -> Tensor:
+    raise calling.no_gradient(name)
+
+
+def _remember(ctx: Any, inputs: Sequence[Any], output: Tensor) -> None:
+    ctx.layer_name = inputs[0]
+    ctx.save_for_backward(inputs[2])
+
+
+def _backward(context: Any, gradient: Tensor) -> tuple[None, None, Tensor]:
+    return None, None, _refuse(context.layer_name, gradient, *context.saved_tensors)
+
+
+_block.register_fake(lambda name, output, anchor: torch.empty_like(output))
+_refuse.register_fake(lambda name, gradient, anchor: torch.empty_like(anchor))
+_block.register_autograd(_backward, setup_context=_remember)

@@ -1,7 +1,5 @@
 """The six cases run unchanged in every scheme."""
 
-import copy
-
 import pytest
 import torch
 from torch.nn.utils.rnn import pack_sequence
@@ -18,12 +16,11 @@ def quantized(model, scheme, calibration):
         return gate8.quantize(model, calibration if scheme == "static" else None)
     student = gate8.prepare_qat(model)
     optimizer = torch.optim.SGD(student.parameters(), 1e-4)
-    first_state = copy.deepcopy(student)
     sum(tensors_in(student(*inputs))[0].square().mean() for inputs in calibration).backward()
     optimizer.step()
-    for name in ("hidden", "memory"):
-        if hasattr(student, name):
-            setattr(student, name, getattr(first_state, name))
+    model.load_state_dict(student.state_dict(), strict=False)
+    for name in {"hidden", "memory"} & set(vars(student)):
+        setattr(model, name, getattr(student, name))
     return gate8.convert(student)
 
 

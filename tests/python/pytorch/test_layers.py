@@ -69,6 +69,9 @@ def test_strides_and_index_width_change_no_bit():
     gru, table = gate8.quantize(nn.GRU(8, 9)), gate8.quantize(nn.Embedding(7, 16))
     x, hidden = torch.randn(16, 3, 5).permute(2, 1, 0)[..., ::2], torch.randn(9).expand(1, 3, 9)
     assert_same_bits(gru(x.contiguous(), hidden.contiguous()), gru(input=x, hx=hidden))
+    negated = torch.randn(1, 1, dtype=torch.complex64).conj().imag
+    line = gate8.quantize(nn.Linear(1, 4))
+    assert_same_bits(line(negated.resolve_neg()), line(negated))
     indices = torch.randint(7, (4, 3)).T
     assert_same_bits(table(indices.contiguous()), table(indices.int()))
 

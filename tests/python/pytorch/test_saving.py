@@ -78,7 +78,7 @@ def test_loading_replaces_a_model_that_has_run(assign):
         (lambda saved: gate8.quantize(nn.Sequential(nn.Linear(9, 4))).state_dict(), "does not fit"),
         (lambda saved: saved | {"0.weight_scale": torch.ones(5)}, "scale"),
         (lambda saved: saved | {"0.bias": torch.ones(5)}, "bias"),
-        (lambda saved: saved | {"0.activation_bits": torch.tensor([7], dtype=torch.uint8)}, "7"),
+        (lambda saved: saved | {"0.activation_bits": torch.tensor([7], dtype=torch.uint8)}, "bits"),
         (lambda saved: {k: v for k, v in saved.items() if k != "0.weight_scale"}, "scale"),
     ],
 )
@@ -129,3 +129,21 @@ def test_compiled_layers_make_one_graph_at_any_size():
     compiled = torch.compile(small, backend="aot_eager", fullgraph=True, dynamic=True)
     for x in (torch.randn(2, 8, 9), torch.randn(5, 8, 14)):
         assert_same_bits(small(x), compiled(x))
+
+
+def test_backward_pass_through_a_compiled_model_names_the_layer():
+    small, x = gate8.quantize(nn.Sequential(nn.ReLU(), nn.Linear(8, 8))), torch.randn(2, 8)
+    output = torch.compile(small, backend="aot_eager", fullgraph=True)(x)
+    assert_same_bits(small(x), output)
+    with pytest.raises(gate8.Error, match="^1: .*prepare_qat"):
+        output.sum().backward()
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@torch.no_grad()
+def test_torchscript_traces_a_layer_as_a_call_and_refuses_to_script_it():
+    small, (x, other) = gate8.quantize(nn.Sequential(nn.Linear(8, 8))), torch.randn(2, 3, 8)
+    small(x)
+    assert_same_bits(small(other), torch.jit.trace(small, x)(other))
+    with pytest.raises(gate8.Error, match="gate8.export"):
+        torch.jit.script(small)

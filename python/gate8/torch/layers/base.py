@@ -9,12 +9,14 @@ from functools import cache
 from typing import Any, ClassVar, cast
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor, is_grad_enabled, nn
+from torch.compiler import is_compiling
 
 from gate8 import _core
 from gate8.errors import Error
 from gate8.graph import Array, Graph, Slot
 from gate8.torch import calling, private, storage, tracing
+from gate8.torch.private import is_jit_tracing
 from gate8.torch.training.trainer import Trainer
 
 Runner = Callable[..., tuple[Array, ...]]
@@ -95,16 +97,22 @@ class Layer(private.ModuleEvents):
         self.layer_runner = runner
         self.layer_call = None
 
+    @private.compiled_only_inline
     def run_graph(self, *inputs: Tensor | None) -> Sequence[Tensor]:
         """The one way in which a layer runs. Takes every input of the graph, in order."""
-        if _is_compiling():
+        if is_compiling() or is_jit_tracing():
             return tracing.run(self, inputs)
+        call = self.layer_call
+        if call is not None and not is_grad_enabled() and (outputs := call.shortcut(inputs)):
+            return outputs
+        return self.run_untraced(inputs)
+
+    def run_untraced(self, inputs: Sequence[Tensor | None]) -> Sequence[Tensor]:
+        """`run_graph` on real tensors."""
         if self.layer_trainer is not None:
             return self.layer_trainer.run(self, inputs)
-        call = self.layer_call
-        if call is None or call.is_stale():
-            call = self._current_call()
-        if call.is_float and torch.is_grad_enabled() and call.needs_gradients(inputs):
+        call = self._current_call()
+        if call.is_float and call.needs_gradients(inputs):
             call.trainer = call.trainer or Trainer(self)
             return call.trainer.run(self, inputs)
         return call.run(self, inputs)
@@ -191,6 +199,12 @@ class Layer(private.ModuleEvents):
             self._forget()
         super().__setattr__(name, value)
 
+    def __prepare_scriptable__(self) -> None:
+        raise self.layer_error(
+            "TorchScript cannot hold a gate8 layer. To run the model without Python, use "
+            "gate8.export(model, inputs).save(path)."
+        )
+
     def __getstate__(self) -> dict[str, Any]:
         return {**cast(Any, super()).__getstate__(), "layer_call": None, "layer_runner": None}
 
@@ -214,6 +228,3 @@ def swapped_class(float_class: type, family: type) -> type[Layer]:
 
 def _blank_layer(float_class: type, family: type) -> Layer:
     return object.__new__(swapped_class(float_class, family))
-
-
-_is_compiling = torch.compiler.is_compiling

@@ -81,7 +81,7 @@ class Convolution(Layer, private.ConvBase):
         return self.run_graph(x)[0]
 
 
-class _Direct(Convolution, private.ConvolutionEvents):
+class _Direct(private.ConvolutionEvents, Convolution):
     def forward(self, input: Tensor) -> Tensor:
         return self._run_batched_or_not(input)
 

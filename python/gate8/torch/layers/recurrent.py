@@ -104,21 +104,21 @@ class Sequences(Recurrence, private.WithoutFlatWeights, nn.RNNBase):
         self._require_shapes(inputs, [(batch,), *states * self.num_layers])
         return [(*shape[:2], directions * widths[0]), *states * self.num_layers]
 
+    @private.compiled_only_inline
     def forward(self, input: Any, hx: Any = None) -> tuple[Any, Any]:
         output: Any
-        if isinstance(input, PackedSequence):
+        if isinstance(input, Tensor) and input.dim() == 3:
+            output, states = self._run_padded(input, None, self._split_state(hx, 3))
+        elif isinstance(input, PackedSequence):
             padded, lengths = self.unpack_sequences(input)
             output, states = self._run_padded(padded, lengths, self._split_state(hx, 3))
             output = self.repack_sequences(output, input)
         else:
             require_tensor(self, "input", input)
-            if input.dim() == 3:
-                output, states = self._run_padded(input, None, self._split_state(hx, 3))
-            elif input.dim() == 2:
-                output, states = self._run_unbatched(input, self._split_state(hx, 2))
-            else:
+            if input.dim() != 2:
                 order = "batch, steps" if self.batch_first else "steps, batch"
                 raise self._wrong_rank(input, f"({order}, features) or (steps, features)")
+            output, states = self._run_unbatched(input, self._split_state(hx, 2))
         return output, states[0] if len(states) == 1 else tuple(states)
 
     def _run_padded(

@@ -15,6 +15,8 @@ UNSEEN = (0.0, 0.0)
 # Clipping costs more than a range that is a little wide, so a bound moves out faster than in.
 _GROWTH = 0.25
 _SHRINKAGE = 0.02
+# These many calls are all covered in full: a range that is built on less is a guess.
+_FIRST_CALLS = 32
 # A call with fewer rows says less about the range, as one frame of a stream does, and counts less.
 _FULL_ROWS = 32
 # One wild batch counts as no more than this many times the range.
@@ -34,15 +36,16 @@ def union(known: Range, seen: Range) -> Range:
     return min(known[0], seen[0]), max(known[1], seen[1])
 
 
-def follow(known: Range, seen: Range, rows: int) -> Range:
-    """For training, in which the data drifts."""
+def follow(known: Range, seen: Range, rows: int, calls: int) -> Range:
+    """For training, in which the data drifts. `calls` counts those so far."""
     if UNSEEN in (known, seen):
         return union(known, seen)
     wildest = _WILDEST * (known[1] - known[0])
+    growth = _GROWTH if calls > _FIRST_CALLS else 1.0
     shrinkage = _SHRINKAGE * min(1.0, rows / _FULL_ROWS)
 
     def move(size: float, target: float) -> float:
-        return size + (min(target, wildest) - size) * (_GROWTH if target > size else shrinkage)
+        return size + (min(target, wildest) - size) * (growth if target > size else shrinkage)
 
     return -move(-known[0], -seen[0]), move(known[1], seen[1])
 

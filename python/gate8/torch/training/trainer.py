@@ -298,7 +298,7 @@ class Trainer:
         return (layer.training or self.is_calibrating) and USES in private.own_buffers(layer)
 
     def _observe(self, layer: "Layer", seen: Mapping[str, list[Tensor]]) -> None:
-        layer.own_tensor(USES)[CALLS] += 1
+        calls = int(layer.own_tensor(USES)[CALLS].add_(1))
         if self.precision.scheme != "static":
             return
         buffer = layer.own_tensor(RANGES)
@@ -311,7 +311,7 @@ class Trainer:
                 known[position] = ranges.union(known[position], extremes)
             elif extremes not in (None, ranges.UNSEEN):
                 rows = sum(x.numel() for x in seen[name]) // layer.weight_shapes[name][1]
-                known[position] = ranges.follow(known[position], extremes, rows)
+                known[position] = ranges.follow(known[position], extremes, rows, calls)
         buffer.copy_(torch.tensor(known, dtype=torch.float32, device="cpu"))
 
 

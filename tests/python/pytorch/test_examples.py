@@ -1,0 +1,31 @@
+"""The scripts in examples/ run, and print what they promise."""
+
+import re
+import runpy
+import sys
+from pathlib import Path
+
+import pytest
+
+EXAMPLES = Path(__file__).parents[3] / "examples"
+EXPECTED = {
+    "case1_gru_qat": r"accuracy: (9\d|100)\.\d%\nthe same bits as in training: True",
+    "case2_packed_qat": r"epoch 3: accuracy in int8 (9\d|100)\.",
+    "case3_crnn_static": r"lstm +LSTM +static",
+    "case4_state_in_and_out": r"mean error: 0\.00",
+    "case5_fwfm": r"trained: [01]\.\d+% from float",
+    "case6_stateful_cell": r"bits: True\nwrote",
+    "demo": r"int8 static +(9\d|100)\.\d%(.|\n)*gives the same bits",
+}
+
+
+def test_every_script_is_listed():
+    assert {path.stem for path in EXAMPLES.glob("case*.py")} == EXPECTED.keys() - {"demo"}
+
+
+@pytest.mark.filterwarnings("error::gate8.QuantizationWarning")
+@pytest.mark.parametrize("name", EXPECTED)
+def test_script_prints_its_result(name, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", [name, str(tmp_path)])
+    runpy.run_path(str(EXAMPLES / f"{name}.py"), run_name="__main__")
+    assert re.search(EXPECTED[name], capsys.readouterr().out)
