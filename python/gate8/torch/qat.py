@@ -10,7 +10,7 @@ from gate8.errors import Error
 from gate8.options import FLOAT, Options, Precision
 from gate8.quantization import choose_precisions
 from gate8.quantizer import warn
-from gate8.torch import private, subject
+from gate8.torch import private, subject, weight_calls
 from gate8.torch.copying import Model, copy_model
 from gate8.torch.layers.base import Layer
 from gate8.torch.swap import layers, link_tied_layers, make_weights_plain, swap
@@ -37,6 +37,7 @@ def prepare_qat(
     options = Options.parse(keywords, calibrated=calibration is not None, training=True)
     subject.require_float(model, "prepare_qat")
     student = swap(model, for_training=True)
+    weight_calls.attach(student)
     if options.min_snr_db is None:
         precisions = options.assign(subject.matchable_layers(student))
         feed = None if calibration is None else Feed(calibration)
@@ -46,6 +47,8 @@ def prepare_qat(
     subject.complain_of_unsupported(student, precisions, options.strict)
     for layer in layers(student).values():
         start_training(layer, precisions.get(layer.layer_name, FLOAT), options.strict)
+    weight_calls.set_precisions(student, precisions, options.strict)
+    weight_calls.train(student)
     if feed is not None:
         _calibrate(student, feed)
     return student.train()
@@ -58,7 +61,7 @@ def convert(model: Model, *, inplace: bool = False) -> Model:
     bits as the result.
     """
     _refuse_inplace(inplace)
-    if not isinstance(model, nn.Module) or not _trainers(model):
+    if not isinstance(model, nn.Module) or not (_trainers(model) or weight_calls.trains(model)):
         raise Error(
             "gate8.convert takes the model that gate8.prepare_qat returned. To quantize a float "
             "model without training, call gate8.quantize."
@@ -73,6 +76,7 @@ def convert(model: Model, *, inplace: bool = False) -> Model:
     link_tied_layers(result)
     for layer in trainers:
         finish_training(layer)
+    weight_calls.quantize(result)
     result.zero_grad()
     return result
 
@@ -114,7 +118,9 @@ def _calibrate(student: nn.Module, feed: Feed) -> None:
     observing = copy_model(student)
     for trainer in _trainers(observing).values():
         trainer.is_calibrating = True
+    weight_calls.train(observing, is_calibrating=True)
     feed.drive(observing)
+    weight_calls.copy_calls(observing, student)
     seen = observing.state_dict()
     student.load_state_dict(
         {key: tensor for key, tensor in seen.items() if key.endswith(BUFFERS)}, strict=False

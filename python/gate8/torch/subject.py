@@ -12,7 +12,7 @@ from gate8.graph import Graph
 from gate8.options import FLOAT, Options, Precision
 from gate8.quantizer import Observer, complain_of_float, quantize_engine
 from gate8.reporting import LayerRecord
-from gate8.torch import private
+from gate8.torch import private, weight_calls
 from gate8.torch.copying import copy_model
 from gate8.torch.layers.base import Layer
 from gate8.torch.swap import layers, swap, unsupported_layers
@@ -24,6 +24,7 @@ class ModuleSubject:
     def __init__(self, model: nn.Module, chosen: Options) -> None:
         require_float(model, "quantize")
         self._model = swap(model)
+        weight_calls.attach(self._model)
         self._options = chosen
         self.feed: Feed | None = None  # the data, once observed
         self._observers: dict[str, Observer] = {}
@@ -37,11 +38,17 @@ class ModuleSubject:
         self.feed = feed
         precisions = self._options.assign(self.layers())
         observing = copy_model(self._model)
-        for layer in weighted_layers(observing):
-            observer = Observer(layer.to_engine(), precisions[layer.layer_name])
-            self._observers[layer.layer_name] = observer
+
+        def watch(layer: Layer, precision: Precision) -> None:
+            observer = self._observers[layer.layer_name] = Observer(layer.to_engine(), precision)
             layer.run_through(observer.run)
+
+        for layer in weighted_layers(observing):
+            watch(layer, precisions[layer.layer_name])
+        weight_calls.set_precisions(observing, precisions, self._options.strict)
+        weight_calls.observe(observing, watch)
         feed.drive(observing)
+        weight_calls.copy_calls(observing, self._model)
         self._read = {one.layer_name for one in weighted_layers(observing) if one.weight_was_read}
 
     def build(self, precisions: Mapping[str, Precision], *, quiet: bool = False) -> nn.Module:
@@ -55,6 +62,8 @@ class ModuleSubject:
             if quiet:
                 self._graphs[key] = graph
             layer.adopt_graph(graph)
+        weight_calls.set_precisions(result, precisions, self._options.strict)
+        weight_calls.quantize(result)
         return result
 
     def _quantize(self, layer: Layer, precision: Precision, quiet: bool) -> Graph:
@@ -97,7 +106,8 @@ def matchable_layers(model: nn.Module) -> list[options.Layer]:
         paths.setdefault(module, []).append(path)
     named: list[tuple[str, nn.Module]] = [(one.layer_name, one) for one in weighted_layers(model)]
     named += [(other.name, other.module) for other in unsupported_layers(model)]
-    return [options.Layer(name, type(module), tuple(paths[module])) for name, module in named]
+    found = [options.Layer(name, type(module), tuple(paths[module])) for name, module in named]
+    return weight_calls.with_calls(model, found)
 
 
 def require_float(model: nn.Module, function: str) -> None:
@@ -143,4 +153,4 @@ def layer_records(model: nn.Module) -> list[LayerRecord]:
             counted |= {id(tensor) for tensor in own.values() if tensor is not None}
             (record,) = reporting.layer_records(module.to_graph().build(), tied)
             records.append(replace(record, name=path or module.layer_name))
-    return records
+    return weight_calls.complete_records(model, records)

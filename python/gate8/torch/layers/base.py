@@ -185,7 +185,8 @@ class Layer(private.ModuleEvents):
     def __getattr__(self, name: str) -> Any:
         if name in self.__dict__.get("weight_shapes", ()):
             self.__dict__["weight_was_read"] = True
-            return self.weight_values(name)
+            host = self.__dict__.get("weight_host")  # see gate8.torch.weight_calls
+            return self.weight_values(name) if host is None else host.read(name)
         return super().__getattr__(name)
 
     def __setattr__(self, name: str, value: Any) -> None:
