@@ -68,6 +68,8 @@ class Call:
             return tuple(map(private.version_of, self._watched))
 
     def _make_shortcut(self) -> Any:
+        if not hasattr(_core, "tensors"):
+            return None
         formats = b"".join(b"f" if port.dtype == "float32" else b"q" for port in self._graph.inputs)
         table = getattr(Tensor, "__dlpack_c_exchange_api__", None)
         pytorch = Tensor, table, Tensor.is_neg, from_numpy, private.VERSION

@@ -86,7 +86,9 @@ class _Direct(private.ConvolutionEvents, Convolution):
         return self._run_batched_or_not(input)
 
     def convolve(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor | None:
-        is_own = bias is self.bias and weight.equal(self.weight_values("weight"))
+        own = self.weight  # a new tensor at each reading, if it is computed
+        with private.plain_tensors():
+            is_own = bias is self.bias and (weight is own or weight.equal(own))
         return self._run_batched_or_not(x) if is_own else None
 
 
