@@ -203,6 +203,16 @@ def test_what_onnx_lacks_or_types_more_strictly_is_spelled_with_what_it_has(case
         assert_close([result], [source.run(feed)["y"]], 0)
 
 
+def test_an_integer_einsum_becomes_a_float_one_and_the_exact_form_says_so():
+    feed = {"a": floats(3, 16), "b": floats(16, 5)}
+    ports = [Port(name, "float32", x.shape) for name, x in feed.items()]
+    product = Node("IntegerEinsum", [*feed], ["y"], {"equation": "ij,jk->ik"}, "scores")
+    source = gate8.Model(Graph(ports, [Port("y", "float32")], nodes=[product]).build())
+    assert_close(run_ort(exported(source), feed), [feed["a"] @ feed["b"]])
+    with pytest.warns(gate8.QuantizationWarning, match="scores.*float Einsum"):
+        exported(source, exact=True)
+
+
 def test_an_output_of_undeclared_rank_gets_one():
     nodes = [node("Squeeze", ["x"], ["y"])]
     proto = exported(gate8.load(model(nodes, {"x": ("n", 1, 3)})))

@@ -1,10 +1,14 @@
 """Operators as older opsets wrote them, and those that are read as several of gate8's."""
 
+import textwrap
+from pathlib import Path
+
 import numpy as np
 import pytest
 from onnx import TensorProto
 
 import gate8
+from gate8.onnx.reader import supported_operators
 from onnx_models import assert_reads_as_ort, floats, model, node, port
 
 X = floats(2, 6, 5, 4)
@@ -94,3 +98,9 @@ def test_a_cast_to_a_narrow_integer_wraps(narrow):
 def test_cast_like_takes_the_type_of_its_second_input():
     proto, feed = single("CastLike", 15, X * 9, [np.int64(0)], [port("y", None, np.int64)])
     assert_reads_as_ort(proto, feed)
+
+
+def test_the_docs_list_the_operators_that_can_be_read():
+    listed = textwrap.fill(", ".join(f"`{name}`" for name in supported_operators()), 100)
+    page = (Path(__file__).parents[3] / "docs/onnx.md").read_text()
+    assert f"-->\n{listed}\n<!--" in page, f"docs/onnx.md should list:\n{listed}"

@@ -180,6 +180,8 @@ def _find_batch(builder: Builder, source: str, free: list[int]) -> tuple[int, Po
     for size in _recurrent_batches(marked, shapes):
         if size in candidates:
             return free[0], *candidates[str(size)]
+        if isinstance(size, int):
+            return None
     for port, axis in candidates.values():
         name = str((port.shape or ())[axis]).lower()
         if name in ("b", "n") or "batch" in name:

@@ -181,6 +181,8 @@ def open_model(source: ModelSource) -> OpenModel:
         raise Error(f"an ONNX model is a path or a ModelProto, not {type(source).__name__}")
     if not proto.graph.output:
         raise Error(f"{label} is not an ONNX model with outputs. It may be empty or cut short.")
+    if not all(isinstance(name, str) for name in _names(proto)):
+        raise Error(f"{label} is corrupt: it holds a name that is not UTF-8")
     versions = [entry.version for entry in proto.opset_import if entry.domain in STANDARD_DOMAINS]
     if not versions:
         raise Error(f"{label} names no version of ONNX's standard operators. Export it again.")
@@ -195,6 +197,18 @@ def open_model(source: ModelSource) -> OpenModel:
         except (RuntimeError, ValueError, onnx.checker.ValidationError) as cause:
             raise Error(f"{label}: its functions cannot be inlined: {cause}") from None
     return OpenModel(proto, label, folder, versions[0])
+
+
+def _names(model: onnx.ModelProto) -> Iterator[object]:
+    """Protobuf gives bytes in place of a string that it cannot decode."""
+    for graph in all_graphs(model.graph):
+        for node in graph.node:
+            yield from (node.name, node.op_type, node.domain, *node.input, *node.output)
+            yield from (attribute.name for attribute in node.attribute)
+        for value in (*graph.input, *graph.output, *graph.value_info):
+            yield value.name
+            yield from (axis.dim_param for axis in value.type.tensor_type.shape.dim)
+        yield from (tensor.name for tensor in graph.initializer)
 
 
 def _parse(path: str) -> onnx.ModelProto:

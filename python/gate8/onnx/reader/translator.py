@@ -94,7 +94,7 @@ class Translator:
             # The checker would look into these three's contents, or refuse what is only deprecated.
             if node.op_type not in ("If", "Constant", "GroupNormalization"):
                 onnx.checker.check_node(trimmed, self._checker)
-        except (onnx.defs.SchemaError, onnx.checker.ValidationError) as cause:
+        except (onnx.defs.SchemaError, onnx.checker.ValidationError, ValueError) as cause:
             raise Error(f"malformed: {str(cause).splitlines()[0].rstrip('.')}") from None
         if self._model.opset < _OLDEST_OPSET:
             later = onnx.defs.get_schema(node.op_type, _OLDEST_OPSET)

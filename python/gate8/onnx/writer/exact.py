@@ -15,6 +15,7 @@ from gate8.onnx.writer.arithmetic import add_in_order, clean, flush, multiplier
 from gate8.onnx.writer.builder import Value
 from gate8.onnx.writer.call import Call, Product, Spelling
 from gate8.onnx.writer.recurrence import Direction, Recurrence
+from gate8.quantizer import warn
 
 State = list[Value]  # hidden and, for an LSTM, cell
 
@@ -179,6 +180,11 @@ def _batch_normalization(call: Call) -> list[Value]:
     return [x * factors + shifts]
 
 
+def _integer_einsum(call: Call) -> list[Value]:
+    warn(f"{call.node.name}: gate8.einsum is written as a float Einsum, so its bits will differ")
+    return operators.float_einsum(call)
+
+
 def _if_quantized(spelling: Spelling, call: Call) -> list[Value]:
     is_float = all(call.product(index).bits == 32 for index, _ in call.node.products())
     return (plain.SPELLINGS[call.node.op] if is_float else spelling)(call)
@@ -194,6 +200,7 @@ _LAYERS: dict[str, Spelling] = {
 SPELLINGS: dict[str, Spelling] = {
     **{op: partial(_if_quantized, spelling) for op, spelling in _LAYERS.items()},
     "BatchNormalization": _batch_normalization,
+    "IntegerEinsum": _integer_einsum,
     "Sigmoid": lambda call: [arithmetic.sigmoid(call.input(0))],
     "Tanh": lambda call: [arithmetic.tanh(call.input(0))],
 }

@@ -105,6 +105,12 @@ def _space_to_depth(call: Call) -> list[Value]:
     return [by_offset.transpose(0, 2, 1, 3, 4).reshape(y.op("Shape"))]
 
 
+def float_einsum(call: Call) -> list[Value]:
+    """IntegerEinsum without its rounding."""
+    equation = call.attribute("equation")
+    return [call.builder.op("Einsum", *call.inputs(), equation=equation, name=call.node.name)]
+
+
 def _mod(call: Call) -> list[Value]:
     """For floats, ONNX has only the remainder with the sign of the dividend."""
     dividend, divisor = call.input(0), call.input(1)
@@ -180,6 +186,7 @@ SPELLINGS: dict[str, Spelling] = {
     "CastLike": _cast_like,
     "ConstantOfShape": _constant_of_shape,
     "Expm1": _expm1,
+    "IntegerEinsum": float_einsum,
     "Log1p": _log1p,
     "Mod": _mod,
     "RMSNormalization": _rms_normalization,
