@@ -34,10 +34,19 @@ def layer_of(key: str) -> "Layer":
     return _LAYERS[key]
 
 
+def no_torchscript(layer: "Layer") -> Error:
+    return layer.layer_error(
+        "TorchScript cannot hold a gate8 layer. Use gate8.export(model, inputs), and then save or "
+        "export_onnx on the result."
+    )
+
+
 def run(layer: "Layer", inputs: Sequence[Tensor | None]) -> Sequence[Tensor]:
     """`Layer.run_graph` for a tracer. What has real gradients stays out of a compiled graph."""
+    if torch.jit.is_tracing():
+        raise no_torchscript(layer)
     anchors = []
-    if torch.is_grad_enabled() and not (torch.compiler.is_exporting() or torch.jit.is_tracing()):
+    if torch.is_grad_enabled() and not torch.compiler.is_exporting():
         tensors = [*private.own_parameters(layer).values(), *inputs]
         anchors = [x for x in tensors if x is not None and x.requires_grad]
     in_training = layer.layer_trainer is not None and not torch.compiler.is_exporting()

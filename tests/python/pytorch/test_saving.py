@@ -141,9 +141,9 @@ def test_backward_pass_through_a_compiled_model_names_the_layer():
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 @torch.no_grad()
-def test_torchscript_traces_a_layer_as_a_call_and_refuses_to_script_it():
-    small, (x, other) = gate8.quantize(nn.Sequential(nn.Linear(8, 8))), torch.randn(2, 3, 8)
+def test_torchscript_is_refused_and_never_records_a_constant():
+    small, x = gate8.quantize(nn.Sequential(nn.Linear(8, 8))), torch.randn(3, 8)
     small(x)
-    assert_same_bits(small(other), torch.jit.trace(small, x)(other))
-    with pytest.raises(gate8.Error, match="gate8.export"):
-        torch.jit.script(small)
+    for record in (torch.jit.script, lambda model: torch.jit.trace(model, x)):
+        with pytest.raises(gate8.Error, match="^0: .*gate8.export"):
+            record(small)

@@ -201,10 +201,7 @@ class Layer(private.ModuleEvents):
         super().__setattr__(name, value)
 
     def __prepare_scriptable__(self) -> None:
-        raise self.layer_error(
-            "TorchScript cannot hold a gate8 layer. To run the model without Python, use "
-            "gate8.export(model, inputs).save(path)."
-        )
+        raise tracing.no_torchscript(self)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**cast(Any, super()).__getstate__(), "layer_call": None, "layer_runner": None}

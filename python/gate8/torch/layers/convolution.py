@@ -68,11 +68,13 @@ class Convolution(Layer, private.ConvBase):
         dilations = self._per_axis(self.dilation)
         return [(size - 1) * step for size, step in zip(self.kernel_size, dilations, strict=True)]
 
-    def _pads(self) -> list[int]:
-        if self.padding == "same":
+    def _pads(self, padding: Any = None) -> list[int]:
+        """The starts and then the ends, of `padding` or else of the layer's own."""
+        padding = self.padding if padding is None else padding
+        if padding == "same":
             reaches = self._reaches()
             return [reach // 2 for reach in reaches] + [(reach + 1) // 2 for reach in reaches]
-        return self._per_axis(0 if self.padding == "valid" else self.padding) * 2
+        return self._per_axis(0 if padding == "valid" else padding) * 2
 
     def _run_batched_or_not(self, x: Tensor) -> Tensor:
         calling.require_tensor(self, "input", x)
@@ -90,6 +92,16 @@ class _Direct(private.ConvolutionEvents, Convolution):
         with private.plain_tensors():
             is_own = bias is self.bias and (weight is own or weight.equal(own))
         return self._run_batched_or_not(x) if is_own else None
+
+    def convolve_with(self, x: Tensor, padding: int | str | Sequence[int]) -> Tensor | None:
+        """This layer on `x` with another padding of zeros; None if that is less than its own."""
+        own = self._pads()
+        more = [wanted - pad for wanted, pad in zip(self._pads(padding), own, strict=True)]
+        if min(more) < 0 or (any(own) and self.padding_mode != "zeros"):
+            return None
+        axes = len(self.kernel_size)
+        sides = [side for axis in reversed(range(axes)) for side in more[axis::axes]]
+        return self._run_batched_or_not(functional.pad(x, sides) if any(more) else x)
 
 
 class _Transposed(Convolution):

@@ -20,7 +20,7 @@ _FIRST_CALLS = 32
 # A call with fewer rows says less about the range, as one frame of a stream does, and counts less.
 _FULL_ROWS = 32
 # One wild batch counts as no more than this many times the range.
-_WILDEST = 8.0
+_WILDEST = 2.0
 # The quantizer takes bounds of this many bits, so that most calls need no new engine.
 _BOUND_BITS = 6
 
