@@ -1,7 +1,7 @@
 #include "graph/passes/rewrites.h"
 #include "ops/layers/layers.h"
 
-/* Where a Transpose has `rank` axes, in this order. `node` may be NULL. */
+/* Whether it is a Transpose that has `rank` axes, in this order. `node` may be NULL. */
 static bool transposes(const g8_node *node, const int64_t *order, size_t rank) {
     size_t count = 0;
     const int64_t *perm =
@@ -26,6 +26,12 @@ static void absorb(g8_survey *survey, g8_node *layer, g8_node *reader) {
 
     survey->usage[layer->outputs[0]].maker = layer;
     reader->op = NULL;
+}
+
+/* The node's first input becomes that of the node before it. */
+static void read_past(g8_survey *survey, g8_node *node, const g8_node *before) {
+    node->inputs[0] = before->inputs[0];
+    survey->usage[before->inputs[0]].count++;
 }
 
 typedef struct convolution {
@@ -133,28 +139,45 @@ static g8_status absorb_activation(const convolution *conv) {
     return G8_OK;
 }
 
-static g8_status fuse_convolution(g8_survey *survey, g8_node *node) {
-    static const int64_t TO_FIRST[2][4] = {{0, 2, 1}, {0, 3, 1, 2}},
-                         TO_LAST[2][4] = {{0, 2, 1}, {0, 2, 3, 1}};
+/* The rank of a convolution's input; 0 for another node, or one that is not fit to be fused. */
+static size_t convolution_rank(const g8_survey *survey, const g8_node *node) {
+    if (!g8_node_is(node, "Conv") && !g8_node_is(node, "ConvTranspose"))
+        return 0;
     const g8_tensor *weight = g8_constant(survey->graph, g8_node_input(node, G8_LAYER_PRODUCT));
     if (!weight || weight->rank < 3 || weight->rank > 4 || node->input_count > G8_CONV_MULTIPLIER ||
-        has_flag(node, "relu") || has_flag(node, "channels_last_in") ||
-        has_flag(node, "channels_last_out"))
+        has_flag(node, "relu") || has_flag(node, "channels_last_out"))
+        return 0;
+    return weight->rank;
+}
+
+/* Convolutions compute with the channels last, so two in a row leave them there. */
+static g8_status absorb_layout(const convolution *conv) {
+    static const int64_t TO_LAST[2][4] = {{0, 2, 1}, {0, 2, 3, 1}};
+    g8_node *after = g8_only_reader(conv->survey, conv->node);
+    if (transposes(after, TO_LAST[conv->rank - 3], conv->rank))
+        absorb(conv->survey, conv->node, after);
+    else if (convolution_rank(conv->survey, after) == conv->rank &&
+             !has_flag(after, "channels_last_in") &&
+             after->inputs[G8_LAYER_X] == conv->node->outputs[0])
+        G8_TRY(set_flag(conv->survey, after, "channels_last_in", 1));
+    else
         return G8_OK;
+    return set_flag(conv->survey, conv->node, "channels_last_out", 1);
+}
+
+static g8_status fuse_convolution(g8_survey *survey, g8_node *node) {
+    static const int64_t TO_FIRST[2][4] = {{0, 2, 1}, {0, 3, 1, 2}};
+    const g8_tensor *weight = g8_constant(survey->graph, node->inputs[G8_LAYER_PRODUCT]);
     const convolution conv = {survey, node, weight->rank, weight->shape[0]};
     const g8_node *before = g8_maker(survey, node->inputs[G8_LAYER_X], node);
-    if (transposes(before, TO_FIRST[conv.rank - 3], conv.rank)) {
-        node->inputs[G8_LAYER_X] = before->inputs[0];
-        survey->usage[before->inputs[0]].count++;
+    if (transposes(before, TO_FIRST[conv.rank - 3], conv.rank) &&
+        !has_flag(node, "channels_last_in")) {
+        read_past(survey, node, before);
         G8_TRY(set_flag(survey, node, "channels_last_in", 1));
     }
     G8_TRY(absorb_scaling(&conv));
     G8_TRY(absorb_activation(&conv));
-    g8_node *after = g8_only_reader(survey, node);
-    if (!transposes(after, TO_LAST[conv.rank - 3], conv.rank))
-        return G8_OK;
-    absorb(survey, node, after);
-    return set_flag(survey, node, "channels_last_out", 1);
+    return absorb_layout(&conv);
 }
 
 /* A recurrent layer between two swaps of batch and time takes the other layout. */
@@ -166,8 +189,7 @@ static g8_status fuse_recurrent(g8_survey *survey, g8_node *node) {
     if (has_tape || !transposes(before, SWAP, 3) ||
         (!transposes(after, SWAP, 3) && survey->usage[node->outputs[0]].count))
         return G8_OK;
-    node->inputs[G8_RECURRENT_X] = before->inputs[0];
-    survey->usage[before->inputs[0]].count++;
+    read_past(survey, node, before);
     if (after)
         absorb(survey, node, after);
     return set_flag(survey, node, "batch_first", !has_flag(node, "batch_first"));
@@ -189,15 +211,14 @@ static g8_status fuse_transposes(g8_survey *survey, g8_node *node) {
             return G8_OK;
         both[axis] = first[second[axis]];
     }
-    node->inputs[0] = before->inputs[0];
-    survey->usage[before->inputs[0]].count++;
+    read_past(survey, node, before);
     return g8_set_ints(survey, node, "perm", both, rank);
 }
 
 g8_status g8_fuse_layers(g8_survey *survey) {
     for (size_t n = 0; n < survey->graph->node_count; n++) {
         g8_node *node = &survey->graph->nodes[n];
-        if (g8_node_is(node, "Conv") || g8_node_is(node, "ConvTranspose"))
+        if (convolution_rank(survey, node))
             G8_TRY(fuse_convolution(survey, node));
         else if (g8_node_is(node, "GRU") || g8_node_is(node, "LSTM") || g8_node_is(node, "RNN"))
             G8_TRY(fuse_recurrent(survey, node));

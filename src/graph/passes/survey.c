@@ -113,6 +113,8 @@ static bool yields_floats(const g8_node *node, size_t index, const bool *floats)
         "ArgMax", "ArgMin", "CastLike", "ConstantOfShape", "Equal",  "Greater", "GreaterOrEqual",
         "IsInf",  "IsNaN",  "Less",     "LessOrEqual",     "OneHot", "Shape",   "Size",
         "TopK"};
+    if (index && g8_node_is(node, "MaxPool"))
+        return false;
     if (node->op->products.count)
         return true;
     if (g8_node_is(node, "Cast"))

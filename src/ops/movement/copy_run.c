@@ -24,6 +24,7 @@ G8_INLINE void copy_plane(g8_copy_axis inner, g8_copy_axis outer, ptrdiff_t size
         if (inner.from == 1 && inner.to == 1)
             copy_bytes(target, source, inner.count * (size_t)size);
         else
+#pragma GCC unroll 4
             for (ptrdiff_t i = 0; i < (ptrdiff_t)inner.count; i++)
                 memcpy(target + i * inner.to * size, source + i * inner.from * size, (size_t)size);
     }

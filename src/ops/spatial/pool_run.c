@@ -85,6 +85,33 @@ static void pool_axis(const g8_elementwise_kernels *kernels, const g8_window *wi
     }
 }
 
+/* Where output `at` came from: the first of its window's elements that has its value. */
+static int64_t locate(const g8_pool_params *p, const float *in, float wanted, size_t at) {
+    const size_t axes = p->sweeps.count;
+    taps parts[G8_MAX_RANK - 2];
+    size_t window_size = 1, plane = 1;
+    for (size_t axis = axes; axis-- > 0;) {
+        const g8_window *window = &p->windows[axis];
+        parts[axis] = find_taps(window, G8_POOL_MAX, (int64_t)(at % window->sweep.out));
+        at /= window->sweep.out;
+        window_size *= parts[axis].count;
+        plane *= window->sweep.in;
+    }
+    for (size_t tap = 0; tap < window_size; tap++) {
+        size_t row_major = 0, column_major = 0;
+        for (size_t axis = axes, rest = tap; axis-- > 0; rest /= parts[axis].count) {
+            const g8_window *window = &p->windows[axis];
+            const size_t position = parts[axis].first + rest % parts[axis].count * window->dilation;
+            row_major += position * window->sweep.inner;
+            column_major = column_major * window->sweep.in + position;
+        }
+        const float x = in[at * plane + row_major];
+        if (x == wanted || x != x)
+            return (int64_t)(at * plane + (p->indices == G8_ROW_MAJOR ? row_major : column_major));
+    }
+    return -1;
+}
+
 bool g8_run_pool(const void *params, const g8_call *call) {
     const g8_pool_params *p = params;
     const g8_elementwise_kernels *kernels = &call->kernels->elementwise;
@@ -102,10 +129,11 @@ bool g8_run_pool(const void *params, const g8_call *call) {
         pool_axis(kernels, &p->windows[i], p->pooling, in, out);
         in = out;
     }
-    if (p->pooling == G8_POOL_NORM) {
-        const g8_sweep last = p->windows[p->sweeps.count - 1].sweep;
-        g8_apply_number(kernels, G8_POWER, call->outputs[0],
-                        (size_t)last.outer * last.out * last.inner, 1.0f / p->power);
-    }
+    const g8_sweep last = p->windows[p->sweeps.count - 1].sweep;
+    const size_t results = (size_t)last.outer * last.out * last.inner;
+    if (p->pooling == G8_POOL_NORM)
+        g8_apply_number(kernels, G8_POWER, call->outputs[0], results, 1.0f / p->power);
+    for (size_t i = 0; p->indices && i < results; i++)
+        ((int64_t *)call->outputs[1])[i] = locate(p, call->inputs[0], in[i], i);
     return true;
 }

@@ -86,6 +86,10 @@ static g8_status prepare_pool(g8_prepare *prepare) {
     params->pooling = g8_int_attribute(prepare->attributes, "count_include_pad", 0)
                           ? G8_POOL_PADDED_MEAN
                           : (uint32_t)prepare->op->variant % ADAPTIVE;
+    if (prepare->output_count > 1)
+        params->indices = g8_int_attribute(prepare->attributes, "storage_order", 0)
+                              ? G8_COLUMN_MAJOR
+                              : G8_ROW_MAJOR;
     params->power = (float)g8_int_attribute(prepare->attributes, "p", 2);
     params->sweeps.half = params->pooling == G8_POOL_NORM ? (uint32_t)g8_elements(x) : 0;
     for (size_t i = 0; i < x->rank - 2; i++) {
@@ -97,10 +101,14 @@ static g8_status prepare_pool(g8_prepare *prepare) {
             G8_TRY(plan_window(prepare, i, &window, &size));
         const bool idle =
             window.kernel == 1 && window.stride == 1 && size == (int64_t)x->shape[2 + i];
-        if (idle && (params->sweeps.count || i + 3 < x->rank))
+        if (idle && !params->indices && (params->sweeps.count || i + 3 < x->rank))
             continue;
         G8_TRY(add_sweep(prepare, 2 + i, size, &params->sweeps, &window.sweep));
         params->windows[params->sweeps.count - 1] = window;
+    }
+    if (params->indices) {
+        prepare->outputs[1] = prepare->outputs[0];
+        prepare->outputs[1].dtype = G8_INT64;
     }
     return G8_OK;
 }
@@ -212,7 +220,7 @@ static g8_status prepare_resize(g8_prepare *prepare) {
 #define WINDOW "auto_pad ceil_mode dilations kernel_shape pads strides"
 
 static const g8_op OPS[] = {
-    {POOLS("MaxPool", G8_POOL_MAX), .attributes = WINDOW " storage_order"},
+    {POOLS("MaxPool", G8_POOL_MAX), .optional_outputs = 1, .attributes = WINDOW " storage_order"},
     {POOLS("AveragePool", G8_POOL_MEAN), .attributes = WINDOW " count_include_pad"},
     {POOLS("LpPool", G8_POOL_NORM), .attributes = WINDOW " p"},
     {POOLS("AdaptiveMaxPool", G8_POOL_MAX + ADAPTIVE), .attributes = "output_shape"},
