@@ -11,6 +11,7 @@ from gate8.errors import Error, QuantizationWarning
 from gate8.machine import get_num_threads, isa, set_num_threads
 
 if TYPE_CHECKING:
+    from gate8.c_library import get_include, get_library_dir
     from gate8.comparison import compare
     from gate8.contraction import einsum
     from gate8.model import Model, Stream, load
@@ -29,6 +30,8 @@ __all__ = [
     "convert",
     "einsum",
     "export",
+    "get_include",
+    "get_library_dir",
     "get_num_threads",
     "isa",
     "load",
@@ -45,6 +48,8 @@ _HOMES = {
     "convert": "torch.qat",
     "einsum": "contraction",
     "export": "torch.capture",
+    "get_include": "c_library",
+    "get_library_dir": "c_library",
     "load": "model",
     "prepare_qat": "torch.qat",
     "quantize": "quantization",

@@ -47,6 +47,7 @@ typedef struct g8_gemm {
     void *out; /* rows.count rows of matrix.outputs values, `out_stride` values apart */
     size_t out_stride;
     void *workspace; /* of `workspace_size` bytes */
+    bool raw;        /* write the int32 sums as they are */
     bool backward;   /* walk the weights from the end, where the last call left them in cache */
 } g8_gemm;
 
@@ -124,10 +125,8 @@ typedef struct g8_kernels {
     /* Copies a row with tiny values as zero and infinities as NaN, then times `balance` if any. */
     void (*clean)(const float *row, const float *balance, size_t depth, float *out);
 
-    /* out = (sum * row_scale) * weight_scale + bias, as floats. */
+    /* out = (sum * row_scale) * weight_scale + bias, as floats, unless the job is `raw`. */
     void (*multiply)(const g8_gemm *gemm);
-    /* out = sum, as int32. */
-    void (*sum)(const g8_gemm *gemm);
     /* Joins the planes' sums exactly, and scales one row back as `multiply` does. */
     void (*join_planes)(const g8_planes *planes, float *out);
     /* Float weights lie as [outputs / panel][inputs][panel]. Each sum starts from zero, takes its

@@ -6,7 +6,7 @@
  *   vi_dot(sum, q, w)    sum + the four products in each lane, exact
  *   G8_TILE_ROWS, G8_TILE_PANELS   the tile that fills its registers
  *   G8_ROW_PANELS        how many panels one row takes at once
- *   G8_QUAD_UNIT         the lines of a panel are a multiple of this */
+ *   G8_QUAD_UNIT         the lines of a panel are a multiple of this; 1 unless defined */
 #ifndef G8_KERNELS_BODY_PANELS_H
 #define G8_KERNELS_BODY_PANELS_H
 
@@ -15,6 +15,9 @@
 #include "kernels/body/math.h"
 #include "kernels/kernels.h"
 
+#ifndef G8_QUAD_UNIT
+#define G8_QUAD_UNIT 1
+#endif
 #define G8_PANEL ((size_t)16)
 #define G8_PANEL_VECTORS (G8_PANEL / G8_LANES)
 
@@ -25,8 +28,6 @@ typedef struct panel {
     int32_t spare[G8_PANEL]; /* for an instruction set's own use */
     int8_t lines[][LINE];
 } panel;
-
-typedef enum product_form { SCALED, SUMS } product_form;
 
 G8_INLINE size_t quads_in(size_t inputs) {
     return (inputs + 3) / 4;
@@ -72,10 +73,10 @@ static inline size_t no_workspace(size_t rows, size_t inputs) {
 }
 
 /* Stores the finished sums of one row, for `count` outputs from `column` on. */
-G8_INLINE void store_sums(const g8_gemm *gemm, product_form form, vi sums, size_t row,
-                          size_t column, size_t count) {
+G8_INLINE void store_sums(const g8_gemm *gemm, bool raw, vi sums, size_t row, size_t column,
+                          size_t count) {
     vf result = vf_from_bits(sums);
-    if (form == SCALED) {
+    if (!raw) {
         result = vf_mul(vf_from_int(sums), vf_set(gemm->rows.scale[row]));
         result = vf_mul(result, vf_load(gemm->matrix.scale + column));
         result = vf_add(result, vf_load(gemm->matrix.bias + column));
@@ -84,15 +85,15 @@ G8_INLINE void store_sums(const g8_gemm *gemm, product_form form, vi sums, size_
 }
 
 /* Stores `height` rows of `width` vectors. A tile at the edge of the matrix takes the slow way. */
-G8_INLINE void store_tile(const g8_gemm *gemm, product_form form, const vi *sums, size_t row,
-                          size_t column, size_t height, size_t width) {
+G8_INLINE void store_tile(const g8_gemm *gemm, const vi *sums, size_t row, size_t column,
+                          size_t height, size_t width) {
     const size_t left = gemm->matrix.outputs - column;
-    if (form == SCALED && left >= width * G8_LANES) {
+    if (!gemm->raw && left >= width * G8_LANES) {
         G8_UNROLL
         for (size_t r = 0; r < height; r++) {
             G8_UNROLL
             for (size_t v = 0; v < width; v++)
-                store_sums(gemm, SCALED, sums[r * width + v], row + r, column + v * G8_LANES,
+                store_sums(gemm, false, sums[r * width + v], row + r, column + v * G8_LANES,
                            G8_LANES);
         }
         return;
@@ -106,12 +107,12 @@ G8_INLINE void store_tile(const g8_gemm *gemm, product_form form, const vi *sums
     }
     for (size_t v = 0; v < width && v * G8_LANES < left; v++)
         for (size_t r = 0; r < height; r++)
-            store_sums(gemm, form, vi_load(spilled[r * width + v]), row + r, column + v * G8_LANES,
-                       g8_min(left - v * G8_LANES, G8_LANES));
+            store_sums(gemm, gemm->raw, vi_load(spilled[r * width + v]), row + r,
+                       column + v * G8_LANES, g8_min(left - v * G8_LANES, G8_LANES));
 }
 
-G8_INLINE void dot_tile(const g8_gemm *gemm, product_form form, size_t row, size_t first_panel,
-                        size_t height, size_t panels) {
+G8_INLINE void dot_tile(const g8_gemm *gemm, size_t row, size_t first_panel, size_t height,
+                        size_t panels) {
     const size_t width = panels * G8_PANEL_VECTORS;
     const panel *from[G8_ROW_PANELS];
     vi sums[32];
@@ -141,51 +142,52 @@ G8_INLINE void dot_tile(const g8_gemm *gemm, product_form form, size_t row, size
             }
         }
     } while (++quad < quads);
-    store_tile(gemm, form, sums, row, first_panel * G8_PANEL, height, width);
+    store_tile(gemm, sums, row, first_panel * G8_PANEL, height, width);
 }
 
 /* Rows [first, last), a multiple of `height`, against all panels: `panels` at a time, and then the
  * few that are left. The panels of a tile stay in the first-level cache for all of those rows. */
-G8_INLINE void dot_band(const g8_gemm *gemm, product_form form, size_t first, size_t last,
-                        size_t height, size_t panels) {
+G8_INLINE void dot_band(const g8_gemm *gemm, size_t first, size_t last, size_t height,
+                        size_t panels) {
     const size_t total = g8_divide_up(gemm->matrix.outputs, G8_PANEL), wide = total / panels;
     for (size_t i = 0; i < wide; i++)
         for (size_t row = first; row < last; row += height)
-            dot_tile(gemm, form, row, (gemm->backward ? wide - 1 - i : i) * panels, height, panels);
+            dot_tile(gemm, row, (gemm->backward ? wide - 1 - i : i) * panels, height, panels);
     size_t next = wide * panels;
     for (; panels > 2 && next + 2 <= total; next += 2)
         for (size_t row = first; row < last; row += height)
-            dot_tile(gemm, form, row, next, height, 2);
+            dot_tile(gemm, row, next, height, 2);
     for (; panels > 1 && next < total; next++)
         for (size_t row = first; row < last; row += height)
-            dot_tile(gemm, form, row, next, height, 1);
+            dot_tile(gemm, row, next, height, 1);
 }
 
 /* The rows from `row` on, in the tallest tiles that fit. */
-static inline void dot_rows(const g8_gemm *shared, product_form form, size_t row) {
+static inline void dot_rows(const g8_gemm *shared, size_t row) {
     const g8_gemm gemm = *shared;
     const size_t count = gemm.rows.count;
     size_t last = count - (count - row) % G8_TILE_ROWS;
     if (last > row)
-        dot_band(&gemm, form, row, last, G8_TILE_ROWS, G8_TILE_PANELS);
+        dot_band(&gemm, row, last, G8_TILE_ROWS, G8_TILE_PANELS);
     if (G8_TILE_ROWS > 4 && count - last >= 4) {
-        dot_band(&gemm, form, last, last + 4, 4, G8_TILE_PANELS);
+        dot_band(&gemm, last, last + 4, 4, G8_TILE_PANELS);
         last += 4;
     }
     if (G8_TILE_ROWS > 2 && count - last >= 2) {
-        dot_band(&gemm, form, last, last + 2, 2, G8_ROW_PANELS / 2);
+        dot_band(&gemm, last, last + 2, 2, G8_ROW_PANELS / 2);
         last += 2;
     }
     if (last < count)
-        dot_band(&gemm, form, last, last + 1, 1, G8_ROW_PANELS);
+        dot_band(&gemm, last, last + 1, 1, G8_ROW_PANELS);
 }
 
 static inline void multiply_by_dots(const g8_gemm *gemm) {
-    dot_rows(gemm, SCALED, 0);
+    dot_rows(gemm, 0);
 }
 
-static inline void sum_by_dots(const g8_gemm *gemm) {
-    dot_rows(gemm, SUMS, 0);
-}
+/* The entries of g8_kernels that this layout fills. `multiply` is the set's own, or
+ * multiply_by_dots. */
+#define G8_PANEL_KERNELS                                                                           \
+    .packed_size = panels_size, .pack = pack_panels, .workspace_size = no_workspace
 
 #endif

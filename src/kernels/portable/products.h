@@ -35,21 +35,20 @@ static inline int32_t plain_sum(const g8_gemm *gemm, size_t row, size_t output) 
     return sum;
 }
 
-static inline void multiply_plain(const g8_gemm *gemm) {
-    const g8_matrix *matrix = &gemm->matrix;
-    for (size_t row = 0; row < gemm->rows.count; row++) {
-        float *out = (float *)gemm->out + row * gemm->out_stride;
-        for (size_t i = 0; i < matrix->outputs; i++) {
-            const float scaled = (float)plain_sum(gemm, row, i) * gemm->rows.scale[row];
-            out[i] = scaled * matrix->scale[i] + matrix->bias[i];
-        }
+static inline void store_plain(const g8_gemm *gemm, size_t row, size_t output, int32_t sum) {
+    const size_t at = row * gemm->out_stride + output;
+    if (gemm->raw) {
+        ((int32_t *)gemm->out)[at] = sum;
+        return;
     }
+    const float scaled = (float)sum * gemm->rows.scale[row];
+    ((float *)gemm->out)[at] = scaled * gemm->matrix.scale[output] + gemm->matrix.bias[output];
 }
 
-static inline void sum_plain(const g8_gemm *gemm) {
+static inline void multiply_plain(const g8_gemm *gemm) {
     for (size_t row = 0; row < gemm->rows.count; row++)
-        for (size_t i = 0; i < gemm->matrix.outputs; i++)
-            ((int32_t *)gemm->out)[row * gemm->out_stride + i] = plain_sum(gemm, row, i);
+        for (size_t output = 0; output < gemm->matrix.outputs; output++)
+            store_plain(gemm, row, output, plain_sum(gemm, row, output));
 }
 
 #endif

@@ -9,6 +9,5 @@ const g8_kernels g8_scalar_kernels = {
     .pack = pack_plain,
     .workspace_size = no_workspace,
     .multiply = multiply_plain,
-    .sum = sum_plain,
     G8_COMMON_KERNELS,
 };

@@ -9,7 +9,6 @@
 #define G8_TILE_ROWS 2
 #define G8_TILE_PANELS 2
 #define G8_ROW_PANELS 4
-#define G8_QUAD_UNIT 1
 
 typedef struct vq {
     vi signs, sizes;
@@ -101,8 +100,8 @@ G8_INLINE void widen_panel(const panel *from, size_t quads, vi *lines) {
     }
 }
 
-G8_INLINE void wide_tile(const g8_gemm *gemm, product_form form, const widened *wide, size_t row,
-                         size_t index, size_t height) {
+G8_INLINE void wide_tile(const g8_gemm *gemm, const widened *wide, size_t row, size_t index,
+                         size_t height) {
     const panel *from = panel_at(&gemm->matrix, index);
     vi sums[2 * WIDE_TILE_ROWS];
     G8_UNROLL
@@ -127,10 +126,10 @@ G8_INLINE void wide_tile(const g8_gemm *gemm, product_form form, const widened *
         pairs += 2;
         line += 4;
     } while (line < end);
-    store_tile(gemm, form, sums, row, index * G8_PANEL, height, 2);
+    store_tile(gemm, sums, row, index * G8_PANEL, height, 2);
 }
 
-static void wide_rows(const g8_gemm *shared, product_form form) {
+static void wide_rows(const g8_gemm *shared) {
     const g8_gemm gemm = *shared;
     const size_t quads = quads_in(gemm.matrix.inputs), count = gemm.rows.count;
     /* A line more between rows keeps them out of each other's cache sets. */
@@ -144,25 +143,17 @@ static void wide_rows(const g8_gemm *shared, product_form form) {
         widen_panel(panel_at(&gemm.matrix, index), quads, wide.lines);
         size_t row = 0;
         for (; row + WIDE_TILE_ROWS <= count; row += WIDE_TILE_ROWS)
-            wide_tile(&gemm, form, &wide, row, index, WIDE_TILE_ROWS);
+            wide_tile(&gemm, &wide, row, index, WIDE_TILE_ROWS);
         for (; row < count; row++)
-            wide_tile(&gemm, form, &wide, row, index, 1);
+            wide_tile(&gemm, &wide, row, index, 1);
     }
 }
 
-static void product(const g8_gemm *gemm, product_form form) {
-    if (gemm->rows.count < LEAST_WIDENED_ROWS)
-        dot_rows(gemm, form, 0);
-    else
-        wide_rows(gemm, form);
-}
-
 static void multiply(const g8_gemm *gemm) {
-    product(gemm, SCALED);
-}
-
-static void sum(const g8_gemm *gemm) {
-    product(gemm, SUMS);
+    if (gemm->rows.count < LEAST_WIDENED_ROWS)
+        dot_rows(gemm, 0);
+    else
+        wide_rows(gemm);
 }
 
 const g8_kernels g8_avx2_kernels = {
@@ -171,6 +162,5 @@ const g8_kernels g8_avx2_kernels = {
     .pack = pack,
     .workspace_size = workspace_size,
     .multiply = multiply,
-    .sum = sum,
     G8_COMMON_KERNELS,
 };

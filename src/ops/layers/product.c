@@ -264,6 +264,5 @@ g8_status g8_set_scratch(g8_prepare *prepare, size_t total) {
 
 size_t g8_product_block_rows(const g8_product *product) {
     /* Enough rows to pay for reading the weights; few enough for their bytes to stay in cache. */
-    const size_t rows = ((size_t)64 << 10) / product->inputs / 12 * 12;
-    return g8_min(g8_max(rows, 48), 96);
+    return product->inputs <= 1024 ? 96 : 48;
 }

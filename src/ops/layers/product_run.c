@@ -30,9 +30,10 @@ static void multiply_planes(const g8_product *product, int32_t *sums, const g8_c
     const size_t row_planes = product->activations / 8;
     const size_t plane_sums = gemm->rows.count * product->outputs;
     gemm->out_stride = product->outputs;
+    gemm->raw = true;
     for (size_t plane = 0; plane < product->planes; plane++) {
         gemm->out = sums + plane * plane_sums;
-        call->kernels->sum(gemm);
+        call->kernels->multiply(gemm);
         gemm->matrix.weights = (const char *)gemm->matrix.weights + product->plane_size;
     }
     g8_planes planes = {

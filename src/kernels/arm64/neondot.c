@@ -1,0 +1,8 @@
+#include "kernels/arm64/dot128.h"
+
+#include "kernels/body/panels.h"
+
+#include "kernels/body/all.h"
+
+const g8_kernels g8_neondot_kernels = {
+    .name = "neondot", .multiply = multiply_by_dots, G8_PANEL_KERNELS, G8_COMMON_KERNELS};

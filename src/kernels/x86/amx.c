@@ -1,0 +1,90 @@
+/* AMX for rows in sixteens, and AVX-512 VNNI for the rest. Sixteen lines of a panel are one tile of
+ * weights as they lie. Tiles 0 to 3 hold sums, 4 and 5 activations, 6 and 7 weights. */
+#include "kernels/x86/dot512.h"
+
+#define G8_QUAD_UNIT 16
+
+#include "kernels/body/panels.h"
+
+#include "kernels/body/all.h"
+
+#define TILE ((size_t)16)
+
+/* Shallower products are over before a tile has been stored. */
+enum { LEAST_TILED_DEPTH = 48 };
+
+/* Loaded in every call, since other libraries on the thread load their own. */
+static const struct {
+    _Alignas(64) uint8_t palette;
+    uint8_t reserved[15];
+    uint16_t bytes[16];
+    uint8_t rows[16];
+} TILE_SHAPES = {1, {0}, {64, 64, 64, 64, 64, 64, 64, 64}, {16, 16, 16, 16, 16, 16, 16, 16}};
+
+static void store_square(const g8_gemm *shared, const int32_t *sums, size_t row, size_t index) {
+    const g8_gemm gemm = *shared;
+    const vi weight_sums = vi_load(panel_at(&gemm.matrix, index)->sums);
+    for (size_t first = 0; first < TILE; first += 8) {
+        vi rows[8];
+        G8_UNROLL
+        for (size_t r = 0; r < 8; r++)
+            rows[r] = vi_sub(vi_load(sums + (first + r) * TILE),
+                             vi_mul(weight_sums, vi_set(gemm.rows.zero_point[row + first + r])));
+        store_tile(&gemm, rows, row + first, index * G8_PANEL, 8, 1);
+    }
+}
+
+/* One or two tiles of rows against one or two panels. */
+static void tile_block(const g8_gemm *gemm, size_t row, size_t index, bool tall, bool wide) {
+    const size_t stride = gemm->rows.stride;
+    const uint8_t *top = gemm->rows.data + row * stride;
+    const panel *left = panel_at(&gemm->matrix, index),
+                *right = panel_at(&gemm->matrix, index + wide);
+    _tile_zero(0);
+    _tile_zero(1);
+    _tile_zero(2);
+    _tile_zero(3);
+    for (size_t at = 0; at < stride; at += LINE) {
+        _tile_loadd(4, top + at, stride);
+        _tile_loadd(6, left->lines[at / 4], LINE);
+        _tile_dpbusd(0, 4, 6);
+        if (wide) {
+            _tile_loadd(7, right->lines[at / 4], LINE);
+            _tile_dpbusd(1, 4, 7);
+        }
+        if (tall) {
+            _tile_loadd(5, top + TILE * stride + at, stride);
+            _tile_dpbusd(2, 5, 6);
+        }
+        if (tall && wide)
+            _tile_dpbusd(3, 5, 7);
+    }
+    _Alignas(64) int32_t sums[4][TILE * TILE];
+    _tile_stored(0, sums[0], LINE);
+    _tile_stored(1, sums[1], LINE);
+    _tile_stored(2, sums[2], LINE);
+    _tile_stored(3, sums[3], LINE);
+    for (size_t down = 0; down <= tall; down++)
+        for (size_t across = 0; across <= wide; across++)
+            store_square(gemm, sums[2 * down + across], row + down * TILE, index + across);
+}
+
+static void multiply(const g8_gemm *gemm) {
+    const size_t tiled =
+        gemm->matrix.inputs < LEAST_TILED_DEPTH ? 0 : gemm->rows.count / TILE * TILE;
+    if (tiled) {
+        const size_t panels = g8_divide_up(gemm->matrix.outputs, G8_PANEL),
+                     pairs = (panels + 1) / 2;
+        _tile_loadconfig(&TILE_SHAPES);
+        for (size_t i = 0; i < pairs; i++) {
+            const size_t index = 2 * (gemm->backward ? pairs - 1 - i : i);
+            for (size_t row = 0; row < tiled; row += 2 * TILE)
+                tile_block(gemm, row, index, row + TILE < tiled, index + 1 < panels);
+        }
+        _tile_release();
+    }
+    dot_rows(gemm, tiled);
+}
+
+const g8_kernels g8_amx_kernels = {
+    .name = "amx", .multiply = multiply, G8_PANEL_KERNELS, G8_COMMON_KERNELS};

@@ -1,0 +1,242 @@
+/* A case for each entry of g8_kernels. Each set encodes rows and weights in its own way, so
+ * packing, quantizing and multiplying are compared by what they give together. */
+#include <string.h>
+
+#include "harness.h"
+
+enum { DYNAMIC, STATIC, EXTREME, WIDE_DYNAMIC, WIDE_STATIC };
+
+static const float **rows_of(trial *t, size_t depth) {
+    const float *values = guarded_floats(t, t->rows * depth, 3.0f);
+    const float **rows = guarded_block(t, t->rows * sizeof *rows);
+    for (size_t i = 0; i < t->rows; i++)
+        rows[i] = values + i * depth;
+    return rows;
+}
+
+/* Zeros follow, up to the set's panel. */
+static const float *by_output(trial *t, float size) {
+    const size_t bytes = g8_round_up(t->outputs, t->kernels->panel) * sizeof(float);
+    float *padded = memset(guarded_block(t, bytes), 0, bytes);
+    return memcpy(padded, guarded_floats(t, t->outputs, size), t->outputs * sizeof(float));
+}
+
+static g8_rows room_for_rows(const trial *t) {
+    const size_t count = t->rows * (t->variant >= WIDE_DYNAMIC ? 2 : 1);
+    const size_t stride = g8_round_up(t->inputs, t->kernels->row_unit);
+    return (g8_rows){guarded_block(t, count * stride), stride, count,
+                     guarded_block(t, count * sizeof(float)), guarded_block(t, count * 4)};
+}
+
+static void quantize(const trial *t, const float *const *rows, const g8_rows *out) {
+    /* The extreme scale drives every activation to an end of its range. */
+    static const g8_quantizer QUANTIZERS[] = {
+        {0, 0}, {0.02f, -7}, {1e-9f, 127}, {0, 0}, {8e-5f, 0}};
+    (t->variant >= WIDE_DYNAMIC ? t->kernels->quantize_wide : t->kernels->quantize)(
+        rows, t->inputs, QUANTIZERS[t->variant], out);
+}
+
+static void check_quantize(trial *t) {
+    const float **rows = rows_of(t, t->inputs);
+    const g8_rows out = room_for_rows(t);
+    while (timing(t))
+        quantize(t, rows, &out);
+    hand_in_floats(t, out.scale, out.count);
+}
+
+static const void *packed_weights(trial *t) {
+    int8_t *weights = guarded_block(t, t->outputs * t->inputs);
+    for (size_t i = 0; i < t->outputs * t->inputs; i++) {
+        const int value = (int)(random_bits(t) % 255) - 127;
+        weights[i] = (int8_t)(t->variant != EXTREME ? value : i / t->inputs % 2 ? 127 : -127);
+    }
+    void *packed = guarded_block(t, t->kernels->packed_size(t->outputs, t->inputs));
+    t->kernels->pack(weights, t->outputs, t->inputs, packed);
+    return packed;
+}
+
+static void check_multiply(trial *t) {
+    g8_gemm gemm = {.matrix = {.inputs = t->inputs, .outputs = t->outputs},
+                    .rows = room_for_rows(t),
+                    .raw = t->variant >= WIDE_DYNAMIC};
+    gemm.matrix.weights = packed_weights(t);
+    gemm.matrix.scale = by_output(t, 0.01f);
+    gemm.matrix.bias = by_output(t, 1.0f);
+    quantize(t, rows_of(t, t->inputs), &gemm.rows);
+    gemm.out_stride = t->outputs + random_bits(t) % 2 * 16;
+    const size_t count = (gemm.rows.count - 1) * gemm.out_stride + t->outputs;
+    float *out = gemm.out = guarded_block(t, count * sizeof(float));
+    gemm.workspace = guarded_block(
+        t, g8_round_up(t->kernels->workspace_size(gemm.rows.count, t->inputs), G8_ALIGNMENT));
+    gemm.backward = random_bits(t) % 2;
+    for (; timing(t); gemm.backward = !gemm.backward)
+        t->kernels->multiply(&gemm);
+    if (!gemm.raw)
+        hand_in_floats(t, out, count);
+    for (size_t row = 0; gemm.raw && row < gemm.rows.count; row++)
+        if (gemm.rows.scale[row] > 0.0f) /* the sums of a row with a NaN mean nothing */
+            hand_in_bytes(t, out + row * gemm.out_stride, t->outputs * sizeof(int32_t));
+}
+
+static void check_join_planes(trial *t) {
+    g8_planes planes = {.row_scale = 1e-4f, .outputs = t->outputs};
+    planes.weight_scale = by_output(t, 0.01f);
+    planes.bias = by_output(t, 1.0f);
+    for (size_t i = 0; i < 4; i++) {
+        int32_t *sums = guarded_block(t, t->outputs * sizeof *sums);
+        for (size_t j = 0; j < t->outputs; j++)
+            sums[j] = (int32_t)random_bits(t);
+        planes.sums[i / 2][i % 2] = (i & t->variant) == i ? sums : NULL;
+    }
+    float *out = guarded_block(t, t->outputs * sizeof *out);
+    while (timing(t))
+        t->kernels->join_planes(&planes, out);
+    hand_in_floats(t, out, t->outputs);
+}
+
+static void check_round_weights(trial *t) {
+    static const int32_t LIMITS[] = {7, 127, G8_WEIGHT16_MAX};
+    const float *weights = guarded_floats(t, t->inputs, 0.3f);
+    int16_t *rounded = guarded_block(t, t->inputs * sizeof *rounded);
+    float scale = 0.0f;
+    while (timing(t))
+        scale = t->kernels->round_weights(weights, t->inputs, LIMITS[t->variant], rounded);
+    hand_in_floats(t, &scale, 1);
+    hand_in_bytes(t, rounded, t->inputs * sizeof *rounded);
+}
+
+static void check_clean(trial *t) {
+    const float *row = guarded_floats(t, t->inputs, 1.0f);
+    const float *balance = t->variant ? guarded_floats(t, t->inputs, 2.0f) : NULL;
+    float *out = guarded_block(t, t->inputs * sizeof *out);
+    while (timing(t))
+        t->kernels->clean(row, balance, t->inputs, out);
+    hand_in_floats(t, out, t->inputs);
+}
+
+static g8_matrix float_matrix(trial *t, size_t inputs) {
+    const size_t panel = t->kernels->panel, count = g8_round_up(t->outputs, panel) * inputs;
+    const float *plain = guarded_floats(t, t->outputs * inputs, 0.3f);
+    float *packed = memset(guarded_block(t, count * sizeof *packed), 0, count * sizeof *packed);
+    for (size_t output = 0; output < t->outputs; output++)
+        for (size_t i = 0; i < inputs; i++)
+            packed[(output / panel * inputs + i) * panel + output % panel] = *plain++;
+    return (g8_matrix){packed, NULL, by_output(t, 1.0f), inputs, t->outputs};
+}
+
+static void check_multiply_float(trial *t) {
+    const g8_matrix matrix = float_matrix(t, t->inputs);
+    const float **rows = rows_of(t, t->inputs);
+    float *out = guarded_block(t, t->rows * t->outputs * sizeof *out);
+    while (timing(t))
+        t->kernels->multiply_float(&matrix, rows, t->rows, out, t->outputs);
+    hand_in_floats(t, out, t->rows * t->outputs);
+}
+
+static void check_multiply_depthwise(trial *t) {
+    const g8_taps taps = {t->variant, 3, 5 * t->outputs, 2 * t->outputs};
+    const g8_matrix matrix = float_matrix(t, taps.height * taps.width);
+    const float **windows = rows_of(t, taps.height * taps.row_step);
+    float *out = guarded_block(t, t->rows * t->outputs * sizeof *out);
+    while (timing(t))
+        t->kernels->multiply_depthwise(&matrix, &taps, windows, t->rows, out, t->outputs);
+    hand_in_floats(t, out, t->rows * t->outputs);
+}
+
+static void check_finish(trial *t) {
+    const float *parts[4];
+    for (size_t i = 0; i < 4; i++)
+        parts[i] = guarded_floats(t, t->outputs, 1.0f);
+    const uint32_t chosen = random_bits(t);
+    const g8_epilogue epilogue = {chosen & 1 ? parts[0] : NULL, chosen & 2 ? parts[1] : NULL,
+                                  parts[2], chosen & 4 ? parts[3] : NULL, chosen & 8};
+    float *rows = guarded_floats(t, t->rows * t->outputs, 1.0f);
+    while (timing(t))
+        t->kernels->finish(&epilogue, rows, t->outputs, t->rows, t->outputs);
+    hand_in_floats(t, rows, t->rows * t->outputs);
+}
+
+static void check_transpose(trial *t) {
+    const size_t count = t->rows * t->outputs;
+    const float *in = guarded_floats(t, count, 1.0f);
+    float *out = guarded_block(t, count * sizeof *out);
+    while (timing(t))
+        t->kernels->transpose(in, t->outputs, t->rows, t->outputs, out, t->rows);
+    hand_in_bytes(t, out, count * sizeof *out);
+}
+
+static void check_gates(trial *t, const g8_gate_kernels *kernels) {
+    const struct {
+        g8_step_fn *step;
+        size_t input_gates, hidden_gates;
+    } steps[] = {{kernels->gru, 3, 3},        {kernels->lstm, 4, 4},     {kernels->gru_reset, 3, 2},
+                 {kernels->gru_finish, 3, 1}, {kernels->rnn_tanh, 1, 1}, {kernels->rnn_relu, 1, 1}};
+    const size_t units = t->rows * t->inputs, sums = units * steps[t->variant].input_gates;
+    g8_step step = {.rows = t->rows, .width = t->inputs};
+    step.input_sums = guarded_floats(t, sums, 12.0f);
+    step.hidden_sums = guarded_floats(t, units * steps[t->variant].hidden_gates, 4.0f);
+    step.hidden = guarded_floats(t, units, 1.0f);
+    step.cell = guarded_floats(t, units, 9.0f);
+    while (timing(t))
+        steps[t->variant].step(&step);
+    hand_in_floats(t, step.input_sums, sums);
+    hand_in_floats(t, step.hidden, units);
+    hand_in_floats(t, step.cell, units);
+}
+
+static void check_fast_gates(trial *t) {
+    check_gates(t, &t->kernels->fast_gates);
+}
+
+static void check_precise_gates(trial *t) {
+    check_gates(t, &t->kernels->precise_gates);
+}
+
+static void check_unary(trial *t) {
+    const float *in = guarded_floats(t, t->outputs, 6.0f);
+    float *out = guarded_block(t, t->outputs * sizeof *out);
+    while (timing(t))
+        t->kernels->elementwise.unary[t->variant](in, out, t->outputs);
+    hand_in_floats(t, out, t->outputs);
+}
+
+static void check_binary(trial *t) {
+    const size_t repeating = random_bits(t) % 3, count = t->rows * t->outputs;
+    g8_operand operands[2];
+    for (size_t i = 0; i < 2; i++) {
+        const size_t width = i == repeating ? 1 : t->outputs;
+        operands[i] = (g8_operand){guarded_floats(t, t->rows * width, 4.0f), width, i == repeating};
+    }
+    const g8_pair pair = {operands[0], operands[1], guarded_block(t, count * sizeof(float)),
+                          t->rows, t->outputs};
+    while (timing(t))
+        g8_apply(&t->kernels->elementwise, (g8_function)t->variant, &pair);
+    hand_in_floats(t, pair.out, count);
+}
+
+static void check_fold(trial *t) {
+    const size_t inner = random_bits(t) % 2 ? t->rows : 1;
+    const float *in = guarded_floats(t, 2 * t->inputs * inner, 2.0f);
+    float *out = guarded_block(t, 2 * inner * sizeof *out);
+    while (timing(t))
+        t->kernels->elementwise.fold[t->variant](in, 2, t->inputs, inner, out);
+    hand_in_floats(t, out, 2 * inner);
+}
+
+const kernel_case CASES[] = {
+    {"quantize", check_quantize, DYNAMIC, WIDE_STATIC},
+    {"multiply", check_multiply, DYNAMIC, WIDE_STATIC},
+    {"join_planes", check_join_planes, 1, 3},
+    {"round_weights", check_round_weights, 0, 2},
+    {"clean", check_clean, 0, 1},
+    {"multiply_float", check_multiply_float, 0, 0},
+    {"multiply_depthwise", check_multiply_depthwise, 1, 2},
+    {"finish", check_finish, 0, 0},
+    {"transpose", check_transpose, 0, 0},
+    {"fast_gates", check_fast_gates, 0, 5},
+    {"precise_gates", check_precise_gates, 0, 5},
+    {"unary", check_unary, 0, G8_UNARY_END - 1},
+    {"binary", check_binary, G8_UNARY_END, G8_BINARY_END - 1},
+    {"fold", check_fold, 0, G8_FOLD_END - 1},
+};
+const size_t CASE_COUNT = G8_COUNT(CASES);

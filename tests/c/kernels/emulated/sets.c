@@ -1,0 +1,11 @@
+/* Stands in for src/kernels/dispatch.c: every emulated set is available. */
+#include "base/sizes.h"
+#include "kernels/dispatch.h"
+
+extern const g8_kernels g8_avxvnni_kernels, g8_avx512vnni_kernels, g8_amx_kernels;
+
+const g8_kernels *g8_available_kernels(size_t index) {
+    static const g8_kernels *const SETS[] = {&g8_scalar_kernels, &g8_avxvnni_kernels,
+                                             &g8_avx512vnni_kernels, &g8_amx_kernels};
+    return index < G8_COUNT(SETS) ? SETS[index] : NULL;
+}
