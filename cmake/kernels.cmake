@@ -2,16 +2,21 @@
 # src/kernels/dispatch.c asks the CPU before it hands one out.
 list(FILTER sources EXCLUDE REGEX "/src/kernels/(x86|arm64|cortex_m)/")
 
+if(CMAKE_C_COMPILER_ID STREQUAL GNU)
+  # Else gcc copies some of a product's accumulators to and fro in its innermost loop.
+  set(vector_flags -fno-tree-coalesce-vars)
+endif()
+
 macro(kernel_set file)
   list(APPEND sources ${PROJECT_SOURCE_DIR}/src/kernels/${file})
-  set_source_files_properties(src/kernels/${file} PROPERTIES COMPILE_OPTIONS "${ARGN};${spills}")
+  set_source_files_properties(src/kernels/${file} PROPERTIES COMPILE_OPTIONS "${ARGN};${vector_flags}")
   set_source_files_properties(src/kernels/dispatch.c PROPERTIES COMPILE_DEFINITIONS G8_HAS_KERNEL_SETS)
 endmacro()
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64" AND CMAKE_SIZEOF_VOID_P EQUAL 8)
   if(MINGW AND CMAKE_C_COMPILER_ID STREQUAL GNU)
     # There gcc spills vectors with aligned moves to a stack that it does not align.
-    set(spills -Wa,-muse-unaligned-vector-move)
+    list(APPEND vector_flags -Wa,-muse-unaligned-vector-move)
   endif()
   set(avx512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni)
   kernel_set(x86/cpu.c)

@@ -82,5 +82,7 @@ int g8_py_add_quantizing(PyObject *submodule);
 int g8_py_add_files(PyObject *submodule);
 int g8_py_add_training(PyObject *submodule);
 int g8_py_add_contraction(PyObject *submodule);
+int g8_py_add_firmware(PyObject *submodule);
+int g8_py_add_tensors(PyObject *submodule);
 
 #endif

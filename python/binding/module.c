@@ -124,10 +124,9 @@ static const struct {
     const char *name;
     int (*fill)(PyObject *submodule);
 } SUBMODULES[] = {
-    {"quantizing", g8_py_add_quantizing},
-    {"files", g8_py_add_files},
-    {"training", g8_py_add_training},
-    {"contraction", g8_py_add_contraction},
+    {"quantizing", g8_py_add_quantizing}, {"files", g8_py_add_files},
+    {"training", g8_py_add_training},     {"contraction", g8_py_add_contraction},
+    {"firmware", g8_py_add_firmware},     {"tensors", g8_py_add_tensors},
 };
 
 static PyObject *import_from(const char *module_name, const char *name) {

@@ -48,3 +48,5 @@ quantizing: Any
 files: Any
 training: Any
 contraction: Any
+firmware: Any
+tensors: Any

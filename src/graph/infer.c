@@ -173,6 +173,9 @@ static g8_status prepare_node(g8_inference *inference, size_t index, g8_knowledg
     prepare.weights = inference->weights ? inference->weights[index].data : NULL;
     if (node->op->pack && !prepare.weights)
         G8_TRY(node->op->pack(&prepare));
+    const size_t weights_size = inference->weights && inference->weights[index].data
+                                    ? inference->weights[index].size
+                                    : prepare.params_size;
     prepare.params_size = 0;
     prepare.threads = g8_max(inference->threads, 1);
     G8_TRY(node->op->prepare(&prepare));
@@ -185,9 +188,10 @@ static g8_status prepare_node(g8_inference *inference, size_t index, g8_knowledg
             (g8_fact){output->data ? G8_KNOWN : G8_SHAPED, *output};
         pending = pending || !output->data;
     }
-    inference->nodes[index] = (g8_prepared){
-        pending,         prepare.runner, prepare.params,  prepare.params_size, prepare.weights,
-        prepare.scratch, prepare.tasks,  prepare.threads, prepare.views,       prepare.overwrites};
+    inference->nodes[index] =
+        (g8_prepared){pending,         prepare.runner, prepare.params,    prepare.params_size,
+                      prepare.weights, weights_size,   prepare.scratch,   prepare.tasks,
+                      prepare.threads, prepare.views,  prepare.overwrites};
     return G8_OK;
 }
 

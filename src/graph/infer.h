@@ -24,6 +24,7 @@ typedef struct g8_prepared {
     const void *params;
     size_t params_size;
     const void *weights;
+    size_t weights_size;
     size_t scratch;
     size_t tasks;
     size_t threads; /* that the tasks are worth */

@@ -104,8 +104,9 @@ typedef struct g8_epilogue {
 
 typedef struct g8_kernels {
     const char *name;
-    uint32_t panel;    /* outputs that are packed side by side */
-    uint32_t row_unit; /* a quantized row's stride is a multiple of this */
+    uint32_t panel;     /* outputs that are packed side by side */
+    uint32_t row_unit;  /* a quantized row's stride is a multiple of this power of two */
+    uint32_t most_rows; /* of one product, to keep scratch small; 0 for no limit */
 
     /* Packs `outputs` dense rows of `inputs` weights in [-127, 127]. */
     size_t (*packed_size)(size_t outputs, size_t inputs);
@@ -142,6 +143,9 @@ typedef struct g8_kernels {
     void (*finish)(const g8_epilogue *epilogue, float *rows, size_t stride, size_t count,
                    size_t channels);
 
+    /* Adds `rows` rows of `columns` to those of `out`. */
+    void (*accumulate)(const float *in, size_t in_stride, size_t rows, size_t columns, float *out,
+                       size_t out_stride);
     /* out[c * out_stride + r] = in[r * in_stride + c], for any 32-bit elements. */
     void (*transpose)(const float *in, size_t in_stride, size_t rows, size_t columns, float *out,
                       size_t out_stride);

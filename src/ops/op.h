@@ -79,7 +79,8 @@ typedef struct g8_op {
     g8_products products;
 
     /* Optional. Lays weights out for the kernels, once for each model: calls g8_packed and fills
-     * the block, with no pointers. Sees only `value_inputs` (the rest are NULL) and no outputs. */
+     * the block, with no pointers. Sees only `value_inputs` (the rest are NULL) and no outputs;
+     * `run` then reads none of those inputs. */
     g8_status (*pack)(g8_prepare *prepare);
     g8_status (*prepare)(g8_prepare *prepare);
     g8_runner runner;

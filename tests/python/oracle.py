@@ -125,7 +125,7 @@ def step(kind, products, x, h, c=None):
 
 
 def sequence(kind, products, x, h, c=None):
-    """One direction over `x`, whose first axis is time. Returns y, the hidden state and the cell."""
+    """One direction over `x`, time first. Returns y, the hidden state and the cell."""
     h, c = clean(h), None if c is None else clean(c)
     y = np.zeros((len(x), *h.shape), F)
     for time, frame in enumerate(x):
@@ -135,7 +135,7 @@ def sequence(kind, products, x, h, c=None):
 
 
 def conv2d(product, x, strides, dilations, pads, groups, mode="constant"):
-    """x is [N, C, H, W], the weight [O, KH, KW, C / groups], and pads (top, left, bottom, right)."""
+    """x is [N, C, H, W], the weight [O, KH, KW, C / groups], pads (top, left, bottom, right)."""
     outputs, *kernel, channels = product.weight.shape
     x = np.pad(x, [(0, 0), (0, 0), (pads[0], pads[2]), (pads[1], pads[3])], mode)
     extent = [(size - 1) * gap + 1 for size, gap in zip(kernel, dilations, strict=True)]
@@ -145,7 +145,9 @@ def conv2d(product, x, strides, dilations, pads, groups, mode="constant"):
     for group in range(groups):
         rows = windows[:, group * channels : (group + 1) * channels].transpose(0, 2, 3, 4, 5, 1)
         rows = rows.reshape(*rows.shape[:3], np.prod(kernel) * channels)
-        parts.append(product(rows, slice(group * each, (group + 1) * each), groups > 1 == channels))
+        parts.append(
+            product(rows, slice(group * each, (group + 1) * each), groups > 1 and channels == 1)
+        )
     return np.concatenate(parts, -1).transpose(0, 3, 1, 2)
 
 
@@ -159,7 +161,7 @@ def conv_transpose2d(product, x, strides, dilations, pads, groups):
         given = unbiased(
             x[:, group * channels : (group + 1) * channels, row, column],
             mine,
-            groups > 1 == channels,
+            groups > 1 and channels == 1,
         )
         reached = y[:, mine, row * strides[0] :: dilations[0], column * strides[1] :: dilations[1]]
         reached[:, :, : kernel[0], : kernel[1]] += given.reshape(len(x), each, *kernel)

@@ -14,7 +14,8 @@
     .quantize = quantize_rows, .quantize_wide = quantize_wide_rows, .clean = clean_row,            \
     .join_planes = join_planes, .multiply_float = multiply_floats,                                 \
     .multiply_depthwise = multiply_depthwise, .finish = finish_rows,                               \
-    .transpose = transpose_floats, .precise_gates = G8_GATE_KERNELS(precise),                      \
-    .fast_gates = G8_GATE_KERNELS(fast), .elementwise = G8_ELEMENTWISE_KERNELS
+    .accumulate = accumulate_rows, .transpose = transpose_floats,                                  \
+    .precise_gates = G8_GATE_KERNELS(precise), .fast_gates = G8_GATE_KERNELS(fast),                \
+    .elementwise = G8_ELEMENTWISE_KERNELS
 
 #endif

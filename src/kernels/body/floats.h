@@ -137,6 +137,17 @@ static inline void finish_rows(const g8_epilogue *shared, float *rows, size_t st
     }
 }
 
+static inline void accumulate_rows(const float *in, size_t in_stride, size_t rows, size_t columns,
+                                   float *out, size_t out_stride) {
+    for (size_t row = 0; row < rows; row++, in += in_stride, out += out_stride) {
+        size_t at = 0;
+        for (; at + G8_LANES <= columns; at += G8_LANES)
+            vf_store(out + at, vf_add(vf_load(out + at), vf_load(in + at)));
+        for (; at < columns; at++)
+            out[at] += in[at];
+    }
+}
+
 G8_INLINE void transpose_square(const float *in, size_t in_stride, size_t rows, size_t columns,
                                 float *out, size_t out_stride) {
     vf square[G8_LANES];

@@ -51,8 +51,11 @@ G8_INLINE void settle_scales(vf high, vf low, g8_quantizer quantizer, size_t bit
     }
     const vf inverse = vf_div(vf_set(1.0f), scale);
     vi zero_point = vi_set(quantizer.zero_point);
-    if (quantizer.scale == 0.0f && bits == 8) /* the maximum turns a NaN into 0 */
-        zero_point = vi_sub(vf_to_int(vf_max(vf_mul(low, inverse), vf_set(0.0f))), vi_set(128));
+    if (quantizer.scale == 0.0f && bits == 8) {
+        /* These bounds matter only for a row with a NaN. */
+        const vf steps = vf_min(vf_max(vf_mul(low, inverse), vf_set(0.0f)), vf_set(255.0f));
+        zero_point = vi_sub(vf_to_int(steps), vi_set(128));
+    }
     vf_store(scales->inverse + at, inverse);
     vi_store(scales->zero_point + at, zero_point);
     vf_store(scales->scale + at, vf_add(scale, zero_or_nan));

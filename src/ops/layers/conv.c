@@ -12,8 +12,20 @@ static size_t group_count(const g8_prepare *prepare) {
 /* One output channel to each input channel. */
 static bool is_depthwise(const g8_prepare *prepare) {
     const g8_tensor *weight = prepare->inputs[G8_LAYER_PRODUCT];
-    return prepare->op->variant == DIRECT && group_count(prepare) > 1 &&
-           weight->shape[0] == group_count(prepare) && weight->shape[weight->rank - 1] == 1;
+    return group_count(prepare) > 1 && weight->shape[0] == group_count(prepare) &&
+           weight->shape[weight->rank - 1] == 1;
+}
+
+/* At stride 1, a transposed convolution that is depthwise or has one tap adds the same terms in the
+ * same order as a direct one with the kernel flipped. */
+static bool runs_directly(const g8_prepare *prepare) {
+    const g8_tensor *weight = prepare->inputs[G8_LAYER_PRODUCT];
+    size_t count;
+    const int64_t *strides = g8_ints_attribute(prepare->attributes, "strides", &count);
+    bool same = is_depthwise(prepare) || g8_extent(weight, 1, weight->rank - 1) == 1;
+    for (size_t i = 0; i < count; i++)
+        same = same && strides[i] == 1;
+    return same || prepare->op->variant == DIRECT;
 }
 
 static g8_status pack_conv(g8_prepare *prepare) {
@@ -21,11 +33,12 @@ static g8_status pack_conv(g8_prepare *prepare) {
     if (rank != 3 && rank != 4)
         return g8_fail(prepare->error, G8_ERROR_UNSUPPORTED,
                        "gate8 convolves over one or two axes, but the weight has rank %zu", rank);
-    const bool depthwise = is_depthwise(prepare);
+    const bool depthwise = is_depthwise(prepare) && runs_directly(prepare);
     if (depthwise && g8_input(prepare, G8_LAYER_PRODUCT + G8_SLOT_BALANCE))
         return g8_fail(prepare->error, G8_ERROR_MODEL, "a depthwise convolution takes no balance");
     const g8_product_options options = {.groups = depthwise ? 1 : group_count(prepare),
-                                        .omits_bias = prepare->op->variant == TRANSPOSED};
+                                        .omits_bias = !runs_directly(prepare),
+                                        .flipped = depthwise && prepare->op->variant == TRANSPOSED};
     return g8_pack_one_product(prepare, options);
 }
 
@@ -102,6 +115,8 @@ static g8_status read_axis(const g8_prepare *prepare, size_t index, size_t input
     }
     const int64_t output =
         prepare->op->variant == DIRECT ? direct_output(&axis) : transposed_output(&axis);
+    if (prepare->op->variant == TRANSPOSED && runs_directly(prepare))
+        axis.before = (axis.kernel - 1) * axis.dilation - axis.before;
     const int64_t pad = axis.before > axis.after ? axis.before : axis.after;
     if (output > INT32_MAX || pad > INT32_MAX)
         return g8_fail(prepare->error, G8_ERROR_LIMIT, "its output or its padding is too large");
@@ -137,7 +152,7 @@ static g8_status read_geometry(g8_prepare *prepare, g8_conv_params *params) {
                                .batch = (uint32_t)x->shape[0],
                                .in_channels = (uint32_t)(channels / product->groups),
                                .out_channels = (uint32_t)(weight->shape[0] / product->groups),
-                               .depthwise = is_depthwise(prepare),
+                               .depthwise = is_depthwise(prepare) && runs_directly(prepare),
                                .pad_mode = (uint32_t)mode,
                                .channels_last_in = last_in,
                                .channels_last_out = last_out};
@@ -158,8 +173,6 @@ static g8_status read_epilogue(const g8_prepare *prepare, g8_conv_params *params
         G8_TRY(g8_expect_floats(prepare, input, channels, "epilogue"));
     if (!g8_input(prepare, G8_CONV_MULTIPLIER) != !g8_input(prepare, G8_CONV_SHIFT))
         return g8_fail(prepare->error, G8_ERROR_MODEL, "a multiplier and a shift come together");
-    const uint32_t bias = G8_LAYER_PRODUCT + G8_SLOT_BIAS;
-    params->bias_at = prepare->op->variant == TRANSPOSED && g8_input(prepare, bias) ? bias : 0;
     params->multiplier_at = g8_input(prepare, G8_CONV_MULTIPLIER) ? G8_CONV_MULTIPLIER : 0;
     params->slope_at = g8_input(prepare, G8_CONV_SLOPE) ? G8_CONV_SLOPE : 0;
     params->relu = g8_int_attribute(prepare->attributes, "relu", 0) != 0;
@@ -177,7 +190,8 @@ static size_t plan_direct(g8_prepare *prepare, g8_conv_params *params, size_t *t
     const g8_product *product = prepare->weights;
     const g8_conv_axis *width = &params->width;
     const size_t lines = (size_t)params->batch * params->height.output;
-    const size_t rows = g8_max(g8_min(lines * width->output, g8_product_block_rows(product)), 1);
+    const size_t rows =
+        g8_max(g8_min(lines * width->output, g8_product_block_rows(product, prepare->kernels)), 1);
     /* Room for one long piece, or for short lines; it must not shrink as the input grows. */
     const size_t columns = g8_max(span_of(width, rows), g8_mul(rows, width->kernel));
     params->block_width = (uint32_t)g8_min(width->output, rows);
@@ -202,8 +216,8 @@ static size_t plan_direct(g8_prepare *prepare, g8_conv_params *params, size_t *t
 
 static size_t plan_transposed(g8_prepare *prepare, g8_conv_params *params, size_t *total) {
     const g8_product *product = prepare->weights;
-    const size_t rows =
-        g8_min((size_t)params->height.input * params->width.input, g8_product_block_rows(product));
+    const size_t rows = g8_min((size_t)params->height.input * params->width.input,
+                               g8_product_block_rows(product, prepare->kernels));
     const size_t work = g8_mul(g8_elements(prepare->inputs[G8_LAYER_X]), product->outputs);
     prepare->tasks = g8_worthwhile_tasks(prepare, params->batch, work);
     params->task_blocks = (uint32_t)g8_divide_up(params->batch, prepare->tasks);
@@ -224,8 +238,12 @@ static g8_status prepare_conv(g8_prepare *prepare) {
     G8_TRY(read_geometry(prepare, params));
     G8_TRY(read_epilogue(prepare, params));
     size_t total = 0;
-    const size_t rows = prepare->op->variant == DIRECT ? plan_direct(prepare, params, &total)
-                                                       : plan_transposed(prepare, params, &total);
+    static const g8_runner SPREADER =
+        G8_RUNNER(g8_run_conv_transpose, g8_conv_params, "ops/layers/conv_run");
+    if (!runs_directly(prepare))
+        prepare->runner = &SPREADER;
+    const size_t rows = runs_directly(prepare) ? plan_direct(prepare, params, &total)
+                                               : plan_transposed(prepare, params, &total);
     if (!params->depthwise)
         params->scratch = g8_product_reserve(prepare->weights, prepare->kernels, rows, &total);
     return g8_set_scratch(prepare, total);
@@ -235,20 +253,23 @@ static g8_status prepare_conv(g8_prepare *prepare) {
     .inputs = 2, .optional_inputs = G8_CONV_INPUTS - 2, .outputs = 1,                              \
     .value_inputs = G8_PRODUCT_INPUTS(G8_LAYER_PRODUCT, 1), .pack = pack_conv,                     \
     .prepare = prepare_conv,                                                                       \
+    .runner = G8_RUNNER(g8_run_conv, g8_conv_params, "ops/layers/conv_run"),                       \
     .attributes = G8_LAYER_ATTRIBUTES " strides dilations pads group auto_pad relu "               \
                                       "channels_last_in channels_last_out " own_attributes
 
 static const g8_op OPS[] = {
-    {.name = "Conv",
-     CONVOLUTION("pad_mode"),
-     .variant = DIRECT,
-     .products = {G8_LAYER_PRODUCT, 1, G8_SUMS_ALL_AXES},
-     .runner = G8_RUNNER(g8_run_conv, g8_conv_params, "ops/layers/conv_run")},
-    {.name = "ConvTranspose",
-     CONVOLUTION("output_padding output_shape"),
-     .variant = TRANSPOSED,
-     .products = {G8_LAYER_PRODUCT, 1, G8_SUMS_LAST_AXIS},
-     .runner = G8_RUNNER(g8_run_conv_transpose, g8_conv_params, "ops/layers/conv_run")},
+    {
+        .name = "Conv",
+        CONVOLUTION("pad_mode"),
+        .variant = DIRECT,
+        .products = {G8_LAYER_PRODUCT, 1, G8_SUMS_ALL_AXES},
+    },
+    {
+        .name = "ConvTranspose",
+        CONVOLUTION("output_padding output_shape"),
+        .variant = TRANSPOSED,
+        .products = {G8_LAYER_PRODUCT, 1, G8_SUMS_LAST_AXIS},
+    },
 };
 
 const g8_op_family g8_conv_ops = {OPS, G8_COUNT(OPS)};

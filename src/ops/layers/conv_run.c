@@ -106,15 +106,16 @@ static void finish(const convolution *conv, float *rows, size_t stride, size_t c
     const void *const *inputs = conv->call->inputs;
     const size_t first = conv->group * p->out_channels;
     g8_epilogue epilogue = {.relu = p->relu};
-    if (p->bias_at)
-        epilogue.bias = (const float *)inputs[p->bias_at] + first;
+    if (conv->product->kept_bias_at)
+        epilogue.bias =
+            (const float *)((const char *)conv->product + conv->product->kept_bias_at) + first;
     if (p->multiplier_at) {
         epilogue.multiplier = (const float *)inputs[p->multiplier_at] + first;
         epilogue.shift = (const float *)inputs[p->multiplier_at + 1] + first;
     }
     if (p->slope_at)
         epilogue.slope = (const float *)inputs[p->slope_at] + first;
-    if (p->bias_at || p->multiplier_at || p->slope_at || p->relu)
+    if (epilogue.bias || p->multiplier_at || p->slope_at || p->relu)
         conv->call->kernels->finish(&epilogue, rows, stride, count, p->out_channels);
 }
 
@@ -187,23 +188,31 @@ bool g8_run_conv(const void *params, const g8_call *call) {
     return true;
 }
 
-/* Adds what one input position gives, by channel and then by tap, to the positions that it reaches.
- */
-static void spread(const g8_conv_params *p, const float *given, size_t position, float *canvas,
-                   size_t stride) {
+/* Adds what `count` neighbouring positions of one input row give, by tap and then by channel, to
+ * the outputs that they reach. The last tap goes first, so that an output takes its inputs in
+ * order. */
+static void spread(const convolution *conv, const float *given, size_t position, size_t count,
+                   float *canvas, size_t stride) {
+    const g8_conv_params *p = conv->params;
     const g8_conv_axis *height = &p->height, *width = &p->width;
-    const size_t taps = (size_t)height->kernel * width->kernel;
+    const size_t given_stride = conv->product->outputs;
+    const int64_t start = (int64_t)(position % width->input) * width->stride - width->pad;
     int64_t row = (int64_t)(position / width->input) * height->stride - height->pad;
-    for (size_t y = 0; y < height->kernel; y++, row += height->dilation) {
-        int64_t column = (int64_t)(position % width->input) * width->stride - width->pad;
-        for (size_t x = 0; x < width->kernel; x++, given++, column += width->dilation) {
-            if (row < 0 || row >= height->output || column < 0 || column >= width->output)
-                continue;
-            float *to = canvas + (size_t)(row * width->output + column) * stride;
-            for (size_t channel = 0; channel < p->out_channels; channel++)
-                to[channel] += given[channel * taps];
+    for (size_t y = 0; y < height->kernel; y++, row += height->dilation)
+        for (size_t x = width->kernel; row >= 0 && row < height->output && x-- > 0;) {
+            int64_t column = start + (int64_t)x * width->dilation;
+            size_t first = 0, last = count;
+            while (last && column + (int64_t)(last - 1) * width->stride >= width->output)
+                last--;
+            for (; first < last && column < 0; first++)
+                column += width->stride;
+            if (first < last)
+                conv->call->kernels->accumulate(
+                    given + first * given_stride + (y * width->kernel + x) * p->out_channels,
+                    given_stride, last - first, p->out_channels,
+                    canvas + (size_t)(row * width->output + column) * stride,
+                    width->stride * stride);
         }
-    }
 }
 
 static void transpose_item(const convolution *conv, size_t item) {
@@ -229,8 +238,10 @@ static void transpose_item(const convolution *conv, size_t item) {
         for (size_t i = 0; i < job.count; i++)
             rows[i] = strip + i * p->in_channels;
         g8_product_run(conv->product, &p->scratch, call, &job);
-        for (size_t i = 0; i < job.count; i++)
-            spread(p, job.out + i * job.out_stride, first + i, canvas, stride);
+        for (size_t i = 0, count; i < job.count; i += count) {
+            count = g8_min(job.count - i, p->width.input - (first + i) % p->width.input);
+            spread(conv, job.out + i * job.out_stride, first + i, count, canvas, stride);
+        }
     }
     finish(conv, canvas, stride, outputs);
     if (!p->channels_last_out)

@@ -21,7 +21,7 @@ typedef struct g8_conv_params {
     uint32_t depthwise;                 /* then the product has one group, of all channels */
     uint32_t pad_mode;
     uint32_t channels_last_in, channels_last_out;
-    uint32_t bias_at, multiplier_at, slope_at; /* the inputs of the epilogue; 0 where absent */
+    uint32_t multiplier_at, slope_at; /* the inputs of the epilogue; 0 where absent */
     uint32_t relu;
     /* A block has whole lines (output rows, over the batch), or a piece of one. */
     uint32_t block_lines, block_width;

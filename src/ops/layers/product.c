@@ -92,7 +92,8 @@ g8_status g8_product_layout(const g8_prepare *prepare, size_t index, g8_product_
     const size_t first = first_slot(prepare, index);
     G8_TRY(g8_check_weight(prepare, first));
     const g8_tensor *weight = prepare->inputs[first];
-    const size_t depth = g8_product_depth(prepare->op, weight);
+    const size_t depth = options.flipped ? g8_extent(weight, 1, weight->rank)
+                                         : g8_product_depth(prepare->op, weight);
     if (!options.groups || weight->shape[0] % options.groups)
         return g8_fail(prepare->error, G8_ERROR_MODEL, "%zu channels do not split into %zu groups",
                        weight->shape[0], options.groups);
@@ -118,39 +119,50 @@ g8_status g8_product_layout(const g8_prepare *prepare, size_t index, g8_product_
         .activations = activations,
         .planes = activations != 32 && weight->dtype == G8_INT16 ? 2 : 1,
         .cleans = balanced || (activations == 32 && (quantized || options.cleans)),
+        .flipped = options.flipped,
         .has_bias = !options.omits_bias && g8_input(prepare, first + G8_SLOT_BIAS),
     };
     G8_TRY(read_quantizer(prepare, product));
+    if (options.omits_bias && g8_input(prepare, first + G8_SLOT_BIAS))
+        product->kept_bias_at = g8_reserve_floats(total, weight->shape[0], 1);
     return place_parts(prepare, product, balanced, total);
 }
 
-/* A product's constants. A transposed convolution has several rows of weights to a channel. */
-typedef struct source {
-    const g8_tensor *weight;
-    const float *scale;
-    size_t rows_per_channel;
-} source;
+/* The row of the stored weight behind an output. A transposed convolution has several rows to a
+ * channel, one for each tap: they are stored by channel, and packed by tap. */
+static size_t stored_row(const g8_product *product, size_t taps, size_t group, size_t output) {
+    const size_t channels = product->outputs / taps;
+    return group * product->outputs +
+           (taps == 1 ? output : output % channels * taps + output / channels);
+}
 
-static void pack_floats(const g8_product *product, const source *from, size_t panel, size_t group,
-                        float *to) {
+static size_t taps_of(const g8_product *product, const g8_tensor *weight) {
+    return (size_t)product->groups * product->outputs / weight->shape[0];
+}
+
+static void pack_floats(const g8_product *product, const g8_tensor *weight, const float *scale,
+                        size_t panel, size_t group, float *to) {
+    const size_t taps = taps_of(product, weight), inputs = product->inputs;
     for (size_t output = 0; output < product->outputs; output++) {
-        const size_t row = group * product->outputs + output, first = row * product->inputs;
-        float *column = to + output / panel * panel * product->inputs + output % panel;
-        if (!from->scale)
-            for (size_t i = 0; i < product->inputs; i++)
-                column[i * panel] = ((const float *)from->weight->data)[first + i];
-        else
-            for (size_t i = 0; i < product->inputs; i++)
-                column[i * panel] = (float)g8_integer_at(from->weight, first + i) *
-                                    from->scale[row / from->rows_per_channel];
+        const size_t row = stored_row(product, taps, group, output);
+        float *column = to + output / panel * panel * inputs + output % panel;
+        for (size_t i = 0; i < inputs; i++) {
+            const size_t at = row * inputs + (product->flipped ? inputs - 1 - i : i);
+            column[i * panel] = scale ? (float)g8_integer_at(weight, at) * scale[row / taps]
+                                      : ((const float *)weight->data)[at];
+        }
     }
 }
 
-/* Writes a group's 4- or 16-bit weights as planes of bytes: weight = 255 * high + low. */
-static bool split_planes(const g8_tensor *weight, size_t first, size_t count, int8_t *planes) {
+/* Writes `count` weights as bytes; 16-bit ones as two planes, weight = 255 * high + low. Returns
+ * whether they lie within their limit. */
+static bool to_bytes(const g8_tensor *weight, size_t first, size_t count, int8_t *low,
+                     size_t plane_size) {
+    if (weight->dtype == G8_INT8)
+        return !memchr(memcpy(low, (const int8_t *)weight->data + first, count), 0x80, count);
     if (weight->dtype == G8_INT4) {
         for (size_t i = 0; i < count; i++)
-            planes[i] = (int8_t)g8_int4_at(weight->data, first + i);
+            low[i] = (int8_t)g8_int4_at(weight->data, first + i);
         return true;
     }
     bool fits = true;
@@ -158,31 +170,29 @@ static bool split_planes(const g8_tensor *weight, size_t first, size_t count, in
         const int32_t value = ((const int16_t *)weight->data)[first + i];
         const int32_t high = (value + (value < 0 ? -127 : 127)) / 255;
         fits = fits && value >= -G8_WEIGHT16_MAX && value <= G8_WEIGHT16_MAX;
-        planes[i] = (int8_t)(value - 255 * high);
-        planes[count + i] = (int8_t)high;
+        low[i] = (int8_t)(value - 255 * high);
+        low[plane_size + i] = (int8_t)high;
     }
     return fits;
 }
 
 static g8_status pack_integers(const g8_prepare *prepare, const g8_product *product,
                                const g8_tensor *weight, char *to) {
-    const size_t count = (size_t)product->outputs * product->inputs;
-    int8_t *split = NULL;
-    if (weight->dtype != G8_INT8) {
-        split =
-            g8_allocate(&prepare->arena->memory, g8_mul(count, product->planes), prepare->error);
-        if (!split)
-            return G8_ERROR_MEMORY;
-    }
+    const size_t taps = taps_of(product, weight), inputs = product->inputs;
+    const size_t count = product->outputs * inputs;
+    int8_t *planes =
+        g8_allocate(&prepare->arena->memory, g8_mul(count, product->planes), prepare->error);
+    if (!planes)
+        return G8_ERROR_MEMORY;
     bool fits = true;
     for (size_t group = 0; fits && group < product->groups; group++) {
-        const int8_t *planes = split ? split : (const int8_t *)weight->data + group * count;
-        fits = split ? split_planes(weight, group * count, count, split)
-                     : !memchr(planes, 0x80, count);
-        for (size_t plane = 0; plane < product->planes; plane++, to += product->plane_size)
-            prepare->kernels->pack(planes + plane * count, product->outputs, product->inputs, to);
+        for (size_t output = 0; fits && output < product->outputs; output++)
+            fits = to_bytes(weight, stored_row(product, taps, group, output) * inputs, inputs,
+                            planes + output * inputs, count);
+        for (size_t plane = 0; fits && plane < product->planes; plane++, to += product->plane_size)
+            prepare->kernels->pack(planes + plane * count, product->outputs, inputs, to);
     }
-    g8_release(&prepare->arena->memory, split);
+    g8_release(&prepare->arena->memory, planes);
     if (!fits)
         return g8_fail(prepare->error, G8_ERROR_MODEL,
                        "8-bit weights must lie within 127 of zero, and 16-bit ones within %d",
@@ -193,27 +203,30 @@ static g8_status pack_integers(const g8_prepare *prepare, const g8_product *prod
 g8_status g8_product_pack(const g8_prepare *prepare, const g8_product *product, void *block) {
     const g8_tensor *const *slots = prepare->inputs + first_slot(prepare, product->index);
     const g8_tensor *weight = slots[G8_SLOT_WEIGHT];
-    const size_t rows = (size_t)product->groups * product->outputs;
-    const source from = {weight, product->quantized ? slots[G8_SLOT_SCALE]->data : NULL,
-                         rows / weight->shape[0]};
+    const float *scales = product->quantized ? slots[G8_SLOT_SCALE]->data : NULL;
+    const size_t taps = taps_of(product, weight);
     char *bytes = block;
-    for (size_t group = 0, row = 0; group < product->groups; group++) {
+    for (size_t group = 0; group < product->groups; group++) {
         float *bias = (float *)(bytes + product->bias_at) + group * product->padded;
         float *scale = (float *)(bytes + product->scale_at) + group * product->padded;
-        for (size_t output = 0; output < product->outputs; output++, row++) {
+        for (size_t output = 0; output < product->outputs; output++) {
+            const size_t channel = stored_row(product, taps, group, output) / taps;
             if (product->has_bias)
-                bias[output] = ((const float *)slots[G8_SLOT_BIAS]->data)[row];
-            if (from.scale && product->activations != 32)
-                scale[output] = from.scale[row / from.rows_per_channel];
+                bias[output] = ((const float *)slots[G8_SLOT_BIAS]->data)[channel];
+            if (scales && product->activations != 32)
+                scale[output] = scales[channel];
         }
     }
+    if (product->kept_bias_at)
+        memcpy(bytes + product->kept_bias_at, slots[G8_SLOT_BIAS]->data,
+               g8_bytes(slots[G8_SLOT_BIAS]));
     if (product->balance_at)
         memcpy(bytes + product->balance_at, slots[G8_SLOT_BALANCE]->data,
                product->inputs * sizeof(float));
     if (product->activations != 32)
         return pack_integers(prepare, product, weight, bytes + product->weights_at);
     for (size_t group = 0; group < product->groups; group++)
-        pack_floats(product, &from, prepare->kernels->panel, group,
+        pack_floats(product, weight, scales, prepare->kernels->panel, group,
                     (float *)(bytes + product->weights_at + group * product->plane_size));
     return G8_OK;
 }
@@ -262,7 +275,11 @@ g8_status g8_set_scratch(g8_prepare *prepare, size_t total) {
     return G8_OK;
 }
 
-size_t g8_product_block_rows(const g8_product *product) {
+size_t g8_cap_rows(const g8_kernels *kernels, size_t rows) {
+    return kernels->most_rows ? g8_min(rows, kernels->most_rows) : rows;
+}
+
+size_t g8_product_block_rows(const g8_product *product, const g8_kernels *kernels) {
     /* Enough rows to pay for reading the weights; few enough for their bytes to stay in cache. */
-    return product->inputs <= 1024 ? 96 : 48;
+    return g8_cap_rows(kernels, product->inputs <= 1024 ? 96 : 48);
 }

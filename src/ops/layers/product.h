@@ -38,7 +38,10 @@ g8_status g8_check_weight(const g8_prepare *prepare, size_t first);
 typedef struct g8_product_options {
     size_t groups;   /* the channels split evenly into matrices that each get their own rows */
     bool cleans;     /* treat the inputs of float weights as a quantized layer's: see `clean` */
-    bool omits_bias; /* the operator adds it itself */
+    bool omits_bias; /* the operator adds it itself, from `kept_bias_at` */
+    /* For a transposed convolution that runs as a direct one: a channel's weights are one row of
+     * the matrix, back to front. */
+    bool flipped;
 } g8_product_options;
 
 /* Checks product `index` of the node and fills in its header, for a place at the end of a block of
@@ -53,7 +56,10 @@ g8_status g8_product_pack(const g8_prepare *prepare, const g8_product *product, 
 g8_status g8_pack_one_product(g8_prepare *prepare, g8_product_options options);
 
 /* How many rows to give a product at once, when there are more. */
-size_t g8_product_block_rows(const g8_product *product);
+size_t g8_product_block_rows(const g8_product *product, const g8_kernels *kernels);
+
+/* `rows`, or fewer if the kernel set wants its scratch small. */
+size_t g8_cap_rows(const g8_kernels *kernels, size_t rows);
 
 /* Splits scratch memory for calls of up to `rows` rows, from `*total` bytes on, which grows. */
 g8_product_scratch g8_product_reserve(const g8_product *product, const g8_kernels *kernels,

@@ -16,10 +16,12 @@ typedef struct g8_product {
     uint32_t planes;      /* of each group's weights: 2 for 16 bits, else 1 */
     uint32_t cleans;      /* whether rows go through the `clean` kernel first */
     uint32_t has_bias;
+    uint32_t flipped; /* see g8_product_options */
     g8_quantizer quantizer;
     uint32_t plane_size;
     uint32_t weights_at, scale_at, bias_at;
-    uint32_t balance_at; /* 0 without one */
+    uint32_t balance_at;   /* 0 without one */
+    uint32_t kept_bias_at; /* a bias by channel that the product leaves to its operator; or 0 */
 } g8_product;
 
 /* Offsets into a task's scratch. */

@@ -175,7 +175,7 @@ static g8_status plan_scratch(g8_prepare *prepare, g8_recurrent_params *params) 
     const g8_recurrent_weights *layer = prepare->weights;
     const size_t sums = layer->products[0][0].outputs;
     /* The sums of a narrow layer stay in the first-level cache; a wide one shares its weights. */
-    const size_t most_rows = sums <= 128 ? 32 : 64;
+    const size_t most_rows = g8_cap_rows(prepare->kernels, sums <= 128 ? 32 : 64);
     const size_t rows = g8_min(g8_max(params->batch, 1), most_rows);
     split_work(prepare, params, rows);
     params->chunk_rows = (uint32_t)g8_min(rows * g8_max(params->steps, 1), most_rows);

@@ -156,6 +156,15 @@ static void check_finish(trial *t) {
     hand_in_floats(t, rows, t->rows * t->outputs);
 }
 
+static void check_accumulate(trial *t) {
+    const size_t count = t->rows * t->outputs;
+    const float *in = guarded_floats(t, count, 1.0f);
+    float *out = guarded_floats(t, count, 1.0f);
+    while (timing(t))
+        t->kernels->accumulate(in, t->outputs, t->rows, t->outputs, out, t->outputs);
+    hand_in_floats(t, out, count);
+}
+
 static void check_transpose(trial *t) {
     const size_t count = t->rows * t->outputs;
     const float *in = guarded_floats(t, count, 1.0f);
@@ -232,6 +241,7 @@ const kernel_case CASES[] = {
     {"multiply_float", check_multiply_float, 0, 0},
     {"multiply_depthwise", check_multiply_depthwise, 1, 2},
     {"finish", check_finish, 0, 0},
+    {"accumulate", check_accumulate, 0, 0},
     {"transpose", check_transpose, 0, 0},
     {"fast_gates", check_fast_gates, 0, 5},
     {"precise_gates", check_precise_gates, 0, 5},
