@@ -64,6 +64,7 @@ def assert_close(actual: Any, expected: Any, tolerance: float = 1e-5) -> None:
             np.testing.assert_allclose(one, other, rtol=tolerance, atol=tolerance)
         else:
             np.testing.assert_array_equal(one, other)
+            np.testing.assert_array_equal(np.signbit(one[one == 0]), np.signbit(other[other == 0]))
 
 
 def assert_reads_as_ort(proto: onnx.ModelProto, feed: Mapping[str, Any]) -> gate8.Model:

@@ -226,7 +226,8 @@ def test_help_has_an_example_and_the_command_is_listed(command, name):
 
 def test_a_g8_file_needs_neither_torch_nor_onnx():
     script = (
-        "import runpy, sys; sys.modules.update(torch=None, onnx=None);"
+        "import atexit, runpy, sys; sys.modules['onnx'] = None;"
+        "atexit.register(lambda: 'torch' in sys.modules and print('torch was imported'));"
         "runpy.run_module('gate8', run_name='__main__')"
     )
 
@@ -236,7 +237,9 @@ def test_a_g8_file_needs_neither_torch_nor_onnx():
         )
 
     assert run("--version").stdout == f"gate8 {gate8.__version__}\n"
-    assert "gru" in run("inspect", "net.g8").stdout
+    listing = run("inspect", "net.g8").stdout
+    assert "gru" in listing
+    assert "torch was imported" not in listing
     refused = run("inspect", "net.onnx")
     assert (refused.returncode, refused.stderr.count("\n")) == (1, 1)
     assert "pip install onnx" in refused.stderr

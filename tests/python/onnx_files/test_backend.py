@@ -21,13 +21,15 @@ REFUSALS = {
     "test_(batchnorm.*training_mode|training_dropout)": "training_mode",
     "test_convtranspose_3d": "3 axes",
     "test_lstm_with_peepholes": "peepholes",
-    "test_maxpool_with_argmax": "output 2",
     "test_resize.*(cubic|antialias|crop)": "nearest and linear",
     "test_scatter.*_mean": "reduction",
 }
 
 # ONNX's own tests of these use no type that gate8 computes with: see test_operators.py.
 UNTESTED = {"Cast", "CastLike", "DequantizeLinear", "QuantizeLinear"}
+
+# This one counts a window's overhang past the padding. PyTorch, ONNX Runtime and gate8 do not.
+DISPUTED = "averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
 
 # ONNX Runtime fails these as they stand.
 ORT_FAILS = "test_averagepool_1d_dilations_same|test_logsoftmax_small"
@@ -42,16 +44,18 @@ def cases():
     for case in collected:
         graph = case.model.graph
         types = {value.type.tensor_type.elem_type for value in (*graph.input, *graph.output)}
-        if types <= CLAIMED_TYPES and "_expanded" not in case.name:
+        if graph.node[-1].op_type == "Einsum":  # its tests have only doubles, which gate8 narrows
+            types -= {TensorProto.DOUBLE}
+        if types <= CLAIMED_TYPES and not re.search(f"_expanded|{DISPUTED}", case.name):
             by_operator[graph.node[-1].op_type].append(case)
     return by_operator
 
 
 def arrays(values):
-    return [
-        numpy_helper.to_array(value) if isinstance(value, TensorProto) else np.asarray(value)
-        for value in values
+    found = [
+        numpy_helper.to_array(v) if isinstance(v, TensorProto) else np.asarray(v) for v in values
     ]
+    return [array.astype(np.float32) if array.dtype == float else array for array in found]
 
 
 def check(case, actual):

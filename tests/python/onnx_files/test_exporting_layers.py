@@ -89,6 +89,7 @@ def bag(label, more=None, **attributes):
 BOTH = {"direction": "bidirectional"}
 LAYERS = [
     single("linear", "Linear", (7, 33), (2, 3, 33)),
+    single("linear-large", "Linear", (64, 128), (3, 128)),
     single("linear-bare-vector", "Linear", (5, 16), (16,)),
     single("linear-shallow", "Linear", (9, 5), (4, 5)),
     single("linear-groups", "Linear", (12, 10), (2, 5, 3, 10), groups=3),

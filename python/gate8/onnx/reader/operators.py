@@ -28,8 +28,8 @@ _NOW_INPUTS: dict[str, dict[str, type[np.generic]]] = {
     **{f"Reduce{kind}": {"axes": np.int64} for kind in _REDUCTIONS},
 }
 
-# These bear only on training, or on types and outputs that gate8 refuses.
-_IGNORED_ATTRIBUTES = ("momentum", "round_mode", "saturate", "stash_type", "storage_order")
+# These bear only on training, or on types that gate8 refuses.
+_IGNORED_ATTRIBUTES = ("momentum", "round_mode", "saturate", "stash_type")
 
 _INTEGER_RANGES = {
     "INT4": (-8, 7),

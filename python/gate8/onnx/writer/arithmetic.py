@@ -65,7 +65,7 @@ def tanh(x: Value) -> Value:
     rest, power = _reduce_exp(x.op("Abs").op("Clip", None, 10) * -2)
     less_one = rest * power + (power - 1)
     size = (less_one / (less_one + 2)).op("Abs")
-    return (x < 0).where(-size, size)
+    return size * x.is_negative().where(-1, 1)
 
 
 def _fast_fraction(x: Value, k: int) -> Value:

@@ -77,6 +77,10 @@ class Value:
     def __and__(self, other: "Value") -> "Value":
         return self.op("And", other)
 
+    def is_negative(self) -> "Value":
+        """Like `self < 0`, but true of -0 too."""
+        return self + self.op("Reciprocal") < 0
+
     def where(self, yes: Operand, no: Operand) -> "Value":
         """`yes` where this is true, and `no` elsewhere."""
         return self.op("Where", yes, no)
@@ -197,14 +201,21 @@ class Builder:
         self._nodes.append(helper.make_node("Identity", [value.name], [name]))
 
     def subgraph(
-        self, dtypes: Sequence[np.dtype[Any]], body: Callable[..., Sequence[Value]]
+        self,
+        dtypes: Sequence[np.dtype[Any]],
+        body: Callable[..., Sequence[Value]],
+        rank: int | None = None,
     ) -> onnx.GraphProto:
-        """The graph that `body` builds from inputs of these types. It may use outer values."""
+        """The graph that `body` builds from inputs of these types. It may use outer values.
+        `rank` is that of all its inputs and outputs, if they have one."""
+        shape = None if rank is None else [None] * rank
         outer, self._nodes = self._nodes, []
         inputs = [Value(self, self._names.fresh("v"), dtype) for dtype in dtypes]
         outputs = [value.op("Identity") for value in body(*inputs)]
         nodes, self._nodes = self._nodes, outer
-        taken, given = ([declare(v.name, v.dtype) for v in values] for values in (inputs, outputs))
+        taken, given = (
+            [declare(v.name, v.dtype, shape) for v in values] for values in (inputs, outputs)
+        )
         return helper.make_graph(nodes, self._names.fresh("body"), taken, given)
 
     def model(

@@ -151,7 +151,7 @@ def _scan(layer: Recurrence, index: int) -> list[Value]:
         *start,
         *scanned,
         name=layer.call.node.name,
-        body=builder.subgraph([value.dtype for value in (*start, *scanned)], body),
+        body=builder.subgraph([value.dtype for value in (*start, *scanned)], body, rank=2),
         num_scan_inputs=len(scanned),
         scan_input_directions=[int(direction.reverse)] * len(scanned),
         scan_output_directions=[int(direction.reverse)],

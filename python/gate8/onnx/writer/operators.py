@@ -68,9 +68,11 @@ def as_it_stands(call: Call) -> list[Value]:
         elif operand and operand.dtype == bool and formal.name != "condition":
             widened = node.op in _NO_BOOLEANS
             inputs[index] = operand.cast(np.int32 if widened else bool)
-    if node.op == "TopK":
-        dtypes = [call.input(0).dtype, np.dtype(np.int64)]
-        return builder.node("TopK", inputs, dtypes, name=node.name, **attributes)
+    if node.op in ("MaxPool", "TopK"):  # values, and then their indices
+        dtypes = [call.input(0).dtype, np.dtype(np.int64)][
+            : 2 if node.op == "TopK" else len(node.outputs)
+        ]
+        return builder.node(node.op, inputs, dtypes, name=node.name, **attributes)
     results = builder.ops(node.op, len(node.outputs), *inputs, name=node.name, **attributes)
     return [result > 0 if widened else result for result in results]
 
@@ -139,12 +141,8 @@ def _expm1(call: Call) -> list[Value]:
 
 def _atan2(call: Call) -> list[Value]:
     y, x = call.input(0), call.input(1)
-
-    def is_negative(value: Value) -> Value:  # -0 too
-        return value + value.op("Reciprocal") < 0
-
     angle = y.op("Equal", 0).where(0, y / x).op("Atan")
-    return [angle + is_negative(x).where(is_negative(y).where(-math.pi, math.pi), 0)]
+    return [angle + x.is_negative().where(y.is_negative().where(-math.pi, math.pi), 0)]
 
 
 def _swish(call: Call) -> list[Value]:

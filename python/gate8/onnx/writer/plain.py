@@ -42,13 +42,15 @@ def _weight(
 
 def _linear(call: Call) -> list[Value]:
     x, product, groups = call.input(0), call.product(), call.attribute("groups", 0)
-    weight, bias = _weight(call.builder, product, np.transpose, axis=1), product.bias
+    # Were the weight to reach MatMul straight from DequantizeLinear, ONNX Runtime would join them
+    # into a product that rounds the activations, and that fails inside an If.
+    weight, bias = _weight(call.builder, product, lambda w: w.T[None], axis=2), product.bias
     if groups:
         weight = weight.reshape(product.weight.shape[1], groups, -1).transpose(1, 0, 2)
         y = x.unsqueeze(-2).op("MatMul", weight, name=call.node.name).squeeze(-2)
         bias = None if bias is None else bias.reshape(groups, -1)
     else:
-        y = x.op("MatMul", weight, name=call.node.name)
+        y = x.op("MatMul", weight.squeeze(0), name=call.node.name)
     return [y if bias is None else y + bias]
 
 
@@ -143,7 +145,7 @@ def _projected(layer: Recurrence, index: int) -> list[Value]:
     builder, direction, x = layer.call.builder, layer.directions[index], layer.x
     assert direction.third is not None
     weight, recurrent, bias = _tensors(layer, direction)
-    projection = _weight(builder, direction.third, np.asarray, axis=0)
+    projection = _weight(builder, direction.third, lambda w: w[None], axis=1).squeeze(0)
     if layer.initial[0]:
         lengths = layer.lengths or x.size(0)
         first = lengths - 1 if direction.reverse else lengths * 0
