@@ -1,0 +1,191 @@
+/* Loads any bytes as a model, with the header made good, and runs whatever loads. */
+#include <math.h>
+#include <string.h>
+
+#include "format/file.h"
+#include "format/header.h"
+#include "fuzz.h"
+#include "kernels/dispatch.h"
+
+enum { MOST_PORTS = 32, LARGEST_INPUT = 32 << 10, CALLS = 2 };
+
+static size_t requests;
+static size_t refused; /* the request for memory that fails, counted from 1; or 0 */
+
+static bool grants(g8_error *error) {
+    if (++requests == refused)
+        g8_error_set(error, "out of memory");
+    return requests != refused;
+}
+
+static void *allocate(void *context, size_t bytes) {
+    (void)context;
+    return grants(NULL) ? malloc(bytes) : NULL;
+}
+
+static void release(void *context, void *block) {
+    (void)context;
+    free(block);
+}
+
+void *__real_g8_arena_take(g8_arena *arena, size_t count, size_t size, g8_error *error);
+void *__real_g8_arena_copy(g8_arena *arena, const void *source, size_t count, size_t size,
+                           g8_error *error);
+char *__real_g8_arena_text(g8_arena *arena, const char *text, g8_error *error);
+
+void *__wrap_g8_arena_take(g8_arena *arena, size_t count, size_t size, g8_error *error) {
+    return grants(error) ? __real_g8_arena_take(arena, count, size, error) : NULL;
+}
+
+void *__wrap_g8_arena_copy(g8_arena *arena, const void *source, size_t count, size_t size,
+                           g8_error *error) {
+    return grants(error) ? __real_g8_arena_copy(arena, source, count, size, error) : NULL;
+}
+
+char *__wrap_g8_arena_text(g8_arena *arena, const char *text, g8_error *error) {
+    return grants(error) ? __real_g8_arena_text(arena, text, error) : NULL;
+}
+
+static bool succeeded(g8_status status, g8_error *error) {
+    require(status == G8_OK || *error->message, "a failure has a message");
+    *error->message = 0;
+    return status == G8_OK;
+}
+
+static void fill(const g8_tensor *tensor, uint64_t *seed) {
+    static const float ODD_FLOATS[] = {0, -0.0f, 1e-20f, 3e38f, -1e10f, INFINITY, -INFINITY, NAN};
+    static const int64_t ODD_INTEGERS[] = {-1, -2, 2, 3, 100, INT32_MAX, INT64_MAX, INT64_MIN};
+    const size_t rarity = pick(seed, 4) ? SIZE_MAX : 8, width = g8_dtype_bits(tensor->dtype) / 8;
+    for (size_t i = 0; i < g8_elements(tensor); i++) {
+        const bool odd = !pick(seed, rarity) && tensor->dtype != G8_BOOL;
+        const int64_t integer = odd ? ODD_INTEGERS[pick(seed, 8)] : (int64_t)pick(seed, 2);
+        const float real = odd ? ODD_FLOATS[pick(seed, 8)] : (float)pick(seed, 999) / 250 - 2;
+        memcpy((char *)tensor->data + i * width,
+               tensor->dtype == G8_FLOAT32 ? (const void *)&real : &integer, width);
+    }
+}
+
+/* Free sizes are the example's. An input that would be too large is left out. */
+static g8_tensor make_input(const g8_binding *binding, uint64_t *seed) {
+    const g8_port *port = &binding->port;
+    g8_tensor input = {port->dtype, port->rank == G8_ANY_RANK ? 0 : port->rank, {0}, NULL};
+    for (size_t axis = 0; axis < input.rank; axis++)
+        input.shape[axis] =
+            port->shape[axis] == G8_FREE ? binding->example[axis] : (size_t)port->shape[axis];
+    if (g8_bytes(&input) > LARGEST_INPUT || (port->optional && !pick(seed, 3)))
+        return (g8_tensor){0};
+    input.data = exact_block(g8_bytes(&input));
+    fill(&input, seed);
+    return input;
+}
+
+/* The stored graph on portable C and the fused one on the best kernels must both agree. */
+static void replay_first_call(const g8_model *model, g8_tensor *sources, const g8_tensor *outputs) {
+    g8_session *session;
+    if (g8_session_create(model, &session, NULL) != G8_OK)
+        return;
+    const size_t inputs = g8_model_count(model, G8_INPUT);
+    bool ready = true;
+    for (size_t i = 0; i < g8_model_count(model, G8_STATE); i++) {
+        ready = ready && g8_session_get_state(session, i, &sources[inputs + i], NULL) == G8_OK;
+        const g8_port *port = g8_model_port(model, G8_STATE, i);
+        for (size_t axis = 0; axis < port->rank; axis++) /* its size would follow the inputs */
+            ready = ready && port->shape[axis] != G8_FREE;
+    }
+    if (ready) {
+        replay(model->graph, &g8_scalar_kernels, 1, sources, outputs);
+        replay(model->program, model->kernels, 3, sources, outputs);
+    }
+    g8_session_free(session);
+}
+
+/* A state that was saved restores; with one byte changed, it restores or is refused. */
+static void save_and_restore(g8_session *session, uint64_t *seed) {
+    static unsigned char saved[LARGEST_INPUT];
+    g8_encoder encoder = {saved, 0};
+    if (g8_session_save_state(session, saved, sizeof saved, &encoder.size, NULL) != G8_OK)
+        return;
+    const g8_status status = g8_session_restore_state(session, saved, encoder.size, NULL);
+    require(status == G8_OK || status == G8_ERROR_MEMORY, "a saved state restores");
+    saved[G8_HEADER_SIZE + pick(seed, g8_min(encoder.size - G8_HEADER_SIZE, 24))] ^=
+        (unsigned char)(1 << pick(seed, 8));
+    g8_session_restore_state(session, saved, g8_finish_encoding(&encoder, G8_HOLDS_STATE), NULL);
+}
+
+static void run_two_streams(g8_session *const *sessions, const g8_tensor *inputs, size_t count) {
+    static g8_tensor twice[2 * MOST_PORTS], outputs[2 * MOST_PORTS];
+    memcpy(twice, inputs, count * sizeof *inputs);
+    memcpy(twice + count, inputs, count * sizeof *inputs);
+    g8_error error = {""};
+    succeeded(g8_run_streams(sessions[2], sessions, 2, twice, outputs, &error), &error);
+}
+
+static void run_model(const g8_model *model, uint64_t seed) {
+    static g8_tensor sources[2 * MOST_PORTS], outputs[MOST_PORTS];
+    const size_t inputs = g8_model_count(model, G8_INPUT);
+    const size_t output_count = g8_model_count(model, G8_OUTPUT);
+    if (g8_max(g8_max(inputs, output_count), g8_model_count(model, G8_STATE)) > MOST_PORTS)
+        return;
+    for (size_t i = 0; i < inputs; i++)
+        sources[i] = make_input(&model->graph->ports[G8_INPUT][i], &seed);
+    g8_error error = {""};
+    g8_session *sessions[3] = {0};
+    bool runs = true;
+    for (size_t i = 0; i < G8_COUNT(sessions); i++)
+        runs = runs && succeeded(g8_session_create(model, &sessions[i], &error), &error);
+    if (runs && pick(&seed, 2))
+        succeeded(g8_session_reserve(sessions[0], sources, inputs, &error), &error);
+    for (size_t call = 0; runs && call < CALLS; call++) {
+        runs = succeeded(
+            g8_session_run(sessions[0], sources, inputs, outputs, output_count, &error), &error);
+        if (runs && !call && !refused)
+            replay_first_call(model, sources, outputs);
+    }
+    if (runs) {
+        save_and_restore(sessions[0], &seed);
+        run_two_streams(sessions, sources, inputs);
+    }
+    for (size_t i = 0; i < G8_COUNT(sessions); i++)
+        g8_session_free(sessions[i]);
+    for (size_t i = 0; i < inputs; i++)
+        free(sources[i].data);
+}
+
+static void load_and_run(const unsigned char *bytes, size_t size, uint64_t seed) {
+    const g8_options options = {{allocate, release, NULL}, MEMORY_LIMIT, NULL};
+    g8_model *model;
+    g8_error error = {""};
+    requests = 0;
+    if (!succeeded(g8_model_load_memory(bytes, size, &options, &model, &error), &error))
+        return;
+    require(g8_write_graph(model->graph, NULL) == size, "a model is saved as it was loaded");
+    unsigned char *again = exact_block(size);
+    g8_write_graph(model->graph, again);
+    require(!memcmp(again, bytes, size), "a model is saved as it was loaded");
+    free(again);
+    run_model(model, seed);
+    g8_model_free(model);
+}
+
+/* With GATE8_FUZZ_EXHAUST set, each request for memory fails in turn; otherwise a random one. */
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+    if (size < G8_HEADER_SIZE)
+        return 0;
+    const g8_encoder file = {memcpy(exact_block(size), data, size), size};
+    g8_finish_encoding(&file, G8_HOLDS_MODEL);
+    uint64_t seed;
+    memcpy(&seed, file.bytes + 8, sizeof seed); /* the version and the checksum */
+    refused = 0;
+    load_and_run(file.bytes, size, seed);
+    const size_t all = requests;
+    if (getenv("GATE8_FUZZ_EXHAUST")) {
+        for (refused = 1; refused <= all; refused++)
+            load_and_run(file.bytes, size, seed);
+    } else if (!pick(&seed, 8)) {
+        refused = 1 + pick(&seed, all);
+        load_and_run(file.bytes, size, seed);
+    }
+    refused = 0;
+    free(file.bytes);
+    return 0;
+}

@@ -1,0 +1,99 @@
+"""Writes the fuzzer's first corpus to a folder: small models that run, and cover every operator."""
+
+import sys
+import warnings
+from collections import Counter
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from onnx.backend.test.case.node import collect_testcases
+
+import gate8
+import sample_graphs
+from gate8.graph import Graph, Node, Port, operators
+from gate8.onnx.reader import read
+
+LARGEST_FILE, MOST_PER_OPERATOR = 8192, 5
+X = np.ones((2, 4, 3), np.float32)
+
+# Operators that ONNX's tests do not reach, and that take more than floats of one shape.
+OTHERS = {
+    "AdaptiveAveragePool": ([X], {"output_shape": [2]}),
+    "AdaptiveMaxPool": ([X], {"output_shape": [2]}),
+    "ConstantOfShape": ([np.array([2, 3])], {}),
+    "EmbeddingBag": ([np.array([[0, 1], [3, 2]]), X[0]], {"mode": "mean"}),
+    "IntegerEinsum": ([X, X], {"equation": "bij,bkj->bik"}),
+}
+
+
+def with_inputs(graph, arrays):
+    """Small integers and scalars become constants, since they decide shapes."""
+    ports, inputs = [], []
+    for port, array in zip(graph.inputs, map(np.asarray, arrays), strict=True):
+        if inputs and (array.dtype.kind != "f" or array.ndim < 2) or graph.nodes and graph.nodes[0].op in ("Range", "ConstantOfShape"):
+            graph.constants[port.value] = array.astype(port.dtype)
+        else:
+            ports.append(replace(port, shape=array.shape, example=array.shape))
+            inputs.append(array)
+    graph.inputs = ports
+    return graph, inputs
+
+
+def single_nodes():
+    for name, operator in operators().items():
+        arrays, attributes = OTHERS.get(name, ([X] * operator.inputs, {}))
+        ports = [Port(f"x{index}", array.dtype.name) for index, array in enumerate(arrays)]
+        node = Node(name, [port.name for port in ports], ["y"], attributes)
+        graph, inputs = with_inputs(Graph(ports, [Port("y", "float32")], nodes=[node]), arrays)
+        if name == "EmbeddingBag":
+            graph.constants["x1"] = inputs.pop()
+            graph.inputs.pop()
+        yield name, graph, inputs
+
+
+def onnx_tests():
+    for case in collect_testcases(None):
+        arrays = case.data_sets[0][0] if case.data_sets else [None]
+        if all(isinstance(array, np.ndarray | np.generic) and array.size < 999 for array in arrays):
+            with suppress(gate8.Error, ValueError):
+                yield case.name, *with_inputs(read(case.model, None, None), arrays)
+
+
+def layers():
+    builders = {"branch": sample_graphs.build([])}
+    builders["branch"].output("y", sample_graphs.branch(builders["branch"]))
+    for layer in sample_graphs.LAYERS:
+        for name in sample_graphs.PRECISIONS:
+            builders[f"{name}_{layer.__name__}"] = sample_graphs.build([layer], [name])
+    for name, builder in builders.items():
+        yield name, builder.graph, list(sample_graphs.inputs().values())
+
+
+def main(folder):
+    folder.mkdir(parents=True, exist_ok=True)
+    seen, covered = Counter(), set()
+    for source in layers, onnx_tests, single_nodes:
+        for name, graph, inputs in source():
+            kind = frozenset(node.op for node in graph.nodes)
+            settings = kind, str([node.attributes for node in graph.nodes])
+            novel = not seen[settings] and seen[kind] < MOST_PER_OPERATOR
+            if source is layers or (novel and source is onnx_tests) or not kind <= covered:
+                with suppress(gate8.Error):
+                    model = gate8.Model(graph.build())
+                    model.engine.run(*inputs)
+                    if len(model.to_bytes()) <= LARGEST_FILE:
+                        (folder / f"{name}.g8").write_bytes(model.to_bytes())
+                        seen.update([kind, settings])
+                        covered |= kind
+    # The mutator fuses graphs, and so reaches the operators that only fusing makes.
+    if missing := set(operators()) - covered - FUSED:
+        sys.exit(f"no seed runs {', '.join(sorted(missing))}: add to OTHERS in {__file__}")
+
+
+FUSED: set[str] = set()
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    main(Path(sys.argv[1]))
