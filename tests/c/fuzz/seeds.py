@@ -31,8 +31,9 @@ OTHERS = {
 def with_inputs(graph, arrays):
     """Small integers and scalars become constants, since they decide shapes."""
     ports, inputs = [], []
+    makes_shape = any(node.op in ("Range", "ConstantOfShape") for node in graph.nodes)
     for port, array in zip(graph.inputs, map(np.asarray, arrays), strict=True):
-        if inputs and (array.dtype.kind != "f" or array.ndim < 2) or graph.nodes and graph.nodes[0].op in ("Range", "ConstantOfShape"):
+        if makes_shape or (inputs and (array.dtype.kind != "f" or array.ndim < 2)):
             graph.constants[port.value] = array.astype(port.dtype)
         else:
             ports.append(replace(port, shape=array.shape, example=array.shape))

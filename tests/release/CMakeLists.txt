@@ -1,0 +1,10 @@
+# A user's project, which scripts/check-release builds against an installed gate8.
+cmake_minimum_required(VERSION 3.18)
+project(user LANGUAGES CXX)
+find_package(gate8 0.1 REQUIRED)
+set(CMAKE_CXX_STANDARD 11)
+add_compile_options(-Wall -Wextra -Wpedantic -Werror)
+foreach(kind gate8 static shared)
+  add_executable(with_${kind} user.cpp)
+  target_link_libraries(with_${kind} PRIVATE gate8::${kind})
+endforeach()
