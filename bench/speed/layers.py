@@ -1,0 +1,112 @@
+"""Layer workloads: against the peers, and against themselves at other sizes and thread counts."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+
+import cases
+import gate8
+
+from . import machine, peers
+from .race import Call, Row, race
+
+
+@dataclass(frozen=True)
+class Workload:
+    name: str
+    make: Callable[[], nn.Module]
+    batch: int
+    steps: int  # 0 for a cell, which takes its state as a second input
+    features: int
+
+    def instance(self) -> tuple[nn.Module, tuple[Tensor, ...]]:
+        torch.manual_seed(0)
+        module = self.make().eval()
+        if not self.steps:
+            return module, tuple(torch.randn(2, self.batch, self.features).tanh())
+        time_first = isinstance(module, nn.RNNBase)
+        rows = (self.steps, self.batch) if time_first else (self.batch, self.steps)
+        return module, (torch.randn(*rows, self.features),)
+
+    def bound(self, module: nn.Module) -> float | None:
+        """Of the products alone. A hidden product waits for the step before; others do not."""
+        limits, steps = machine.limits(), max(self.steps, 1)
+        return limits and sum(
+            limits.microseconds(weight.numel(), self.batch, steps)
+            if "weight_hh" in name
+            else limits.microseconds(weight.numel(), self.batch * steps, 1)
+            for name, weight in module.named_parameters()
+            if weight.dim() > 1
+        )
+
+
+WORKLOADS = [
+    Workload("LSTM 18 to 16, 64 x 100", partial(nn.LSTM, 18, 16), 64, 100, 18),
+    Workload("GRUCell 128", partial(nn.GRUCell, 128, 128), 1, 0, 128),
+    Workload("GRU 256, 2 layers, 1 x 200", partial(nn.GRU, 256, 256, 2), 1, 200, 256),
+    Workload("LSTM 256, 2 layers, 1 x 200", partial(nn.LSTM, 256, 256, 2), 1, 200, 256),
+    Workload("GRU 512, 32 x 100", partial(nn.GRU, 512, 512), 32, 100, 512),
+    Workload(
+        "LSTM 512, both ways, 32 x 100",
+        partial(nn.LSTM, 512, 512, bidirectional=True),
+        32,
+        100,
+        512,
+    ),
+    Workload("CRNN, 1 x 300", cases.Crnn, 1, 300, 80),
+]
+
+
+def _as_model(quantized: nn.Module, inputs: tuple[Tensor, ...]) -> Call:
+    return partial(gate8.export(quantized, inputs), *(one.numpy() for one in inputs))
+
+
+def against_peers(wanted: str) -> Iterator[Row]:
+    for workload in (one for one in WORKLOADS if wanted in one.name):
+        module, inputs = workload.instance()
+        dynamic = gate8.quantize(module)
+        ours = {
+            "dynamic": _as_model(dynamic, inputs),
+            "static": _as_model(gate8.quantize(module, [inputs]), inputs),
+            "in PyTorch": partial(dynamic, *inputs),
+        }
+        row = race(
+            workload.name, ours, peers.pytorch(module, inputs) | peers.runtimes(module, inputs)
+        )
+        row.bound = workload.bound(module)
+        yield row
+
+
+def _on_threads(threads: int, call: Call) -> None:
+    gate8.set_num_threads(threads)
+    call()
+    gate8.set_num_threads(1)
+
+
+def two_threads(wanted: str) -> Iterator[Row]:
+    for workload in (one for one in WORKLOADS if wanted in one.name):
+        module, inputs = workload.instance()
+        # A model plans anew when the threads change, so each side has its own.
+        one, two = (
+            partial(_on_threads, threads, _as_model(gate8.quantize(module), inputs))
+            for threads in (1, 2)
+        )
+        yield race(workload.name, {"two threads": two}, {"one thread": one})
+
+
+def odd_sizes(wanted: str) -> Iterator[Row]:
+    for kind in (nn.GRU, nn.LSTM):
+        for width, batch in ((width, batch) for width in (22, 100, 257) for batch in (1, 32)):
+            name, even = f"{kind.__name__} {width}, {batch} x 100", -(-width // 16) * 16
+            if wanted not in name:
+                continue
+            odd, rounded = (
+                _as_model(gate8.quantize(kind(size, size)), (torch.randn(100, batch, size),))
+                for size in (width, even)
+            )
+            row = race(name, {"odd": odd}, {f"width {even}": rounded})
+            row.scale = (width / even) ** 2
+            yield row

@@ -1,0 +1,80 @@
+"""Published streaming models, frame by frame from Python."""
+
+import os
+from collections.abc import Iterator
+from functools import cache, partial
+from itertools import cycle
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import gate8
+import published
+from published import Network, Step
+
+from . import peers
+from .race import Call, Row, race
+
+
+def _data() -> Path:
+    if not os.environ.get("GATE8_DATA"):
+        raise SystemExit("the streaming models need GATE8_DATA: see docs/data.md")
+    return Path(os.environ["GATE8_DATA"])
+
+
+@cache
+def _frames(name: str) -> list[Any]:
+    """What the network of that name hears of five seconds of noisy speech."""
+    network = next(network for network in published.NETWORKS if network.name == name)
+    return list(network.frames(_data(), published.recording(_data() / "gtcrn/mix.wav")[:80_000]))
+
+
+def _quantized(network: Network, calibrated: bool = False, **options: Any) -> Any:
+    frames = _frames(network.name) if calibrated else None
+    return gate8.quantize(_data() / network.file, frames, **network.options, **options)
+
+
+def _playing(step: Step, frames: list[Any]) -> Call:
+    return map(step, cycle(frames)).__next__
+
+
+def _networks(wanted: str) -> Iterator[tuple[Network, list[Any]]]:
+    return ((one, _frames(one.name)) for one in published.NETWORKS if wanted in one.name)
+
+
+def against_peers(wanted: str) -> Iterator[Row]:
+    for network, frames in _networks(wanted):
+        ours = {
+            "dynamic": _quantized(network),
+            "static": _quantized(network, calibrated=True),
+            "min_snr_db=40": _quantized(network, calibrated=True, min_snr_db=40),
+            "float": gate8.load(_data() / network.file, **network.options),
+        }
+        others = peers.streams(network, _data(), frames[0])
+        yield race(
+            network.name,
+            {name: _playing(model.stream(), frames) for name, model in ours.items()},
+            {name: _playing(step, frames) for name, step in others.items()},
+            rounds=21,
+        )
+
+
+def silence(wanted: str) -> Iterator[Row]:
+    for network, frames in _networks(wanted):
+        model, zeros = _quantized(network), np.zeros_like(frames[0])
+        quiet = {"zeros": [zeros], "subnormal values": [zeros + np.float32(1e-40)]}
+        ours = {name: _playing(model.stream(), signal) for name, signal in quiet.items()}
+        yield race(network.name, ours, {"speech": _playing(model.stream(), frames)}, rounds=21)
+
+
+def many_streams(wanted: str) -> Iterator[Row]:
+    for network, frames in _networks(wanted):
+        model, inputs = _quantized(network), frames[:64]
+        together, apart = ([model.stream() for _ in inputs] for _ in range(2))
+
+        def one_by_one(streams: list[Any] = apart, inputs: list[Any] = inputs) -> object:
+            return [stream.run(frame) for stream, frame in zip(streams, inputs, strict=True)]
+
+        ours = {"run_streams": partial(model.run_streams, together, inputs)}
+        yield race(network.name, ours, {"64 calls": one_by_one}, rounds=21)
