@@ -1,0 +1,3 @@
+ENTRY = (0, 0)
+SOURCES: dict[str, tuple[int, int]] = {}
+KERNELS: dict[str, tuple[int, int]] = {}

@@ -1,0 +1,234 @@
+"""Builds exported C for this machine or an emulated board, feeds it a stream, and measures it."""
+
+import re
+import subprocess
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+import gate8
+
+BOARD = Path(__file__).parents[2] / "examples" / "qemu"
+WARNINGS = ["-Wall", "-Wextra", "-Wpedantic", "-Wshadow", "-Wconversion", "-Wvla", "-Werror"]
+
+
+@dataclass(frozen=True)
+class Target:
+    """A compiler and its flags; with a `machine`, for that board of QEMU's."""
+
+    name: str
+    compiler: tuple[str, ...]
+    machine: str = ""
+    linker: tuple[str, ...] = ()
+
+    def __str__(self):
+        return self.name
+
+
+def _board(name, machine, *flags):
+    cpu = (f"-mcpu=cortex-{name}", "-mthumb", *flags)
+    places = ("-Wl,--defsym=AN547=1",) if machine == "mps3-an547" else ()
+    bare = ("-nostdlib", *places, f"-T{BOARD / 'board.ld'}", str(BOARD / "startup.c"))
+    return Target(name, ("arm-none-eabi-gcc", *cpu), machine, ("arm-none-eabi-gcc", *cpu, *bare))
+
+
+GCC = Target("gcc", ("gcc",))
+CLANG = Target("clang", ("clang",))
+M0 = _board("m0", "mps2-an385", "-mfloat-abi=soft")  # no FPU and no DSP; the board's M3 runs it
+M4 = _board("m4", "mps2-an386", "-mfloat-abi=hard", "-mfpu=fpv4-sp-d16")
+M7 = _board("m7", "mps2-an500", "-mfloat-abi=hard", "-mfpu=fpv5-d16")
+M55 = _board("m55", "mps3-an547", "-mfloat-abi=hard")
+
+
+def with_clang(board):
+    """The same board, compiled by clang against gcc's C library."""
+    found = call(board.compiler[0], "-M", "-include", "string.h", "-xc", "/dev/null").split()
+    headers = next(Path(path).parent for path in found if path.endswith("/string.h"))
+    clang = ("clang", "--target=arm-none-eabi", "-fshort-enums", f"-isystem{headers}")
+    linker = (*board.linker, "-Wl,-z,noexecstack")
+    return Target(f"clang-{board}", (*clang, *board.compiler[1:]), board.machine, linker)
+
+
+def call(*command, cwd=None):
+    done = subprocess.run(list(map(str, command)), cwd=cwd, capture_output=True, text=True)
+    assert done.returncode == 0, f"{command[0]} ended with {done.returncode}: {done.stderr[-3000:]}"
+    return done.stdout
+
+
+def build(target, sources, into, *flags, link=()):
+    """Compiles without a warning and links, on a board without libm or system calls."""
+    into.mkdir(parents=True, exist_ok=True)
+    call(*target.compiler, *WARNINGS, *flags, "-c", *sources, cwd=into)
+    objects = [f"{Path(source).stem}.o" for source in sources]
+    linker = (*target.linker, "-O1") if target.machine else (*target.compiler, *flags)
+    libraries = ("-lc_nano", "-lgcc") if target.machine else ()
+    call(*linker, *objects, *link, *libraries, "-Wl,-Map=map", "-o", "program", cwd=into)
+    return into / "program"
+
+
+def execute(target, program, *options):
+    """Fails unless the program's `main` returns 0."""
+    emulator = ("qemu-system-arm", "-M", target.machine, "-nographic", "-semihosting", *options)
+    command = (*emulator, "-monitor", "none", "-serial", "none", "-kernel")
+    call("timeout", 120, *(command if target.machine else ()), program, cwd=program.parent)
+
+
+PLAYER = """
+#include "NAME.h"
+#ifdef __arm__
+int semihost(int call, const void *arguments);
+typedef int file;
+static file open_file(const char *name, int writing) {
+    const uintptr_t arguments[] = {(uintptr_t)name, writing ? 5 : 1, 3};
+    return semihost(1, arguments);
+}
+static void move(file handle, int writing, void *data, unsigned bytes) {
+    const uintptr_t arguments[] = {(uintptr_t)handle, (uintptr_t)data, bytes};
+    semihost(writing ? 5 : 6, arguments);
+}
+#define STACK_POINTER(to) __asm__ volatile("mov %0, sp" : "=r"(to))
+#else
+#include <stdio.h>
+typedef FILE *file;
+static file open_file(const char *name, int writing) {
+    return fopen(name, writing ? "wb" : "rb");
+}
+static void move(file handle, int writing, void *data, unsigned bytes) {
+    if ((writing ? fwrite(data, 1, bytes, handle) : fread(data, 1, bytes, handle)) != bytes)
+        __builtin_trap();
+}
+#define STACK_POINTER(to) to = 0
+#endif
+
+enum { PAINTED = 16384, PAINT = 0x5aa55aa5 };
+static NAME_state state;
+BUFFERS
+
+int main(void) {
+    const file in = open_file("got", 0), out = open_file("put", 1);
+    volatile uint32_t *top;
+    STACK_POINTER(top);
+    for (int i = 1; top && i <= PAINTED; i++)
+        top[-i] = PAINT;
+    NAME_init(&state);
+    for (int call = 0; call < CALLS; call++) {
+        READS
+        int32_t status = NAME_run(ARGUMENTS);
+        move(out, 1, &status, 4);
+        WRITES
+    }
+    int32_t stack = top ? 4 * PAINTED : 0;
+    while (stack && top[-stack / 4] == PAINT)
+        stack -= 4;
+    move(out, 1, &stack, 4);
+    return 0;
+}
+"""
+
+
+@dataclass(frozen=True)
+class Played:
+    program: Path
+    statuses: list[int]
+    stack: int  # the most bytes that a call took, on a board
+
+
+def play(model, folder, target, calls, *flags, name="net", link=()):
+    """Runs the export in `folder` on each tuple of inputs, and demands the desktop's bits.
+
+    A call that the desktop refuses must be refused too. Inputs that are None are left out.
+    """
+    stream, expected = gate8.Stream(model), []
+    for inputs in calls:
+        try:
+            expected.append(list(stream.run(tuple(inputs)).values()))
+        except gate8.Error:
+            expected.append(None)
+    given = [[np.asarray(x) for x in inputs if x is not None] for inputs in calls]
+    results = next(filter(None, expected))
+    into = folder.with_name(f"{folder.name}-{target}{''.join(flags)}")
+    into.mkdir(exist_ok=True)
+    (into / "got").write_bytes(b"".join(x.tobytes() for inputs in given for x in inputs))
+    (into / "player.c").write_text(_player(name, len(calls), given[0], results))
+    sources = [path for path in sorted(folder.glob("*.c")) if path.name != f"{name}_test.c"]
+    program = build(target, [into / "player.c", *sources], into, f"-I{folder}", *flags, link=link)
+    execute(target, program)
+
+    statuses = []
+    with (into / "put").open("rb") as put:
+        for index, outputs in enumerate(expected):
+            statuses.append(int.from_bytes(put.read(4), "little"))
+            assert bool(statuses[-1]) == (outputs is None), f"call {index} gave {statuses[-1]}"
+            found = [np.frombuffer(put.read(y.nbytes), y.dtype) for y in results]
+            for spec, ours, theirs in zip(model.outputs, found, outputs or (), strict=False):
+                where = f"call {index}, output {spec.name}, on {target} {flags}"
+                np.testing.assert_array_equal(_bits(ours), _bits(theirs), where)
+        return Played(program, statuses, int.from_bytes(put.read(4), "little"))
+
+
+def _bits(array):
+    array = array.ravel()
+    if array.dtype != np.float32:
+        return array
+    return np.where(np.isnan(array), np.float32("nan"), array).view(np.uint32)
+
+
+def _player(name, calls, inputs, outputs):
+    """Each buffer is just as large and as aligned as its dtype asks, for the sanitizers' sake."""
+    arrays = list(enumerate([*inputs, *outputs]))
+    moves = [
+        f"move({'out, 1' if i >= len(inputs) else 'in, 0'}, b{i}, {x.nbytes});" for i, x in arrays
+    ]
+    parts = {
+        "BUFFERS": "\n".join(
+            f"static uint{8 * x.itemsize}_t b{i}[{max(x.size, 1)}];" for i, x in arrays
+        ),
+        "READS": " ".join(["(void)in;", *moves[: len(inputs)]]),
+        "WRITES": " ".join(moves[len(inputs) :]),
+        "ARGUMENTS": ", ".join(["&state", *(f"(void *)b{i}" for i, _ in arrays)]),
+        "CALLS": str(calls),
+        "NAME": name,
+    }
+    return re.sub("|".join(parts), lambda found: parts[found[0]], PLAYER)
+
+
+def count_instructions(target, program):
+    """How many instructions each function executes, by QEMU's trace of every one."""
+    execute(target, program, "-singlestep", "-d", "exec,nochain", "-D", "trace")
+    trace = program.with_name("trace")
+    counts = Counter(re.findall(r"\] (\S+)\n", trace.read_text()))
+    trace.unlink()
+    return counts
+
+
+def map_sizes(program):
+    """Bytes by section and by object file, from the linker's map."""
+    text = program.with_name("map").read_text().partition("Linker script and memory map")[2]
+    sizes = {section: Counter() for section in ("text", "rodata", "data", "bss")}
+    pattern = r"^ \.(text|rodata|data|bss)\S*\s+0x\w+\s+0x(\w+) (\S+)$"
+    for section, size, file in re.findall(pattern, text, re.MULTILINE):
+        sizes[section][file] += int(size, 16)
+    return sizes
+
+
+@dataclass(frozen=True)
+class Footprint:
+    code: int  # with what it takes from the C library
+    weights: int
+    ram: int  # the arena, the state and the stack
+    buffers: int  # the caller's inputs and outputs
+
+
+def footprint(played):
+    """What the export takes of a played program."""
+    sizes = map_sizes(played.program)
+    code, weights, data, bss = (
+        sum(size for file, size in section.items() if not re.match("player.o|/tmp/cc", file))
+        for section in sizes.values()
+    )
+    symbols = call("arm-none-eabi-nm", "-S", played.program.with_name("player.o"))
+    owned = {name: int(size, 16) for size, name in re.findall(r"(\w+) b (\w+)", symbols)}
+    state = owned.pop("state", 0)
+    return Footprint(code, weights, data + bss + state + played.stack, sum(owned.values()))
