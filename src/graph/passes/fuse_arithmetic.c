@@ -118,6 +118,8 @@ static g8_status fuse_group(g8_survey *survey, const bool *floats, g8_node *last
 }
 
 g8_status g8_fuse_arithmetic(g8_survey *survey) {
+    if (g8_count_nodes(survey->graph, g8_is_arithmetic) < 2)
+        return G8_OK;
     const bool *floats = g8_find_floats(survey);
     if (!floats)
         return G8_ERROR_MEMORY;

@@ -31,12 +31,19 @@ static const g8_prepared *prepared_of(const g8_survey *survey, const g8_node *no
     return &survey->inference.nodes[node - survey->graph->nodes];
 }
 
+static bool uses_indices(g8_run_fn *run) {
+    return run == g8_run_slabs || run == g8_run_elements;
+}
+
+static bool copies(const g8_op *op) {
+    return op->runner.run == g8_run_copy || uses_indices(op->runner.run);
+}
+
 static bool only_moves(const g8_prepared *prepared) {
     g8_run_fn *const run = prepared->runner->run;
     if (prepared->views || run == g8_run_copy)
         return true;
-    return (run == g8_run_slabs || run == g8_run_elements) &&
-           ((const g8_indexing *)prepared->params)->access <= G8_WRITE;
+    return uses_indices(run) && ((const g8_indexing *)prepared->params)->access <= G8_WRITE;
 }
 
 /* The elements that tracing the node takes; 0 if it cannot be traced. */
@@ -188,13 +195,15 @@ static g8_status shorten(tracing *t, g8_node *node) {
         shape[axis] = (int64_t)y->shape[axis];
     G8_TRY(g8_rewrite(survey, node, &g8_rearrange_op, inputs, input_count));
     G8_TRY(g8_set_ints(survey, node, "shape", shape, y->rank));
-    const g8_attribute copies = g8_copies_attribute(t->copies, count);
-    return g8_graph_set_attribute(survey->graph, node, &copies, survey->error);
+    const g8_attribute list = g8_copies_attribute(t->copies, count);
+    return g8_graph_set_attribute(survey->graph, node, &list, survey->error);
 }
 
 g8_status g8_fuse_movement(g8_survey *survey) {
     const g8_graph *graph = survey->graph;
     g8_arena *arena = survey->arena;
+    if (!g8_count_nodes(graph, copies))
+        return G8_OK;
     G8_TRY(g8_infer_what_can_be(survey));
     tracing t = {
         .survey = survey,

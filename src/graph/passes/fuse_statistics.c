@@ -60,7 +60,13 @@ static g8_status fuse_normalization(g8_survey *survey, g8_node *division) {
         survey->graph, division, &(g8_attribute){"epsilon", G8_FLOATS, 1, &epsilon}, survey->error);
 }
 
+static bool reduces(const g8_op *op) {
+    return op->prepare == g8_mean_square_op.prepare;
+}
+
 g8_status g8_fuse_statistics(g8_survey *survey) {
+    if (!g8_count_nodes(survey->graph, reduces))
+        return G8_OK;
     const bool *floats = g8_find_floats(survey);
     if (!floats)
         return G8_ERROR_MEMORY;

@@ -107,6 +107,13 @@ bool g8_node_is(const g8_node *node, const char *name) {
     return node && node->op && !strcmp(node->op->name, name);
 }
 
+size_t g8_count_nodes(const g8_graph *graph, bool (*counts)(const g8_op *op)) {
+    size_t count = 0;
+    for (size_t n = 0; n < graph->node_count; n++)
+        count += counts(graph->nodes[n].op);
+    return count;
+}
+
 static bool yields_floats(const g8_node *node, size_t index, const bool *floats) {
     /* All others give their first input's dtype. */
     static const char *const OTHER_DTYPES[] = {

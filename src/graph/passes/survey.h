@@ -43,6 +43,9 @@ void g8_use_stand_ins(const g8_survey *survey, g8_node *node);
 /* `node` may be NULL. */
 bool g8_node_is(const g8_node *node, const char *name);
 
+/* Inferring packs weights, so a pass first looks whether it has anything to do. */
+size_t g8_count_nodes(const g8_graph *graph, bool (*counts)(const g8_op *op));
+
 /* The value's tensor if at least its shape is known; else NULL. */
 const g8_tensor *g8_shape_of(const g8_survey *survey, g8_id id);
 

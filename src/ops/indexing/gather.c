@@ -7,7 +7,7 @@ enum { DATA, INDICES, UPDATES };
 /* Checks what all of them share. `dense` is a gather's result, or what a scatter's updates must be.
  */
 static g8_status finish(g8_prepare *prepare, const g8_tensor *dense, g8_indexing *common) {
-    static const char *const REDUCTIONS[] = {"none", "add", "mul", "max", "min"};
+    static const char *const REDUCTIONS[] = {"none", "add", "mul", "max", "min", "mean"};
     const g8_tensor *data = prepare->inputs[DATA], *updates = g8_input(prepare, UPDATES);
     G8_TRY(g8_expect_whole_bytes(prepare));
     G8_TRY(g8_expect_indices(prepare, INDICES, "indices"));
@@ -23,8 +23,10 @@ static g8_status finish(g8_prepare *prepare, const g8_tensor *dense, g8_indexing
     const int reduction =
         g8_choice_attribute(prepare->attributes, "reduction", REDUCTIONS, G8_COUNT(REDUCTIONS));
     if (reduction < 0)
-        return g8_reject(prepare, "the reduction must be none, add, mul, max or min");
+        return g8_reject(prepare, "the reduction must be none, add, mul, max, min or mean");
     common->access = (uint32_t)(G8_WRITE + reduction);
+    if (common->access == G8_WRITE_MEAN)
+        prepare->scratch = g8_mul(common->elements, sizeof(uint32_t));
     prepare->overwrites = G8_BIT(DATA);
     return G8_OK;
 }

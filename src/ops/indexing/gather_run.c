@@ -16,7 +16,7 @@ static bool read_index(const g8_indexing *how, const g8_call *call, size_t at, i
 static int64_t combine(const g8_indexing *how, int64_t old, int64_t update) {
     const bool floats = how->dtype == G8_FLOAT32;
     const float a = g8_word_float(old), b = g8_word_float(update);
-    if (how->access == G8_WRITE_SUM)
+    if (how->access == G8_WRITE_SUM || how->access == G8_WRITE_MEAN)
         return floats ? g8_float_bits(a + b) : g8_wrapping_add(old, update);
     if (how->access == G8_WRITE_PRODUCT)
         return floats ? g8_float_bits(a * b) : g8_wrapping_multiply(old, update);
@@ -31,6 +31,8 @@ G8_INLINE void move(const g8_indexing *how, const g8_call *call, size_t indexed,
     const size_t size = how->element_size;
     char *out = call->outputs[0];
     if (how->access > G8_WRITE) {
+        for (size_t i = 0; how->access == G8_WRITE_MEAN && i < count; i++)
+            ((uint32_t *)call->scratch)[indexed + i]++;
         for (size_t i = 0; i < count; i++)
             g8_store_word(out, how->dtype, indexed + i,
                           combine(how, g8_load_word(out, how->dtype, indexed + i),
@@ -49,6 +51,20 @@ G8_INLINE void move(const g8_indexing *how, const g8_call *call, size_t indexed,
 static void start_scatter(const g8_indexing *how, const g8_call *call) {
     if (how->access != G8_READ && call->outputs[0] != call->inputs[0])
         memcpy(call->outputs[0], call->inputs[0], (size_t)how->elements * how->element_size);
+    if (how->access == G8_WRITE_MEAN)
+        memset(call->scratch, 0, how->elements * sizeof(uint32_t));
+}
+
+/* The data's own element counts too, and an integer mean rounds down. */
+static void finish_scatter(const g8_indexing *how, const g8_call *call) {
+    for (size_t i = 0; how->access == G8_WRITE_MEAN && i < how->elements; i++) {
+        const uint32_t count = ((const uint32_t *)call->scratch)[i] + 1;
+        const int64_t sum = g8_load_word(call->outputs[0], how->dtype, i);
+        const int64_t mean = how->dtype == G8_FLOAT32
+                                 ? g8_float_bits(g8_word_float(sum) / (float)count)
+                                 : sum / count - (sum % count < 0);
+        g8_store_word(call->outputs[0], how->dtype, i, mean);
+    }
 }
 
 bool g8_run_slabs(const void *params, const g8_call *call) {
@@ -67,6 +83,7 @@ bool g8_run_slabs(const void *params, const g8_call *call) {
             move(&p->common, call, slab * p->slab, dense * p->slab, p->slab);
         }
     }
+    finish_scatter(&p->common, call);
     return true;
 }
 
@@ -86,5 +103,6 @@ bool g8_run_elements(const void *params, const g8_call *call) {
             position[axis] = 0;
         }
     }
+    finish_scatter(&p->common, call);
     return true;
 }

@@ -13,7 +13,8 @@ typedef enum g8_access {
     G8_WRITE_SUM,
     G8_WRITE_PRODUCT,
     G8_WRITE_MAX,
-    G8_WRITE_MIN
+    G8_WRITE_MIN,
+    G8_WRITE_MEAN /* scratch counts each element's updates, as uint32_t */
 } g8_access;
 
 typedef struct g8_indexing {

@@ -203,14 +203,22 @@ static g8_status prepare_resize(g8_prepare *prepare) {
     if (!params)
         return G8_ERROR_MEMORY;
     params->sampling = mode ? G8_INTERPOLATE : (uint32_t)rounding;
+    /* At given sizes, a smaller input may need sweeps that this one does not. */
+    const bool sized = g8_input(prepare, SIZES) && g8_elements(prepare->inputs[SIZES]);
+    size_t largest = g8_elements(y);
     for (size_t i = 0; i < axes.count; i++) {
-        if (growths[i].times == growths[i].over)
+        if (growths[i].times == growths[i].over &&
+            (!sized || params->sweeps.count || i + 1 < axes.count))
             continue;
         g8_stretch *stretch = &params->stretches[params->sweeps.count];
         G8_TRY(add_sweep(prepare, (size_t)axes.items[i], growths[i].size, &params->sweeps,
                          &stretch->sweep));
         align((alignment)how, growths[i], stretch);
+        if (stretch->sweep.out > stretch->sweep.in)
+            largest = g8_mul(largest / stretch->sweep.in, stretch->sweep.out);
     }
+    if (sized)
+        prepare->scratch = g8_mul(largest, 2 * sizeof(float));
     return params->sweeps.count ? G8_OK : g8_yield_view(prepare, 0, 0);
 }
 

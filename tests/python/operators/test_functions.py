@@ -9,6 +9,7 @@ from hypothesis.extra.numpy import mutually_broadcastable_shapes
 from torch.nn import functional
 
 import gate8
+from gate8 import _core
 from node_graphs import floats, run_op
 from oracle import assert_same_bits
 
@@ -183,3 +184,21 @@ def test_batch_normalization_is_one_multiply_and_one_add(shape):
     multiplier = scale / np.sqrt(variance + np.float32(1e-5))
     expected = (x.swapaxes(1, -1) * multiplier + (bias - mean * multiplier)).swapaxes(1, -1)
     assert_same_bits(run_op("BatchNormalization", x, scale, bias, mean, variance), expected)
+
+
+@pytest.mark.parametrize(
+    "op", ["Ceil", "Sign", "Relu", "Expm1", "Log1p", "Erf", "Sin", "Cos", "Atan", "Pow", "Atan2", "Min", "PRelu", "Gelu", "Softplus"]
+)
+def test_every_kernel_set_gives_the_same_bits_over_all_floats(op):
+    inputs = [EVERYWHERE]
+    if op in ("Pow", "Atan2", "Min", "PRelu"):
+        inputs.append(np.resize(np.append(EDGES, floats(21) * 9), EVERYWHERE.shape))
+    results = []
+    try:
+        for name in _core.kernel_sets():
+            _core.cap_isa(name)
+            results.append(run_op(op, *inputs))
+    finally:
+        _core.cap_isa(None)
+    for result in results[1:]:
+        assert_same_bits(result, results[0])
