@@ -5,6 +5,7 @@ project(gate8 VERSION ${version} LANGUAGES C)
 
 option(GATE8_PYTHON "Build the Python extension" OFF)
 option(GATE8_TESTS "Build the C tests" OFF)
+option(GATE8_VECTOR_KERNELS "Build the vector kernel sets, which need gcc 12 or clang 14" ON)
 option(GATE8_WERROR "Treat warnings as errors" OFF)
 set(GATE8_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 

@@ -13,7 +13,9 @@ macro(kernel_set file)
   set_source_files_properties(src/kernels/dispatch.c PROPERTIES COMPILE_DEFINITIONS G8_HAS_KERNEL_SETS)
 endmacro()
 
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64" AND CMAKE_SIZEOF_VOID_P EQUAL 8)
+if(NOT GATE8_VECTOR_KERNELS)
+  message(STATUS "Building the portable kernels only")
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64" AND CMAKE_SIZEOF_VOID_P EQUAL 8)
   if(MINGW AND CMAKE_C_COMPILER_ID STREQUAL GNU)
     # There gcc spills vectors with aligned moves to a stack that it does not align.
     list(APPEND vector_flags -Wa,-muse-unaligned-vector-move)

@@ -1,5 +1,7 @@
 # Each test_*.c is one cmocka program. A folder with a CMakeLists.txt of its own adds what else it needs.
-find_library(CMOCKA cmocka)
+if(NOT CMAKE_CROSSCOMPILING)
+  find_library(CMOCKA cmocka)
+endif()
 if(CMOCKA)
   file(GLOB tests CONFIGURE_DEPENDS test_*.c)
   file(GLOB support CONFIGURE_DEPENDS support/*.c)

@@ -10,6 +10,19 @@
 
 #define TILE ((size_t)16)
 
+#if defined(__AMX_TILE__) && !defined(__clang__)
+/* gcc 12's own versions pass a stride of 32 bits on Windows, and do not say that they read memory.
+ */
+#undef _tile_loadd
+#undef _tile_stored
+#define _tile_loadd(tile, base, stride)                                                            \
+    __asm__ volatile("tileloadd (%0,%1,1), %%tmm" #tile ::"r"(base), "r"((size_t)(stride))         \
+                     : "memory")
+#define _tile_stored(tile, base, stride)                                                           \
+    __asm__ volatile("tilestored %%tmm" #tile ", (%0,%1,1)" ::"r"(base), "r"((size_t)(stride))     \
+                     : "memory")
+#endif
+
 /* Shallower products are over before a tile has been stored. */
 enum { LEAST_TILED_DEPTH = 48 };
 

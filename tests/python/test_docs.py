@@ -1,0 +1,37 @@
+"""The Python blocks of the README and of each page run, in order, as a reader would run them."""
+
+import re
+import sys
+import types
+from pathlib import Path
+
+import pytest
+
+import native
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page):
+    """Each block's code, after as many blank lines as put it at its place in the page."""
+    text = page.read_text()
+    found = re.finditer(r"^```python\n(.*?)^```", text, re.M | re.S)
+    return ["\n" * text.count("\n", 0, block.start(1)) + block[1] for block in found]
+
+
+@pytest.mark.parametrize("page", filter(blocks, PAGES), ids=lambda page: page.name)
+def test_the_code_of_a_page_runs(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", str(native.PROGRAM.parent), prepend=":")
+    module = types.ModuleType("page")  # so that its classes can be pickled
+    monkeypatch.setitem(sys.modules, "page", module)
+    for code in blocks(page):
+        exec(compile(code, page, "exec"), vars(module))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_links_of_a_page_lead_somewhere(page):
+    prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(), flags=re.S)
+    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", prose)
+    assert [target for target in targets if not (page.parent / target).exists()] == []
