@@ -20,11 +20,10 @@ from gate8.torch.capture.aten.shapes import product
 from gate8.torch.capture.builder import END, Builder, Size, Value
 from gate8.torch.capture.checking import Arrays, difference
 from gate8.torch.capture.entry import Tensors
-from gate8.torch.capture.sizes import Axis, Survey, varied
-from gate8.torch.capture.timeline import Course, Probe, resized
+from gate8.torch.capture.sizes import Axis, Survey, stretched, varied
+from gate8.torch.capture.timeline import RECURRENT, Course, Probe, resized
 from gate8.torch.capture.translation import Translation
 
-_RECURRENT = ("GRU", "LSTM", "RNN")
 _STATES = ("hidden", "cell")
 _LEAST_CLIP = 8  # chunks in the clip that is compared
 _LONGER_THAN_STRIDES = 1024  # frames
@@ -74,6 +73,7 @@ class Carry:
             if any(axis in sizes for axis in axes)
         }
         self.origins = timeline.origins(self.graph)
+        self.lengths = timeline.lengths_among(self.graph, self.example)
         self.whole = Probe(self.g)
         self.shapes = self.whole.shapes(self.example)
         self.values = self.whole.stream([self.example])[0]
@@ -82,34 +82,54 @@ class Carry:
         if self.time and not self._likeness_to_time(self.time):
             self.time = ""
         self.courses = self.follows.pop(self.time, {})
+        self.chunk = timeline.least_chunk(self.courses)
 
     def apply(self) -> str | None:
         """Returns the name of the time axis, if that is free."""
         rewrites: dict[str, Callable[[Node], None]] = {
-            **dict.fromkeys(_RECURRENT, self._carry_recurrence),
+            **dict.fromkeys(RECURRENT, self._carry_recurrence),
             "Concat": self._carry_prefix,
             "Conv": self._carry_convolution,
             "ConvTranspose": self._carry_overlap,
             "Pad": self._carry_padding,
         }
         self.original, self.graph.nodes = self.graph.nodes, []
-        chunk = timeline.least_chunk(self.courses)
-        if chunk > 1:
-            self._require_multiples(chunk)
+        if self.chunk > 1:
+            self._require_multiples(self.chunk)
         for node in self.original:
             self.g.label = node.name
             rewrites.get(node.op, self.graph.nodes.append)(node)
         if self.time:
-            self._compare(chunk)
+            self._compare(self.chunk)
         ports.replace_sizes(self.g, self.fixed)
         return self.time if self.time and self.time not in self.fixed else None
+
+    def sample(self, traced: Tensors) -> Tensors:
+        """Inputs that the rewritten graph takes, with the traced sizes where those are free."""
+        sample = {port.name: traced[port.name] for port in self.graph.inputs}
+        for port in self.graph.inputs:
+            for number, size in enumerate(port.shape or ()):
+                if isinstance(size, int):
+                    sample[port.name] = stretched(sample[port.name], number, size)
+        if self.time in ports.free_axes(self.graph):
+            sample = resized(self.graph, sample, self.time, _LEAST_CLIP * self.chunk)
+        return self._spanning(sample, self.fixed.get(self.time, _LEAST_CLIP * self.chunk))
+
+    def _spanning(self, sample: Tensors, frames: int) -> Tensors:
+        """The sample with every sequence this long."""
+        lengths = self.lengths if self.time else []
+        return sample | {name: torch.full_like(sample[name], frames) for name in lengths}
 
     def _measure(self, name: str) -> dict[str, list[Course]]:
         """How each value follows a free size, measured at multiples of the strides along it."""
 
+        def at(size: int) -> Tensors:
+            sample = resized(self.graph, self.example, name, size)
+            spans = [x for x in self.lengths if Axis(x, 0) not in ports.free_axes(self.graph)[name]]
+            return sample | {x: torch.full_like(sample[x], size) for x in spans}
+
         def between(first: int, second: int) -> dict[str, list[Course]]:
-            samples = (resized(self.graph, self.example, name, size) for size in (first, second))
-            short, long = map(self.whole.shapes, samples)
+            short, long = (self.whole.shapes(at(size)) for size in (first, second))
             return timeline.courses(short, long, first, second)
 
         size = self.free[name]
@@ -134,13 +154,14 @@ class Carry:
         signs = [0, 0, 0]
         for node in self.graph.nodes:
             axes = [course.axis for course in self.follows[name].get(node.input(0), [])]
-            if node.op in _RECURRENT and _steps_axis(node) in axes:
+            if node.op in RECURRENT and _steps_axis(node) in axes:
                 signs[0 if _runs_forward(node) else 2] += 1
             elif node.op in ("Conv", "Pad"):
                 signs[1] += any(self._leads(node, axis) for axis in axes)
             signs[2] += node.op.startswith("Conv") and any(axis >= 2 for axis in axes)
         first_axis = ports.free_axes(self.graph)[name][0].number
-        return (*signs, first_axis) if any(signs) or first_axis else ()
+        elsewhere = any(node.op in RECURRENT for node in self.graph.nodes)
+        return (*signs, first_axis) if any(signs) or (first_axis and not elsewhere) else ()
 
     def _leads(self, node: Node, axis: int) -> bool:
         """Whether the node pads this axis as one does for a causal convolution."""
@@ -353,7 +374,7 @@ class Carry:
             if ports.free_axes(self.graph)[name][0].number <= 1:
                 clip = resized(self.graph, clip, name, 1)
         frames = max(_LEAST_CLIP, -(-self.free[self.time] // chunk)) * chunk
-        clip = varied(resized(self.graph, clip, self.time, frames), 0)
+        clip = varied(self._spanning(resized(self.graph, clip, self.time, frames), frames), 0)
         cuts = [0, chunk, 2 * chunk, 5 * chunk, frames]
         calls = [self._cut(clip, start, end) for start, end in zip(cuts, cuts[1:], strict=False)]
         expected = self.whole.stream([clip])[0]
@@ -378,7 +399,7 @@ class Carry:
                 )
 
     def _cut(self, clip: Tensors, start: int, end: int) -> Tensors:
-        part = resized(self.graph, clip, self.time, end - start)
+        part = self._spanning(clip, end - start)
         for name, number in ports.free_axes(self.graph)[self.time]:
             part[name] = clip[name].narrow(number, start, end - start)
         return part

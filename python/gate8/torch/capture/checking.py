@@ -178,7 +178,8 @@ class Check:
         self, sample: Tensors, from_the_start: bool = False, may_refuse: bool = False
     ) -> str:
         """How the graph differs from the module at this sample's sizes, if it does."""
-        calls = [varied(sample, seed) for seed in range(_CALLS if self.graph.states else 1)]
+        remembers = self.graph.states or self.survey.entry.memory.findings.frozen
+        calls = [varied(sample, seed) for seed in range(_CALLS if remembers else 1)]
         if sample is self.survey.example:
             calls[0] = sample
         try:

@@ -17,7 +17,7 @@ from gate8.torch.capture import checking, ports
 from gate8.torch.capture.carry import Carry
 from gate8.torch.capture.entry import Entry, Method, Tensors
 from gate8.torch.capture.packing import take_traced_sequences
-from gate8.torch.capture.sizes import Axis, Shapes, Survey, read_shapes, stretched, varied
+from gate8.torch.capture.sizes import Axis, Shapes, Survey, read_shapes, varied
 from gate8.torch.capture.tracing import DependsOnData, Frozen, Untraceable, trace
 from gate8.torch.capture.translation import Translation, translate
 from gate8.torch.copying import copy_model
@@ -70,10 +70,10 @@ def export(
         ports.pair_state(g, survey.pairs)
         if initial_state == "zeros":
             ports.clear_state(g)
-        time = None
+        time, sample = None, capture.sample
         if carry:
-            time = Carry(capture.translation, survey, sizes, capture.tolerance).apply()
-        sample = capture.fitting_sample()
+            rewrite = Carry(capture.translation, survey, sizes, capture.tolerance)
+            time, sample = rewrite.apply(), rewrite.sample(sample)
         batch = checking.find_batch(g.graph.build(), g.graph, sample, capture.tolerance)
     ports.name_axes(g, batch, time)
     ports.name_outputs(g.graph, names)
@@ -144,15 +144,6 @@ class _Capture:
     sample: Tensors  # what was traced
     tolerance: float
 
-    def fitting_sample(self) -> Tensors:
-        """The traced sample, back at the example's size wherever a size has been fixed since."""
-        sample = dict(self.sample)
-        for port in self.translation.builder.graph.inputs:
-            for number, size in enumerate(port.shape or ()):
-                if isinstance(size, int) and size != sample[port.name].shape[number]:
-                    sample[port.name] = stretched(sample[port.name], number, size)
-        return sample
-
 
 def _capture(survey: Survey, sizes: Mapping[Axis, int], notes: list[str]) -> _Capture:
     """Trace, translate and check; again with an axis fixed, whenever one cannot stay free."""
@@ -178,8 +169,10 @@ def _capture(survey: Survey, sizes: Mapping[Axis, int], notes: list[str]) -> _Ca
             engine = graph.build(simplify=True)
             checking.Check(survey, traced, graph, engine, tolerance).run(sample)
         except Frozen as frozen:
+            together = [axis for group in groups if {*group} & {*frozen.axes} for axis in group]
+            frozen.axes = [*together, *frozen.axes]
             _explain(frozen, survey, sizes, notes)
-            survey.fixed.update(frozen.axes, *(x for x in groups if {*x} & {*frozen.axes}))
+            survey.fixed.update(frozen.axes)
         except DependsOnData as stop:
             raise Error(
                 f"{stop.place}: Python needs a value here that depends on the data, for a branch, "
@@ -208,7 +201,7 @@ def _explain(frozen: Frozen, survey: Survey, sizes: Mapping[Axis, int], notes: l
             f"{frozen.place}: Python loops or branches here on the size of {where}, and a graph "
             "would freeze that. Export one step with method= and stream it, or fix that size with "
             f"{cure}."
-        )
+        ) from None
     notes.append(
         f"{frozen.place}: this can be exported for one size only, so {where} is fixed at "
         f"{axis.size_in(survey.example)}. To accept that, pass {cure}."

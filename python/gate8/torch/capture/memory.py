@@ -88,6 +88,9 @@ class _Snapshot:
     def tensors(self) -> dict[str, Tensor]:
         return {name: self.copies[name] for name in self.versions}
 
+    def ids(self) -> set[int]:
+        return {id(self.leaves[name]) for name in self.versions}
+
     def changes(self, later: "_Snapshot") -> set[str]:
         """The leaves that were added, removed, replaced or written to."""
         shared = self.leaves.keys() & later.leaves.keys()
@@ -173,7 +176,7 @@ class Memory:
                 for leaf in sorted(changes)
                 if isinstance(middle.leaves.get(leaf), int | float | np.ndarray | np.generic)
             ]
-            if changes - {*self.findings.frozen} and _is_read(name, middle, reads.seen, after):
+            if changes - {*self.findings.frozen} and _is_read(name, reads.seen, between, after):
                 self._add_state(name, start, middle, last)
         self.restore()
 
@@ -187,7 +190,7 @@ class Memory:
             self._put(name, rebuilt(name, value, _copy))
 
     def write(self, states: Mapping[str, Tensor]) -> None:
-        """Restore, and then set the state, as if earlier calls had left it. It may be written to."""
+        """Restore, then set the state as if earlier calls had left it. It may be written to."""
         self.restore()
         for name, value in self.findings.flags.items():
             self._put(name, value)
@@ -227,11 +230,14 @@ class Memory:
             self.findings.states[leaf] = _state(start.tensors().get(leaf), once, last.copies[leaf])
 
 
-def _is_read(name: str, state: _Snapshot, seen: set[int], after: dict[str, _Snapshot]) -> bool:
+def _is_read(
+    name: str, seen: set[int], before: dict[str, _Snapshot], after: dict[str, _Snapshot]
+) -> bool:
     """Whether a call used the attribute's tensors, or handed them on to another attribute."""
-    own = {id(state.leaves[leaf]) for leaf in state.versions}
-    others = (later for other, later in after.items() if other != name)
-    return bool(own & seen) or any(own & set(map(id, later.leaves.values())) for later in others)
+    own = before.get(name, _NOTHING).ids()
+    return bool(own & seen) or any(
+        own & (later.ids() - before.get(other, _NOTHING).ids()) for other, later in after.items()
+    )
 
 
 def _state(start: Tensor | None, once: Tensor, twice: Tensor) -> State:

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._subclasses.fake_tensor import is_fake, unset_fake_temporarily
+from torch._subclasses.fake_tensor import FakeTensor, is_fake, unset_fake_temporarily
 from torch.fx.experimental import _config
 from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
 
@@ -30,6 +30,22 @@ def untraced() -> Iterator[None]:
     """Lets real tensors compute in the middle of a trace."""
     with unset_fake_temporarily(), disable_proxy_modes_tracing():
         yield
+
+
+@contextmanager
+def replaced_tolist(replacement: Callable[[Tensor], Any]) -> Iterator[None]:
+    """A traced tensor's `tolist` passes no hook. `replacement` may return NotImplemented."""
+    original = FakeTensor.tolist
+
+    def tolist(tensor: FakeTensor) -> Any:
+        result = replacement(tensor)
+        return original(tensor) if result is NotImplemented else result
+
+    FakeTensor.tolist = tolist  # type: ignore[assignment]
+    try:
+        yield
+    finally:
+        FakeTensor.tolist = original  # type: ignore[method-assign]
 
 
 def formula_of(size: Any) -> Any:

@@ -25,7 +25,7 @@ class Place:
     module: str = ""
     file: str = ""
     line: int = 0
-    namespace: dict[str, Any] | None = field(default=None, compare=False)  # the file's globals
+    namespace: dict[str, Any] | None = field(default=None, compare=False, repr=False)  # globals
 
     @property
     def code(self) -> str:

@@ -18,6 +18,8 @@ from gate8.torch.capture.sizes import stretched
 
 Sizes: TypeAlias = dict[str, tuple[int, ...]]  # of each value
 
+RECURRENT = ("GRU", "LSTM", "RNN")
+
 _PORTS_AT_ONCE = 1000  # a graph has at most 1024 outputs
 
 
@@ -58,17 +60,25 @@ class Probe:
 
 
 def resized(graph: Graph, sample: Tensors, name: str, size: int) -> Tensors:
-    """The inputs with another value for one free size. Lengths that spanned it still do."""
-    axes = free_axes(graph)[name]
-    had, result = axes[0].size_in(sample), dict(sample)
-    for tensor, number in axes:
+    """The inputs with another value for one free size."""
+    result = dict(sample)
+    for tensor, number in free_axes(graph)[name]:
         result[tensor] = stretched(result[tensor], number, size)
-    for port in graph.inputs:
-        x = sample[port.name]
-        is_lengths = x.ndim == 1 and "int" in port.dtype and "len" in port.name.lower()
-        if is_lengths and name not in (port.shape or ()) and x.max() == had:
-            result[port.name] = torch.full_like(x, size)
     return result
+
+
+def lengths_among(graph: Graph, sample: Tensors) -> list[str]:
+    """The inputs that count frames: those that a recurrent layer takes so, or that are named so."""
+    sources = origins(graph)
+    taken = {
+        x for node in graph.nodes if node.op in RECURRENT for x in sources.get(node.inputs[1], ())
+    }
+    return [
+        name
+        for name, x in sample.items()
+        if x.ndim == 1 and x.dtype in (torch.int32, torch.int64)
+        if name in taken or "len" in name.lower()
+    ]
 
 
 @dataclass(frozen=True)

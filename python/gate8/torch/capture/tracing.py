@@ -1,14 +1,12 @@
 """Records one call as ATen operators, and what the record takes for granted about sizes."""
 
-import builtins
 import io
 import logging
-import math
 import traceback
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, redirect_stderr
+from contextlib import contextmanager, redirect_stderr
 from dataclasses import dataclass, field, replace
-from types import SimpleNamespace
+from functools import partial
 from typing import Any
 
 import torch
@@ -20,11 +18,13 @@ from torch.overrides import TorchFunctionMode
 
 from gate8.errors import Error
 from gate8.torch.capture import private
+from gate8.torch.capture.constants import Constants
 from gate8.torch.capture.entry import Entry, Tensors
 from gate8.torch.capture.packing import TracedLengths, traced_packing
-from gate8.torch.capture.pooling import POOLS
+from gate8.torch.capture.shadows import shadowed
 from gate8.torch.capture.sizes import Axis, axes_of
 from gate8.torch.capture.source import Place, locate
+from gate8.torch.capture.substitutes import SUBSTITUTES
 
 PLACE = "gate8_place"  # a key of each node's `meta["custom"]`: an index into `Trace.places`
 
@@ -88,6 +88,7 @@ class _Recorder(TorchFunctionMode):
     symbols: dict[Any, Axis] = field(default_factory=dict)
     places: dict[Place, int] = field(default_factory=dict)
     conditions: list[Condition] = field(default_factory=list)
+    constants: Constants = field(default_factory=Constants)
     rewrite: Callable[[Any], Any] = lambda condition: condition
     calling: str = ""  # the function that PyTorch is busy with
     stopped: Stopped | None = None  # kept, since the user's code or PyTorch may swallow it
@@ -118,24 +119,28 @@ class _Recorder(TorchFunctionMode):
         try:
             with annotate({PLACE: index}):
                 result = self._replacement(name, func, args, kwargs)
-                return func(*args, **kwargs) if result is NotImplemented else result
+                result = func(*args, **kwargs) if result is NotImplemented else result
         finally:
             self.calling = ""
+        self.constants.note(result, func, args, kwargs)
+        return result
 
     def _replacement(self, name: str, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        if name in POOLS and not getattr(func, "namespace", ""):
-            return POOLS[name](*args, **kwargs)
+        if name in SUBSTITUTES and not getattr(func, "namespace", ""):
+            return SUBSTITUTES[name](*args, **kwargs)
         if name in ("squeeze", "squeeze_"):
             self._check_squeeze(*args, **kwargs)
-        if name not in _READS:
-            return NotImplemented
-        if not private.is_traced(args[0]):  # a parameter, a buffer or another constant
-            with private.untraced():
-                return func(*args, **kwargs)
+        return self.read(name, *args, **kwargs) if name in _READS else NotImplemented
+
+    def read(self, name: str, tensor: Tensor, *args: Any, **kwargs: Any) -> Any:
+        """Answer one of `_READS`, or return NotImplemented to leave that to the tracer."""
+        with private.untraced():
+            if (known := self.constants.value_of(tensor)) is not None:
+                return getattr(known, name)(*args, **kwargs)
         if name == "__bool__" and self.here().code.startswith("assert "):
             return True
-        if name in ("numpy", "tolist") and args[0].ndim == 1 and not args[0].is_floating_point():
-            return TracedLengths(args[0])
+        if name in ("numpy", "tolist") and tensor.ndim == 1 and not tensor.is_floating_point():
+            return TracedLengths(tensor)
         if name in ("numpy", "__array__"):
             self.stop(DependsOnData(self.here()))
         return NotImplemented
@@ -184,9 +189,9 @@ def trace(
     while True:
         names = {id(module): path for path, module in entry.model.named_modules()}
         try:
-            with _symbolic_builtins(namespaces):
+            with shadowed(namespaces):
                 return _record(entry, _Recorder(names, example, sample, grown), free)
-        except (Frozen, DependsOnData) as stop:
+        except Stopped as stop:
             namespace = stop.place.namespace
             by_python = getattr(stop, "cause", "python") == "python"
             if not by_python or namespace is None or id(namespace) in map(id, namespaces):
@@ -200,7 +205,8 @@ def _record(entry: Entry, recorder: _Recorder, free: Collection[Axis]) -> Trace:
     def call(tensors: list[Tensor]) -> list[Tensor]:
         traced = dict(zip(recorder.sample, tensors, strict=True))
         recorder.start(traced)
-        with preserve_node_meta(), traced_packing(), recorder:
+        lists = private.replaced_tolist(partial(recorder.read, "tolist"))
+        with preserve_node_meta(), traced_packing(), lists, recorder:
             result = entry.run(traced)
         outputs[:] = result.outputs
         return [*result.outputs.values(), *result.states.values()]
@@ -242,52 +248,3 @@ def quiet_tracer() -> Iterator[None]:
             yield
     finally:
         logging.disable(level)
-
-
-class _Conversion(type):
-    """Makes a class that passes for `int` or `float`, but leaves traced numbers symbolic."""
-
-    plain: type
-    symbolic: Callable[[Any], Any]
-
-    def __instancecheck__(cls, instance: object) -> bool:
-        return isinstance(instance, cls.plain)
-
-    def __call__(cls, *arguments: Any, **named: Any) -> Any:
-        value = arguments[0] if arguments else None
-        value = value.item() if isinstance(value, Tensor) else value
-        if isinstance(value, torch.SymInt | torch.SymFloat):
-            return cls.symbolic(value)
-        return cls.plain(*arguments, **named)
-
-
-def _length(value: Any) -> Any:
-    value = value.tensor if isinstance(value, TracedLengths) else value
-    return value.shape[0] if isinstance(value, Tensor) and value.ndim else len(value)
-
-
-_SYMBOLIC = {
-    "float": _Conversion("float", (), {"plain": float, "symbolic": torch.sym_float}),
-    "int": _Conversion("int", (), {"plain": int, "symbolic": torch.sym_int}),
-    "len": _length,
-    "math": SimpleNamespace(**{**vars(math), "sqrt": torch.sym_sqrt}),
-}
-
-
-@contextmanager
-def _symbolic_builtins(namespaces: Sequence[dict[str, Any]]) -> Iterator[None]:
-    """`len(x)`, `int(n)` and `math.sqrt(n)` must return plain numbers, which fixes a size.
-
-    In a file where the trace has stopped, they are shadowed for the next attempt.
-    """
-    with ExitStack() as undo:
-        for namespace in namespaces:
-            for name, symbolic in _SYMBOLIC.items():
-                if name not in namespace and hasattr(builtins, name):
-                    undo.callback(namespace.pop, name)
-                elif namespace.get(name) is math:
-                    undo.callback(namespace.__setitem__, name, math)
-                else:
-                    continue
-                namespace[name] = symbolic
-        yield

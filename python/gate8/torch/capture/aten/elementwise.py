@@ -41,7 +41,7 @@ _DIRECT = {
     "Sign": "sign sgn",
     "Sin": "sin",
     "Sinh": "sinh",
-    "Sqrt": "sqrt sym_sqrt",
+    "Sqrt": "sqrt _sym_sqrt",
     "Tan": "tan",
     "Tanh": "tanh",
 }
@@ -106,7 +106,9 @@ TRANSLATORS.update(
     erfc=lambda g, x: 1 - g.op("Erf", g.cast(x)),
     exp2=lambda g, x: g.op("Exp", g.cast(x) * math.log(2)),
     fmod=lambda g, a, b: g.op("Mod", number(g, a), number(g, b), fmod=1),
+    hardshrink=lambda g, x, limit=0.5: g.where(g.test("LessOrEqual", g.op("Abs", x), limit), 0, x),
     hardsigmoid=lambda g, x: g.op("HardSigmoid", x, alpha=1 / 6, beta=0.5),
+    hypot=lambda g, a, b: g.op("Sqrt", a * a + b * b),
     isfinite=lambda g, x: g.test("Less", g.op("Abs", g.cast(x, torch.float32)), math.inf),
     isinf=lambda g, x: g.test("IsInf", g.cast(x, torch.float32)),
     isnan=lambda g, x: g.test("IsNaN", g.cast(x, torch.float32)),
@@ -117,6 +119,7 @@ TRANSLATORS.update(
     relu6=lambda g, x: g.op("Clip", x, 0, 6),
     rsqrt=lambda g, x: g.op("Reciprocal", g.op("Sqrt", g.cast(x))),
     silu=lambda g, x: x * g.op("Sigmoid", x),
+    softshrink=lambda g, x, limit=0.5: x - g.op("Clip", x, -limit, limit),
     square=lambda g, x: number(g, x) * number(g, x),
     sym_ite=lambda g, condition, a, b: g.where(condition, a, b),
     threshold=lambda g, x, threshold, value: g.where(g.test("LessOrEqual", x, threshold), value, x),
@@ -158,6 +161,20 @@ def truncate(g: Builder, x: Value) -> Value:
     return g.op("Sign", x) * g.op("Floor", g.op("Abs", x)) if _is_float(x) else x
 
 
+@translates("round.decimals")
+def round_to_decimals(g: Builder, x: Value, decimals: int) -> Value:
+    return g.op("Round", x * 10.0**decimals) / 10.0**decimals
+
+
+@translates("bucketize")
+def bucketize(
+    g: Builder, x: Value, edges: Value, out_int32: bool = False, right: bool = False
+) -> Value:
+    op = "GreaterOrEqual" if right else "Greater"
+    passed = _comparison(op, g, g.op("Unsqueeze", x, [-1]), edges)
+    return g.op("ReduceSum", g.cast(passed), [-1], keepdims=0)
+
+
 @translates("pow", "float_power")
 def power(g: Builder, base: Operand, exponent: Operand) -> Value:
     base = number(g, base)
@@ -197,6 +214,15 @@ def hardtanh(g: Builder, x: Value, low: float = -1, high: float = 1) -> Value:
 @translates("leaky_relu")
 def leaky_relu(g: Builder, x: Value, slope: float = 0.01) -> Value:
     return g.op("LeakyRelu", x, alpha=float(slope))
+
+
+@translates("rrelu")
+def randomized_relu(
+    g: Builder, x: Value, low: float = 1 / 8, high: float = 1 / 3, training: bool = False
+) -> Value:
+    if training:
+        raise Unsupported("that stays random in eval mode")
+    return leaky_relu(g, x, (low + high) / 2)
 
 
 @translates("prelu")

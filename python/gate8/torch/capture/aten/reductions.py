@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import TypeAlias
 
@@ -68,38 +69,28 @@ TRANSLATORS.update(
 )
 
 
-@translates("var.correction")
-def variance(
-    g: Builder, x: Value, dims: Dims = None, correction: float | None = None, keepdim: bool = False
-) -> Value:
+def _spread(
+    name: str,
+    g: Builder,
+    x: Value,
+    dims: Dims = None,
+    unbiased: bool = True,
+    keepdim: bool = False,
+    correction: float | None = None,
+) -> Value | list[Value]:
+    """`var`, `std`, `var_mean` or `std_mean`, in any of their overloads."""
+    if isinstance(dims, bool):
+        dims, unbiased = None, dims
     axes = _axes(x, dims)
     centred = x - _fold("ReduceMean", g, x, axes, True)
     count = g.cast(product([g.size(x, axis) for axis in axes]))
-    freedom = count - (1 if correction is None else correction)
-    return _fold("ReduceSum", g, centred * centred, axes, keepdim) / freedom
+    freedom = count - (unbiased if correction is None else correction)
+    variance = _fold("ReduceSum", g, centred * centred, axes, keepdim) / freedom
+    spread = g.op("Sqrt", variance) if name.startswith("std") else variance
+    return [spread, _fold("ReduceMean", g, x, axes, keepdim)] if name.endswith("mean") else spread
 
 
-TRANSLATORS.update(
-    {
-        "var.default": lambda g, x, unbiased=True: variance(g, x, None, unbiased),
-        "var.dim": lambda g, x, dims, unbiased=True, keep=False: variance(
-            g, x, dims, unbiased, keep
-        ),
-    }
-)
-
-
-def _enter_kin_of_variance(overload: str) -> None:
-    var = TRANSLATORS[f"var.{overload}"]
-
-    def std(g: Builder, x: Value, *arguments: object, **options: object) -> Value:
-        return g.op("Sqrt", var(g, x, *arguments, **options))
-
-    TRANSLATORS[f"std.{overload}"] = std
-
-
-for _overload in ("correction", "default", "dim"):
-    _enter_kin_of_variance(_overload)
+TRANSLATORS.update({x: partial(_spread, x) for x in ("std", "std_mean", "var", "var_mean")})
 
 
 @translates("linalg_vector_norm", "norm")
@@ -145,3 +136,29 @@ def sort(
     g: Builder, x: Value, dim: int = -1, descending: bool = False, stable: bool | None = None
 ) -> list[Value]:
     return top(g, x, g.size(x, dim), dim, descending)
+
+
+@translates("kthvalue")
+def kth_smallest(g: Builder, x: Value, k: Size, dim: int = -1, keep: bool = False) -> list[Value]:
+    last = [-1] if keep else g.cast(-1, torch.int64)
+    return [g.op("Gather", part, last, axis=dim) for part in top(g, x, k, dim, largest=False)]
+
+
+@translates("median.dim")
+def median(g: Builder, x: Value, dim: int, keepdim: bool = False) -> list[Value]:
+    return kth_smallest(g, x, g.op("Div", g.size(x, dim) + 1, 2), dim, keepdim)
+
+
+@translates("cumprod")
+def cumulative_product(g: Builder, x: Value, dim: int) -> Value:
+    x, axis = g.cast(x, torch.float32), g.cast(dim, torch.int64)
+    negatives = g.op("CumSum", g.cast(g.test("Less", x, 0), torch.float32), axis)
+    size = g.op("Exp", g.op("CumSum", g.op("Log", g.op("Abs", x)), axis))
+    product = size * (1 - 2 * g.op("Mod", negatives, 2))
+    return product if g.dtype == torch.float32 else g.op("Round", product)
+
+
+@translates("cdist")
+def distances(g: Builder, a: Value, b: Value, order: float = 2, _mode: object = None) -> Value:
+    gaps = g.op("Unsqueeze", a, [-2]) - g.op("Unsqueeze", b, [-3])
+    return norm(g, replace(gaps, shape=(*g.results[0], None)), order, -1)

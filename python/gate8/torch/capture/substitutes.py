@@ -1,6 +1,7 @@
-"""Pooling while tracing. PyTorch's own shape functions for it fix the length of their input."""
+"""Stand-ins, while tracing, for functions whose shape rule in PyTorch fixes a free size."""
 
 import json
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -103,14 +104,43 @@ def _adaptive_pool(
     return _node(op, input, sizes, output_shape=sizes)
 
 
+def _power_pool(
+    axes: int,
+    input: Tensor,
+    norm_type: float,
+    kernel_size: Any,
+    stride: Any = None,
+    ceil_mode: bool = False,
+) -> Any:
+    means = _average_pool(axes, input**norm_type, kernel_size, stride, 0, ceil_mode)
+    return (means * math.prod(_each(kernel_size, axes))) ** (1 / norm_type)
+
+
+def _linspace(start: Any, end: Any, steps: Any, **options: Any) -> Any:
+    if not any(isinstance(x, torch.SymInt | torch.SymFloat) for x in (start, end, steps)):
+        return NotImplemented
+    shares = torch.arange(steps) / torch.sym_max(steps - 1, 1)
+    return (shares * (end - start) + start).to(options.get("dtype") or torch.float32)
+
+
+def _take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Any:
+    if dim is None:
+        return NotImplemented
+    input, indices = input.movedim(dim, -1), indices.movedim(dim, -1)
+    common = torch.broadcast_shapes(input.shape[:-1], indices.shape[:-1])
+    return input.expand(*common, -1).gather(-1, indices.expand(*common, -1)).movedim(-1, dim)
+
+
 # By the name of PyTorch's function. One that returns NotImplemented leaves the call to PyTorch.
-POOLS: dict[str, Callable[..., Any]] = {
+SUBSTITUTES: dict[str, Callable[..., Any]] = {
     f"{name}{axes}d": partial(*function, axes)
     for axes in (1, 2, 3)
     for name, function in {
         "adaptive_avg_pool": (_adaptive_pool, "AdaptiveAveragePool"),
         "adaptive_max_pool": (_adaptive_pool, "AdaptiveMaxPool"),
         "avg_pool": (_average_pool,),
+        "lp_pool": (_power_pool,),
         "max_pool": (_max_pool,),
     }.items()
 }
+SUBSTITUTES.update(linspace=_linspace, take_along_dim=_take_along_dim)
