@@ -28,6 +28,7 @@ static const char EXCHANGE[] = "dlpack_exchange_api";
 enum {
     RUN,          /* an Engine's `run` */
     FORMATS,      /* bytes: for each input, 'f' for float32 or 'q' for int64 */
+    NODES,        /* an int: see "Stacked states" below */
     TENSOR_TYPE,  /* no subclass of it is taken */
     TABLE,        /* the capsule of its dlpack_exchange */
     IS_NEGATED,   /* a function: whether a tensor stands for minus what its memory holds */
@@ -37,6 +38,11 @@ enum {
     VERSIONS,     /* a tuple of what that attribute must be for each */
     SETTINGS
 };
+
+/* Stacked states. A recurrent layer of several nodes takes x, lengths and then one node's states
+ * after another, and gives y and then the same. PyTorch stacks the nodes' states on their first
+ * axis, and so do the callers of this file. With one node, that changes nothing. */
+enum { FIRST_STATE_IN = 2, FIRST_STATE_OUT = 1 };
 
 static bool versions_stand(PyObject *settings) {
     PyObject *watched = PyTuple_GetItem(settings, WATCHED);
@@ -66,8 +72,10 @@ static bool is_plain(PyObject *settings, PyObject *object, dlpack_tensor *tensor
            tensor->data && tensor->rank <= G8_MAX_RANK && tensor->type_lanes == 1;
 }
 
-/* A memoryview of a dense tensor of that format, good while the tensor is; else NULL. */
-static PyObject *view_of(PyObject *settings, PyObject *object, char format) {
+/* A memoryview of one of the equal `parts` of a dense tensor of that format, good while the tensor
+ * is; else NULL. */
+static PyObject *view_of(PyObject *settings, PyObject *object, char format, Py_ssize_t part,
+                         Py_ssize_t parts) {
     dlpack_tensor tensor;
     const bool is_float = format == 'f';
     if (!is_plain(settings, object, &tensor) || tensor.type_bits != (is_float ? 32 : 64) ||
@@ -80,8 +88,14 @@ static PyObject *view_of(PyObject *settings, PyObject *object, char format) {
             return NULL;
         count *= shape[axis];
     }
-    const Py_buffer buffer = {.buf = tensor.data + tensor.byte_offset,
-                              .len = count * tensor.type_bits / 8,
+    if (parts > 1) {
+        if (tensor.rank < 1 || shape[0] % parts)
+            return NULL;
+        shape[0] /= parts;
+    }
+    const Py_ssize_t bytes = count / parts * tensor.type_bits / 8;
+    const Py_buffer buffer = {.buf = tensor.data + tensor.byte_offset + part * bytes,
+                              .len = bytes,
                               .itemsize = tensor.type_bits / 8,
                               .readonly = 1,
                               .ndim = tensor.rank,
@@ -90,14 +104,18 @@ static PyObject *view_of(PyObject *settings, PyObject *object, char format) {
     return PyMemoryView_FromBuffer(&buffer);
 }
 
-static PyObject *views_of(PyObject *settings, PyObject *inputs) {
+static PyObject *views_of(PyObject *settings, PyObject *inputs, Py_ssize_t nodes) {
     PyObject *formats = PyTuple_GetItem(settings, FORMATS);
-    const Py_ssize_t count = PyBytes_Size(formats);
-    PyObject *views = PyTuple_Size(inputs) == count ? PyTuple_New(count) : NULL;
+    const Py_ssize_t count = PyBytes_Size(formats), states = PyTuple_Size(inputs) - FIRST_STATE_IN;
+    PyObject *views = FIRST_STATE_IN + states * nodes == count ? PyTuple_New(count) : NULL;
     for (Py_ssize_t i = 0; views && i < count; i++) {
-        PyObject *input = PyTuple_GetItem(inputs, i);
-        PyObject *view = input == Py_None ? Py_NewRef(Py_None)
-                                          : view_of(settings, input, PyBytes_AsString(formats)[i]);
+        const bool is_part = i >= FIRST_STATE_IN && states > 0;
+        const Py_ssize_t node = is_part ? (i - FIRST_STATE_IN) / states : 0;
+        PyObject *input = PyTuple_GetItem(inputs, i - node * states);
+        const char format = PyBytes_AsString(formats)[i];
+        PyObject *view = input == Py_None
+                             ? Py_NewRef(Py_None)
+                             : view_of(settings, input, format, node, is_part ? nodes : 1);
         if (view)
             PyTuple_SetItem(views, i, view);
         else
@@ -106,13 +124,45 @@ static PyObject *views_of(PyObject *settings, PyObject *inputs) {
     return views;
 }
 
-static PyObject *tensors_of(PyObject *settings, PyObject *arrays) {
+/* One array of the `count` equally shaped ones that lie `step` apart from `first`. */
+static PyObject *stack(PyObject *arrays, Py_ssize_t first, Py_ssize_t step, Py_ssize_t count) {
+    PyObject *stacked = NULL;
+    g8_tensor whole = {0};
+    for (Py_ssize_t i = 0; i < count; i++) {
+        Py_buffer view;
+        g8_tensor part;
+        PyObject *array = PyTuple_GetItem(arrays, first + i * step);
+        if (!array || !g8_py_borrow(array, G8_FLOAT32, "state", &view, &part)) {
+            Py_XDECREF(stacked);
+            return NULL;
+        }
+        const size_t bytes = g8_bytes(&part);
+        if (i == 0) {
+            whole = part;
+            whole.shape[0] *= (size_t)count;
+            stacked = g8_py_new_array(&whole);
+        }
+        if (stacked && bytes * (size_t)count == g8_bytes(&whole))
+            memcpy((char *)whole.data + (size_t)i * bytes, part.data, bytes);
+        else
+            Py_CLEAR(stacked);
+        PyBuffer_Release(&view);
+        if (!stacked)
+            break;
+    }
+    return stacked;
+}
+
+static PyObject *tensors_of(PyObject *settings, PyObject *arrays, Py_ssize_t nodes) {
     PyObject *to_tensor = PyTuple_GetItem(settings, TO_TENSOR);
-    const Py_ssize_t count = PyTuple_Size(arrays);
-    PyObject *tensors = PyTuple_New(count);
-    for (Py_ssize_t i = 0; tensors && i < count; i++) {
-        PyObject *tensor =
-            PyObject_CallFunctionObjArgs(to_tensor, PyTuple_GetItem(arrays, i), NULL);
+    const Py_ssize_t states = (PyTuple_Size(arrays) - FIRST_STATE_OUT) / nodes;
+    PyObject *tensors = PyTuple_New(FIRST_STATE_OUT + states);
+    for (Py_ssize_t i = 0; tensors && i < FIRST_STATE_OUT + states; i++) {
+        PyObject *array = i >= FIRST_STATE_OUT && nodes > 1
+                              ? stack(arrays, i, states, nodes)
+                              : Py_XNewRef(PyTuple_GetItem(arrays, i));
+        PyObject *tensor = array ? PyObject_CallFunctionObjArgs(to_tensor, array, NULL) : NULL;
+        Py_XDECREF(array);
         if (tensor)
             PyTuple_SetItem(tensors, i, tensor);
         else
@@ -124,9 +174,11 @@ static PyObject *tensors_of(PyObject *settings, PyObject *arrays) {
 /* The outputs for a tuple of inputs. It gives None for all that is out of the ordinary, a failure
  * included, and Python then takes the long way, on which it is put right or put into words. */
 static PyObject *call(PyObject *settings, PyObject *inputs) {
-    PyObject *views = versions_stand(settings) ? views_of(settings, inputs) : NULL;
+    const Py_ssize_t nodes = PyLong_AsSsize_t(PyTuple_GetItem(settings, NODES));
+    const bool is_ready = nodes > 0 && versions_stand(settings);
+    PyObject *views = is_ready ? views_of(settings, inputs, nodes) : NULL;
     PyObject *arrays = views ? PyObject_Call(PyTuple_GetItem(settings, RUN), views, NULL) : NULL;
-    PyObject *tensors = arrays ? tensors_of(settings, arrays) : NULL;
+    PyObject *tensors = arrays ? tensors_of(settings, arrays, nodes) : NULL;
     Py_XDECREF(views);
     Py_XDECREF(arrays);
     if (tensors || (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_Exception)))

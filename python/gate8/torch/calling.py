@@ -36,7 +36,7 @@ class Call:
         self.is_float = not layer.is_quantized() and layer.layer_runner is None
         self.trainer: Trainer | None = None
         self._runner = layer.layer_runner or self.engine.run
-        # `run` without gradients, in C, for dense inputs of the right type; else it gives None.
+        # `Layer.run_graph` without gradients, in C, for dense inputs of the right type; else None.
         self.shortcut: Callable[[tuple[Any, ...]], tuple[Tensor, ...] | None]
         self.shortcut = (not layer.layer_runner and self._make_shortcut()) or _no_shortcut
 
@@ -49,31 +49,40 @@ class Call:
 
     def needs_gradients(self, inputs: Sequence[Any]) -> bool:
         """Whether the float layer's outputs would."""
-        return needs_gradients((*self._parameters, *inputs))
+        return needs_gradients(self._parameters) or needs_gradients(inputs)
 
     def run(self, layer: "Layer", inputs: Sequence[Any]) -> Sequence[Tensor]:
-        outputs = self.shortcut(tuple(inputs))
-        if outputs is None:
-            arrays = to_arrays(check_inputs(layer, self._graph.inputs, inputs))
-            try:
-                outputs = tuple(map(from_numpy, self._runner(*arrays)))
-            except Error as error:
-                raise located(layer, error) from None
-        if self.needs_gradients(inputs):
-            return _without_a_way_back(layer.layer_name, outputs)
-        return outputs
+        """The long way, for whatever `shortcut` passes up."""
+        arrays = to_arrays(check_inputs(layer, self._graph.inputs, inputs))
+        try:
+            outputs = tuple(map(from_numpy, self._runner(*arrays)))
+        except Error as error:
+            raise located(layer, error) from None
+        return self.attach(layer, inputs, outputs)
+
+    def attach(
+        self, layer: "Layer", inputs: Sequence[Any], outputs: Sequence[Tensor]
+    ) -> Sequence[Tensor]:
+        """The outputs need gradients if the float layer's would, and raise when they get them."""
+        if not self.needs_gradients(inputs):
+            return outputs
+        # A module may keep a result as its state, which PyTorch would then refuse to copy.
+        for output in outputs:
+            copier = partial(copy.deepcopy, output.detach())
+            vars(output).update(__deepcopy__=copier, __getstate__=dict)
+        attached: Sequence[Tensor] = _block(_ANCHOR, layer.layer_name, outputs)
+        return attached
 
     def _versions_now(self) -> tuple[int, ...]:
         with private.plain_tensors():
             return tuple(map(private.version_of, self._watched))
 
     def _make_shortcut(self) -> Any:
-        if not hasattr(_core, "tensors"):
-            return None
         formats = b"".join(b"f" if port.dtype == "float32" else b"q" for port in self._graph.inputs)
         table = getattr(Tensor, "__dlpack_c_exchange_api__", None)
         pytorch = Tensor, table, Tensor.is_neg, from_numpy, private.VERSION
-        return _core.tensors.caller(self._runner, formats, *pytorch, self._watched, self._versions)
+        engine = self._runner, formats, len(self._graph.nodes)
+        return _core.tensors.caller(*engine, *pytorch, self._watched, self._versions)
 
 
 def _no_shortcut(inputs: tuple[Any, ...]) -> None:
@@ -81,16 +90,18 @@ def _no_shortcut(inputs: tuple[Any, ...]) -> None:
 
 
 def needs_gradients(tensors: Iterable[object]) -> bool:
-    return is_grad_enabled() and any(getattr(x, "requires_grad", False) for x in tensors)
+    if is_grad_enabled():
+        for x in tensors:
+            if isinstance(x, Tensor) and x.requires_grad:
+                return True
+    return False
 
 
-def _without_a_way_back(name: str, outputs: Sequence[Tensor]) -> Sequence[Tensor]:
-    """Tensors that need gradients, as the float layer's would, and raise when they get them."""
-    results: Sequence[Tensor] = _block(_ANCHOR, name, outputs)
-    for result in results:
-        # A module may keep the result as its state, and PyTorch would refuse to copy that.
-        vars(result).update(__deepcopy__=partial(copy.deepcopy, result.detach()), __getstate__=dict)
-    return results
+def made_dense(inputs: Sequence[Any]) -> tuple[Any, ...]:
+    """Copies of the tensors that `Call.shortcut` passed up for their strides."""
+    return tuple(
+        x.contiguous() if isinstance(x, Tensor) and x.layout is torch.strided else x for x in inputs
+    )
 
 
 with torch.inference_mode(False):
@@ -110,7 +121,7 @@ class _NoWayBack(torch.autograd.Function):
         raise no_gradient(context.layer_name)
 
 
-_block: Any = _NoWayBack.apply
+_block = private.direct_apply(_NoWayBack)
 
 
 def no_gradient(name: str) -> Error:
@@ -153,7 +164,7 @@ def check_inputs(
             raise layer.layer_error(
                 f"{port.name} must be {port.dtype}, not {x.dtype}. Call {cure} on it."
             )
-        checked.append(x.to(wanted))
+        checked.append(x.to(wanted) if x.dtype != wanted else x)
     return checked
 
 

@@ -164,3 +164,9 @@ def plain_tensors() -> AbstractContextManager[Any]:
     """Within it, a tracked weight behaves as any other tensor."""
     plain: Any = torch._C.DisableTorchFunctionSubclass
     return cast("AbstractContextManager[Any]", plain())
+
+
+def direct_apply(function: type[torch.autograd.Function]) -> Callable[..., Any]:
+    """`function.apply`, less the microseconds that it spends on `torch.func` transforms."""
+    apply: Callable[..., Any] = cast(Any, super(torch.autograd.Function, function)).apply
+    return apply

@@ -43,8 +43,10 @@ def named(layer):
     ],
 )
 def test_bad_input(start, layer, inputs, message):
-    with pytest.raises(gate8.Error, match=f"^culprit.*{message}"):
-        start(named(layer)).culprit(*inputs)
+    culprit = start(named(layer)).culprit
+    for _ in range(2):  # the second call finds the engine built
+        with pytest.raises(gate8.Error, match=f"^culprit.*{message}"):
+            culprit(*inputs)
 
 
 @pytest.mark.parametrize("start", [gate8.quantize, gate8.prepare_qat])

@@ -33,6 +33,7 @@ def test_layer_follows_pytorch_more_closely_with_more_bits(family, data):
         assert isinstance(small, type(example.layer))
         assert type(actual) is type(expected)
         assert snr_db(expected, actual) > least_db
+        assert_same_bits(actual, small(*inputs))  # only a later call takes the shortcut in C
 
 
 def test_packed_output_keeps_the_order_of_the_input():

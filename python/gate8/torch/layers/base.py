@@ -99,16 +99,29 @@ class Layer(private.ModuleEvents):
 
     @private.compiled_only_inline
     def run_graph(self, *inputs: Tensor | None) -> Sequence[Tensor]:
-        """The one way in which a layer runs. Takes every input of the graph, in order."""
+        """The one way in which a layer runs. Takes every input of the graph, in order.
+
+        Only the states of a recurrent layer's nodes go in and out stacked, as PyTorch has them.
+        """
         if is_compiling() or is_jit_tracing():
-            return tracing.run(self, inputs)
-        call = self.layer_call
-        if call is not None and not is_grad_enabled() and (outputs := call.shortcut(inputs)):
-            return outputs
-        return self.run_untraced(inputs)
+            return self.join_outputs(tracing.run(self, self.split_inputs(inputs)))
+        call, has_gradients = self.layer_call, is_grad_enabled()
+        if call is not None and not (has_gradients and call.is_float):
+            outputs = call.shortcut(inputs) or call.shortcut(calling.made_dense(inputs))
+            if outputs:
+                return call.attach(self, inputs, outputs) if has_gradients else outputs
+        return self.join_outputs(self.run_untraced(self.split_inputs(inputs)))
+
+    def split_inputs(self, inputs: Sequence[Any]) -> Sequence[Any]:
+        """From those of `run_graph` to those of the graph, with any checks that can wait."""
+        return inputs
+
+    def join_outputs(self, outputs: Sequence[Tensor]) -> Sequence[Tensor]:
+        """From those of the graph to those of `run_graph`."""
+        return outputs
 
     def run_untraced(self, inputs: Sequence[Tensor | None]) -> Sequence[Tensor]:
-        """`run_graph` on real tensors."""
+        """Runs the graph on real tensors."""
         if self.layer_trainer is not None:
             return self.layer_trainer.run(self, inputs)
         call = self._current_call()

@@ -37,21 +37,30 @@ class Recurrence(Layer):
     def _attributes(self) -> dict[str, Attribute]:
         return {"nonlinearity": self.nonlinearity} if self.OPERATOR.startswith("RNN") else {}
 
-    def _split_state(self, hx: Any, rank: int) -> Sequence[Tensor | None]:
+    def _states_in(self, hx: Any) -> Sequence[Any]:
         """`hx` as one tensor, or None, for each of `STATES`."""
+        if len(self.STATES) == 1:
+            return (hx,)
         if hx is None:
-            return [None] * len(self.STATES)
-        states = hx if len(self.STATES) == 2 else [hx]
-        if not isinstance(states, tuple | list) or len(states) != len(self.STATES):
-            raise self.layer_error("the state of an LSTM is a pair. Pass (hidden, cell), or None.")
+            return None, None
+        if isinstance(hx, (tuple, list)) and len(hx) == 2:
+            return hx
+        raise self.layer_error("the state of an LSTM is a pair. Pass (hidden, cell), or None.")
+
+    def _require_rank(self, states: Sequence[Any], rank: int) -> None:
         for name, state in zip(self.STATES, states, strict=True):
+            if state is None:
+                continue
             require_tensor(self, name, state)
             if state.dim() != rank:
                 raise self.layer_error(
                     f"{name} has shape {tuple(state.shape)}, but must have {rank} axes with this "
                     "input. Give the state a batch axis if, and only if, the input has one."
                 )
-        return states
+
+    def _add_batch_axis(self, states: Sequence[Any], axis: int) -> list[Tensor | None]:
+        self._require_rank(states, axis + 1)
+        return [None if state is None else state.unsqueeze(axis) for state in states]
 
     def _require_shapes(self, inputs: Sequence[Any], others: Sequence[Sequence[Any]]) -> None:
         self.require_size(inputs[0], -1, self.input_size)
@@ -106,32 +115,41 @@ class Sequences(Recurrence, private.WithoutFlatWeights, nn.RNNBase):
 
     @private.compiled_only_inline
     def forward(self, input: Any, hx: Any = None) -> tuple[Any, Any]:
-        output: Any
+        states = self._states_in(hx)
+        results: Sequence[Any]
         if isinstance(input, Tensor) and input.dim() == 3:
-            output, states = self._run_padded(input, None, self._split_state(hx, 3))
+            results = self.run_graph(input, None, *states)
         elif isinstance(input, PackedSequence):
-            padded, lengths = self.unpack_sequences(input)
-            output, states = self._run_padded(padded, lengths, self._split_state(hx, 3))
-            output = self.repack_sequences(output, input)
+            padded, *final = self.run_graph(*self.unpack_sequences(input), *states)
+            results = self.repack_sequences(padded, input), *final
         else:
-            require_tensor(self, "input", input)
-            if input.dim() != 2:
-                order = "batch, steps" if self.batch_first else "steps, batch"
-                raise self._wrong_rank(input, f"({order}, features) or (steps, features)")
-            output, states = self._run_unbatched(input, self._split_state(hx, 2))
-        return output, states[0] if len(states) == 1 else tuple(states)
+            results = self._run_unbatched(input, states)
+        return results[0], results[1] if len(results) == 2 else (results[1], results[2])
 
-    def _run_padded(
-        self, x: Tensor, lengths: Tensor | None, states: Sequence[Tensor | None]
-    ) -> tuple[Tensor, Sequence[Tensor]]:
+    def _run_unbatched(self, x: Tensor, states: Sequence[Any]) -> Sequence[Tensor]:
+        require_tensor(self, "input", x)
+        if x.dim() != 2:
+            order = "batch, steps" if self.batch_first else "steps, batch"
+            raise self._wrong_rank(x, f"({order}, features) or (steps, features)")
+        axis = 0 if self.batch_first else 1
+        output, *final = self.run_graph(x.unsqueeze(axis), None, *self._add_batch_axis(states, 1))
+        return output.squeeze(axis), *(state.squeeze(1) for state in final)
+
+    def split_inputs(self, inputs: Sequence[Any]) -> Sequence[Any]:
+        x, lengths, *states = inputs
+        self._require_rank(states, 3)
         layers = self.num_layers
         if layers == 1:
-            output, *final = self.run_graph(x, lengths, *states)
-            return output, final
+            return inputs
         parts = [[None] * layers if state is None else self._per_layer(state) for state in states]
-        initial = [part[depth] for depth in range(layers) for part in parts]
-        output, *final = self.run_graph(x, lengths, *initial)
-        return output, [torch.cat(final[kind :: len(states)]) for kind in range(len(states))]
+        return [x, lengths, *(part[depth] for depth in range(layers) for part in parts)]
+
+    def join_outputs(self, outputs: Sequence[Tensor]) -> Sequence[Tensor]:
+        if self.num_layers == 1:
+            return outputs
+        output, *final = outputs
+        kinds = len(self.STATES)
+        return [output, *(torch.cat(final[kind::kinds]) for kind in range(kinds))]
 
     def _per_layer(self, state: Tensor) -> Sequence[Any]:
         wanted = self.num_layers * (1 + self.bidirectional)
@@ -141,14 +159,6 @@ class Sequences(Recurrence, private.WithoutFlatWeights, nn.RNNBase):
                 "the layers times the directions."
             )
         return state.chunk(self.num_layers)
-
-    def _run_unbatched(
-        self, x: Tensor, states: Sequence[Tensor | None]
-    ) -> tuple[Tensor, Sequence[Tensor]]:
-        axis = 0 if self.batch_first else 1
-        states = [None if state is None else state.unsqueeze(1) for state in states]
-        output, final = self._run_padded(x.unsqueeze(axis), None, states)
-        return output.squeeze(axis), [state.squeeze(1) for state in final]
 
     def unpack_sequences(self, packed: PackedSequence) -> tuple[Tensor, Tensor]:
         """The padded batch, in this layer's layout and the caller's order, and its lengths."""
@@ -204,15 +214,17 @@ class Cell(Recurrence, nn.RNNCellBase):
         if isinstance(input, Tensor) and input.dim() == 2:
             if len(self.STATES) == 1:
                 return self.run_graph(input, hx)[0]
-            return tuple(self.run_graph(input, *self._split_state(hx, 2)))
+            return tuple(self.run_graph(input, *self._states_in(hx)))
         require_tensor(self, "input", input)
         if input.dim() != 1:
             raise self._wrong_rank(input, "(batch, features) or (features,)")
-        states = [
-            None if state is None else state.unsqueeze(0) for state in self._split_state(hx, 1)
-        ]
+        states = self._add_batch_axis(self._states_in(hx), 0)
         final = [state.squeeze(0) for state in self.run_graph(input.unsqueeze(0), *states)]
         return final[0] if len(final) == 1 else tuple(final)
+
+    def split_inputs(self, inputs: Sequence[Any]) -> Sequence[Any]:
+        self._require_rank(inputs[1:], 2)
+        return inputs
 
 
 class GRUCell(Cell, nn.GRUCell):
