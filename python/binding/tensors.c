@@ -1,56 +1,44 @@
-/* gate8._core.tensors: calls an engine with PyTorch's tensors, several microseconds sooner than
- * Python can. It reads them through DLPack's table of C functions, and so links to nothing. */
+/* gate8._core.tensors: runs a layer on PyTorch's tensors, several microseconds sooner than Python
+ * can. It reads and makes them through DLPack's table of C functions, and so links to nothing.
+ *
+ * A recurrent layer of several nodes takes x, lengths and then one node's states after another, and
+ * gives y and then the same. PyTorch stacks the nodes' states on their first axis, and so does the
+ * caller of this file. With one node, that changes nothing. */
 #include "binding.h"
 
-/* The parts of DLPack 1.x that are used here. */
-enum { DLPACK_MAJOR = 1, DLPACK_CPU = 1, DLPACK_INT = 0, DLPACK_FLOAT = 2 };
+#include "dlpack.h"
 
-typedef struct dlpack_tensor {
-    char *data;
-    int32_t device_type, device_id;
-    int32_t rank;
-    uint8_t type_code, type_bits;
-    uint16_t type_lanes;
-    const int64_t *shape, *strides;
-    uint64_t byte_offset;
-} dlpack_tensor;
+enum { FIRST_STATE_IN = 2, FIRST_STATE_OUT = 1, MOST_PORTS = 34 };
 
-typedef struct dlpack_exchange {
-    uint32_t major, minor;
-    const void *previous;
-    void (*unused[3])(void);
-    int (*describe)(void *object, dlpack_tensor *tensor);
-} dlpack_exchange;
-
-static const char EXCHANGE[] = "dlpack_exchange_api";
-
-/* The items of the tuple that `caller` takes, and that its result keeps. */
+/* The arguments of `caller`, which its result keeps. */
 enum {
-    RUN,          /* an Engine's `run` */
-    FORMATS,      /* bytes: for each input, 'f' for float32 or 'q' for int64 */
-    NODES,        /* an int: see "Stacked states" below */
+    SESSION,      /* a Session of an engine that has no state, and float32 outputs */
+    NODES,        /* an int */
     TENSOR_TYPE,  /* no subclass of it is taken */
-    TABLE,        /* the capsule of its dlpack_exchange */
+    EXCHANGE,     /* the capsule of its dlpack_exchange */
     IS_NEGATED,   /* a function: whether a tensor stands for minus what its memory holds */
-    TO_TENSOR,    /* a function of an array */
     VERSION_NAME, /* the attribute that counts a tensor's changes */
     WATCHED,      /* a tuple of tensors */
     VERSIONS,     /* a tuple of what that attribute must be for each */
     SETTINGS
 };
 
-/* Stacked states. A recurrent layer of several nodes takes x, lengths and then one node's states
- * after another, and gives y and then the same. PyTorch stacks the nodes' states on their first
- * axis, and so do the callers of this file. With one node, that changes nothing. */
-enum { FIRST_STATE_IN = 2, FIRST_STATE_OUT = 1 };
+typedef struct job {
+    PyObject *settings;
+    const dlpack_exchange *exchange;
+    const g8_model *model;
+    size_t nodes, input_count, output_count;
+    g8_tensor inputs[MOST_PORTS], outputs[MOST_PORTS];
+} job;
 
 static bool versions_stand(PyObject *settings) {
     PyObject *watched = PyTuple_GetItem(settings, WATCHED);
+    PyObject *versions = PyTuple_GetItem(settings, VERSIONS);
+    PyObject *name = PyTuple_GetItem(settings, VERSION_NAME);
     for (Py_ssize_t i = PyTuple_Size(watched); i-- > 0;) {
-        PyObject *version =
-            PyObject_GetAttr(PyTuple_GetItem(watched, i), PyTuple_GetItem(settings, VERSION_NAME));
-        PyObject *wanted = PyTuple_GetItem(PyTuple_GetItem(settings, VERSIONS), i);
-        const bool stands = version && PyObject_RichCompareBool(version, wanted, Py_EQ) == 1;
+        PyObject *version = PyObject_GetAttr(PyTuple_GetItem(watched, i), name);
+        const bool stands =
+            version && PyObject_RichCompareBool(version, PyTuple_GetItem(versions, i), Py_EQ) == 1;
         Py_XDECREF(version);
         if (!stands)
             return false;
@@ -58,148 +46,181 @@ static bool versions_stand(PyObject *settings) {
     return true;
 }
 
-static bool is_plain(PyObject *settings, PyObject *object, dlpack_tensor *tensor) {
-    if ((PyObject *)Py_TYPE(object) != PyTuple_GetItem(settings, TENSOR_TYPE))
+static bool is_plain(const job *work, PyObject *object, dlpack_tensor *found) {
+    if ((PyObject *)Py_TYPE(object) != PyTuple_GetItem(work->settings, TENSOR_TYPE))
         return false;
-    PyObject *is_negated = PyTuple_GetItem(settings, IS_NEGATED);
+    PyObject *is_negated = PyTuple_GetItem(work->settings, IS_NEGATED);
     PyObject *negated = PyObject_CallFunctionObjArgs(is_negated, object, NULL);
     const bool is_as_stored = negated == Py_False;
     Py_XDECREF(negated);
-    if (!is_as_stored)
+    return is_as_stored && work->exchange->describe(object, found) == 0 && found->data &&
+           found->device_type == DLPACK_CPU && found->rank <= G8_MAX_RANK && found->type_lanes == 1;
+}
+
+/* Fills in input `index` if `object` is None, or dense and of the right type. */
+static bool borrow(job *work, size_t index, PyObject *object) {
+    g8_tensor *tensor = &work->inputs[index];
+    *tensor = (g8_tensor){0};
+    if (object == Py_None)
+        return true;
+    dlpack_tensor found;
+    tensor->dtype = g8_model_port(work->model, G8_INPUT, index)->dtype;
+    if (!is_plain(work, object, &found) || found.type_bits != g8_dtype_bits(tensor->dtype) ||
+        found.type_code != (tensor->dtype == G8_FLOAT32 ? DLPACK_FLOAT : DLPACK_INT))
         return false;
-    const dlpack_exchange *table = PyCapsule_GetPointer(PyTuple_GetItem(settings, TABLE), EXCHANGE);
-    return table->describe(object, tensor) == 0 && tensor->device_type == DLPACK_CPU &&
-           tensor->data && tensor->rank <= G8_MAX_RANK && tensor->type_lanes == 1;
+    int64_t count = 1;
+    tensor->rank = (size_t)found.rank;
+    tensor->data = found.data + found.byte_offset;
+    for (size_t axis = tensor->rank; axis-- > 0;) {
+        if (found.shape[axis] > 1 && found.strides && found.strides[axis] != count)
+            return false;
+        tensor->shape[axis] = (size_t)found.shape[axis];
+        count *= found.shape[axis];
+    }
+    return (uintptr_t)tensor->data % (found.type_bits / 8U) == 0;
 }
 
-/* A memoryview of one of the equal `parts` of a dense tensor of that format, good while the tensor
- * is; else NULL. */
-static PyObject *view_of(PyObject *settings, PyObject *object, char format, Py_ssize_t part,
-                         Py_ssize_t parts) {
-    dlpack_tensor tensor;
-    const bool is_float = format == 'f';
-    if (!is_plain(settings, object, &tensor) || tensor.type_bits != (is_float ? 32 : 64) ||
-        tensor.type_code != (is_float ? DLPACK_FLOAT : DLPACK_INT))
+/* `first` is the first node's part of a stacked state; the others' lie `step` ports apart. */
+static void spread(g8_tensor *first, size_t step, size_t nodes) {
+    for (size_t node = 1; node < nodes; node++) {
+        first[node * step] = *first;
+        if (first->data)
+            first[node * step].data = (char *)first->data + node * g8_bytes(first);
+    }
+}
+
+static bool borrow_inputs(job *work, PyObject *objects) {
+    const size_t count = (size_t)PyTuple_Size(objects);
+    const size_t states = count > FIRST_STATE_IN ? count - FIRST_STATE_IN : 0;
+    if (count > MOST_PORTS || count + states * (work->nodes - 1) != work->input_count)
+        return false;
+    for (size_t i = 0; i < count; i++) {
+        if (!borrow(work, i, PyTuple_GetItem(objects, (Py_ssize_t)i)))
+            return false;
+        if (i < FIRST_STATE_IN)
+            continue;
+        if (work->inputs[i].shape[0] % work->nodes)
+            return false;
+        work->inputs[i].shape[0] /= work->nodes;
+        spread(&work->inputs[i], states, work->nodes);
+    }
+    return true;
+}
+
+/* The head of the block that holds an output. */
+typedef struct output_block {
+    dlpack_owner owner;
+    int64_t shape[G8_MAX_RANK], strides[G8_MAX_RANK];
+} output_block;
+
+static void release_output(dlpack_owner *owner) {
+    const g8_memory memory = g8_memory_from(NULL);
+    g8_release(&memory, owner);
+}
+
+/* A tensor of `parts` like `part`, stacked. Points `part->data` at the first. */
+static PyObject *new_output(const job *work, g8_tensor *part, size_t parts) {
+    const g8_memory memory = g8_memory_from(NULL);
+    size_t total = sizeof(output_block);
+    const size_t data_at = g8_append(&total, g8_mul(g8_bytes(part), parts));
+    output_block *block = g8_allocate(&memory, total, NULL);
+    if (!block)
         return NULL;
-    Py_ssize_t shape[G8_MAX_RANK], count = 1;
-    for (int32_t axis = tensor.rank; axis-- > 0;) {
-        shape[axis] = (Py_ssize_t)tensor.shape[axis];
-        if (shape[axis] > 1 && tensor.strides && tensor.strides[axis] != count)
-            return NULL;
-        count *= shape[axis];
+    int64_t count = 1;
+    for (size_t axis = part->rank; axis-- > 0;) {
+        block->shape[axis] = (int64_t)(part->shape[axis] * (axis ? 1 : parts));
+        block->strides[axis] = count;
+        count *= block->shape[axis];
     }
-    if (parts > 1) {
-        if (tensor.rank < 1 || shape[0] % parts)
-            return NULL;
-        shape[0] /= parts;
-    }
-    const Py_ssize_t bytes = count / parts * tensor.type_bits / 8;
-    const Py_buffer buffer = {.buf = tensor.data + tensor.byte_offset + part * bytes,
-                              .len = bytes,
-                              .itemsize = tensor.type_bits / 8,
-                              .readonly = 1,
-                              .ndim = tensor.rank,
-                              .format = is_float ? "f" : "q",
-                              .shape = shape};
-    return PyMemoryView_FromBuffer(&buffer);
+    part->data = (char *)block + data_at;
+    block->owner = (dlpack_owner){.major = DLPACK_MAJOR, .release = release_output};
+    block->owner.tensor = (dlpack_tensor){.data = part->data,
+                                          .device_type = DLPACK_CPU,
+                                          .rank = (int32_t)part->rank,
+                                          .type_code = DLPACK_FLOAT,
+                                          .type_bits = 32,
+                                          .type_lanes = 1,
+                                          .shape = block->shape,
+                                          .strides = block->strides};
+    void *object = NULL;
+    return work->exchange->adopt(&block->owner, &object) == 0 ? object : NULL;
 }
 
-static PyObject *views_of(PyObject *settings, PyObject *inputs, Py_ssize_t nodes) {
-    PyObject *formats = PyTuple_GetItem(settings, FORMATS);
-    const Py_ssize_t count = PyBytes_Size(formats), states = PyTuple_Size(inputs) - FIRST_STATE_IN;
-    PyObject *views = FIRST_STATE_IN + states * nodes == count ? PyTuple_New(count) : NULL;
-    for (Py_ssize_t i = 0; views && i < count; i++) {
-        const bool is_part = i >= FIRST_STATE_IN && states > 0;
-        const Py_ssize_t node = is_part ? (i - FIRST_STATE_IN) / states : 0;
-        PyObject *input = PyTuple_GetItem(inputs, i - node * states);
-        const char format = PyBytes_AsString(formats)[i];
-        PyObject *view = input == Py_None
-                             ? Py_NewRef(Py_None)
-                             : view_of(settings, input, format, node, is_part ? nodes : 1);
-        if (view)
-            PyTuple_SetItem(views, i, view);
-        else
-            Py_CLEAR(views);
-    }
-    return views;
-}
-
-/* One array of the `count` equally shaped ones that lie `step` apart from `first`. */
-static PyObject *stack(PyObject *arrays, Py_ssize_t first, Py_ssize_t step, Py_ssize_t count) {
-    PyObject *stacked = NULL;
-    g8_tensor whole = {0};
-    for (Py_ssize_t i = 0; i < count; i++) {
-        Py_buffer view;
-        g8_tensor part;
-        PyObject *array = PyTuple_GetItem(arrays, first + i * step);
-        if (!array || !g8_py_borrow(array, G8_FLOAT32, "state", &view, &part)) {
-            Py_XDECREF(stacked);
-            return NULL;
-        }
-        const size_t bytes = g8_bytes(&part);
-        if (i == 0) {
-            whole = part;
-            whole.shape[0] *= (size_t)count;
-            stacked = g8_py_new_array(&whole);
-        }
-        if (stacked && bytes * (size_t)count == g8_bytes(&whole))
-            memcpy((char *)whole.data + (size_t)i * bytes, part.data, bytes);
-        else
-            Py_CLEAR(stacked);
-        PyBuffer_Release(&view);
-        if (!stacked)
-            break;
-    }
-    return stacked;
-}
-
-static PyObject *tensors_of(PyObject *settings, PyObject *arrays, Py_ssize_t nodes) {
-    PyObject *to_tensor = PyTuple_GetItem(settings, TO_TENSOR);
-    const Py_ssize_t states = (PyTuple_Size(arrays) - FIRST_STATE_OUT) / nodes;
-    PyObject *tensors = PyTuple_New(FIRST_STATE_OUT + states);
-    for (Py_ssize_t i = 0; tensors && i < FIRST_STATE_OUT + states; i++) {
-        PyObject *array = i >= FIRST_STATE_OUT && nodes > 1
-                              ? stack(arrays, i, states, nodes)
-                              : Py_XNewRef(PyTuple_GetItem(arrays, i));
-        PyObject *tensor = array ? PyObject_CallFunctionObjArgs(to_tensor, array, NULL) : NULL;
-        Py_XDECREF(array);
+static PyObject *new_outputs(job *work) {
+    const size_t states = (work->output_count - FIRST_STATE_OUT) / work->nodes;
+    PyObject *tensors = PyTuple_New((Py_ssize_t)(FIRST_STATE_OUT + states));
+    for (size_t i = 0; tensors && i < FIRST_STATE_OUT + states; i++) {
+        const size_t parts = i < FIRST_STATE_OUT ? 1 : work->nodes;
+        PyObject *tensor = new_output(work, &work->outputs[i], parts);
+        spread(&work->outputs[i], states, parts);
         if (tensor)
-            PyTuple_SetItem(tensors, i, tensor);
+            PyTuple_SetItem(tensors, (Py_ssize_t)i, tensor);
         else
             Py_CLEAR(tensors);
     }
     return tensors;
 }
 
+static PyObject *run(job *work, g8_session *session, PyObject *inputs) {
+    if (work->input_count > MOST_PORTS || work->output_count > MOST_PORTS ||
+        !versions_stand(work->settings) || !borrow_inputs(work, inputs))
+        return NULL;
+    g8_session_set_pool(session, g8_py_pool());
+    if (g8_session_shapes(session, work->inputs, work->input_count, work->outputs,
+                          work->output_count, NULL) != G8_OK)
+        return NULL;
+    PyObject *tensors = new_outputs(work);
+    if (!tensors)
+        return NULL;
+    PyThreadState *thread = PyEval_SaveThread();
+    const g8_status status = g8_session_run_into(session, work->inputs, work->input_count,
+                                                 work->outputs, work->output_count, NULL);
+    PyEval_RestoreThread(thread);
+    if (status != G8_OK)
+        Py_CLEAR(tensors);
+    return tensors;
+}
+
 /* The outputs for a tuple of inputs. It gives None for all that is out of the ordinary, a failure
  * included, and Python then takes the long way, on which it is put right or put into words. */
 static PyObject *call(PyObject *settings, PyObject *inputs) {
-    const Py_ssize_t nodes = PyLong_AsSsize_t(PyTuple_GetItem(settings, NODES));
-    const bool is_ready = nodes > 0 && versions_stand(settings);
-    PyObject *views = is_ready ? views_of(settings, inputs, nodes) : NULL;
-    PyObject *arrays = views ? PyObject_Call(PyTuple_GetItem(settings, RUN), views, NULL) : NULL;
-    PyObject *tensors = arrays ? tensors_of(settings, arrays, nodes) : NULL;
-    Py_XDECREF(views);
-    Py_XDECREF(arrays);
+    g8_py_session *stream = (g8_py_session *)PyTuple_GetItem(settings, SESSION);
+    if (stream->busy)
+        Py_RETURN_NONE;
+    job work;
+    work.settings = settings;
+    work.exchange = PyCapsule_GetPointer(PyTuple_GetItem(settings, EXCHANGE), DLPACK_EXCHANGE);
+    work.model = stream->engine->model;
+    work.nodes = PyLong_AsSize_t(PyTuple_GetItem(settings, NODES));
+    work.input_count = g8_model_count(work.model, G8_INPUT);
+    work.output_count = g8_model_count(work.model, G8_OUTPUT);
+    stream->busy = true;
+    PyObject *tensors = run(&work, stream->session, inputs);
+    stream->busy = false;
     if (tensors || (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_Exception)))
         return tensors;
     PyErr_Clear();
     Py_RETURN_NONE;
 }
 
-/* caller(*settings) -> `call` with these settings; None if the table is of another DLPack. */
+/* caller(*settings) -> `call` with these settings; None if PyTorch speaks another DLPack. */
 static PyObject *caller(PyObject *module, PyObject *settings) {
     static PyMethodDef definition = {"call", call, METH_O, NULL};
     (void)module;
-    if (PyTuple_Size(settings) != SETTINGS || !PyBytes_Check(PyTuple_GetItem(settings, FORMATS)) ||
-        !PyTuple_Check(PyTuple_GetItem(settings, WATCHED)) ||
-        PyTuple_Size(PyTuple_GetItem(settings, WATCHED)) !=
-            PyTuple_Size(PyTuple_GetItem(settings, VERSIONS)))
-        return PyErr_Format(PyExc_TypeError, "see python/binding/tensors.c for the arguments");
-    if (!PyCapsule_IsValid(PyTuple_GetItem(settings, TABLE), EXCHANGE))
+    PyObject *items[SETTINGS];
+    int nodes = 0;
+    if (!PyArg_ParseTuple(settings, "O!iOOOUO!O!", g8_py.session_type, &items[SESSION], &nodes,
+                          &items[TENSOR_TYPE], &items[EXCHANGE], &items[IS_NEGATED],
+                          &items[VERSION_NAME], &PyTuple_Type, &items[WATCHED], &PyTuple_Type,
+                          &items[VERSIONS]))
+        return NULL;
+    if (nodes < 1 || PyTuple_Size(items[WATCHED]) != PyTuple_Size(items[VERSIONS]))
+        return PyErr_Format(PyExc_ValueError,
+                            "a caller needs a node, and a version for each tensor");
+    if (!PyCapsule_IsValid(items[EXCHANGE], DLPACK_EXCHANGE))
         Py_RETURN_NONE;
-    const dlpack_exchange *table = PyCapsule_GetPointer(PyTuple_GetItem(settings, TABLE), EXCHANGE);
-    if (table->major != DLPACK_MAJOR || !table->describe)
+    const dlpack_exchange *exchange = PyCapsule_GetPointer(items[EXCHANGE], DLPACK_EXCHANGE);
+    if (exchange->major != DLPACK_MAJOR || !exchange->describe || !exchange->adopt)
         Py_RETURN_NONE;
     return PyCFunction_NewEx(&definition, settings, NULL);
 }

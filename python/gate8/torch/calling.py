@@ -78,10 +78,9 @@ class Call:
             return tuple(map(private.version_of, self._watched))
 
     def _make_shortcut(self) -> Any:
-        formats = b"".join(b"f" if port.dtype == "float32" else b"q" for port in self._graph.inputs)
-        table = getattr(Tensor, "__dlpack_c_exchange_api__", None)
-        pytorch = Tensor, table, Tensor.is_neg, from_numpy, private.VERSION
-        engine = self._runner, formats, len(self._graph.nodes)
+        exchange = getattr(Tensor, "__dlpack_c_exchange_api__", None)
+        pytorch = Tensor, exchange, Tensor.is_neg, private.VERSION
+        engine = self.engine.session(), len(self._graph.nodes)
         return _core.tensors.caller(*engine, *pytorch, self._watched, self._versions)
 
 
