@@ -24,6 +24,7 @@ typedef struct chains {
     g8_tensor *estimates; /* by value */
     bool *pinned;         /* by value: something other than a formula needs it */
     link *links;          /* by node */
+    const link **makers;  /* by value: NULL unless it is a formula's */
     g8_error *error;
 } chains;
 
@@ -152,7 +153,19 @@ static bool read_equation(const chains *work, const g8_node *node, g8_equation *
     return is(node, "Transpose") && read_transpose(node, rank, &equation->output);
 }
 
-static g8_status read_link(chains *work, size_t index, bool *in_chain) {
+/* An axis that Unsqueeze adds would look like an index that its factor needs to the end. */
+static void see_through_unsqueezes(const chains *work, const g8_node *node, g8_formula *formula) {
+    for (size_t i = 0; i < node->input_count; i++) {
+        const link *source = work->makers[node->inputs[i]];
+        const g8_node *maker = source ? &work->graph->nodes[source - work->links] : NULL;
+        g8_formula merged = *formula;
+        if (maker && is(maker, "Unsqueeze") && maker->guard == node->guard &&
+            g8_substitute(&merged, node->inputs[i], source->formula))
+            *formula = merged;
+    }
+}
+
+static g8_status read_link(chains *work, size_t index) {
     const g8_node *node = &work->graph->nodes[index];
     g8_formula formula;
     if (!read_equation(work, node, &formula.equation)) {
@@ -169,12 +182,15 @@ static g8_status read_link(chains *work, size_t index, bool *in_chain) {
         formula.factors[i] =
             (g8_factor){id, work->estimates[id], node->name, g8_constant(work->graph, id) != NULL};
         largest = g8_max(largest, g8_elements(&work->estimates[id]));
-        here->in_chain = here->in_chain || in_chain[id];
+        const link *source = work->makers[id];
+        if (source && source->in_chain && !g8_is_layer(source->formula))
+            here->in_chain = true;
     }
     g8_tensor *result = &work->estimates[node->outputs[0]];
     *result = g8_formula_shape(&formula);
     here->in_chain = here->in_chain || g8_elements(result) > largest;
-    in_chain[node->outputs[0]] = here->in_chain && !g8_is_layer(&formula);
+    see_through_unsqueezes(work, node, &formula);
+    work->makers[node->outputs[0]] = here;
     here->formula = g8_arena_copy(work->arena, &formula, 1, sizeof formula, work->error);
     return here->formula ? G8_OK : G8_ERROR_MEMORY;
 }
@@ -184,15 +200,15 @@ static g8_status read_links(chains *work) {
     G8_TRY(g8_estimate_shapes(graph, work->arena, &work->estimates, work->error));
     work->pinned = g8_arena_take(work->arena, graph->value_count, sizeof(bool), work->error);
     work->links = g8_arena_take(work->arena, graph->node_count, sizeof(link), work->error);
-    bool *in_chain = g8_arena_take(work->arena, graph->value_count, sizeof(bool), work->error);
-    if (!work->pinned || !work->links || !in_chain)
+    work->makers = g8_arena_take(work->arena, graph->value_count, sizeof(link *), work->error);
+    if (!work->pinned || !work->links || !work->makers)
         return G8_ERROR_MEMORY;
     for (size_t i = 0; i < graph->port_count[G8_OUTPUT]; i++)
         work->pinned[graph->ports[G8_OUTPUT][i].value] = true;
     for (size_t i = 0; i < graph->port_count[G8_STATE]; i++)
         work->pinned[graph->ports[G8_STATE][i].next] = true;
     for (size_t index = 0; index < graph->node_count; index++)
-        G8_TRY(read_link(work, index, in_chain));
+        G8_TRY(read_link(work, index));
     return G8_OK;
 }
 

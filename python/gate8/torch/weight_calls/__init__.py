@@ -14,6 +14,7 @@ from torch import nn
 from torch.nn.utils import parametrize
 
 from gate8 import options
+from gate8.errors import Error
 from gate8.graph import Graph
 from gate8.options import FLOAT, Precision
 from gate8.quantizer import quantize_engine
@@ -50,7 +51,8 @@ def attach(model: nn.Module) -> None:
         add(path, module, attribute, True)
     for path, module in model.named_modules():
         weights = module.weight_shapes if isinstance(module, Layer) else {}
-        if multiplies or not names.isdisjoint(weights):
+        is_subclassed = weights and not user_code.is_library(_own_class(module))
+        if multiplies or is_subclassed or not names.isdisjoint(weights):
             for attribute in weights:
                 add(path, module, attribute, False)
 
@@ -93,6 +95,16 @@ def train(model: nn.Module, *, is_calibrating: bool = False) -> None:
 def trains(model: nn.Module) -> bool:
     """Whether the model is in QAT: one that has no layers of its own may not have met a call."""
     return any(host.registry.is_training for host in _hosts(model))
+
+
+def require_data(model: nn.Module) -> None:
+    """For a model in QAT none of whose layers has seen data."""
+    for source in _sources(model):
+        if source.precision.scheme == "static":
+            raise Error(
+                f"{source.name}: this model has seen no data in train mode, so it has no ranges to "
+                "convert. Train it for a step first, or pass calibration inputs to gate8.prepare_qat."
+            )
 
 
 def quantize(model: nn.Module) -> None:
@@ -148,7 +160,7 @@ def complete_records(model: nn.Module, records: list[LayerRecord]) -> list[Layer
 def _bare_parameters(model: nn.Module) -> Iterator[tuple[str, nn.Module, str]]:
     """Those that the user's code uses itself, since no layer of PyTorch's or ours does."""
     for path, module in model.named_modules():
-        own_class = getattr(module, "float_class", parametrize.type_before_parametrizations(module))
+        own_class = _own_class(module)
         if user_code.is_library(own_class) and own_class not in _PLAIN_HOLDERS:
             continue
         taken = storage.tensor_names(module.outline()) if isinstance(module, Layer) else []
@@ -156,6 +168,11 @@ def _bare_parameters(model: nn.Module) -> Iterator[tuple[str, nn.Module, str]]:
             is_weight = tensor is not None and tensor.is_floating_point() and tensor.numel() > 1
             if is_weight and not any(attribute.startswith(name) for name in taken):
                 yield path, module, attribute
+
+
+def _own_class(module: nn.Module) -> type:
+    found: type = getattr(module, "float_class", parametrize.type_before_parametrizations(module))
+    return found
 
 
 def _hosts(model: nn.Module) -> list[Host]:

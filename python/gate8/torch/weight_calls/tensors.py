@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from gate8.torch.private import plain_tensors
-from gate8.torch.weight_calls import equations, private, products, recipes, user_code
+from gate8.torch.weight_calls import equations, layer_functions, private, products, recipes, user_code
 
 if TYPE_CHECKING:
     from gate8.torch.weight_calls.sources import Source
@@ -165,6 +165,10 @@ def _dispatch(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         alone = len(weights) == len(tensors)
         if role is _Role.MULTIPLIES and not alone:
             result = products.serve(function, args, kwargs, _for_float_use)
+            if result is not None:
+                return result
+        if function in layer_functions.RUNNERS and not alone:
+            result = layer_functions.RUNNERS[function](*args, **kwargs)
             if result is not None:
                 return result
         if not torch.compiler.is_exporting():

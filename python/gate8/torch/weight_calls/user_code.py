@@ -82,7 +82,8 @@ def _explore(thing: object, names: set[str]) -> Iterator[object]:
         names.add(thing.__name__.removeprefix("linalg_"))
     elif isinstance(thing, nn.Module) or not is_library(type(thing)):
         yield type(thing)
-        yield from getattr(thing, "__dict__", {}).values()
+        attributes = getattr(thing, "__dict__", {})
+        yield from (value for name, value in attributes.items() if name != "layer_name")
 
 
 def _explore_function(function: FunctionType, names: set[str]) -> Iterator[object]:
