@@ -103,7 +103,7 @@ def require_data(model: nn.Module) -> None:
         if source.precision.scheme == "static":
             raise Error(
                 f"{source.name}: this model has seen no data in train mode, so it has no ranges to "
-                "convert. Train it for a step first, or pass calibration inputs to gate8.prepare_qat."
+                "convert. Train it for a step first, or give gate8.prepare_qat calibration inputs."
             )
 
 

@@ -11,7 +11,14 @@ import torch
 from torch import Tensor, nn
 
 from gate8.torch.private import plain_tensors
-from gate8.torch.weight_calls import equations, layer_functions, private, products, recipes, user_code
+from gate8.torch.weight_calls import (
+    equations,
+    layer_functions,
+    private,
+    products,
+    recipes,
+    user_code,
+)
 
 if TYPE_CHECKING:
     from gate8.torch.weight_calls.sources import Source
