@@ -4,6 +4,7 @@
  * every kernel set. G8_TRIALS sets how many sound nodes each operator gets. */
 #include <setjmp.h>
 #include <stdarg.h>
+#include <stddef.h>
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>

@@ -1,4 +1,5 @@
 /* Comparisons, logic, selection, remainders and casts: formulas over words. */
+#include "ops/elementwise/element_wise.h"
 #include "ops/elementwise/formula.h"
 
 enum { SWAPPED = 1 << 8 }; /* in a comparison's variant */
@@ -137,3 +138,7 @@ static const g8_op OPS[] = {
 };
 
 const g8_op_family g8_logic_ops = {OPS, G8_COUNT(OPS)};
+
+bool g8_is_element_wise(const g8_op *op) {
+    return g8_is_arithmetic(op) || op->runner.run == g8_run_words;
+}

@@ -74,8 +74,7 @@ static int64_t compute_rare(const g8_kernels *kernels, uint32_t function, int64_
         return g8_float_bits(float_modulo(x, y));
     case G8_FLOAT_POWER:
         return g8_float_bits(float_power(kernels, x, y));
-    case G8_TO_FLOAT:
-        return g8_float_bits((float)a);
+
     case G8_TO_INTEGER:
         return g8_truncate(x);
     default: /* copying or rounding an integer */
@@ -109,6 +108,8 @@ G8_INLINE int64_t compute(const g8_kernels *kernels, uint32_t function, int64_t 
         return g8_word_float(a) < g8_word_float(b);
     case G8_FLOAT_LESS_OR_EQUAL:
         return g8_word_float(a) <= g8_word_float(b);
+    case G8_TO_FLOAT:
+        return g8_float_bits((float)a);
     case G8_KEEP_IF:
         return a & -(int64_t)(b != 0);
     case G8_DROP_IF:
@@ -116,6 +117,69 @@ G8_INLINE int64_t compute(const g8_kernels *kernels, uint32_t function, int64_t 
     default:
         return compute_rare(kernels, function, a, b);
     }
+}
+
+G8_INLINE void compute_each(const g8_kernels *kernels, uint32_t function, const int64_t *a,
+                            const int64_t *b, int64_t *out, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        out[i] = compute(kernels, function, a[i], b[i]);
+}
+
+/* Masks and indices can be large, so their functions get loops of their own. */
+static void compute_tile(const g8_kernels *kernels, uint32_t function, const int64_t *a,
+                         const int64_t *b, int64_t *out, size_t count) {
+    if (function == G8_ADD)
+        compute_each(kernels, G8_ADD, a, b, out, count);
+    else if (function == G8_KEEP_IF)
+        compute_each(kernels, G8_KEEP_IF, a, b, out, count);
+    else if (function == G8_DROP_IF)
+        compute_each(kernels, G8_DROP_IF, a, b, out, count);
+    else if (function == G8_LESS)
+        compute_each(kernels, G8_LESS, a, b, out, count);
+    else if (function == G8_FLOAT_LESS)
+        compute_each(kernels, G8_FLOAT_LESS, a, b, out, count);
+    else if (function == G8_TO_FLOAT)
+        compute_each(kernels, G8_TO_FLOAT, a, b, out, count);
+    else
+        compute_each(kernels, function, a, b, out, count);
+}
+
+G8_INLINE void load_each(const void *data, uint32_t dtype, size_t start, size_t step, int64_t *out,
+                         size_t count) {
+#pragma GCC unroll 2
+    for (size_t i = 0; i < count; i++)
+        out[i] = g8_load_word(data, dtype, start + i * step);
+}
+
+static void load_row(const void *data, uint32_t dtype, size_t start, size_t step, int64_t *out,
+                     size_t count) {
+    if (dtype == G8_FLOAT32)
+        load_each(data, G8_FLOAT32, start, step, out, count);
+    else if (dtype == G8_INT64)
+        load_each(data, G8_INT64, start, step, out, count);
+    else if (dtype == G8_BOOL)
+        load_each(data, G8_BOOL, start, step, out, count);
+    else
+        load_each(data, dtype, start, step, out, count);
+}
+
+G8_INLINE void store_each(void *data, uint32_t dtype, size_t start, const int64_t *words,
+                          size_t count) {
+#pragma GCC unroll 2
+    for (size_t i = 0; i < count; i++)
+        g8_store_word(data, dtype, start + i, words[i]);
+}
+
+static void store_tile(void *data, uint32_t dtype, size_t start, const int64_t *words,
+                       size_t count) {
+    if (dtype == G8_FLOAT32)
+        store_each(data, G8_FLOAT32, start, words, count);
+    else if (dtype == G8_INT64)
+        store_each(data, G8_INT64, start, words, count);
+    else if (dtype == G8_BOOL)
+        store_each(data, G8_BOOL, start, words, count);
+    else
+        store_each(data, dtype, start, words, count);
 }
 
 /* The term over the whole tile: in its register, or spread into `spare`. */
@@ -134,8 +198,7 @@ static const int64_t *fetch(const g8_formula_params *formula, const g8_call *cal
     const size_t step = term.varies & G8_ALONG_COLUMNS;
     size_t start = g8_tile_start(formula, tile, term.place);
     for (size_t row = 0; row < tile->rows; row++) {
-        for (size_t i = 0; i < tile->columns; i++)
-            spare[row * tile->columns + i] = g8_load_word(data, dtype, start + i * step);
+        load_row(data, dtype, start, step, spare + row * tile->columns, tile->columns);
         start += g8_row_stride(term.varies, tile->columns);
     }
     return spare;
@@ -152,18 +215,18 @@ bool g8_run_words(const void *params, const g8_call *call) {
             const g8_formula_step *step = &g8_formula_steps(formula)[s];
             const uint32_t function = step->function;
             const int64_t *a = fetch(formula, call, &tile, step->a, scratch);
-            const int64_t *b = fetch(formula, call, &tile, step->b, scratch + G8_WORDS_TILE);
+            const bool twice = step->b.place == step->a.place && step->b.place != G8_IN_NUMBER;
+            const int64_t *b =
+                twice ? a : fetch(formula, call, &tile, step->b, scratch + G8_WORDS_TILE);
             if (function == G8_DIVIDE || function == G8_REMAINDER || function == G8_MODULO)
                 for (size_t i = 0; i < count; i++)
                     if (!b[i])
                         return g8_refuse(call,
                                          (g8_fault){"an integer divisor of size", 0, 1, INT64_MAX});
             out = scratch + (size_t)(2 + step->target) * G8_WORDS_TILE;
-            for (size_t i = 0; i < count; i++)
-                out[i] = compute(call->kernels, function, a[i], b[i]);
+            compute_tile(call->kernels, function, a, b, out, count);
         }
-        for (size_t i = 0; i < count; i++)
-            g8_store_word(call->outputs[0], formula->dtype, tile.offset + i, out[i]);
+        store_tile(call->outputs[0], formula->dtype, tile.offset, out, count);
     } while (g8_next_tile(formula, &tile));
     return true;
 }

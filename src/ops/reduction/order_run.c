@@ -89,20 +89,26 @@ bool g8_run_top(const void *params, const g8_call *call) {
     return true;
 }
 
-bool g8_run_running_sum(const void *params, const g8_call *call) {
-    const g8_running_sum_params *p = params;
-    for (size_t line = 0; line < (size_t)p->lines.outer * p->lines.inner; line++) {
-        const size_t first = line_start(p->lines, line);
-        int64_t sum = 0;
-        for (size_t i = 0; i < p->lines.count; i++) {
-            const size_t at = first + (p->reverse ? p->lines.count - 1 - i : i) * p->lines.inner;
-            const int64_t word = g8_load_word(call->inputs[0], p->dtype, at);
-            const int64_t next = p->dtype == G8_FLOAT32
-                                     ? g8_float_bits(g8_word_float(sum) + g8_word_float(word))
-                                     : g8_wrapping_add(sum, word);
-            g8_store_word(call->outputs[0], p->dtype, at, p->exclusive ? sum : next);
-            sum = next;
+G8_INLINE void sum_lines(g8_running_sum_params p, uint32_t dtype, const void *in, void *out) {
+    for (size_t line = 0; line < (size_t)p.lines.outer * p.lines.inner; line++) {
+        const size_t first = line_start(p.lines, line);
+        int64_t whole = 0;
+        float real = 0.0f;
+        for (size_t i = 0; i < p.lines.count; i++) {
+            const size_t at = first + (p.reverse ? p.lines.count - 1 - i : i) * p.lines.inner;
+            const int64_t word = g8_load_word(in, dtype, at), before = whole;
+            real += dtype == G8_FLOAT32 ? g8_word_float(word) : 0.0f;
+            whole = dtype == G8_FLOAT32 ? g8_float_bits(real) : g8_wrapping_add(whole, word);
+            g8_store_word(out, dtype, at, p.exclusive ? before : whole);
         }
     }
+}
+
+bool g8_run_running_sum(const void *params, const g8_call *call) {
+    const g8_running_sum_params *p = params;
+    if (p->dtype == G8_FLOAT32)
+        sum_lines(*p, G8_FLOAT32, call->inputs[0], call->outputs[0]);
+    else
+        sum_lines(*p, p->dtype, call->inputs[0], call->outputs[0]);
     return true;
 }

@@ -8,7 +8,9 @@ typedef struct taps {
 
 /* How many of a window's taps lie less than `distance` from its start. */
 static int64_t taps_within(const g8_window *window, int64_t distance) {
-    const int64_t count = distance > 0 ? (distance - 1) / window->dilation + 1 : 0;
+    const int64_t count = distance <= 0           ? 0
+                          : window->dilation == 1 ? distance
+                                                  : (distance - 1) / window->dilation + 1;
     return count < window->kernel ? count : window->kernel;
 }
 
@@ -29,7 +31,8 @@ static taps find_taps(const g8_window *window, uint32_t pooling, int64_t positio
 }
 
 G8_INLINE float join(bool largest, float result, float x) {
-    return !largest ? result + x : result > x || result != result ? result : x;
+    const float larger = result > x ? result : x; /* on its own, this needs no branch */
+    return !largest ? result + x : __builtin_expect(result != result, 0) ? result : larger;
 }
 
 /* One position of `rows` lines along the last axis. */
@@ -63,11 +66,11 @@ static void pool_slab(const g8_elementwise_kernels *kernels, const g8_window *wi
 
 static void pool_axis(const g8_elementwise_kernels *kernels, const g8_window *window,
                       uint32_t pooling, const float *in, float *out) {
-    enum { ROWS = 32 }; /* share the search for taps, and stay in cache */
+
     const g8_sweep s = window->sweep;
     const bool largest = pooling == G8_POOL_MAX;
-    for (size_t first = 0; first < s.outer; first += ROWS) {
-        const size_t rows = s.outer - first < ROWS ? s.outer - first : ROWS;
+    for (size_t first = 0; first < s.outer; first += G8_SWEEP_ROWS) {
+        const size_t rows = s.outer - first < G8_SWEEP_ROWS ? s.outer - first : G8_SWEEP_ROWS;
         for (size_t position = 0; position < s.out; position++) {
             taps part = find_taps(window, pooling, (int64_t)position);
             part.divisor = pooling == G8_POOL_NORM ? 1.0f : part.divisor;

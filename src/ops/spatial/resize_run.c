@@ -1,5 +1,7 @@
 #include "ops/spatial/resize_run.h"
 
+#include <string.h>
+
 /* Two neighbours in the input, and the share of the upper. */
 typedef struct sample {
     size_t lower, upper;
@@ -24,15 +26,32 @@ static sample find_sample(const g8_stretch *stretch, uint32_t sampling, size_t p
     return (sample){lower, lower, 0.0f};
 }
 
+G8_INLINE void sample_rows(g8_sweep s, size_t inner, sample at, size_t rows, const float *in,
+                           float *out) {
+    for (size_t row = 0; row < rows; row++) {
+        const float *lower = in + (row * s.in + at.lower) * inner,
+                    *upper = in + (row * s.in + at.upper) * inner;
+        float *to = out + row * s.out * inner;
+        if (at.share == 0.0f)
+            memcpy(to, lower, inner * sizeof *to);
+        else
+            for (size_t i = 0; i < inner; i++)
+                to[i] = lower[i] * (1.0f - at.share) + upper[i] * at.share;
+    }
+}
+
 static void resize_axis(const g8_stretch *stretch, uint32_t sampling, const float *in, float *out) {
     const g8_sweep s = stretch->sweep;
-    for (size_t line = 0; line < s.outer; line++, in += (size_t)s.in * s.inner) {
-        for (size_t position = 0; position < s.out; position++, out += s.inner) {
+    for (size_t first = 0; first < s.outer; first += G8_SWEEP_ROWS) {
+        const size_t rows = s.outer - first < G8_SWEEP_ROWS ? s.outer - first : G8_SWEEP_ROWS;
+        const float *from = in + first * s.in * s.inner;
+        for (size_t position = 0; position < s.out; position++) {
             const sample at = find_sample(stretch, sampling, position);
-            const float *lower = in + at.lower * s.inner, *upper = in + at.upper * s.inner;
-            for (size_t i = 0; i < s.inner; i++)
-                out[i] = at.share == 0.0f ? lower[i]
-                                          : lower[i] * (1.0f - at.share) + upper[i] * at.share;
+            float *to = out + (first * s.out + position) * s.inner;
+            if (s.inner == 1)
+                sample_rows(s, 1, at, rows, from, to);
+            else
+                sample_rows(s, s.inner, at, rows, from, to);
         }
     }
 }

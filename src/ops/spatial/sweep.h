@@ -10,6 +10,9 @@ typedef struct g8_sweep {
     uint32_t outer, in, out, inner;
 } g8_sweep;
 
+/* This many of `outer` share the work of placing each output, and stay in cache. */
+enum { G8_SWEEP_ROWS = 32 };
+
 typedef struct g8_sweeps {
     uint32_t count;
     uint32_t half; /* in floats */

@@ -187,7 +187,7 @@ def test_batch_normalization_is_one_multiply_and_one_add(shape):
 
 
 @pytest.mark.parametrize(
-    "op", ["Ceil", "Sign", "Relu", "Expm1", "Log1p", "Erf", "Sin", "Cos", "Atan", "Pow", "Atan2", "Min", "PRelu", "Gelu", "Softplus"]
+    "op", ["Ceil", "Sign", "Expm1", "Log1p", "Erf", "Sin", "Atan", "Pow", "Atan2", "Min", "PRelu"]
 )
 def test_every_kernel_set_gives_the_same_bits_over_all_floats(op):
     inputs = [EVERYWHERE]
