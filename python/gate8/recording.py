@@ -158,7 +158,7 @@ class ModelRecorder:
     def hear(self, call: Call, results: tuple[Array, ...]) -> tuple[Array, ...]:
         """Tell the listener of a call, and pass its results on."""
         outputs = dict(zip(self._names, copy_arrays(results), strict=False))
-        self._listener(call, _floats(outputs) or outputs)
+        self._listener(call, _floats(outputs) or {n: 1.0 * a for n, a in outputs.items()})
         return results
 
     def replay(self, call: Call) -> None:

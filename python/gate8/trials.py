@@ -32,14 +32,23 @@ class Deviation:
 
     def add(self, expected: Array, actual: Array) -> None:
         """Elements that only one side has count wholly as noise."""
-        signal, noise = energies(expected, actual)
-        self.signal += float(signal.sum())
-        self.noise += float(noise.sum())
+        signal = noise = math.nan
+        if expected.shape == actual.shape:
+            with np.errstate(all="ignore"):
+                signal, noise = _energy(expected.ravel()), _energy((expected - actual).ravel())
+        if not math.isfinite(signal + noise):
+            signal, noise = (float(part.sum()) for part in energies(expected, actual))
+        self.signal += signal
+        self.noise += noise
 
     @property
     def snr_db(self) -> float:
         """Infinite if there is no difference."""
         return decibels(self.signal, self.noise)
+
+
+def _energy(values: Array) -> float:
+    return float(np.einsum("i,i", values, values, dtype=np.float64))
 
 
 def energies(expected: Array, actual: Array) -> tuple[Array, Array]:
