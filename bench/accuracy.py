@@ -63,7 +63,7 @@ def ours(
 
 def _ablations(**options: Any) -> dict[str, Column]:
     everything = quantizer.METHODS
-    names = {"clipping": 1, "balancing": 2, "rounding": 4, "bias correction": 8}
+    names = {"clipping": 1, "balancing": 2, "rounding": 4}
     chosen = {"no method": Method(0)}
     chosen |= {f"all but {name}": everything & ~Method(bit) for name, bit in names.items()}
     chosen["all"] = everything

@@ -28,7 +28,6 @@ class Method(IntFlag):
     CLIP = 1
     BALANCE = 2
     ROUND_FOR_DATA = 4
-    CORRECT_BIAS = 8
 
 
 METHODS = ~Method(0)  # bench/accuracy.py measures each by leaving it out
@@ -173,7 +172,7 @@ def quantize_engine(
 ) -> _core.Engine:
     """A copy of a float engine with its layers quantized. Nodes keep their order and names.
 
-    Given an observer, it chooses ranges, balance, rounding and biases from what that saw. Given
+    Given an observer, it chooses ranges, balance and rounding from what that saw. Given
     an engine, it rounds to nearest and takes static scales from `ranges`, which are like
     `Observer.ranges`. A static layer with no range becomes dynamic and warns; a layer that must
     stay float warns, or raises if `strict`. `quiet` drops the warnings and keeps the reasons.

@@ -1,18 +1,11 @@
 #include "quantize/balance.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 #include "quantize/ranges.h"
 
-double g8_knob(const char *name, double fallback);
-double g8_knob(const char *name, double fallback) {
-    const char *v = getenv(name);
-    return v ? atof(v) : fallback;
-}
-
-/* Each input's factor is (the strongest peak / its own peak) ^ (eighths / 8). */
-enum { EIGHTHS = 8, LEAST_ROWS = 64 };
+/* Each input's factor is (the strongest peak / its own peak with room) ^ (eighths / 8), or 1. */
+enum { EIGHTHS = 8, MOST_FACTOR = 256, LEAST_ROWS = 64 };
 
 typedef struct survey {
     const g8_float_weights *weights;
@@ -62,7 +55,7 @@ static double expected_error(const survey *known, const float *balance) {
     const g8_range range = g8_balanced_range(known->seen, balance, depth);
     const double span = (range.high > 0 ? (double)range.high : 0) - (range.low < 0 ? range.low : 0);
     const double step = span / 2 / known->resolution.activations;
-    return g8_knob("K_WERR", 1) * weight_steps(known, balance) * inputs + step * step * weights;
+    return weight_steps(known, balance) * inputs + step * step * weights;
 }
 
 static float peak_of(const g8_observation *seen, size_t input) {
@@ -78,12 +71,12 @@ static bool find_roots(const survey *known) {
             peak_of(known->seen, input) > strongest ? peak_of(known->seen, input) : strongest;
     if (strongest < G8_TINY)
         return false;
-    const float most = (float)g8_knob("K_MOST", 256);
     for (size_t input = 0; input < depth; input++) {
         /* An input that never stirred may yet do so, at any size. */
         const float peak = peak_of(known->seen, input);
-        const float ratio = peak < G8_TINY ? 1 : strongest / peak;
-        known->root[input] = g8_sqrt(g8_sqrt(g8_sqrt(ratio < most ? ratio : most)));
+        const float roomy = peak * G8_BALANCE_ROOM;
+        const float ratio = peak < G8_TINY || roomy > strongest ? 1 : strongest / roomy;
+        known->root[input] = g8_sqrt(g8_sqrt(g8_sqrt(ratio < MOST_FACTOR ? ratio : MOST_FACTOR)));
     }
     return true;
 }
@@ -106,10 +99,9 @@ g8_status g8_choose_balance(const g8_float_weights *weights, const g8_observatio
     g8_input_energy(seen, trial, depth, known.input_energy);
     g8_weight_energy(weights, known.weight_energy);
 
-    /* The factors take as many bytes as four rows of 8-bit weights. */
-    double least = expected_error(&known, trial) /
-                   (g8_knob("K_GAIN", 1.5) + g8_knob("K_COST", 16) / (double)weights->rows);
-    for (size_t eighths = 1; eighths <= (size_t)g8_knob("K_EIGHTHS", EIGHTHS); eighths++) {
+    /* The factors take as many bytes as four rows of 8-bit weights: few rows need a larger gain. */
+    double least = expected_error(&known, trial) / (1.5 + 16 / (double)weights->rows);
+    for (size_t eighths = 1; eighths <= EIGHTHS; eighths++) {
         for (size_t input = 0; input < depth; input++)
             trial[input] *= known.root[input];
         const double cost = expected_error(&known, trial);

@@ -151,11 +151,10 @@ static g8_status plan_sharing(rewrite *work) {
     return G8_OK;
 }
 
-/* A new constant for one of a site's slots, named after the float one or after the weight. */
+/* A new constant for one of a site's slots, named after the float weight. */
 static g8_status add_slot(rewrite *work, size_t index, size_t slot, const g8_tensor *tensor) {
     const g8_site *site = &work->sites.items[index];
-    const g8_id source =
-        g8_slot_value(&work->sites, site, slot == G8_SLOT_BIAS ? slot : G8_SLOT_WEIGHT);
+    const g8_id source = g8_slot_value(&work->sites, site, G8_SLOT_WEIGHT);
     char name[512];
     snprintf(name, sizeof name, "%.480s%s", work->sites.graph->values[source].name,
              SLOT_NAMES[slot]);
@@ -179,21 +178,6 @@ static g8_status add_quantizer(rewrite *work, size_t index, g8_range range) {
     const g8_quantizer quantizer = g8_static_quantizer(range, work->outcomes[index].activations);
     const float values[2] = {quantizer.scale, (float)quantizer.zero_point};
     return add_floats(work, index, G8_SLOT_QUANTIZER, values, 2);
-}
-
-static g8_status add_tuned_slots(rewrite *work, size_t index, const g8_tuning *tuning) {
-    const size_t channels = tuning->weights.channels;
-    const float *bias =
-        g8_slot_floats(&work->sites, &work->sites.items[index], G8_SLOT_BIAS, channels);
-    if (tuning->balance)
-        G8_TRY(add_floats(work, index, G8_SLOT_BALANCE, tuning->balance, tuning->weights.depth));
-    if (tuning->shift && bias) {
-        G8_TRY(add_floats(work, index, G8_SLOT_BIAS, bias, channels));
-        float *corrected = slot_data(work, index, G8_SLOT_BIAS);
-        for (size_t channel = 0; channel < channels; channel++)
-            corrected[channel] += g8_is_finite(tuning->shift[channel]) ? tuning->shift[channel] : 0;
-    }
-    return add_quantizer(work, index, tuning->range);
 }
 
 static g8_status quantize_weight(rewrite *work, size_t index) {
@@ -230,7 +214,9 @@ static g8_status quantize_weight(rewrite *work, size_t index) {
     }
     tuning.seen = &job->observer->observations[site->leader];
     G8_TRY(g8_tune(&tuning, work->error));
-    return add_tuned_slots(work, index, &tuning);
+    if (tuning.balance)
+        G8_TRY(add_floats(work, index, G8_SLOT_BALANCE, tuning.balance, depth));
+    return add_quantizer(work, index, tuning.range);
 }
 
 static g8_status share_weight(rewrite *work, size_t index) {
@@ -240,9 +226,6 @@ static g8_status share_weight(rewrite *work, size_t index) {
     result->slots[G8_SLOT_WEIGHT] = slots[G8_SLOT_WEIGHT];
     result->slots[G8_SLOT_SCALE] = slots[G8_SLOT_SCALE];
     result->slots[G8_SLOT_BALANCE] = slots[G8_SLOT_BALANCE];
-    if (result->slots[G8_SLOT_BIAS] ==
-        g8_slot_value(&work->sites, &work->sites.items[earlier], G8_SLOT_BIAS))
-        result->slots[G8_SLOT_BIAS] = slots[G8_SLOT_BIAS];
     if (!result->tuned)
         return add_quantizer(work, index, range_of(work, index));
     result->slots[G8_SLOT_QUANTIZER] = slots[G8_SLOT_QUANTIZER];

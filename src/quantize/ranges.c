@@ -2,6 +2,13 @@
 
 enum { BINS = 2048, STEPS_8 = 255 };
 
+/* A row with less than this share of the mean energy counts as if it had that much. */
+#define QUIET 0.01
+/* Each input's extremes count as this share of its rows, since other data will reach them again.
+ * Those of a raised input count for more, so that clipping leaves it its room. */
+#define RECURRENCE 0.001
+#define RAISED_RECURRENCE 0.03
+
 static g8_range with_zero(g8_range range) {
     return (g8_range){range.low < 0 ? range.low : 0, range.high > 0 ? range.high : 0};
 }
@@ -30,13 +37,17 @@ g8_range g8_quantizer_span(float scale, float zero_point, uint32_t bits) {
     return (g8_range){(low - zero_point - slack) * scale, (high - zero_point + slack) * scale};
 }
 
+static g8_range reach_of(const g8_observation *seen, const float *balance, size_t input) {
+    const float factor = balance && balance[input] > 1 ? balance[input] * G8_BALANCE_ROOM : 1.0f;
+    return (g8_range){seen->low[input] * factor, seen->high[input] * factor};
+}
+
 g8_range g8_balanced_range(const g8_observation *seen, const float *balance, size_t depth) {
     g8_range range = {G8_INFINITY, -G8_INFINITY};
     for (size_t input = 0; input < depth; input++) {
-        const float factor = balance ? balance[input] : 1.0f;
-        const float low = seen->low[input] * factor, high = seen->high[input] * factor;
-        range.low = low < range.low ? low : range.low;
-        range.high = high > range.high ? high : range.high;
+        const g8_range reach = reach_of(seen, balance, input);
+        range.low = reach.low < range.low ? reach.low : range.low;
+        range.high = reach.high > range.high ? reach.high : range.high;
     }
     return range;
 }
@@ -87,6 +98,31 @@ static void settle(side *half, const side *other, double mass) {
     }
 }
 
+static double energy_of(const float *values, size_t length) {
+    double energy = 0;
+    for (size_t index = 0; index < length; index++)
+        energy += (double)values[index] * values[index];
+    return energy;
+}
+
+static void count_inputs(side sides[2], const g8_observation *seen, const float *balance,
+                         const double *importance, size_t depth) {
+    const double rows = (double)seen->sampled;
+    const double mean = energy_of(seen->sample, seen->sampled * depth) / rows;
+    for (size_t index = 0; index < seen->sampled && mean > 0; index++) {
+        const float *row = seen->sample + index * depth;
+        const double weight = 1 / (energy_of(row, depth) / mean + QUIET);
+        for (size_t input = 0; input < depth; input++)
+            count(sides, row[input] * balance[input], weight * importance[input]);
+    }
+    for (size_t input = 0; input < depth; input++) {
+        const g8_range reach = reach_of(seen, balance, input);
+        const double weight = rows * (balance[input] > 1 ? RAISED_RECURRENCE : RECURRENCE);
+        count(sides, reach.low, weight * importance[input]);
+        count(sides, reach.high, weight * importance[input]);
+    }
+}
+
 g8_status g8_least_error_range(const g8_observation *seen, const float *balance,
                                const double *importance, size_t depth, g8_arena *arena,
                                g8_range *range, g8_error *error) {
@@ -97,16 +133,7 @@ g8_status g8_least_error_range(const g8_observation *seen, const float *balance,
     sides[0].peak = -extremes.low;
     sides[1].peak = extremes.high;
     sides[0].kept = sides[1].kept = BINS;
-    /* A sampled row stands for many. The extremes, which the sample may have missed, count once. */
-    const double share = (double)seen->rows / (double)seen->sampled;
-    for (size_t row = 0; row < seen->sampled; row++)
-        for (size_t input = 0; input < depth; input++)
-            count(sides, seen->sample[row * depth + input] * balance[input],
-                  share * importance[input]);
-    for (size_t input = 0; input < depth; input++) {
-        count(sides, seen->low[input] * balance[input], importance[input]);
-        count(sides, seen->high[input] * balance[input], importance[input]);
-    }
+    count_inputs(sides, seen, balance, importance, depth);
     const double mass = sum_tails(&sides[0]) + sum_tails(&sides[1]);
     for (size_t turn = 0; turn < 6; turn++)
         settle(&sides[turn % 2], &sides[1 - turn % 2], mass);

@@ -5,12 +5,7 @@
 #include "quantize/rounding.h"
 
 /* docs/accuracy.md measures each. These numbers are those of gate8.quantizer.Method. */
-typedef enum g8_method {
-    G8_CLIP = 1,
-    G8_BALANCE = 2,
-    G8_ROUND_FOR_DATA = 4,
-    G8_CORRECT_BIAS = 8
-} g8_method;
+typedef enum g8_method { G8_CLIP = 1, G8_BALANCE = 2, G8_ROUND_FOR_DATA = 4 } g8_method;
 
 typedef struct g8_tuning {
     const g8_kernels *kernels;
@@ -23,7 +18,6 @@ typedef struct g8_tuning {
 
     g8_integer_weights out; /* the caller's; filled in */
     const float *balance;   /* by input, or NULL for none */
-    const float *shift;     /* by channel, to add to a bias; or NULL */
     g8_range range;         /* for a static scale */
 } g8_tuning;
 
