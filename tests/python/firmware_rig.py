@@ -203,6 +203,25 @@ def count_instructions(target, program):
     return counts
 
 
+def call_graph(objects):
+    """What each function refers to, of objects built with -ffunction-sections.
+
+    A function is (object, name). A call through a table of kernels or steps does not show.
+    """
+    listings = {path: call("arm-none-eabi-objdump", "-r", path) for path in objects}
+    defined = {
+        path: re.findall(r" (t|T) (\S+)", call("arm-none-eabi-nm", path)) for path in objects
+    }
+    shared = {name: path for path in objects for kind, name in defined[path] if kind == "T"}
+    graph = {(path, name): set() for path in objects for _, name in defined[path]}
+    for path, listing in listings.items():
+        for name, body in re.findall(r"FOR \[\.text\.(?:\w+\.(?=main))?(\S+)\]:\n(.*?)\n\n", listing, re.DOTALL):
+            for callee in re.findall(r"R_ARM_\w+\s+(\S+)", body):
+                found = {(path, callee), (shared.get(callee), callee)} & graph.keys()
+                graph[path, name] |= {(path, callee)} & found or found
+    return graph
+
+
 def map_sizes(program):
     """Bytes by section and by object file, from the linker's map."""
     text = program.with_name("map").read_text().partition("Linker script and memory map")[2]

@@ -73,7 +73,7 @@ _Static_assert(sizeof(g8_kernels) - offsetof(g8_kernels, packed_size) ==
 const g8_kernels g8_firmware_kernels = {.name = "firmware",
                                         .panel = G8_PANEL,
                                         .row_unit = G8_CHUNK,
-                                        .most_rows = 4,
+                                        .most_rows = G8_ROWS_AT_ONCE,
                                         G8_ENTRIES(G8_POINT_AT_TRACED)};
 
 static const char *const NAMES[][2] = {G8_ENTRIES(G8_NAME_ENTRY)};

@@ -22,37 +22,42 @@ G8_INLINE halves widen(uint32_t bytes) {
     return wide;
 }
 
-/* One statement, which is volatile so that the compiler keeps the order of a chunk: it would
- * otherwise start all of the loads at once, and run out of registers. */
-G8_INLINE int32_t add_products(int32_t sum, uint32_t weights, halves activations) {
-    uint32_t odd;
-    __asm__ volatile("sxtb16 %1, %2, ror #8\n\t"
-                     "sxtb16 %2, %2\n\t"
-                     "smlad %0, %1, %4, %0\n\t"
-                     "smlad %0, %2, %3, %0"
-                     : "+r"(sum), "=&r"(odd), "+&r"(weights)
-                     : "r"(activations.even), "r"(activations.odd));
-    return sum;
-}
+/* Two outputs in one statement. It is volatile so that the compiler keeps the order of a chunk: it
+ * would otherwise start all of the loads at once, and run out of registers. */
+#define G8_ADD_PRODUCTS(first_sum, second_sum, fetch, ...)                                         \
+    __asm__ volatile(fetch "sxtb16 %[spare], %[a], ror #8\n\t"                                     \
+                           "sxtb16 %[a], %[a]\n\t"                                                 \
+                           "smlad %[first], %[spare], %[odd], %[first]\n\t"                        \
+                           "sxtb16 %[spare], %[b], ror #8\n\t"                                     \
+                           "smlad %[first], %[a], %[even], %[first]\n\t"                           \
+                           "sxtb16 %[b], %[b]\n\t"                                                 \
+                           "smlad %[second], %[spare], %[odd], %[second]\n\t"                      \
+                           "smlad %[second], %[b], %[even], %[second]"                             \
+                     : [first] "+r"(first_sum), [second] "+r"(second_sum), [a] "=&r"(a),           \
+                       [b] "=&r"(b), [spare] "=&r"(spare)                                          \
+                     : [even] "r"(wide.even), [odd] "r"(wide.odd), __VA_ARGS__)
 
 /* Four inputs, from lines that lie `length` words apart. */
 G8_INLINE void dot_quad(const quad *weights, weight_form form, size_t length, quad activations,
                         int32_t sums[G8_PANEL]) {
     const halves wide = widen(activations);
+    uint32_t a, b, spare;
     G8_UNROLL
-    for (size_t line = 0; line < form; line++) {
-        const uint32_t word = weights[line * length];
-        if (form == BYTES) {
-            sums[line] = add_products(sums[line], word, wide);
-        } else {
-            sums[line] = add_products(sums[line], (word << 4) & 0xf0f0f0f0U, wide);
-            sums[line + 2] = add_products(sums[line + 2], word & 0xf0f0f0f0U, wide);
-        }
+    for (size_t line = 0; line < 2; line++) {
+        if (form == BYTES)
+            G8_ADD_PRODUCTS(
+                sums[line], sums[line + 2], "ldr %[a], %[one]\n\tldr %[b], %[other]\n\t",
+                [one] "m"(weights[line * length]), [other] "m"(weights[(line + 2) * length]));
+        else
+            G8_ADD_PRODUCTS(sums[line], sums[line + 2],
+                            "ldr %[b], %[both]\n\tlsl %[a], %[b], #4\n\t"
+                            "and %[b], %[b], #0xf0f0f0f0\n\tand %[a], %[a], #0xf0f0f0f0\n\t",
+                            [both] "m"(weights[line * length]));
     }
 }
 
-G8_INLINE void dot_panel(const int8_t *chunks, weight_form form, const int8_t *row, size_t depth,
-                         int32_t sums[G8_PANEL]) {
+G8_INLINE const int8_t *dot_panel(const int8_t *chunks, weight_form form, const int8_t *row,
+                                  size_t depth, int32_t sums[G8_PANEL]) {
     enum { QUADS = G8_CHUNK / 4 };
     const quad *weights = (const quad *)chunks, *activations = (const quad *)row;
     for (const quad *end = activations + depth / G8_CHUNK * QUADS; activations != end;
@@ -64,6 +69,7 @@ G8_INLINE void dot_panel(const int8_t *chunks, weight_form form, const int8_t *r
     const size_t left = depth / 4 % QUADS;
     for (size_t i = 0; i < left; i++)
         dot_quad(weights + i, form, left, activations[i], sums);
+    return (const int8_t *)(weights + form * left);
 }
 
 #endif

@@ -27,14 +27,15 @@ G8_INLINE void dot_chunk(const int8_t *chunk, weight_form form, const int8_t *ro
     }
 }
 
-G8_INLINE void dot_panel(const int8_t *chunks, weight_form form, const int8_t *row, size_t depth,
-                         int32_t sums[G8_PANEL]) {
+G8_INLINE const int8_t *dot_panel(const int8_t *chunks, weight_form form, const int8_t *row,
+                                  size_t depth, int32_t sums[G8_PANEL]) {
     const size_t left = depth % G8_CHUNK;
     for (const int8_t *end = row + (depth - left); row != end;
          row += G8_CHUNK, chunks += form * G8_CHUNK)
         dot_chunk(chunks, form, row, G8_CHUNK, true, sums);
     if (left)
         dot_chunk(chunks, form, row, left, false, sums);
+    return chunks + form * left;
 }
 
 #endif

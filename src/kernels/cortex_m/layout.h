@@ -31,9 +31,9 @@ typedef struct __attribute__((may_alias)) panel {
  *
  *   dot_panel(chunks, form, row, depth, sums)
  *
- * adds each output's products with `row` to `sums`. Both pointers are aligned to a word, and
- * `depth` is a multiple of 4. It reads a 4-bit weight as the high half of a byte, 16 times too
- * large, which spares the shift back. */
+ * adds each output's products with `row` to `sums`, and returns the chunks' end. Both pointers are
+ * aligned to a word, and `depth` is a multiple of 4. It reads a 4-bit weight as the high half of a
+ * byte, 16 times too large, which spares the shift back. */
 
 G8_INLINE size_t padded_depth(size_t inputs) {
     return (inputs + 3) & ~(size_t)3;

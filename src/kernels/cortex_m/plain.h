@@ -11,8 +11,8 @@ G8_INLINE int32_t weight_at(const int8_t *at, weight_form form, size_t length, s
     return output < 2 ? (int8_t)((uint8_t)byte << 4) : byte & ~15;
 }
 
-G8_INLINE void dot_panel(const int8_t *chunks, weight_form form, const int8_t *row, size_t depth,
-                         int32_t sums[G8_PANEL]) {
+G8_INLINE const int8_t *dot_panel(const int8_t *chunks, weight_form form, const int8_t *row,
+                                  size_t depth, int32_t sums[G8_PANEL]) {
     while (depth) {
         const size_t length = g8_min(depth, G8_CHUNK);
         for (size_t i = 0; i < length; i++, row++) {
@@ -23,6 +23,7 @@ G8_INLINE void dot_panel(const int8_t *chunks, weight_form form, const int8_t *r
         chunks += form * length;
         depth -= length;
     }
+    return chunks;
 }
 
 #endif

@@ -21,6 +21,9 @@
 #include "kernels/cortex_m/plain.h"
 #endif
 
+/* The most rows that a layer multiplies at once, which keeps the arena and the stack small. */
+#define G8_ROWS_AT_ONCE 4
+
 #include "kernels/cortex_m/products.h"
 
 #include "kernels/body/all.h"
