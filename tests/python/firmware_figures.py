@@ -11,7 +11,6 @@ import tempfile
 from functools import cache
 from pathlib import Path
 
-import numpy as np
 import torch
 
 import cases
@@ -32,23 +31,12 @@ def cell(**options):
     return gate8.export(quantized, (frames[0],)), [(frame,) for frame in frames.numpy()]
 
 
-class DigitGru(cases.GruClassifier):
-    """Case 1, with the weights that were trained on spoken digits."""
-
-    def __init__(self, data):
-        super().__init__()
-        saved = torch.load(data / "trained/digits-gru.pt")
-        self.load_state_dict(dict(zip(self.state_dict(), saved.values(), strict=True)))
-
-
-def digits(data):
-    """The spoken-digit GRU frame by frame, and a recording's log spectrum in 40 bands."""
-    audio = published.recording(data / "speech/clean.wav")[16000 : 16000 + 60 * 160]
-    spectrum = np.log(abs(np.fft.rfft(audio.reshape(-1, 160)))[:, :40] + 1e-4)
-    frames = ((spectrum - spectrum.mean()) / spectrum.std()).astype(np.float32)[:, None, None]
-    quantized = gate8.quantize(DigitGru(data))
-    model = gate8.export(quantized, (torch.tensor(frames[0]),), carry=True)
-    return model, [(frame,) for frame in frames]
+def digits():
+    """The spoken-digit GRU, case 1, frame by frame. Its sizes and counts need no training."""
+    torch.manual_seed(0)
+    frames = torch.randn(40, 1, 1, 40)
+    model = gate8.export(gate8.quantize(cases.GruClassifier()), (frames[0],), carry=True)
+    return model, [(frame,) for frame in frames.numpy()]
 
 
 def gtcrn(data, count=40):
@@ -60,11 +48,11 @@ def gtcrn(data, count=40):
     return model, [(frame,) for frame in network.frames(data, audio)[:count]]
 
 
-def instructions(model, folder, board, calls, *flags):
-    """Instructions in one call: all of them, and those in integer products."""
-    counts = rig.count_instructions(board, rig.play(model, folder, board, calls[:1], *flags).program)
+def instructions(board, played):
+    """Instructions in the stream's first call: all of them, and those in integer products."""
+    counts = rig.count_instructions(board, played)
     in_products = sum(count for name, count in counts.items() if PRODUCT_FUNCTIONS.match(name))
-    return sum(counts.values()) - counts["main"] - counts["net_init"], in_products
+    return sum(counts.values()), in_products
 
 
 def print_figures(scratch):
@@ -72,7 +60,7 @@ def print_figures(scratch):
     models = {
         "GRUCell 128": cell(),
         "the same, 4 bits": cell(weights=4),
-        "digit GRU": digits(data),
+        "digit GRU": digits(),
         "GTCRN": gtcrn(data),
     }
     for index, (name, (model, calls)) in enumerate(models.items()):
@@ -82,7 +70,7 @@ def print_figures(scratch):
         for board in (rig.M4, rig.M55):
             for level in ("-O2", "-Os") if index == 0 else ("-O2",):
                 played = rig.play(model, folder, board, calls, level)
-                total, products = instructions(model, folder, board, calls, level)
+                total, products = instructions(board, played)
                 print(
                     f"{board} {level}: {rig.footprint(played)}, {total:,} instructions, "
                     f"{products / report.multiply_adds:.2f} in products per multiply-add"
@@ -111,13 +99,20 @@ KERNELS = {{
 '''
 
 
-def write_sizes(scratch):
+def compile_runtime(scratch, level):
+    """All kernels, then each run half, for a Cortex-M4. Returns the source of each object."""
     (scratch / "kernels.c").write_text(ALL_KERNELS)
-    sources = {scratch / f"{path.stem}.o": path for path in sorted(ROOT.glob("src/**/*_run.c"))}
-    flags = ("-O2", "-ffunction-sections", "-fstack-usage", f"-I{ROOT}/src", f"-I{ROOT}/include")
-    rig.call(*rig.M4.compiler, *flags, "-c", "kernels.c", *sources.values(), cwd=scratch)
+    sources = [scratch / "kernels.c", *sorted(ROOT.glob("src/**/*_run.c"))]
+    flags = (level, "-ffunction-sections", "-fstack-usage", f"-I{ROOT}/src", f"-I{ROOT}/include")
+    rig.call(*rig.M4.compiler, *rig.WARNINGS, *flags, "-c", *sources, cwd=scratch)
+    return {scratch / f"{path.stem}.o": path for path in sources}
+
+
+def write_sizes(scratch):
+    sources = compile_runtime(scratch, "-O2")
+    graph = rig.call_graph(sources)
     kernels = scratch / "kernels.o"
-    graph = rig.call_graph([kernels, *sources])
+    del sources[kernels]
     sizes, frames = {}, {}
     for path in (kernels, *sources):
         for size, name in re.findall(r"(\w+) [tT] (\S+)", rig.call("arm-none-eabi-nm", "-S", path)):
@@ -128,10 +123,10 @@ def write_sizes(scratch):
     @cache
     def depth(function):
         own = frames.get((function[0], re.sub(r"\.\d+$", "", function[1])), frames.get(function, 0))
-        return own + max(map(depth, graph[function] - {function}), default=0)
+        return own + max(map(depth, graph[function]), default=0)
 
     def reached(function):
-        return {function}.union(*map(reached, graph[function] - {function}))
+        return {function}.union(*map(reached, graph[function]))
 
     def lines(figures):
         return "".join(f'    "{name}": {pair},\n' for name, pair in sorted(figures.items()))

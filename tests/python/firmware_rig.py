@@ -4,6 +4,7 @@ import re
 import subprocess
 from collections import Counter
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -102,7 +103,7 @@ static void move(file handle, int writing, void *data, unsigned bytes) {
 #define STACK_POINTER(to) to = 0
 #endif
 
-enum { PAINTED = 16384, PAINT = 0x5aa55aa5 };
+enum { PAINTED = 4096, PAINT = 0x5aa55aa5 };
 static NAME_state state;
 BUFFERS
 
@@ -112,8 +113,10 @@ int main(void) {
     STACK_POINTER(top);
     for (int i = 1; top && i <= PAINTED; i++)
         top[-i] = PAINT;
+    int32_t calls = 0;
+    move(in, 0, &calls, 4);
     NAME_init(&state);
-    for (int call = 0; call < CALLS; call++) {
+    for (int call = 0; call < calls; call++) {
         READS
         int32_t status = NAME_run(ARGUMENTS);
         move(out, 1, &status, 4);
@@ -150,8 +153,10 @@ def play(model, folder, target, calls, *flags, name="net", link=()):
     results = next(filter(None, expected))
     into = folder.with_name(f"{folder.name}-{target}{''.join(flags)}")
     into.mkdir(exist_ok=True)
-    (into / "got").write_bytes(b"".join(x.tobytes() for inputs in given for x in inputs))
-    (into / "player.c").write_text(_player(name, len(calls), given[0], results))
+    (into / "got").write_bytes(
+        b"".join(x.tobytes() for x in [np.int32(len(calls)), *chain(*given)])
+    )
+    (into / "player.c").write_text(_player(name, given[0], results))
     sources = [path for path in sorted(folder.glob("*.c")) if path.name != f"{name}_test.c"]
     program = build(target, [into / "player.c", *sources], into, f"-I{folder}", *flags, link=link)
     execute(target, program)
@@ -175,7 +180,7 @@ def _bits(array):
     return np.where(np.isnan(array), np.float32("nan"), array).view(np.uint32)
 
 
-def _player(name, calls, inputs, outputs):
+def _player(name, inputs, outputs):
     """Each buffer is just as large and as aligned as its dtype asks, for the sanitizers' sake."""
     arrays = list(enumerate([*inputs, *outputs]))
     moves = [
@@ -185,21 +190,24 @@ def _player(name, calls, inputs, outputs):
         "BUFFERS": "\n".join(
             f"static uint{8 * x.itemsize}_t b{i}[{max(x.size, 1)}];" for i, x in arrays
         ),
-        "READS": " ".join(["(void)in;", *moves[: len(inputs)]]),
+        "READS": " ".join(moves[: len(inputs)]),
         "WRITES": " ".join(moves[len(inputs) :]),
         "ARGUMENTS": ", ".join(["&state", *(f"(void *)b{i}" for i, _ in arrays)]),
-        "CALLS": str(calls),
         "NAME": name,
     }
     return re.sub("|".join(parts), lambda found: parts[found[0]], PLAYER)
 
 
-def count_instructions(target, program):
-    """How many instructions each function executes, by QEMU's trace of every one."""
-    execute(target, program, "-singlestep", "-d", "exec,nochain", "-D", "trace")
-    trace = program.with_name("trace")
-    counts = Counter(re.findall(r"\] (\S+)\n", trace.read_text()))
+def count_instructions(target, played):
+    """What each function executes in the stream's first call, by QEMU's trace of every step."""
+    given, trace = played.program.with_name("got"), played.program.with_name("trace")
+    given.write_bytes((1).to_bytes(4, "little") + given.read_bytes()[4:])
+    execute(target, played.program, "-singlestep", "-d", "exec,nochain", "-D", trace)
+    with trace.open() as lines:
+        counts = Counter(line.rpartition("] ")[2].strip() for line in lines)
     trace.unlink()
+    for name in ("reset", "main", "open_file", "move", "semihost", "net_init"):
+        del counts[name]
     return counts
 
 
@@ -215,7 +223,7 @@ def call_graph(objects):
     shared = {name: path for path in objects for kind, name in defined[path] if kind == "T"}
     graph = {(path, name): set() for path in objects for _, name in defined[path]}
     for path, listing in listings.items():
-        for name, body in re.findall(r"FOR \[\.text\.(?:\w+\.(?=main))?(\S+)\]:\n(.*?)\n\n", listing, re.DOTALL):
+        for name, body in re.findall(r"FOR \[\.text\.(\S+)\]:\n(.*?)\n\n", listing, re.DOTALL):
             for callee in re.findall(r"R_ARM_\w+\s+(\S+)", body):
                 found = {(path, callee), (shared.get(callee), callee)} & graph.keys()
                 graph[path, name] |= {(path, callee)} & found or found

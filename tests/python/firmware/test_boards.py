@@ -1,0 +1,124 @@
+"""Exported C on emulated Cortex-M boards: the desktop's bits, and the bars on size and work."""
+
+import numpy as np
+import pytest
+
+import firmware_figures as figures
+import firmware_rig as rig
+import gate8
+import sample_graphs
+from gate8.graph import Port
+
+KB = 1024
+BOARDS = pytest.mark.parametrize("board", [rig.M4, rig.M55], ids=str)
+
+
+@pytest.fixture(scope="module")
+def cell(tmp_path_factory):
+    """Case 6, on a stream that also holds silence, extremes and, at its end, a NaN."""
+    model, calls = figures.cell()
+    frame = calls[0][0]
+    calls += [(frame * np.float32(gain),) for gain in (0, 1e-42, 1e-13, 1e-11, 1e30, 1)]
+    calls.append((np.where(frame > 2, np.float32("nan"), frame),))
+    folder = tmp_path_factory.mktemp("cell") / "c"
+    return model, folder, calls, model.export_c(folder)
+
+
+@pytest.mark.parametrize("level", ["-O2", "-Os"])
+@pytest.mark.parametrize("board, most_per_multiply_add", [(rig.M4, 2), (rig.M55, 0.4)], ids=str)
+def test_case_6_keeps_its_bits_within_the_bars(cell, board, most_per_multiply_add, level):
+    model, folder, calls, report = cell
+    played = rig.play(model, folder, board, calls, level)
+    found = rig.footprint(played)
+    assert found.code <= 16 * KB and found.weights <= 108 * KB and found.ram <= 6 * KB
+    assert report.weights == pytest.approx(found.weights, rel=0.001)
+    assert report.flash == pytest.approx(found.code + found.weights, rel=0.05)
+    assert report.ram == pytest.approx(found.ram, rel=0.05)
+    if (board, level) == (rig.M4, "-O2"):
+        stale = "run tests/python/firmware_figures.py --sizes"
+        assert report.code == pytest.approx(found.code, rel=0.05), stale
+
+    assert report.multiply_adds == 2 * 3 * 128 * 128
+    _, in_products = figures.instructions(board, played)
+    assert 1 / 16 < in_products / report.multiply_adds <= most_per_multiply_add
+
+
+@pytest.mark.parametrize(
+    "board, flags",
+    [(rig.M0, ["-Os"]), (rig.M7, ["-O3"]), (rig.M4, ["-O0"]), (rig.M55, ["-O0"])],
+    ids=str,
+)
+def test_other_cores_and_levels_give_the_same_bits(cell, board, flags):
+    model, folder, calls, _ = cell
+    rig.play(model, folder, board, calls[-10:], *flags)
+
+
+@BOARDS
+def test_clang_builds_a_self_test_that_passes(cell, board, tmp_path):
+    clang = rig.with_clang(board)
+    rig.execute(clang, rig.build(clang, sorted(cell[1].glob("*.c")), tmp_path, "-O2"))
+
+
+@BOARDS
+def test_the_spoken_digit_gru_streams_with_the_desktops_bits(board, tmp_path):
+    model, calls = figures.digits()
+    model.export_c(tmp_path / "c")
+    rig.play(model, tmp_path / "c", board, calls, "-O1")
+
+
+@BOARDS
+def test_gtcrn_streams_with_the_desktops_bits(board, data, tmp_path):
+    model, calls = figures.gtcrn(data, 16)
+    model.export_c(tmp_path / "c")
+    rig.play(model, tmp_path / "c", board, calls, "-O1")
+
+
+def ragged_products():
+    """Every length of a last chunk and of a last panel, with weights of 4, 8 and 16 bits."""
+    builder = sample_graphs.Builder()
+    builder.graph.inputs = [Port(f"x{depth}", "float32", (5, depth)) for depth in range(8, 42)]
+    for port in builder.graph.inputs:
+        for name in ("dynamic", "int4", "int16"):
+            builder.precision = sample_graphs.PRECISIONS[name]
+            depth = port.shape[1]
+            product = builder.product(
+                2 * (depth % 5 + 1) if name == "int4" else depth % 7 + 1, depth
+            )
+            builder.output(f"{name}{depth}", builder.layer("Linear", [port.name, *product]))
+    random = np.random.default_rng(0)
+    offsets = np.array([[0], [9], [-9], [1], [0]])  # the zero point reaches both of its ends
+    inputs = [np.float32(random.normal(offsets, 1, port.shape)) for port in builder.graph.inputs]
+    return gate8.Model(builder.graph.build()), inputs
+
+
+@BOARDS
+def test_products_of_any_size_are_exact(board, tmp_path):
+    model, inputs = ragged_products()
+    model.export_c(tmp_path / "c")
+    rig.play(model, tmp_path / "c", board, [inputs], "-O1")
+
+
+def test_every_layer_and_function_has_the_desktops_bits_on_helium(tmp_path):
+    builder = sample_graphs.build()
+    edges = [0, -0.0, 1, -1, 0.5, 1.5, -2.5, 3e38, -3e38, 100, -100, np.inf, -np.inf, np.nan]
+    values = np.float32([*edges, *np.random.default_rng(0).normal(0, 3, 23)])
+    builder.graph.inputs += [Port("a", "float32", (37, 1)), Port("b", "float32", (1, 37))]
+    for op in ["Neg", "Abs", "Sign", "Floor", "Ceil", "Round", "Relu", "Sqrt", "Exp", "Expm1", "Log", "Log1p", "Sigmoid"]:
+        builder.output(op, builder.node(op, ["b"]))
+    for op in ["Tanh", "Erf", "Sin", "Cos", "Atan"]:
+        builder.output(op, builder.node(op, ["b"]))
+    for op in ["Add", "Sub", "Mul", "Min", "Max"]:
+        builder.output(op, builder.node(op, ["a", "b"]))
+    for op in ["Sum", "SumSquare", "L1", "Prod", "Min", "Max"]:
+        for axis in (1, 2):
+            axes = builder.constant(np.array([axis]))
+            builder.output(f"{op}{axis}", builder.node(f"Reduce{op}", ["x", axes]))
+    for op in ("Div", "Pow", "Atan2"):  # of numbers that give no subnormal result
+        builder.output(op, builder.node(op, ["x", builder.floats((5, 1), 0.5, 2)]))
+    model = gate8.Model(builder.graph.build())
+    calls = [
+        (*sample_graphs.inputs(seed=seed).values(), values[:, None], values[None])
+        for seed in (0, 1)
+    ]
+    model.export_c(tmp_path / "c")
+    rig.play(model, tmp_path / "c", rig.M55, calls, "-O1")
