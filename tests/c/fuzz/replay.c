@@ -26,17 +26,16 @@ bool same_bits(const g8_tensor *a, const g8_tensor *b) {
     return true;
 }
 
-static bool run_tasks(const g8_op *op, const g8_prepared *prepared, size_t weights_size,
-                      g8_call call) {
+static bool run_tasks(const g8_prepared *prepared, g8_call call) {
     g8_fault fault;
     void *params = exact_copy(prepared->params, prepared->params_size);
-    void *weights = weights_size ? exact_copy(prepared->weights, weights_size) : NULL;
-    call.weights = weights ? weights : prepared->weights;
+    void *weights = exact_copy(prepared->weights, prepared->weights_size);
+    call.weights = weights;
     call.fault = &fault;
     bool ran = true;
     for (call.task = prepared->tasks; ran && call.task-- > 0;) {
         call.scratch = exact_block(prepared->scratch);
-        ran = op->runner.run(params, &call);
+        ran = prepared->runner->run(params, &call);
         free(call.scratch);
     }
     free(weights);
@@ -67,8 +66,7 @@ static bool replay_node(const g8_inference *inference, size_t index, void **bloc
     }
     const g8_call call = {
         .kernels = inference->kernels, .inputs = (const void *const *)inputs, .outputs = outputs};
-    const bool ran =
-        prepared->views || run_tasks(node->op, prepared, inference->weights[index].size, call);
+    const bool ran = prepared->views || run_tasks(prepared, call);
     free(inputs);
     free(outputs);
     return ran;
