@@ -41,7 +41,8 @@ void g8_session_free(g8_session *session) {
         g8_buffer_free(&memory, &session->owned[i].front);
         g8_buffer_free(&memory, &session->owned[i].back);
     }
-    g8_buffer_free(&memory, &session->gathered);
+    g8_buffer_free(&memory, &session->joined);
+    g8_buffer_free(&memory, &session->shapes);
     g8_executor_free(&session->executor);
     g8_arena_free(&session->arena);
     g8_release(&memory, session);

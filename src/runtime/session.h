@@ -19,8 +19,11 @@ struct g8_session {
     bool fresh;              /* the state is the initial one, at whatever sizes `state` has now */
     void **results;          /* where the run at hand puts the outputs, then the next state */
     g8_double_buffer *owned; /* for the outputs, then the state */
-    g8_buffer gathered;      /* the batch that g8_run_streams makes */
-    bool listed;             /* how g8_run_streams finds a session that is given twice */
+    /* For g8_run_streams. */
+    struct g8_joining *joining;
+    g8_buffer joined; /* the streams' sources and results, as one batch */
+    g8_buffer shapes; /* of each stream's results */
+    bool listed;      /* finds a session that is given twice */
 };
 
 /* Checks the inputs, sizes a fresh state to suit them, and plans if it must. */

@@ -2,6 +2,7 @@
  * first, and all are committed together. */
 #include <string.h>
 
+#include "graph/batching.h"
 #include "runtime/ports.h"
 #include "runtime/session.h"
 
@@ -9,9 +10,18 @@ typedef struct crowd {
     g8_session *batch;
     g8_session *const *sessions;
     size_t count;
-    size_t inputs, outputs, states; /* of the model */
-    g8_tensor *shapes;              /* of each stream's results */
+    size_t inputs, outputs;
+    size_t sources, results; /* those and the state */
+    g8_tensor *shapes;       /* of each stream's results */
 } crowd;
+
+/* Whether, and how, `count` streams with sources of the shapes `alone` run as one batch. */
+typedef struct g8_joining {
+    size_t count;
+    bool apart;
+    g8_tensor *alone, *joined; /* the sources, then the results */
+    void **results;            /* the joined results' data */
+} g8_joining;
 
 static g8_status check_sessions(const crowd *all, g8_error *error) {
     for (size_t i = 0; i < all->count; i++) {
@@ -42,14 +52,173 @@ static g8_status take_inputs(g8_session *session, const g8_tensor *inputs, g8_er
 static g8_status run_alone(const crowd *all, size_t stream, g8_error *error) {
     g8_executor *executor = &all->batch->executor;
     g8_session *session = all->sessions[stream];
-    const size_t results = all->outputs + all->states;
     if (!g8_executor_fits(executor, session->sources))
         G8_TRY(g8_executor_plan(executor, session->sources, error));
-    for (size_t i = 0; i < results; i++) {
-        all->shapes[stream * results + i] = *g8_executor_result(executor, i);
+    for (size_t i = 0; i < all->results; i++) {
+        all->shapes[stream * all->results + i] = *g8_executor_result(executor, i);
         G8_TRY(g8_session_claim(session, i, g8_bytes(g8_executor_result(executor, i)), error));
     }
     return g8_executor_run(executor, (g8_buffers){session->sources, session->results}, error);
+}
+
+static bool same_shapes(const g8_tensor *a, const g8_tensor *b, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        if (a[i].dtype != b[i].dtype || (a[i].dtype && !g8_same_shape(&a[i], &b[i])))
+            return false;
+    return true;
+}
+
+static const g8_binding *source_port(const crowd *all, size_t index) {
+    g8_binding *const *ports = all->batch->model->graph->ports;
+    return index < all->inputs ? &ports[G8_INPUT][index] : &ports[G8_STATE][index - all->inputs];
+}
+
+/* A source's axis named "batch", or else its first free one; SIZE_MAX if it has none. */
+static size_t batch_axis(const g8_port *port) {
+    size_t found = SIZE_MAX;
+    for (size_t axis = port->rank == G8_ANY_RANK ? 0 : port->rank; axis-- > 0;) {
+        if (port->shape[axis] == G8_FREE && !strcmp(port->axis_names[axis], "batch"))
+            return axis;
+        found = port->shape[axis] == G8_FREE ? axis : found;
+    }
+    return found;
+}
+
+/* Infers the stored graph for sources of these shapes, and appends the shapes of its results. */
+static g8_status infer_stored(const crowd *all, g8_inference *inference, g8_tensor *tensors) {
+    const g8_graph *graph = inference->graph;
+    G8_TRY(g8_inference_start(inference, NULL));
+    for (size_t i = 0; i < all->sources; i++) {
+        if (tensors[i].dtype)
+            G8_TRY(g8_check_tensor(&tensors[i], NULL));
+        inference->facts[source_port(all, i)->value] =
+            (g8_fact){tensors[i].dtype ? G8_SHAPED : G8_ABSENT, tensors[i]};
+    }
+    G8_TRY(g8_infer(inference, NULL));
+    for (size_t i = 0; i < all->results; i++) {
+        const g8_id id = i < all->outputs ? graph->ports[G8_OUTPUT][i].value
+                                          : graph->ports[G8_STATE][i - all->outputs].next;
+        tensors[all->sources + i] = inference->facts[id].tensor;
+    }
+    return G8_OK;
+}
+
+/* Fills in `joining`, whose `alone` has the sources. A failure means that the streams cannot join.
+ */
+static g8_status try_joining(const crowd *all, g8_joining *joining, g8_arena *arena) {
+    const g8_model *model = all->batch->model;
+    for (size_t i = 0; i < all->sources; i++) {
+        const size_t axis = batch_axis(&source_port(all, i)->port);
+        joining->joined[i] = joining->alone[i];
+        if (!joining->alone[i].dtype)
+            continue;
+        if (axis == SIZE_MAX || !g8_elements(&joining->alone[i]))
+            return G8_OK;
+        joining->joined[i].shape[axis] = g8_mul(joining->alone[i].shape[axis], all->count);
+    }
+    g8_weights *weights = g8_arena_take(arena, model->graph->node_count, sizeof *weights, NULL);
+    if (!weights)
+        return G8_ERROR_MEMORY;
+    for (size_t i = 0; i < model->program->node_count; i++) {
+        const g8_node *node = &model->program->nodes[i];
+        if (node->op->products.count && node->op == model->graph->nodes[node->origin].op)
+            weights[node->origin] = model->weights[i];
+    }
+    g8_inference alone = {model->graph, model->kernels, weights, 1, NULL, arena, NULL, NULL};
+    g8_inference joined = alone;
+    G8_TRY(infer_stored(all, &alone, joining->alone));
+    G8_TRY(infer_stored(all, &joined, joining->joined));
+    return g8_keeps_rows_apart(&alone, &joined, all->count, &joining->apart, NULL);
+}
+
+/* NULL unless these streams can run as one batch. The verdict is kept for the next call. */
+static const g8_joining *find_joining(const crowd *all) {
+    g8_session *batch = all->batch;
+    for (size_t i = 1; i < all->count; i++)
+        if (!same_shapes(all->sessions[0]->sources, all->sessions[i]->sources, all->sources))
+            return NULL;
+    if (all->count < 2 || batch->executor.watcher)
+        return NULL;
+    if (!batch->joining) {
+        const size_t tensors = all->sources + all->results;
+        const g8_joining made = {
+            .alone = g8_arena_take(&batch->arena, tensors, sizeof(g8_tensor), NULL),
+            .joined = g8_arena_take(&batch->arena, tensors, sizeof(g8_tensor), NULL),
+            .results = g8_arena_take(&batch->arena, all->results, sizeof(void *), NULL)};
+        if (made.alone && made.joined && made.results)
+            batch->joining = g8_arena_copy(&batch->arena, &made, 1, sizeof made, NULL);
+    }
+    g8_joining *joining = batch->joining;
+    const g8_tensor *sources = all->sessions[0]->sources;
+    if (joining &&
+        (joining->count != all->count || !same_shapes(joining->alone, sources, all->sources))) {
+        for (size_t i = 0; i < all->sources; i++) {
+            joining->alone[i] = sources[i];
+            joining->alone[i].data = NULL;
+        }
+        g8_arena arena = {.memory = batch->arena.memory};
+        joining->apart = false;
+        joining->count = try_joining(all, joining, &arena) == G8_ERROR_MEMORY ? 0 : all->count;
+        g8_arena_free(&arena);
+    }
+    return joining && joining->apart ? joining : NULL;
+}
+
+typedef enum way { GATHER, SCATTER } way;
+
+/* Copies between each stream's own tensor and its part of joined tensor `index`. */
+static void move_parts(const crowd *all, const g8_joining *joining, size_t index, way direction) {
+    const g8_tensor *alone = &joining->alone[index], *joined = &joining->joined[index];
+    if (!alone->dtype || !g8_elements(alone))
+        return;
+    const size_t outer = g8_extent(alone, 0, g8_joined_axis(alone, joined, all->count));
+    const size_t bytes = g8_bytes(alone) / outer;
+    char *part = joined->data;
+    for (size_t i = 0; i < outer; i++)
+        for (size_t stream = 0; stream < all->count; stream++, part += bytes) {
+            const g8_session *session = all->sessions[stream];
+            if (direction == GATHER)
+                memcpy(part, (const char *)session->sources[index].data + i * bytes, bytes);
+            else
+                memcpy((char *)session->results[index - all->sources] + i * bytes, part, bytes);
+        }
+}
+
+static g8_status place_joined(const crowd *all, const g8_joining *joining) {
+    const size_t tensors = all->sources + all->results;
+    size_t total = 0;
+    for (size_t i = 0; i < tensors; i++)
+        g8_append(&total, joining->joined[i].dtype ? g8_bytes(&joining->joined[i]) : 0);
+    G8_TRY(g8_buffer_grow(&all->batch->arena.memory, &all->batch->joined, total, 0, NULL));
+    total = 0;
+    for (size_t i = 0; i < tensors; i++) {
+        g8_tensor *tensor = &joining->joined[i];
+        tensor->data = (char *)all->batch->joined.data +
+                       g8_append(&total, tensor->dtype ? g8_bytes(tensor) : 0);
+        if (i >= all->sources)
+            joining->results[i - all->sources] = tensor->data;
+    }
+    return G8_OK;
+}
+
+/* After a failure the streams run one by one, which also finds the one to blame. */
+static g8_status run_joined(const crowd *all, const g8_joining *joining) {
+    g8_executor *executor = &all->batch->executor;
+    G8_TRY(place_joined(all, joining));
+    for (size_t i = 0; i < all->sources; i++)
+        move_parts(all, joining, i, GATHER);
+    if (!g8_executor_fits(executor, joining->joined))
+        G8_TRY(g8_executor_plan(executor, joining->joined, NULL));
+    G8_TRY(g8_executor_run(executor, (g8_buffers){joining->joined, joining->results}, NULL));
+    for (size_t i = 0; i < all->results; i++) {
+        const g8_tensor *shape = &joining->alone[all->sources + i];
+        for (size_t stream = 0; stream < all->count; stream++) {
+            all->shapes[stream * all->results + i] = *shape;
+            G8_TRY(g8_session_claim(all->sessions[stream], i, g8_bytes(shape), NULL));
+        }
+        move_parts(all, joining, all->sources + i, SCATTER);
+    }
+    return G8_OK;
 }
 
 static g8_status locate_stream(g8_status status, size_t stream, g8_error *error) {
@@ -58,32 +227,43 @@ static g8_status locate_stream(g8_status status, size_t stream, g8_error *error)
     return status;
 }
 
+static g8_status commit(const crowd *all, g8_tensor *outputs, g8_error *error) {
+    for (size_t stream = 0; stream < all->count; stream++)
+        for (size_t i = 0; i < all->results; i++)
+            G8_TRY(g8_session_match(all->sessions[stream], i, error));
+    for (size_t stream = 0; stream < all->count; stream++) {
+        g8_session *session = all->sessions[stream];
+        for (size_t i = 0; i < all->results; i++) {
+            g8_tensor *result = i < all->outputs ? &outputs[stream * all->outputs + i]
+                                                 : &session->state[i - all->outputs];
+            *result = g8_session_commit(session, i, &all->shapes[stream * all->results + i]);
+        }
+        session->fresh = false;
+    }
+    return G8_OK;
+}
+
 g8_status g8_run_streams(g8_session *batch, g8_session *const *sessions, size_t count,
                          const g8_tensor *inputs, g8_tensor *outputs, g8_error *error) {
     if (!batch || (count && (!sessions || !inputs || !outputs)))
         return g8_fail(error, G8_ERROR_ARGUMENT, "g8_run_streams: a pointer is NULL");
     const size_t *ports = batch->model->graph->port_count;
-    crowd all = {batch, sessions, count, ports[G8_INPUT], ports[G8_OUTPUT], ports[G8_STATE], NULL};
-    const size_t results = all.outputs + all.states;
+    crowd all = {.batch = batch,
+                 .sessions = sessions,
+                 .count = count,
+                 .inputs = ports[G8_INPUT],
+                 .outputs = ports[G8_OUTPUT],
+                 .sources = ports[G8_INPUT] + ports[G8_STATE],
+                 .results = ports[G8_OUTPUT] + ports[G8_STATE]};
     G8_TRY(check_sessions(&all, error));
-    G8_TRY(g8_buffer_grow(&batch->arena.memory, &batch->gathered,
-                          g8_mul(g8_mul(count, results), sizeof(g8_tensor)), 0, error));
-    all.shapes = batch->gathered.data;
+    G8_TRY(g8_buffer_grow(&batch->arena.memory, &batch->shapes,
+                          g8_mul(g8_mul(count, all.results), sizeof(g8_tensor)), 0, error));
+    all.shapes = batch->shapes.data;
     for (size_t i = 0; i < count; i++)
         G8_TRY(locate_stream(take_inputs(sessions[i], inputs + i * all.inputs, error), i, error));
-    for (size_t i = 0; i < count; i++)
-        G8_TRY(locate_stream(run_alone(&all, i, error), i, error));
-
-    for (size_t i = 0; i < count * results; i++)
-        G8_TRY(g8_session_match(sessions[i / results], i % results, error));
-    for (size_t stream = 0; stream < count; stream++) {
-        g8_session *session = sessions[stream];
-        for (size_t i = 0; i < results; i++) {
-            g8_tensor *result = i < all.outputs ? &outputs[stream * all.outputs + i]
-                                                : &session->state[i - all.outputs];
-            *result = g8_session_commit(session, i, &all.shapes[stream * results + i]);
-        }
-        session->fresh = false;
-    }
-    return G8_OK;
+    const g8_joining *joining = find_joining(&all);
+    if (!joining || run_joined(&all, joining) != G8_OK)
+        for (size_t i = 0; i < count; i++)
+            G8_TRY(locate_stream(run_alone(&all, i, error), i, error));
+    return commit(&all, outputs, error);
 }

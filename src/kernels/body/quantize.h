@@ -9,7 +9,9 @@
 
 #define G8_ROW_UNIT (4 * G8_LANES)
 
-enum { ROWS_AT_ONCE = 16 };
+#ifndef G8_ROWS_AT_ONCE /* a multiple of G8_LANES; fewer save stack */
+#define G8_ROWS_AT_ONCE 16
+#endif
 
 /* The largest value of a row and the size of its most negative one, as bits; zero counts as a
  * value. Integer comparisons of the bits order floats of one sign, and rank NaN above all. */
@@ -32,9 +34,9 @@ G8_INLINE void find_extremes(const float *row, size_t depth, int32_t extremes[2]
 
 /* What turns each of a few rows into integers. */
 typedef struct row_scales {
-    float inverse[ROWS_AT_ONCE];
-    int32_t zero_point[ROWS_AT_ONCE];
-    float scale[ROWS_AT_ONCE];
+    float inverse[G8_ROWS_AT_ONCE];
+    int32_t zero_point[G8_ROWS_AT_ONCE];
+    float scale[G8_ROWS_AT_ONCE];
 } row_scales;
 
 G8_INLINE void settle_scales(vf high, vf low, g8_quantizer quantizer, size_t bits, size_t at,
@@ -70,7 +72,7 @@ G8_INLINE void find_scales(const float *const *rows, size_t count, size_t depth,
                       quantizer, bits, 0, scales);
         return;
     }
-    int32_t high[ROWS_AT_ONCE] = {0}, low[ROWS_AT_ONCE] = {0};
+    int32_t high[G8_ROWS_AT_ONCE] = {0}, low[G8_ROWS_AT_ONCE] = {0};
     for (size_t row = 0; row < count; row++) {
         find_extremes(rows[row], depth, extremes);
         high[row] = extremes[0];
@@ -121,8 +123,8 @@ G8_INLINE void row_to_bytes(const float *row, size_t depth, vf inverse, vi zero_
 static inline void quantize_rows(const float *const *rows, size_t depth, g8_quantizer quantizer,
                                  const g8_rows *shared) {
     const g8_rows out = *shared;
-    for (size_t first = 0; first < out.count; first += ROWS_AT_ONCE) {
-        const size_t count = g8_min(out.count - first, ROWS_AT_ONCE);
+    for (size_t first = 0; first < out.count; first += G8_ROWS_AT_ONCE) {
+        const size_t count = g8_min(out.count - first, G8_ROWS_AT_ONCE);
         row_scales scales;
         find_scales(rows + first, count, depth, quantizer, 8, &scales);
         for (size_t i = 0, row = first; i < count; i++, row++) {
@@ -158,8 +160,8 @@ static inline void row_to_planes(const float *row, size_t depth, float inverse, 
 
 static inline void quantize_wide_rows(const float *const *rows, size_t depth,
                                       g8_quantizer quantizer, const g8_rows *out) {
-    for (size_t first = 0; first < out->count / 2; first += ROWS_AT_ONCE) {
-        const size_t count = g8_min(out->count / 2 - first, ROWS_AT_ONCE);
+    for (size_t first = 0; first < out->count / 2; first += G8_ROWS_AT_ONCE) {
+        const size_t count = g8_min(out->count / 2 - first, G8_ROWS_AT_ONCE);
         row_scales scales;
         find_scales(rows + first, count, depth, quantizer, 16, &scales);
         for (size_t i = 0; i < count; i++) {

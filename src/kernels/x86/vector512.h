@@ -27,7 +27,7 @@ G8_INLINE vf vf_sub(vf a, vf b) { return _mm512_sub_ps(a, b); }
 G8_INLINE vf vf_mul(vf a, vf b) { return _mm512_mul_ps(a, b); }
 G8_INLINE vf vf_div(vf a, vf b) { return _mm512_div_ps(a, b); }
 G8_INLINE vf vf_sqrt(vf x) { return _mm512_sqrt_ps(x); }
-G8_INLINE vf vf_abs(vf x) { return _mm512_abs_ps(x); }
+G8_INLINE vf vf_abs(vf x) { return _mm512_andnot_ps(_mm512_set1_ps(-0.0f), x); }
 G8_INLINE vf vf_round(vf x) { return _mm512_roundscale_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC); }
 G8_INLINE vf vf_min(vf a, vf b) { return _mm512_min_ps(a, b); }
 G8_INLINE vf vf_max(vf a, vf b) { return _mm512_max_ps(a, b); }
