@@ -16,7 +16,6 @@ enum {
     NODES,        /* an int */
     TENSOR_TYPE,  /* no subclass of it is taken */
     EXCHANGE,     /* the capsule of its dlpack_exchange */
-    IS_NEGATED,   /* a function: whether a tensor stands for minus what its memory holds */
     VERSION_NAME, /* the attribute that counts a tensor's changes */
     WATCHED,      /* a tuple of tensors */
     VERSIONS,     /* a tuple of what that attribute must be for each */
@@ -47,14 +46,16 @@ static bool versions_stand(PyObject *settings) {
 }
 
 static bool is_plain(const job *work, PyObject *object, dlpack_tensor *found) {
-    if ((PyObject *)Py_TYPE(object) != PyTuple_GetItem(work->settings, TENSOR_TYPE))
-        return false;
-    PyObject *is_negated = PyTuple_GetItem(work->settings, IS_NEGATED);
-    PyObject *negated = PyObject_CallFunctionObjArgs(is_negated, object, NULL);
-    const bool is_as_stored = negated == Py_False;
-    Py_XDECREF(negated);
-    return is_as_stored && work->exchange->describe(object, found) == 0 && found->data &&
+    return (PyObject *)Py_TYPE(object) == PyTuple_GetItem(work->settings, TENSOR_TYPE) &&
+           work->exchange->describe(object, found) == 0 && found->data &&
            found->device_type == DLPACK_CPU && found->rank <= G8_MAX_RANK && found->type_lanes == 1;
+}
+
+static bool may_be_negated(PyObject *object) {
+    PyObject *answer = PyObject_CallMethod(object, "is_neg", NULL);
+    const bool is_as_stored = answer == Py_False;
+    Py_XDECREF(answer);
+    return !is_as_stored;
 }
 
 /* Fills in input `index` if `object` is None, or dense and of the right type. */
@@ -77,7 +78,9 @@ static bool borrow(job *work, size_t index, PyObject *object) {
         tensor->shape[axis] = (size_t)found.shape[axis];
         count *= found.shape[axis];
     }
-    return (uintptr_t)tensor->data % (found.type_bits / 8U) == 0;
+    /* DLPack omits the sign of z.conj().imag, which is dense only if it has one element. */
+    return (count > 1 || !may_be_negated(object)) &&
+           (uintptr_t)tensor->data % (found.type_bits / 8U) == 0;
 }
 
 /* `first` is the first node's part of a stacked state; the others' lie `step` ports apart. */
@@ -209,10 +212,9 @@ static PyObject *caller(PyObject *module, PyObject *settings) {
     (void)module;
     PyObject *items[SETTINGS];
     int nodes = 0;
-    if (!PyArg_ParseTuple(settings, "O!iOOOUO!O!", g8_py.session_type, &items[SESSION], &nodes,
-                          &items[TENSOR_TYPE], &items[EXCHANGE], &items[IS_NEGATED],
-                          &items[VERSION_NAME], &PyTuple_Type, &items[WATCHED], &PyTuple_Type,
-                          &items[VERSIONS]))
+    if (!PyArg_ParseTuple(settings, "O!iOOUO!O!", g8_py.session_type, &items[SESSION], &nodes,
+                          &items[TENSOR_TYPE], &items[EXCHANGE], &items[VERSION_NAME],
+                          &PyTuple_Type, &items[WATCHED], &PyTuple_Type, &items[VERSIONS]))
         return NULL;
     if (nodes < 1 || PyTuple_Size(items[WATCHED]) != PyTuple_Size(items[VERSIONS]))
         return PyErr_Format(PyExc_ValueError,

@@ -79,7 +79,7 @@ class Call:
 
     def _make_shortcut(self) -> Any:
         exchange = getattr(Tensor, "__dlpack_c_exchange_api__", None)
-        pytorch = Tensor, exchange, Tensor.is_neg, private.VERSION
+        pytorch = Tensor, exchange, private.VERSION
         engine = self.engine.session(), len(self._graph.nodes)
         return _core.tensors.caller(*engine, *pytorch, self._watched, self._versions)
 
