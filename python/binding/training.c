@@ -118,8 +118,9 @@ static PyObject *run(const g8_backward *pass) {
         return PyErr_Format(PyExc_ValueError, "a length lies outside the steps");
     const g8_memory memory = g8_memory_from(NULL);
     g8_error error;
+    const g8_pool *pool = g8_py_pool();
     PyThreadState *thread = PyEval_SaveThread();
-    const g8_status status = g8_run_backward(pass, &memory, &error);
+    const g8_status status = g8_run_backward(pass, pool, &memory, &error);
     PyEval_RestoreThread(thread);
     return status == G8_OK ? Py_NewRef(Py_None) : g8_py_raise(&error);
 }

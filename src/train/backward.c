@@ -48,8 +48,11 @@ typedef struct member {
     size_t previous_row; /* SIZE_MAX at the sequence's first step */
 } member;
 
+/* One thread's way back through time, with its share of the sequences and of the scratch memory. */
 typedef struct walk {
     const g8_backward *pass;
+    size_t first, end;   /* the sequences */
+    size_t share;        /* how many each thread has at most */
     size_t output_width; /* P */
     size_t gates_width;
     member *members;
@@ -81,7 +84,7 @@ static void zero_row(float *rows, size_t row, size_t width) {
 static void find_members(walk *state, size_t step) {
     const g8_backward *pass = state->pass;
     state->count = 0;
-    for (size_t sequence = 0; sequence < pass->batch; sequence++) {
+    for (size_t sequence = state->first; sequence < state->end; sequence++) {
         const size_t length = (size_t)pass->lengths[sequence];
         const size_t row = row_of(pass, step, sequence);
         if (step < length) {
@@ -218,7 +221,23 @@ static void walk_back(walk *state) {
     }
 }
 
-g8_status g8_run_backward(const g8_backward *pass, const g8_memory *memory, g8_error *error) {
+static void walk_share(void *whole, size_t worker) {
+    walk state = *(const walk *)whole;
+    const size_t widest = g8_max(state.pass->width, state.output_width);
+    state.first = worker * state.share;
+    state.end = g8_min(state.first + state.share, state.pass->batch);
+    state.members += state.first;
+    state.operands += state.first;
+    state.d_inputs += state.first * widest;
+    state.squashed += state.first * widest;
+    walk_back(&state);
+}
+
+/* With fewer, a thread would wait on the weights rather than multiply. */
+enum { LEAST_SHARE = 4 };
+
+g8_status g8_run_backward(const g8_backward *pass, const g8_pool *pool, const g8_memory *memory,
+                          g8_error *error) {
     walk state = {.pass = pass,
                   .output_width = pass->hidden.weight->matrix.outputs,
                   .gates_width = g8_gates_width(pass->kind, pass->width)};
@@ -234,7 +253,13 @@ g8_status g8_run_backward(const g8_backward *pass, const g8_memory *memory, g8_e
     state.operands = (const float **)(scratch + operands_at);
     state.d_inputs = (float *)(scratch + d_inputs_at);
     state.squashed = (float *)(scratch + squashed_at);
-    walk_back(&state);
+    state.share = g8_max(g8_divide_up(pass->batch, pool ? pool->threads : 1), LEAST_SHARE);
+    if (pool && state.share < pass->batch && pass->steps > 1) {
+        pool->run(pool->context, g8_divide_up(pass->batch, state.share), walk_share, &state);
+    } else {
+        state.share = pass->batch;
+        walk_share(&state, 0);
+    }
     g8_release(memory, scratch);
     return G8_OK;
 }

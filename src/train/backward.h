@@ -61,6 +61,8 @@ typedef struct g8_backward {
 size_t g8_gates_width(g8_recurrence kind, size_t width);
 size_t g8_tape_width(g8_recurrence kind, size_t width);
 
-g8_status g8_run_backward(const g8_backward *pass, const g8_memory *memory, g8_error *error);
+/* The threads of `pool`, which may be NULL, share the sequences out; no result depends on them. */
+g8_status g8_run_backward(const g8_backward *pass, const g8_pool *pool, const g8_memory *memory,
+                          g8_error *error);
 
 #endif

@@ -1,6 +1,6 @@
 """Every use of a private PyTorch name, so that a new release has one file to be checked against."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from operator import attrgetter
 from typing import Any, Self, TypeVar, cast
@@ -46,12 +46,10 @@ def own_buffers(module: nn.Module) -> dict[str, Tensor | None]:
     return module._buffers
 
 
-def hooks_of(module: nn.Module) -> Iterator[Callable[..., Any]]:
-    """The module's forward and backward hooks."""
-    yield from module._forward_pre_hooks.values()
-    yield from module._forward_hooks.values()
-    yield from module._backward_pre_hooks.values()
-    yield from module._backward_hooks.values()
+def hook_tables(module: nn.Module) -> list[dict[Any, Any]]:
+    """The module's own tables of forward and backward hooks."""
+    forward = [module._forward_pre_hooks, module._forward_hooks]
+    return [*forward, module._backward_pre_hooks, module._backward_hooks]
 
 
 def _weight_hooks(module: nn.Module) -> dict[int, Any]:
@@ -128,19 +126,53 @@ def output_padding(layer: Any, x: Tensor, output_size: Sequence[int]) -> list[in
     return list(layer._output_padding(x, output_size, *settings))
 
 
-class WithoutFlatWeights(nn.Module):
-    """Stops a recurrent layer from keeping a second list of its weights, for cuDNN."""
+class FlatWeightEvents(nn.Module):
+    """A recurrent layer keeps a second list of its weights, which PyTorch's own `forward` passes to
+    `torch.gru` and its kin. Here that list holds stand-ins, which pass such a call to the layer."""
 
-    def _init_flat_weights(self) -> None:
-        self._flat_weights: list[Tensor | None] = []
-        self._flat_weights_names: list[str] = []
-        self._flat_weight_refs: list[Any] = []
+    def serve_kernel(self, x: Tensor, batch_sizes: Tensor | None, hx: Any) -> Sequence[Tensor]:
+        """What `torch.gru` would give: the output, and then each state."""
+        raise NotImplementedError
 
     def drop_flat_weights(self) -> None:
-        self._init_flat_weights()
+        vars(self).pop("_flat_weights", None)
+        vars(self)["_flat_weight_refs"] = []
 
     def flatten_parameters(self) -> None:
         """Does nothing, as on any CPU."""
+
+    @property
+    def _flat_weights(self) -> list[Any]:
+        return [_StandIn(self)] * len(cast(Any, self)._flat_weights_names)
+
+    @_flat_weights.setter
+    def _flat_weights(self, weights: list[Any]) -> None:
+        pass
+
+    def _init_flat_weights(self) -> None:
+        pass
+
+    def _update_flat_weights(self) -> None:
+        pass
+
+
+class _StandIn:
+    dtype = torch.float32
+
+    def __init__(self, layer: FlatWeightEvents) -> None:
+        self.layer = layer
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.layer.parameters()).device
+
+    @classmethod
+    def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func not in (torch.gru, torch.lstm, torch.rnn_tanh, torch.rnn_relu):
+            return NotImplemented
+        is_packed = not isinstance(args[3], bool)
+        x, batch_sizes, hx, weights = args[:4] if is_packed else (args[0], None, *args[1:3])
+        return tuple(weights[0].layer.serve_kernel(x, batch_sizes, hx))
 
 
 def is_autocasting() -> bool:

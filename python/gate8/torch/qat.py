@@ -13,7 +13,14 @@ from gate8.quantizer import warn
 from gate8.torch import private, subject, weight_calls
 from gate8.torch.copying import Model, copy_model
 from gate8.torch.layers.base import Layer
-from gate8.torch.swap import layers, link_tied_layers, make_weights_plain, swap
+from gate8.torch.swap import (
+    ADDED_LATER,
+    layers,
+    link_tied_layers,
+    make_weights_plain,
+    swap,
+    unsupported_layers,
+)
 from gate8.torch.training.trainer import BUFFERS, USES, Trainer
 
 _NO_RANGE = "dynamic where no data, or only zeros, reached it"
@@ -69,6 +76,9 @@ def convert(model: Model, *, inplace: bool = False) -> Model:
     _require_data(model)
     inner: Model = private.unwrap(model)  # type: ignore[assignment]
     result = copy_model(inner).eval().cpu()
+    for other in unsupported_layers(result):
+        if other.reason == ADDED_LATER:
+            warn(f"{other.name} stays float: {other.reason}. Add it before gate8.prepare_qat.")
     trainers = _trainers(result)
     with torch.inference_mode(False):
         for layer in trainers:
@@ -128,15 +138,16 @@ def _calibrate(student: nn.Module, feed: Feed) -> None:
 
 
 def _require_data(model: nn.Module) -> None:
-    trainers = {
-        layer: trainer for layer, trainer in _trainers(model).items() if layer.weight_shapes
-    }
-    static = [layer for layer, trainer in trainers.items() if trainer.precision.scheme == "static"]
-    if static and not any(layer.own_tensor(USES).any() for layer in trainers):
-        raise static[0].layer_error(
-            "this model has seen no data in train mode, so it has no ranges to convert. Train it "
-            "for a step first, or pass calibration inputs to gate8.prepare_qat."
-        )
+    trainers = {one: trainer for one, trainer in _trainers(model).items() if one.weight_shapes}
+    if any(layer.own_tensor(USES).any() for layer in trainers):
+        return
+    for layer, trainer in trainers.items():
+        if trainer.precision.scheme == "static":
+            raise layer.layer_error(
+                "this model has seen no data in train mode, so it has no ranges to convert. Train "
+                "it for a step first, or pass calibration inputs to gate8.prepare_qat."
+            )
+    weight_calls.require_data(model)
 
 
 def _refuse_inplace(inplace: bool) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from types import MethodType
 
 import torch
 from torch import nn
@@ -30,11 +31,14 @@ FAMILIES: dict[type[nn.Module], type[Layer]] = {
     nn.RNNCell: recurrent.RNNCell,
     nn.BatchNorm1d: normalization.BatchNorm1d,
     nn.BatchNorm2d: normalization.BatchNorm2d,
+    nn.BatchNorm3d: normalization.BatchNorm3d,
     nn.SyncBatchNorm: normalization.SyncBatchNorm,
 }
 
 # PyTorch's other layers with weights. Each uses those of its children itself.
 _UNSUPPORTED = (nn.Conv3d, nn.ConvTranspose3d, nn.Bilinear, nn.MultiheadAttention)
+
+ADDED_LATER = "it joined the model after gate8 had swapped the layers"
 
 
 @dataclass(frozen=True)
@@ -69,6 +73,7 @@ def swap(model: Model, *, for_training: bool = False) -> Model:
                     make_weights_plain(module)
                 _change_class(module, family, name)
     link_tied_layers(swapped)
+    _rebind_methods(swapped)
     return swapped
 
 
@@ -78,19 +83,17 @@ def layers(model: nn.Module) -> dict[str, Layer]:
 
 
 def unsupported_layers(model: nn.Module) -> list[Unsupported]:
-    """The layers with weights that `swap` leaves alone."""
-    return [
-        Unsupported(
-            name,
-            module,
-            kind.__name__,
-            sum(parameter.nbytes for parameter in module.parameters()),
-            f"gate8 has no integer {kind.__name__}",
-        )
-        for name, module in _named_modules(model)
-        for kind in _UNSUPPORTED
-        if isinstance(module, kind)
-    ]
+    """The layers with weights that a swapped model still has from PyTorch."""
+    found = []
+    for name, module in _named_modules(model):
+        kind = next((k for k in (*_UNSUPPORTED, *FAMILIES) if isinstance(module, k)), None)
+        if kind is None or isinstance(module, Layer | private.BatchNormBase):
+            continue
+        size = sum(parameter.nbytes for parameter in module.parameters())
+        reason = ADDED_LATER if kind in FAMILIES else f"gate8 has no integer {kind.__name__}"
+        label = "Conv" if kind in (nn.Conv1d, nn.Conv2d) else kind.__name__
+        found.append(Unsupported(name, module, label, size, reason))
+    return found
 
 
 def make_weights_plain(module: nn.Module) -> None:
@@ -119,6 +122,8 @@ def _named_modules(model: nn.Module) -> Iterator[tuple[str, nn.Module]]:
 
 
 def _family(module: nn.Module) -> type[Layer] | None:
+    if isinstance(module, private.BatchNormBase) and module.running_mean is None:
+        return None  # it has no fixed arithmetic
     return next((FAMILIES[base] for base in type(module).__mro__ if base in FAMILIES), None)
 
 
@@ -157,6 +162,16 @@ def _change_class(module: nn.Module, family: type, name: str) -> None:
     module.__class__ = new_class
     assert isinstance(module, Layer)
     module.become_layer(name)
+
+
+def _rebind_methods(model: nn.Module) -> None:
+    """An attribute such as `self.step = self.cell.forward` still holds the float class's code."""
+    for module in model.modules():
+        for name, value in vars(module).items():
+            if not (isinstance(value, MethodType) and isinstance(layer := value.__self__, Layer)):
+                continue
+            if getattr(layer.float_class, value.__name__, None) is value.__func__:
+                vars(module)[name] = MethodType(getattr(type(layer), value.__name__), layer)
 
 
 def link_tied_layers(model: nn.Module) -> None:

@@ -88,6 +88,12 @@ def test_transposed_convolution_takes_an_output_size(size):
 def test_batch_norm_follows_pytorch_also_after_its_statistics_move(kind, settings):
     layer, x = kind(6, **settings), torch.randn(4, 6, *[5] * (1 + (kind is nn.BatchNorm2d)))
     swapped = gate8.quantize(layer)
+    torch.testing.assert_close(
+        gate8.convert(
+            gate8.prepare_qat(nn.Sequential(layer, nn.Linear(5, 5)), overrides={"1": "float"})
+        )[0](x),
+        swapped(x),
+    )
     for training in (False, True, False):
         torch.testing.assert_close(swapped.train(training)(x + 2), layer.train(training)(x + 2))
 

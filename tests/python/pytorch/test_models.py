@@ -12,7 +12,7 @@ from torch.nn import functional
 from torch.nn.utils import parametrizations, prune
 
 import gate8
-from cases import CASES, StatefulCell
+from cases import CASES, StatefulCell, packed_batch
 from torch_layers import assert_same_bits, snr_db
 
 
@@ -66,6 +66,46 @@ def test_subclasses_keep_their_forward_and_methods(quantize):
     assert (small[1].describe(), small[1].run) == (12, "the user's own")
     assert 30 < snr_db(model(x), small(x)) < 90
     assert set(schemes(small).values()) in ({"static"}, {"dynamic"})
+
+
+@every_way
+@pytest.mark.parametrize("kind", [nn.GRU, nn.LSTM, nn.RNN])
+@pytest.mark.parametrize("x", [torch.randn(4, 3, 8), torch.randn(4, 8), packed_batch(8)])
+def test_subclass_may_name_its_base_in_place_of_super(x, kind, quantize):
+    class OldStyle(kind):
+        def forward(self, x):
+            return kind.forward(self, x)
+
+    plain, old_style = kind(8, 9, 2), OldStyle(8, 9, 2)
+    old_style.load_state_dict(plain.state_dict())
+    assert_same_bits(quantize(plain, [x])(x), quantize(old_style, [x])(x))
+
+
+class Indirect(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first, self.cell = nn.Linear(8, 8), nn.GRUCell(8, 8)
+        self.closure, self.method = lambda x: self.first(x), self.cell.forward
+        self.first.register_forward_hook(lambda _, inputs, output: setattr(self, "skip", output))
+
+    def forward(self, x):
+        return self.method(self.closure(x)) + self.skip
+
+
+@every_way
+def test_closures_and_stored_methods_reach_the_quantized_layers(quantize):
+    model, x = Indirect(), torch.randn(16, 8)
+    small = quantize(model, [x])
+    output = small(x)
+    assert not hasattr(model, "skip")
+    assert_same_bits(small.cell(small.first(x)) + small.first(x), output)
+
+
+def test_layer_that_is_added_later_is_listed_as_float():
+    student = gate8.prepare_qat(nn.Sequential(nn.Linear(8, 8)), [torch.randn(4, 8)])
+    student.append(nn.Linear(8, 2))
+    with pytest.warns(gate8.QuantizationWarning, match="1 stays float"):
+        assert schemes(gate8.convert(student)) == {"0": "static", "1": "float"}
 
 
 @every_way

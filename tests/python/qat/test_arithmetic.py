@@ -10,7 +10,7 @@ from torch import nn
 from torch.nn.utils.rnn import PackedSequence
 
 import gate8
-from cases import CASES, tensors_in
+from cases import CASES, packed_batch, tensors_in
 from gate8.torch.qat import simulate
 from torch_layers import FAMILIES, assert_same_bits, options, snr_db
 
@@ -142,3 +142,15 @@ def test_long_backward_pass_fades_to_zero_and_not_to_subnormals():
     sizes = x.grad.abs()
     assert sizes[0].max() == 0
     assert sizes[sizes > 0].min() > torch.finfo(torch.float32).tiny
+
+
+@pytest.mark.parametrize("layer", [nn.GRU(9, 11, bidirectional=True), nn.LSTM(9, 11, proj_size=8)])
+def test_gradients_do_not_depend_on_the_threads(layer):
+    inputs = (packed_batch(9, tuple(range(1, 15))),)
+    student = gate8.prepare_qat(layer, [inputs]).eval()
+    expected = gradients(student, inputs)
+    gate8.set_num_threads(3)
+    try:
+        assert_same_bits(list(expected.values()), list(gradients(student, inputs).values()))
+    finally:
+        gate8.set_num_threads(1)

@@ -42,5 +42,9 @@ class BatchNorm2d(BatchNorm, nn.BatchNorm2d):
     pass
 
 
+class BatchNorm3d(BatchNorm, nn.BatchNorm3d):
+    pass
+
+
 class SyncBatchNorm(BatchNorm, nn.SyncBatchNorm):
     pass

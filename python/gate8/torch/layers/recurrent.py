@@ -72,7 +72,7 @@ class Recurrence(Layer):
         return self.layer_error(f"input has shape {tuple(x.shape)}. Pass {wanted}.")
 
 
-class Sequences(Recurrence, private.WithoutFlatWeights, nn.RNNBase):
+class Sequences(Recurrence, private.FlatWeightEvents, nn.RNNBase):
     """A node for each of `num_layers`.
 
     The graph takes the input, the lengths, and then each of `STATES` for one node after another.
@@ -125,6 +125,13 @@ class Sequences(Recurrence, private.WithoutFlatWeights, nn.RNNBase):
         else:
             results = self._run_unbatched(input, states)
         return results[0], results[1] if len(results) == 2 else (results[1], results[2])
+
+    def serve_kernel(self, x: Tensor, batch_sizes: Tensor | None, hx: Any) -> Sequence[Tensor]:
+        """For a subclass that calls `nn.GRU.forward(self, ...)` where others use `super()`."""
+        output, state = Sequences.forward(
+            self, x if batch_sizes is None else PackedSequence(x, batch_sizes), hx
+        )
+        return output if batch_sizes is None else output.data, *self._states_in(state)
 
     def _run_unbatched(self, x: Tensor, states: Sequence[Any]) -> Sequence[Tensor]:
         require_tensor(self, "input", x)

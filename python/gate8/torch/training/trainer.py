@@ -131,10 +131,14 @@ class Trainer:
                 )
         return self._graph(layer, self._rounding(layer))
 
-    def fake_quantized(self, layer: "Layer", name: str) -> Tensor:
-        """What a weight's integers stand for, with a gradient that passes straight through."""
+    def note_read(self, layer: "Layer") -> None:
+        """The model's own code has read a weight of the layer, which so counts as reached."""
         if self._observes(layer):
             layer.own_tensor(USES)[READS] += 1
+
+    def fake_quantized(self, layer: "Layer", name: str) -> Tensor:
+        """What a weight's integers stand for, with a gradient that passes straight through."""
+        self.note_read(layer)
         with private.plain_tensors():
             weight = layer.own_tensor(name)
             return self._fake_weight(layer, name, weight, weight.is_cpu and not self.simulates)
