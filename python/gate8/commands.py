@@ -1,5 +1,6 @@
 """What each `gate8` command does. A command's docstring is its help text."""
 
+import itertools
 import json
 import math
 import os
@@ -17,9 +18,8 @@ import numpy as np
 import gate8
 from gate8 import array_files
 from gate8.errors import Error
-from gate8.graph import Array, Graph
+from gate8.graph import Array, Graph, Port, ports_of
 from gate8.model import Model, Stream, is_onnx
-from gate8.signature import Spec
 from gate8.tables import Table
 from gate8.writing import as_path, write_file, write_folder
 
@@ -44,6 +44,8 @@ Command = Callable[[Namespace], Result]
 def quantize(arguments: Namespace) -> Result:
     """Quantize a float model, write it, and list what became of each layer."""
     output = _target(arguments.output, [arguments.model, arguments.calibration])
+    if not os.path.isdir(output.parent):  # found now, and not after a long calibration
+        raise Error(f"{output}: cannot be written: make the folder {output.parent} first")
     given = {name: getattr(arguments, name) for name in ("scheme", "weights", "activations")}
     model = gate8.quantize(
         _load(arguments),
@@ -252,17 +254,21 @@ def _random_inputs(model: Model, shapes: Mapping[str, tuple[int, ...]]) -> dict[
     }
     generator = np.random.default_rng(0)
 
-    def invent(spec: Spec) -> Array:
-        if spec.shape is None and spec.name not in shapes:
-            raise Error(f"the model does not say what shape {spec.name!r} has. Pass --shape.")
-        sizes = [s if isinstance(s, int) else axes.get(str(s), 1) for s in spec.shape or ()]
-        shape = shapes.get(spec.name, sizes)
-        if spec.dtype.kind == "f":
+    def invent(port: Port) -> Array:
+        if port.shape is None and port.name not in shapes:
+            raise Error(f"the model does not say what shape {port.name!r} has. Pass --shape.")
+        pairs = zip(port.shape or (), port.example or itertools.repeat(1), strict=False)
+        sizes = [
+            size if isinstance(size, int) else axes.get(str(size), usual) for size, usual in pairs
+        ]
+        shape = shapes.get(port.name, sizes)
+        if port.dtype == "float32":
             return np.asarray(generator.standard_normal(shape, np.float32))
-        return np.ones(shape, spec.dtype)
+        return np.ones(shape, port.dtype)
 
     try:
-        return {s.name: invent(s) for s in model.inputs if not s.optional or s.name in shapes}
+        ports = ports_of(model.engine)[0]
+        return {p.name: invent(p) for p in ports if not p.optional or p.name in shapes}
     except ValueError as cause:
         raise Error(f"--shape is too large: {cause}") from None
 

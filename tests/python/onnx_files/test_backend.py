@@ -22,7 +22,6 @@ REFUSALS = {
     "test_convtranspose_3d": "3 axes",
     "test_lstm_with_peepholes": "peepholes",
     "test_resize.*(cubic|antialias|crop)": "nearest and linear",
-    "test_scatter.*_mean": "reduction",
 }
 
 # ONNX's own tests of these use no type that gate8 computes with: see test_operators.py.

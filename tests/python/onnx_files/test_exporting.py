@@ -14,7 +14,7 @@ from gate8.graph import Graph, Node, Port, operators
 from gate8.onnx.writer.translator import spellings
 from gate8.signature import Signature
 from onnx_models import assert_close, exported, floats, graph, model, node, run_ort
-from published import ort_session
+from published import OrtStep, ort_session, play
 
 each_form = pytest.mark.parametrize("exact", [False, True], ids=["default", "exact"])
 
@@ -25,6 +25,15 @@ OTHER_SIZES = {
     "hidden": lambda: (torch.randn(3, 6, 22), torch.randn(1, 3, 22)),
     "fwfm": lambda: (torch.randint(200, (11, 39)),),
 }
+
+
+class Causal(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.conv, self.lstm = torch.nn.Conv1d(8, 8, 3), torch.nn.LSTM(8, 8, batch_first=True)
+
+    def forward(self, x):
+        return self.lstm(self.conv(functional.pad(x.transpose(1, 2), (2, 0))).transpose(1, 2))[0]
 
 
 def feed_of(source, inputs):
@@ -41,29 +50,32 @@ def all_nodes(body):
             yield from all_nodes(attribute.g)
 
 
-@each_form
 @pytest.mark.parametrize("scheme", ["dynamic", "static"])
 @pytest.mark.parametrize("case", CASES, ids=str)
-def test_each_case_runs_in_onnx_runtime_at_any_size(case, scheme, exact):
+def test_each_case_runs_in_onnx_runtime_at_any_size_and_the_exact_form_has_its_bits(case, scheme):
     module = gate8.quantize(case.build().eval(), case.calibration(), scheme=scheme)
     source = gate8.export(module, case.inputs())
-    session = ort_session(exported(source, exact).SerializeToString())
-    tolerance = (1e-5 if case.name == "fwfm" else 0) if exact else 0.25
-    stream = gate8.Stream(source)
-    state = stream.state
-    for make in (case.inputs, OTHER_SIZES.get(case.name, case.inputs), case.inputs):
-        inputs = make()
-        results = session.run(None, feed_of(source, inputs) | state)
-        expected = [*stream.run(inputs).values(), *stream.state.values()]
-        assert_close(results, expected, tolerance)
-        state = dict(zip(state, results[len(source.outputs) :], strict=True))
+    for exact, tolerance in ((False, 0.25), (True, 1e-5 if case.name == "fwfm" else 0)):
+        session = ort_session(exported(source, exact).SerializeToString())
+        stream = gate8.Stream(source)
+        state = stream.state
+        for make in (case.inputs, OTHER_SIZES.get(case.name, case.inputs), case.inputs):
+            inputs = make()
+            results = session.run(None, feed_of(source, inputs) | state)
+            expected = [*stream.run(inputs).values(), *stream.state.values()]
+            assert_close(results, expected, tolerance)
+            state = dict(zip(state, results[len(source.outputs) :], strict=True))
+
+
+@pytest.fixture(scope="module")
+def crnn():
+    return gate8.export(Crnn(80, 128, 128, 500).eval(), (torch.randn(1, 50, 80),))
 
 
 @each_form
 @pytest.mark.parametrize(("weights", "share"), [(8, 0.28), (4, 0.16), (16, 0.53)])
-def test_the_file_holds_integer_weights_and_nothing_unrolled(weights, share, exact):
-    module = Crnn(80, 128, 128, 500).eval()
-    source = gate8.export(gate8.quantize(module, weights=weights), (torch.randn(1, 50, 80),))
+def test_the_file_holds_integer_weights_and_nothing_unrolled(crnn, weights, share, exact):
+    source = gate8.quantize(crnn, weights=weights)
     proto = exported(source, exact)
     assert proto.ByteSize() < share * gate8.report(source).float_bytes
     kinds = [one.op_type for one in all_nodes(proto.graph)]
@@ -75,6 +87,15 @@ def test_the_file_holds_integer_weights_and_nothing_unrolled(weights, share, exa
     elif weights < 16:
         loops = [a.g for one in proto.graph.node for a in one.attribute if a.name == "body"]
         assert all("MatMulInteger" in [one.op_type for one in loop.node] for loop in loops)
+
+
+def test_a_carried_convolution_and_lstm_stream_in_onnx_runtime_with_our_bits():
+    source = gate8.export(gate8.quantize(Causal()), (torch.randn(2, 4, 8),), carry=True)
+    frames = floats(5, 1, 1, 8)
+    state = {spec.name: f"{spec.name}_out" for spec in source.states}
+    step = OrtStep(exported(source, exact=True).SerializeToString(), state)
+    assert len(state) == 3
+    assert_close([play(step, frames)], [play(source.stream(), frames)], 0)
 
 
 def test_the_default_form_reads_back_with_its_layers_names():

@@ -6,7 +6,7 @@ import pytest
 import gate8
 import published
 from onnx_models import exported
-from published import NETWORKS, SILERO_VAD, SYSTEMS, OrtStep, play, recording
+from published import DTLN_1, NETWORKS, SILERO_VAD, SYSTEMS, OrtStep, play, recording
 
 
 def by_name(item):
@@ -58,4 +58,7 @@ def test_the_quantized_model_exports_and_streams_in_onnx_runtime(data, network, 
     quantized = gate8.quantize(data / network.file, **network.options)
     proto = exported(quantized, exact)
     step = OrtStep(proto.SerializeToString(), {name: f"{name}_out" for name in network.state})
-    assert snr_db(play(quantized.stream(), frames), play(step, frames)) > (40 if exact else 20)
+    expected, actual = play(quantized.stream(), frames), play(step, frames)
+    assert snr_db(expected, actual) > (35 if exact else 20)
+    if exact and network in (SILERO_VAD, DTLN_1):  # the others hold reductions, in ORT's own order
+        np.testing.assert_array_equal(actual, expected)

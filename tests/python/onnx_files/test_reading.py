@@ -6,7 +6,17 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 import gate8
-from onnx_models import assert_close, assert_reads_as_ort, floats, graph, model, node, port, run_ort
+from onnx_models import (
+    assert_close,
+    assert_reads_as_ort,
+    exported,
+    floats,
+    graph,
+    model,
+    node,
+    port,
+    run_ort,
+)
 
 X, W = floats(3, 16), floats(16, 12)
 
@@ -38,6 +48,21 @@ def test_a_free_size_may_be_written_in_any_way(size):
 def test_two_axes_with_a_placeholder_name_may_differ():
     proto = model([node("Relu", ["x"], ["y"])], {"x": ("unk", "unk")})
     assert_reads_as_ort(proto, {"x": X})
+
+
+@pytest.mark.parametrize("declared", [(1, 12), (1, "steps", 12), (None, 99)], ids=str)
+def test_an_output_that_is_declared_wrongly_is_put_right(declared):
+    proto = dense()
+    proto.graph.output[0].CopyFrom(port("y", declared))
+    loaded = gate8.load(proto)
+    assert loaded.outputs[0].shape == ("n", 12)
+    assert_close(run_ort(exported(loaded), {"x": X}), [X @ W])
+
+
+def test_a_model_that_another_tool_quantized_is_told_so():
+    nodes = [node("DynamicQuantizeLinear", ["x"], ["q", "y", "z"], "first")]
+    with pytest.raises(gate8.Error, match="already quantized, so pass the float model .first."):
+        gate8.load(model(nodes, {"x": X}))
 
 
 def test_unused_domains_and_dead_nodes_do_no_harm():

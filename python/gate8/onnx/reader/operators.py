@@ -211,6 +211,7 @@ LOWERINGS: dict[str, Lowering] = {
     "QuantizeLinear": _quantize,
     "RNN": layers.lower_recurrent,
     "Resize": _resize,
+    "STFT": layers.lower_stft,
     "Scatter": _scatter,
     "Softmax": _softmax,
     "Split": _split,

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,14 @@ from gate8.graph import Array, Port, Shape
 from gate8.onnx.names import Names
 from gate8.onnx.reader.builder import Builder
 from gate8.onnx.reader.layers import RECURRENCES
-from gate8.onnx.reader.source import all_graphs, dtype_of, infer_types, shape_of
+from gate8.onnx.reader.source import (
+    all_graphs,
+    dtype_of,
+    infer_types,
+    output_shapes,
+    shape_of,
+    without_shapes,
+)
 
 INITIAL_STATE_NOTE = "gate8.initial_state"  # a key of the model's metadata
 
@@ -67,11 +75,13 @@ def bind_inputs(builder: Builder, state: dict[str, str], fixed: dict[str, Any]) 
 
 def bind_outputs(builder: Builder, results: list[str], state: dict[str, str]) -> None:
     """Adds the outputs that feed no state, and ties the others to theirs."""
-    graph, outputs = builder.graph, {}
-    for declared, value in zip(builder.model.proto.graph.output, results, strict=True):
+    graph, proto, outputs = builder.graph, builder.model.proto, {}
+    for declared, value, shape in zip(
+        proto.graph.output, results, output_shapes(proto), strict=True
+    ):
         if not declared.type.tensor_type.elem_type:
             declared = builder.model.types.get(declared.name, declared)
-        outputs[declared.name] = _port(declared, "output", value)
+        outputs[declared.name] = replace(_port(declared, "output"), value=value, shape=shape)
     graph.outputs = [port for name, port in outputs.items() if name not in state.values()]
     for port in graph.states:
         source = outputs[state[port.name]]
@@ -104,14 +114,14 @@ def _initializers(graph: onnx.GraphProto) -> set[str]:
     return dense | {tensor.values.name for tensor in graph.sparse_initializer}
 
 
-def _port(declared: onnx.ValueInfoProto, kind: str, value: str = "") -> Port:
+def _port(declared: onnx.ValueInfoProto, kind: str) -> Port:
     if not declared.type.HasField("tensor_type"):
         raise Error(f"the {kind} {declared.name!r} is not declared as a tensor")
     try:
         dtype = dtype_of(declared.type.tensor_type.elem_type)
     except Error as error:
         raise Error(f"the {kind} {declared.name!r}: {error}") from None
-    return Port(declared.name, dtype, shape_of(declared), value)
+    return Port(declared.name, dtype, shape_of(declared))
 
 
 def _describe(port: Port) -> str:
@@ -190,12 +200,7 @@ def _find_batch(builder: Builder, source: str, free: list[int]) -> tuple[int, Po
 
 
 def _marked_copy(model: onnx.ModelProto, marks: dict[str, tuple[Port, int]]) -> onnx.ModelProto:
-    copy = onnx.ModelProto()
-    copy.CopyFrom(model)
-    for graph in all_graphs(copy.graph):
-        del graph.value_info[:]
-        for output in graph.output:
-            output.type.tensor_type.ClearField("shape")
+    copy = without_shapes(model)
     inputs = {value.name: value for value in copy.graph.input}
     for mark, (port, axis) in marks.items():
         inputs[port.name].type.tensor_type.shape.dim[axis].dim_param = mark

@@ -93,6 +93,36 @@ def infer_types(model: onnx.ModelProto) -> dict[str, onnx.ValueInfoProto]:
     }
 
 
+def without_shapes(model: onnx.ModelProto) -> onnx.ModelProto:
+    """A copy that declares its inputs' shapes only. The others often hold just for an example."""
+    copy = onnx.ModelProto()
+    copy.CopyFrom(model)
+    for graph in all_graphs(copy.graph):
+        del graph.value_info[:]
+        for output in graph.output:
+            if output.type.HasField("tensor_type"):
+                output.type.tensor_type.ClearField("shape")
+    return copy
+
+
+def output_shapes(model: onnx.ModelProto) -> list[Shape | None]:
+    """Each output's shape as declared, put right where shape inference knows better."""
+    types = infer_types(without_shapes(model))
+    given = {size for value in model.graph.input for size in shape_of(value) or ()}
+    shapes = []
+    for output in model.graph.output:
+        declared, inferred = shape_of(output), shape_of(types[output.name])
+        if inferred is not None:
+            if declared is None or len(declared) != len(inferred):
+                declared = (None,) * len(inferred)
+            declared = tuple(
+                new if isinstance(new, int) or (new and new in given) else old
+                for old, new in zip(declared, inferred, strict=True)
+            )
+        shapes.append(declared)
+    return shapes
+
+
 @dataclass(frozen=True)
 class OpenModel:
     """A model whose functions are inlined, and where it came from."""

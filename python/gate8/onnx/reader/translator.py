@@ -1,5 +1,6 @@
 """Walks an ONNX graph, branches included, and lowers each node that an output depends on."""
 
+import re
 from collections import ChainMap, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -85,7 +86,10 @@ class Translator:
     def _checked(self, node: NodeProto, needed: set[str]) -> NodeProto:
         """The node without the optional outputs that nothing reads, if it fits its definition."""
         if node.domain not in STANDARD_DOMAINS or node.op_type not in self._supported:
-            raise Error("unsupported operator")
+            quantized = re.search("Integer|QLinear|DynamicQuantize|NBits", node.op_type)
+            raise Error(
+                "already quantized, so pass the float model" if quantized else "unsupported"
+            )
         trimmed = NodeProto()
         trimmed.CopyFrom(node)
         trimmed.domain = ""

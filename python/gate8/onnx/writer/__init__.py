@@ -18,7 +18,7 @@ from gate8.graph import Graph, Port, Shape
 from gate8.model import Model
 from gate8.onnx.names import Names
 from gate8.onnx.reader.ports import INITIAL_STATE_NOTE
-from gate8.onnx.reader.source import shape_of
+from gate8.onnx.reader.source import output_shapes
 from gate8.onnx.writer.builder import Builder, Value, declare
 from gate8.onnx.writer.translator import Translator
 from gate8.writing import PathLike, as_path, write_file
@@ -58,24 +58,21 @@ def to_proto(model: Model, exact: bool = False) -> onnx.ModelProto:
     ]
     proto = builder.model(*declared)
     proto.producer_name, proto.producer_version = "gate8", _core.version
-    _settle_output_ranks(proto, model)
+    _settle_outputs(proto, model)
     pairs = zip(inputs[len(graph.inputs) :], outputs[len(graph.outputs) :], strict=True)
     _describe_state(proto, graph, {read: (written, port) for (read, port), (written, _) in pairs})
     return proto
 
 
-def _settle_output_ranks(proto: onnx.ModelProto, model: Model) -> None:
-    """ONNX wants the rank of each output, and a graph need not state it."""
-    if all(shape_of(output) is not None for output in proto.graph.output):
-        return
-    inferred = onnx.shape_inference.infer_shapes(proto, data_prop=True).graph.output
-    for index, output in enumerate(proto.graph.output):
-        if shape_of(output) is None:
-            shape = shape_of(inferred[index])
-            shape = _probe(model, index) if shape is None else shape
-            if shape is not None:
-                sizes = [size if isinstance(size, int) else None for size in shape]
-                output.CopyFrom(declare(output.name, model.outputs[index].dtype, sizes))
+def _settle_outputs(proto: onnx.ModelProto, model: Model) -> None:
+    """ONNX wants a true shape for each output, and a graph may state none, or a stale one."""
+    for index, (output, shape) in enumerate(
+        zip(proto.graph.output, output_shapes(proto), strict=True)
+    ):
+        shape = _probe(model, index) if shape is None else shape
+        output.type.CopyFrom(
+            helper.make_tensor_type_proto(output.type.tensor_type.elem_type, shape)
+        )
 
 
 def _probe(model: Model, output: int) -> Shape | None:

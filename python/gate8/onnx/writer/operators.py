@@ -97,6 +97,18 @@ def _split(call: Call) -> list[Value]:
     return call.builder.ops("Split", count, call.input(0), sizes.cast(np.int64), axis=axis)
 
 
+def _scatter(call: Call) -> list[Value]:
+    """Older opsets have no mean. It is a sum over a count, and for integers it rounds down."""
+    if call.attribute("reduction") != "mean":
+        return as_it_stands(call)
+    data, indices, updates = call.input(0), call.input(1).cast(np.int64), call.input(2)
+    ones = [call.builder.op("Expand", np.ones((), x.dtype), x.op("Shape")) for x in (data, updates)]
+    adding = {**call.node.attributes, "reduction": "add"}
+    total = data.op(call.node.op, indices, updates, **adding)
+    count = ones[0].op(call.node.op, indices, ones[1], **adding)
+    return [(total if data.dtype.kind == "f" else total - total.op("Mod", count)) / count]
+
+
 def _space_to_depth(call: Call) -> list[Value]:
     """Older opsets order the new channels by offset first; "CRD" puts the old channel first."""
     x, block = call.input(0), call.attribute("blocksize")
@@ -188,6 +200,8 @@ SPELLINGS: dict[str, Spelling] = {
     "Log1p": _log1p,
     "Mod": _mod,
     "RMSNormalization": _rms_normalization,
+    "ScatterElements": _scatter,
+    "ScatterND": _scatter,
     "SpaceToDepth": _space_to_depth,
     "Split": _split,
     "Swish": _swish,
