@@ -146,6 +146,9 @@ REFUSED = {
         lambda net, y: net.norm(y.mT), norm=nn.GroupNorm(1, 8)
     ),
     r"y\.mean\(1\).*ReduceMean": lambda: after_gru(lambda _, y: y.mean(1).relu()),
+    "places.*future frames": lambda: after_gru(
+        lambda net, y: y + net.places[: y.size(1)], places=torch.randn(20, 8)
+    ),
     "made from the signal": lambda: after_gru(
         lambda _, y: functional.pad(y.mT, (1, 0), "replicate")[..., :-1]
     ),

@@ -96,6 +96,11 @@ def test_a_method_a_child_or_a_function_is_exported_in_place_of_forward():
     module, batch = PackedClassifier().eval(), packed_batch(18)
     assert_agrees(gate8.export(module, batch, method="evaluate"), module.evaluate, batch)
     x = np.ones((2, 16))
+    assert_agrees(
+        gate8.export(module, x, method=module.head[1].forward), module.head[1], torch.ones(1, 16)
+    )
+    with pytest.raises(gate8.Error, match="must use the model that it is handed"):
+        gate8.export(module, x, method=lambda _, rows: module.head(rows))
     assert_agrees(gate8.export(module, x, method="head"), module.head, torch.randn(5, 16))
     exported = gate8.export(module, [x], method=lambda net, rows: net.head[1](rows).argmax(1))
     assert [(spec.name, spec.dtype) for spec in exported.inputs] == [("rows", "float32")]
@@ -181,6 +186,15 @@ def test_a_weight_that_a_function_uses_keeps_its_name():
     module.mixing = nn.Parameter(torch.randn(16, 16))
     [layer] = gate8.report(gate8.export(module, torch.randn(2, 16))).layers
     assert (layer.name, layer.scheme) == ("mixing", "float")
+
+
+def test_a_product_that_the_module_has_not_met_yet_is_quantized_in_the_export():
+    module = gate8.quantize(
+        Net(lambda net, x: x @ net.mixing, mixing=nn.Parameter(torch.randn(16, 16)))
+    )
+    exported = gate8.export(module, torch.randn(2, 16))
+    assert_agrees(exported, module, torch.randn(3, 16), tolerance=0)
+    assert [record[:3] for record in records(exported)] == [x[:3] for x in records(module)]
 
 
 def test_the_same_module_gives_the_same_file():

@@ -7,6 +7,7 @@ compared, and the first node whose result depends on the chunking is refused.
 
 import math
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -84,8 +85,7 @@ class Carry:
         self.courses = self.follows.pop(self.time, {})
         self.chunk = timeline.least_chunk(self.courses)
 
-    def apply(self) -> str | None:
-        """Returns the name of the time axis, if that is free."""
+    def apply(self) -> None:
         rewrites: dict[str, Callable[[Node], None]] = {
             **dict.fromkeys(RECURRENT, self._carry_recurrence),
             "Concat": self._carry_prefix,
@@ -102,7 +102,6 @@ class Carry:
         if self.time:
             self._compare(self.chunk)
         ports.replace_sizes(self.g, self.fixed)
-        return self.time if self.time and self.time not in self.fixed else None
 
     def sample(self, traced: Tensors) -> Tensors:
         """Inputs that the rewritten graph takes, with the traced sizes where those are free."""
@@ -145,7 +144,11 @@ class Carry:
             ]
             base = math.lcm(size, math.prod(strides)) * (1 if size >= 64 else 64 // size)
             return between(base, 2 * base)
-        except Error:  # the size is free within narrow bounds only
+        except Error:  # the size has a limit, such as the length of a table of positions
+            for first, second in ((size, 2 * size), (max(size // 2, 1), size)):
+                with suppress(Error, ZeroDivisionError):
+                    if any((found := between(first, second)).values()):
+                        return found
             self.fixed[name] = size
             return {}
 
@@ -363,8 +366,8 @@ class Carry:
         checked = g.reshape(given, sizes)
         for node in self.original:
             node.inputs = [checked.name if name == given.name else name for name in node.inputs]
-        for table in (self.values, self.shapes, self.courses, self.origins, *self.follows.values()):
-            facts: dict[str, Any] = table
+        tables: list[dict[str, Any]] = [self.values, self.shapes, self.courses, self.origins]
+        for facts in (*tables, *self.follows.values()):
             facts[checked.name] = facts.get(given.name, [])
 
     def _compare(self, chunk: int) -> None:

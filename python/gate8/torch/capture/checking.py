@@ -230,8 +230,9 @@ def _sizes_near(condition: Condition, size: int) -> Iterator[int]:
     return (candidate for candidate in dict.fromkeys(near) if candidate >= 1)
 
 
-def find_batch(engine: _core.Engine, graph: Graph, sample: Tensors, tolerance: float) -> str | None:
+def find_batch(graph: Graph, sample: Tensors, tolerance: float) -> str | None:
     """The first free size whose rows never mix: `run_streams` joins streams along it."""
+    engine = graph.build(simplify=True)
     calls = [_arrays(varied(sample, seed)) for seed in range(2 if graph.states else 1)]
     for name, axes in free_axes(graph).items():
         if axes[0].number > 1 or not any(name in (port.shape or ()) for port in graph.outputs):

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence, pad_packed_sequence
 
 from gate8.errors import Error
+from gate8.torch import private
 from gate8.torch.capture.builder import Unsupported, dtype_name, stored_dtype, unique
 from gate8.torch.capture.memory import Memory
 from gate8.torch.capture.structure import leaves, rebuilt
@@ -102,14 +103,20 @@ class Entry:
         return outputs
 
 
+def method_in(model: nn.Module, method: Method) -> Method:
+    """A bound method or a part of the model by its path, which a copy has too."""
+    for path, module in private.unwrap(model).named_modules():
+        if method is module:
+            return path or None
+        if callable(method) and getattr(method, "__self__", None) is module:
+            return f"{path}.{method.__name__}".lstrip(".")
+    return method
+
+
 def _function(model: nn.Module, method: Method, for_names: bool = False) -> Callable[..., Any]:
     if method is None or method == "forward":
         return model.forward if for_names else model  # calling the module runs its hooks
     if callable(method):
-        if isinstance(getattr(method, "__self__", None), nn.Module):
-            raise Error(
-                f'method= takes a name, not a bound method: pass method="{method.__name__}"'
-            )
         return partial(method, model)
     if not isinstance(method, str):
         raise Error("method= takes a method's name, or a function of the model and the inputs")
@@ -118,7 +125,7 @@ def _function(model: nn.Module, method: Method, for_names: bool = False) -> Call
         found = getattr(found, name, None)
     if not callable(found):
         raise Error(f"method={method!r}: {type(model).__name__} has no such method")
-    return found.forward if for_names and isinstance(found, nn.Module) else found  # type: ignore[no-any-return]
+    return found.forward if for_names and isinstance(found, nn.Module) else found
 
 
 def _bind(function: Callable[..., Any], example: Any) -> tuple[dict[str, Any], int]:

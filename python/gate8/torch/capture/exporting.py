@@ -1,21 +1,23 @@
 """`gate8.export`: its options, the order of its steps, and what it tells the user."""
 
+import threading
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from importlib import import_module
 from typing import Any, Literal
 
 import torch
 from torch import nn
+from torch.nn.modules.module import register_module_forward_pre_hook
 
 from gate8.errors import Error, QuantizationWarning
 from gate8.model import Model
 from gate8.torch import private
 from gate8.torch.capture import checking, ports
 from gate8.torch.capture.carry import Carry
-from gate8.torch.capture.entry import Entry, Method, Tensors
+from gate8.torch.capture.entry import Entry, Method, Tensors, method_in
 from gate8.torch.capture.packing import take_traced_sequences
 from gate8.torch.capture.sizes import Axis, Shapes, Survey, read_shapes, varied
 from gate8.torch.capture.tracing import DependsOnData, Frozen, Untraceable, trace
@@ -51,13 +53,15 @@ def export(
         carry: Keep the state of recurrent layers and the past of causal convolutions, so that a
             model that was trained on whole clips can be fed frame by frame.
     """
+    if not isinstance(model, nn.Module):
+        raise Error(f"gate8.export takes a torch.nn.Module, not {type(model).__name__}")
     if not isinstance(initial_state, Mapping | None) and (
         not isinstance(initial_state, str) or initial_state not in ("zeros", "current")
     ):
         raise Error('initial_state= takes "zeros", "current", or a dict of arrays by name')
     notes: list[str] = []
-    with _undisturbed():
-        entry = Entry.of(_private_copy(model), method, example_inputs)
+    with _undisturbed(notes), _guarded(model, method):
+        entry = Entry.of(_private_copy(model), method_in(model, method), example_inputs)
         outputs = _first_calls(entry)
         names = ports.read_output_names(output_names, outputs)
         survey = Survey(entry, ports.read_pairs(state, entry.inputs, outputs, names), outputs)
@@ -70,23 +74,24 @@ def export(
         ports.pair_state(g, survey.pairs)
         if initial_state == "zeros":
             ports.clear_state(g)
-        time, sample = None, capture.sample
+        likely_time, sample = capture.stepped, capture.sample
         if carry:
             rewrite = Carry(capture.translation, survey, sizes, capture.tolerance)
-            time, sample = rewrite.apply(), rewrite.sample(sample)
-        batch = checking.find_batch(g.graph.build(), g.graph, sample, capture.tolerance)
-    ports.name_axes(g, batch, time)
+            rewrite.apply()
+            likely_time, sample = [rewrite.time], rewrite.sample(sample)
+        batch = checking.find_batch(g.graph, sample, capture.tolerance)
+    ports.name_axes(g, batch, likely_time)
     ports.name_outputs(g.graph, names)
     if isinstance(initial_state, Mapping):
         ports.give_initial_state(g, initial_state)
-    for note in [*notes, *_notes_on_state(entry, initial_state)]:
+    for note in dict.fromkeys([*notes, *_notes_on_state(entry, initial_state)]):
         warnings.warn(note, QuantizationWarning, stacklevel=2)
     return Model(g.graph.build(simplify=True))
 
 
 @contextmanager
-def _undisturbed() -> Iterator[None]:
-    """Plain float32 eval, with the caller's random numbers and warnings left alone."""
+def _undisturbed(notes: list[str]) -> Iterator[None]:
+    """Plain float32 eval that leaves the random numbers alone. Our own warnings join `notes`."""
     fused = torch.backends.mha.get_fastpath_enabled()
     torch.backends.mha.set_fastpath_enabled(False)
     try:
@@ -95,22 +100,37 @@ def _undisturbed() -> Iterator[None]:
             torch.no_grad(),
             torch.autocast("cpu", enabled=False),
             torch.random.fork_rng(devices=[]),
-            warnings.catch_warnings(action="ignore"),
+            warnings.catch_warnings(record=True, action="ignore") as caught,
         ):
+            warnings.simplefilter("always", QuantizationWarning)
             yield
+        notes += [str(warning.message) for warning in caught]
     finally:
         torch.backends.mha.set_fastpath_enabled(fused)
 
 
+@contextmanager
+def _guarded(model: nn.Module, method: Method) -> Iterator[None]:
+    """Stops a function that runs the user's own model, whose state it would change."""
+    modules = {id(module) for module in model.modules()} if callable(method) else set()
+    thread = threading.get_ident()
+
+    def refuse(module: nn.Module, _inputs: object) -> None:
+        if id(module) in modules and threading.get_ident() == thread:
+            raise Error(
+                "method= must use the model that it is handed, as in lambda m, x: m.step(x)"
+            )
+
+    with register_module_forward_pre_hook(refuse) if modules else nullcontext():
+        yield
+
+
 def _private_copy(model: nn.Module) -> nn.Module:
     """What export runs and compares with: in eval mode, and converted if it is in training."""
-    if not isinstance(model, nn.Module):
-        raise Error(f"gate8.export takes a torch.nn.Module, not {type(model).__name__}")
     model = private.unwrap(model)
     if any(layer.layer_trainer is not None for layer in layers(model).values()):
         converted: nn.Module = import_module("gate8.torch.qat").convert(model)
         return converted
-    swap(model)  # refuses, by name, a model on another device or of another type
     return copy_model(model).eval()
 
 
@@ -129,6 +149,7 @@ def _first_calls(entry: Entry) -> Tensors:
     except Error:
         raise
     except Exception as cause:
+        swap(entry.model)  # names the layer, if the cause is its device or type
         raise Error(
             f"the model fails on the example ({type(cause).__name__}: {cause}). Pass a tuple of "
             "the arguments that you would call it with."
@@ -142,6 +163,7 @@ class _Capture:
 
     translation: Translation
     sample: Tensors  # what was traced
+    stepped: list[str]  # the free sizes that recurrent layers run along
     tolerance: float
 
 
@@ -164,7 +186,7 @@ def _capture(survey: Survey, sizes: Mapping[Axis, int], notes: list[str]) -> _Ca
         try:
             traced = trace(traced_entry, survey.example, sample, grown, undecided.union(grown))
             translation = translate(traced, swapped, list(sample))
-            ports.add_ports(translation, traced, survey)
+            stepped = ports.add_ports(translation, traced, survey)
             graph = translation.builder.graph
             engine = graph.build(simplify=True)
             checking.Check(survey, traced, graph, engine, tolerance).run(sample)
@@ -184,7 +206,7 @@ def _capture(survey: Survey, sizes: Mapping[Axis, int], notes: list[str]) -> _Ca
                 raise _untraceable(stop) from stop.__cause__
             survey.fixed.update(undecided.difference(survey.growing))
         else:
-            return _Capture(translation, sample, tolerance)
+            return _Capture(translation, sample, stepped, tolerance)
 
 
 def _explain(frozen: Frozen, survey: Survey, sizes: Mapping[Axis, int], notes: list[str]) -> None:

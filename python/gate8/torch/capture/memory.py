@@ -18,6 +18,7 @@ from gate8.torch.layers.base import Layer
 
 _NOT_THE_USERS = frozenset({*vars(nn.Module()), *Layer.__annotations__})
 _LIBRARIES = frozenset({"torch", "gate8", "numpy", *sys.stdlib_module_names})
+_LARGEST_COPIED = 2**20  # elements: a larger weight is watched through its version alone
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,9 @@ def _holders(model: nn.Module) -> dict[str, _Holder]:
 
 def _copy(_name: str, leaf: Any) -> Any:
     if isinstance(leaf, Tensor):
-        return leaf.detach().clone()
+        with private.plain_tensors():
+            is_weight = isinstance(leaf, nn.Parameter) or leaf.dtype in (torch.int8, torch.uint8)
+            return leaf if is_weight and leaf.numel() > _LARGEST_COPIED else leaf.detach().clone()
     return leaf.copy() if isinstance(leaf, np.ndarray) else leaf
 
 
@@ -105,7 +108,7 @@ class _Snapshot:
             return False
         if isinstance(old, Tensor):
             return self.versions[name] == later.versions[name] and (
-                old.is_sparse or torch.equal(old.nan_to_num(), new.nan_to_num())
+                old is new or old.is_sparse or torch.equal(old.nan_to_num(), new.nan_to_num())
             )
         return not isinstance(old, np.ndarray) or np.array_equal(old, new)
 
@@ -167,7 +170,9 @@ class Memory:
         for name, last in after.items():
             start, middle = before.get(name, _NOTHING), between.get(name, _NOTHING)
             changes = middle.changes(last)
-            if name in before and (changes or start.changes(middle)):
+            # The first use of a weight in a quantized model rounds it, for good.
+            is_weight = isinstance(start.leaves.get(name), nn.Parameter)
+            if name in before and (changes or (start.changes(middle) and not is_weight)):
                 self.findings.originals[name] = start.value
             if isinstance(middle.value, bool) and start.changes(middle):
                 self.findings.flags[name] = middle.value

@@ -15,8 +15,11 @@ from gate8.torch.capture.tracing import Trace
 from gate8.torch.capture.translation import Translation
 
 
-def add_ports(translation: Translation, trace: Trace, survey: Survey) -> None:
-    """Each free size is named for the first axis that has it, as "x_1", until `name_axes`."""
+def add_ports(translation: Translation, trace: Trace, survey: Survey) -> list[str]:
+    """Each free size is named for the first axis that has it, as "x_1", until `name_axes`.
+
+    Returns those that the recurrent layers run along.
+    """
     g, example = translation.builder, survey.example
     names: dict[Any, str] = {}
     for axis in survey.leading:
@@ -42,6 +45,8 @@ def add_ports(translation: Translation, trace: Trace, survey: Survey) -> None:
         _follow(port, shape(formulas))
         g.graph.states.append(port)
         set_initial(g, port, first_rows(port, example[name].numpy()))
+    stepped = {x for length in translation.steps for x in getattr(length, "free_symbols", ())}
+    return [name for symbol, name in names.items() if symbol in stepped]
 
 
 def _follow(state: Port, following: Sequence[int | str | None]) -> None:
@@ -176,10 +181,11 @@ def replace_sizes(g: Builder, sizes: Mapping[str, int | str]) -> None:
             g.graph.constants[port.initial] = np.broadcast_to(initial, shape)
 
 
-def name_axes(g: Builder, batch: str | None, time: str | None) -> None:
-    """Name the batch axis and the time axis; without a `time`, that is the first other one."""
-    others = [name for name in free_axes(g.graph) if name != batch]
-    time = time or next(iter(others), None)
+def name_axes(g: Builder, batch: str | None, likely_time: Sequence[str]) -> None:
+    """Name the batch axis, and the time axis: the first likely one, or else the first other."""
+    free = free_axes(g.graph)
+    others = [name for name in (*likely_time, *free) if name in free and name != batch]
+    time = next(iter(others), None)
     replace_sizes(g, {old: new for old, new in ((batch, "batch"), (time, "time")) if old})
 
 

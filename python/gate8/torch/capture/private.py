@@ -59,7 +59,7 @@ def formula_of(size: Any) -> Any:
 def value_if_fixed(symbolic: Any) -> bool | int | float | None:
     """The value of a SymInt, SymFloat or SymBool that depends on nothing."""
     formula = symbolic.node.expr
-    return None if formula.free_symbols else symbolic.node.pytype(formula)  # type: ignore[no-any-return]
+    return None if formula.free_symbols else symbolic.node.pytype(formula)
 
 
 def watch_assumptions(traced: Any, notice: Callable[[Any], None]) -> Callable[[Any], Any]:

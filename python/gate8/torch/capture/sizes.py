@@ -212,10 +212,10 @@ def _choices(
 
 
 def other_sizes(sample: Mapping[str, Tensor], axis: Axis) -> list[int]:
-    """Sizes to try for an axis: one that no axis has yet, and double, for models with strides."""
+    """Sizes to try for an axis: a new one; double, for strides; half, for a limit on length."""
     had, taken = axis.size_in(sample), {size for x in sample.values() for size in x.shape}
     near = next(size for size in count(had + 4) if size not in taken and size % 2)
-    return [near, 2 * had] if had > 1 else [near]
+    return [near, *(size for size in (2 * had, had // 2) if had > 1 and size > 1)]
 
 
 def read_shapes(shapes: Shapes | None, inputs: Tensors) -> dict[Axis, int]:

@@ -131,16 +131,15 @@ def _take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> A
     return input.expand(*common, -1).gather(-1, indices.expand(*common, -1)).movedim(-1, dim)
 
 
+_POOLS: dict[str, Callable[..., Any]] = {
+    "adaptive_avg_pool": partial(_adaptive_pool, "AdaptiveAveragePool"),
+    "adaptive_max_pool": partial(_adaptive_pool, "AdaptiveMaxPool"),
+    "avg_pool": _average_pool,
+    "lp_pool": _power_pool,
+    "max_pool": _max_pool,
+}
 # By the name of PyTorch's function. One that returns NotImplemented leaves the call to PyTorch.
 SUBSTITUTES: dict[str, Callable[..., Any]] = {
-    f"{name}{axes}d": partial(*function, axes)
-    for axes in (1, 2, 3)
-    for name, function in {
-        "adaptive_avg_pool": (_adaptive_pool, "AdaptiveAveragePool"),
-        "adaptive_max_pool": (_adaptive_pool, "AdaptiveMaxPool"),
-        "avg_pool": (_average_pool,),
-        "lp_pool": (_power_pool,),
-        "max_pool": (_max_pool,),
-    }.items()
+    f"{name}{axes}d": partial(pool, axes) for name, pool in _POOLS.items() for axes in (1, 2, 3)
 }
 SUBSTITUTES.update(linspace=_linspace, take_along_dim=_take_along_dim)

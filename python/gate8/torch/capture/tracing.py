@@ -147,12 +147,12 @@ class _Recorder(TorchFunctionMode):
 
     def _check_squeeze(self, input: Tensor, *dims: Any, **named: Any) -> None:
         """`squeeze(dim)` says that an axis has the example's size of 1. A bare one says nothing."""
-        listed = [*dims, *named.values()]
+        listed: Sequence[Any] = [*dims, *named.values()]
         listed = listed[0] if listed and isinstance(listed[0], Sequence) else listed
         sample = self.example if listed else self.sample
         for size in [input.shape[dim] for dim in listed if input.ndim] or input.shape:
             formula = private.formula_of(size)
-            symbols = getattr(formula, "free_symbols", set()) & self.symbols.keys()
+            symbols = self.symbols.keys() & getattr(formula, "free_symbols", ())
             axes = [self.symbols[symbol] for symbol in symbols]
             if axes and formula.subs({s: self.symbols[s].size_in(sample) for s in symbols}) == 1:
                 self.stop(Frozen(self.here(), axes, "squeeze"))

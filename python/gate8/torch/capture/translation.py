@@ -18,7 +18,8 @@ from gate8.torch.capture import private
 from gate8.torch.capture.aten import TRANSLATORS
 from gate8.torch.capture.builder import Builder, Unsupported, Value, stored_dtype
 from gate8.torch.capture.source import Place
-from gate8.torch.capture.tracing import PLACE, Trace, quiet_tracer
+from gate8.torch.capture.tracing import PLACE, Trace, Untraceable, quiet_tracer
+from gate8.torch.layers.recurrent import Sequences
 
 _SYMBOLIC = {torch.SymInt: torch.int64, torch.SymFloat: torch.float32, torch.SymBool: torch.bool}
 _ABOUT_THE_RESULT = {"device", "dtype", "layout", "memory_format", "non_blocking", "pin_memory"}
@@ -31,6 +32,7 @@ class Translation:
     builder: Builder
     results: list[Value]  # the outputs, then the next state
     formulas: list[list[Any]]  # the sizes of each result: ints, or sympy expressions
+    steps: list[Any]  # the length that each recurrent layer runs over, likewise
     places: dict[str, Place]  # where each value was computed
 
 
@@ -38,8 +40,11 @@ def translate(trace: Trace, model: nn.Module, inputs: Sequence[str]) -> Translat
     """`inputs` names the values that the program takes."""
     program = trace.program
     if not _is_plain(program):
-        with quiet_tracer():
-            program = program.run_decompositions(dict(_decompositions()))
+        try:
+            with quiet_tracer():
+                program = program.run_decompositions(dict(_decompositions()))
+        except Exception as cause:
+            raise Untraceable(Place()) from cause
     return _Walk(program, trace.places, model).run(inputs)
 
 
@@ -100,6 +105,7 @@ class _Walk:
         self.value_places: dict[str, Place] = {}
         self.layers: dict[str, tuple[Graph, dict[str, str]]] = {}
         self.weights: dict[tuple[Any, ...], str] = {}
+        self.steps: list[Any] = []
         self.unsupported: dict[str, Place] = {}
         named = [*model.named_parameters(), *model.named_buffers()]
         self.origins = {tensor.data_ptr(): name for name, tensor in reversed(named)}
@@ -127,7 +133,7 @@ class _Walk:
         results: Any = self.program.graph.output_node().args[0]
         formulas = [[*map(private.formula_of, node.meta["val"].shape)] for node in results]
         values = [self.values[node] for node in results]
-        return Translation(self.builder, values, formulas, self.value_places)
+        return Translation(self.builder, values, formulas, self.steps, self.value_places)
 
     def _take_placeholders(self, inputs: Sequence[str]) -> None:
         g, names = self.builder, iter(inputs)
@@ -147,7 +153,8 @@ class _Walk:
             return fixed
         if isinstance(traced, bool | int | float):
             return traced
-        arguments, options = fx.map_arg((node.args, node.kwargs), self.values.get)
+        given: Any = (node.args, node.kwargs)
+        arguments, options = fx.map_arg(given, self.values.get)
         if node.target is operator.getitem:
             if arguments[1] >= len(arguments[0]):
                 raise Unsupported(f"of result {arguments[1]} of {node.args[0]}")
@@ -157,6 +164,8 @@ class _Walk:
         results: Any = traced if several else [traced]
         if node.target is torch.ops.gate8.layer.default:
             values = self._inline(*arguments)
+            if isinstance(layer := layer_calls.layer_of(arguments[0]), Sequences):
+                self.steps.append(private.formula_of(results[0].shape[int(layer.batch_first)]))
         elif self._is_constant(node):
             values = self._fold(node)
         elif (translator := _translator(node.target)) is None:
@@ -164,7 +173,10 @@ class _Walk:
         else:
             g.dtype, g.results = stored_dtype(_dtype_of(results[0])), [*map(_shape_of, results)]
             options = {key: x for key, x in options.items() if key not in _ABOUT_THE_RESULT}
-            values = translator(g, *arguments, **options)
+            try:
+                values = translator(g, *arguments, **options)
+            except TypeError as cause:  # an overload that the translator does not know
+                raise Unsupported(f"in the form {private.names_of(node.target)[1]!r}") from cause
             values = [
                 g.cast(value, _dtype_of(result))
                 for value, result in zip(values if several else [values], results, strict=False)

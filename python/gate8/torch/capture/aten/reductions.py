@@ -78,10 +78,10 @@ def _spread(
     keepdim: bool = False,
     correction: float | None = None,
 ) -> Value | list[Value]:
-    """`var`, `std`, `var_mean` or `std_mean`, in any of their overloads."""
+    """`var`, `std`, `var_mean` or `std_mean`."""
     if isinstance(dims, bool):
-        dims, unbiased = None, dims
-    axes = _axes(x, dims)
+        unbiased = dims
+    axes = _axes(x, None if isinstance(dims, bool) else dims)
     centred = x - _fold("ReduceMean", g, x, axes, True)
     count = g.cast(product([g.size(x, axis) for axis in axes]))
     freedom = count - (unbiased if correction is None else correction)
@@ -90,7 +90,8 @@ def _spread(
     return [spread, _fold("ReduceMean", g, x, axes, keepdim)] if name.endswith("mean") else spread
 
 
-TRANSLATORS.update({x: partial(_spread, x) for x in ("std", "std_mean", "var", "var_mean")})
+TRANSLATORS.update({name: partial(_spread, name) for name in ("std", "var")})
+TRANSLATORS.update({f"{x}.correction": partial(_spread, x) for x in ("std_mean", "var_mean")})
 
 
 @translates("linalg_vector_norm", "norm")
