@@ -116,11 +116,12 @@ def compare(
     if not is_module(reference):
         reference = as_model(reference, "compare", state, fixed)
     quantized = _runnable(quantized) if is_module(quantized) else as_model(quantized, "compare")
-    pair = _pair(reference, quantized)
-    records = report(quantized).layers
-    judged = [one.name for one in records if one.name in pair.names and one.scheme != "float"]
-    with Progress("Comparing", len(judged) + 2) as progress:
+    _check_alike(reference, quantized)
+    with Progress("Comparing") as progress:
         trial = Trial(lambda: _fresh(reference), Feed(data, "data"))
+        pair = _pair(reference, quantized, trial)
+        records = report(quantized).layers
+        judged = [one.name for one in records if one.name in pair.names and one.scheme != "float"]
         twins = _Twins()
         if pair.names:
             twins.listen(pair, trial)
@@ -153,13 +154,11 @@ def _fresh(model: Any) -> Any:
     return copy_module(model) if is_module(model) else model
 
 
-def _pair(reference: Any, quantized: Any) -> ModulePair | GraphPair:
-    if is_module(quantized):
-        if not is_module(reference):
-            raise Error("a module can be compared only with a module: pass the float one first")
-        return ModulePair(reference, quantized)
+def _check_alike(reference: Any, quantized: Any) -> None:
     if is_module(reference):
-        return GraphPair.of_export(reference, quantized)
+        return
+    if is_module(quantized):
+        raise Error("a module can be compared only with a module: pass the float one first")
     for kind in ("inputs", "outputs"):
         first, second = ([one.name for one in getattr(m, kind)] for m in (reference, quantized))
         if len(first) != len(second):
@@ -167,6 +166,13 @@ def _pair(reference: Any, quantized: Any) -> ModulePair | GraphPair:
                 f"the reference's {kind} are {first}, but the quantized model's are {second}. "
                 "Pass the model that was quantized, with the same state= and fixed=."
             )
+
+
+def _pair(reference: Any, quantized: Any, trial: Trial) -> ModulePair | GraphPair:
+    if is_module(quantized):
+        return ModulePair(reference, quantized, trial)
+    if is_module(reference):
+        return GraphPair.of_export(reference, quantized, trial)
     return GraphPair(Graph.of(reference.engine), Graph.of(quantized.engine))
 
 

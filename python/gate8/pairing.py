@@ -10,6 +10,7 @@ import numpy as np
 from gate8.graph import Array, Graph, Node, Port, Slot, operators
 from gate8.model import Model
 from gate8.recording import Outputs
+from gate8.trials import Trial
 
 # Hears what a node gives in the reference, and what its quantized twin gives for the same inputs.
 TwinListener = Callable[[Node, Array, Array], None]
@@ -26,8 +27,8 @@ class Twinned:
 class ModulePair:
     """Two modules of the same class."""
 
-    def __init__(self, reference: Any, quantized: Any) -> None:
-        self._reference = import_module("gate8.torch.swap").swap(reference)
+    def __init__(self, reference: Any, quantized: Any, trial: Trial) -> None:
+        self._reference = _swapped(reference, trial)
         ours = _layers(self._reference)
         self._twins = {
             name: layer
@@ -73,10 +74,10 @@ class GraphPair:
         self.names = {reference.nodes[index].name for index in self._twins}
 
     @staticmethod
-    def of_export(module: Any, exported: Model) -> "GraphPair":
+    def of_export(module: Any, exported: Model, trial: Trial) -> "GraphPair":
         """The reference is the exported graph with the module's weights put back, if all fit."""
         graph = Graph.of(exported.engine)
-        layers = _layers(import_module("gate8.torch.swap").swap(module)).values()
+        layers = _layers(_swapped(module, trial)).values()
         originals = _match(graph, [layer.to_graph() for layer in layers])
         if len(originals) < sum(any(node.products()) for node in graph.nodes):
             return GraphPair(Graph(), graph)
@@ -110,6 +111,19 @@ class GraphPair:
 def copy_module(module: Any) -> Any:
     """A copy in eval mode, with a state of its own."""
     return import_module("gate8.torch.copying").copy_model(module).eval()
+
+
+def _swapped(module: Any, trial: Trial) -> Any:
+    """A copy with our layers, and with one for each call that takes a weight over the data."""
+    swap, calls = (import_module(f"gate8.torch.{name}") for name in ("swap", "weight_calls"))
+    model = swap.swap(module)
+    if not swap.layers(module):
+        calls.attach(model)
+        probe = copy_module(model)
+        calls.observe(probe, lambda _layer, _precision: None)
+        trial.replay(probe, lambda _call, _outputs: None)
+        calls.copy_calls(probe, model)
+    return model
 
 
 def _layers(module: Any) -> dict[str, Any]:

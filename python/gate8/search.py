@@ -27,6 +27,8 @@ Mix = dict[str, Precision]
 
 _TIME_WEIGHT = 0.25  # doubling the whole model's time costs as much as a quarter more bytes
 _DYNAMIC_TIME = 1.1  # of a static layer's
+_RESERVE_DB = 6  # how far past the goal to go, for data that the search has not seen, ...
+_RESERVE_COST = 0.15  # ... as long as that costs no more than this
 _TRIMS = 8  # the most mixes that are tried after one has passed
 
 
@@ -109,31 +111,34 @@ class _Search:
             mix = top if raised == mix else raised
             # What the sum of the parts overlooked comes off the allowance.
             allowance = float(np.max(self._predict(mix)) / max(np.max(self._error(mix)), 1)) * 0.97
-        return self._explained(self._trim(mix))
+        mix = self._trim(mix)
+        safer = self._raise_until(mix, 10 ** (-_RESERVE_DB / 10), _RESERVE_COST)
+        return self._explained(safer if self._passes(safer) else mix)
 
-    def _raise_until(self, mix: Mix, allowance: float) -> Mix:
+    def _raise_until(self, mix: Mix, allowance: float, budget: float = math.inf) -> Mix:
         mix = dict(mix)
         while np.max(errors := self._predict(mix)) > allowance:
-            step = self._best_step(mix, np.maximum(errors - allowance, 0))
+            step = self._best_step(mix, np.maximum(errors - allowance, 0), budget)
             if step is None:
                 break
+            budget -= self._price(mix, *step)
             mix[step[0]] = step[1]
         return mix
 
-    def _best_step(self, mix: Mix, excess: Array) -> tuple[str, Precision] | None:
+    def _best_step(self, mix: Mix, excess: Array, budget: float) -> tuple[str, Precision] | None:
         """A choice counts as free of error until it would win. Only then is it measured."""
 
         def merit(step: tuple[str, Precision]) -> float:
             name, choice = step
             after = self._errors.get(self._key({name: choice}), 0)
             gain = np.minimum(self._error({name: mix[name]}) - after, excess)[excess > 0].sum()
-            return float(gain) / (self._cost(name, choice) - self._cost(name, mix[name]))
+            return float(gain) / self._price(mix, name, choice)
 
         steps = [
             (name, choice)
             for name, ladder in self._ladders.items()
             for choice in ladder
-            if self._cost(name, choice) > self._cost(name, mix[name])
+            if 0 < self._price(mix, name, choice) <= budget
         ]
         while steps and merit(best := max(steps, key=merit)) > 0:
             if self._key(dict([best])) in self._errors:
@@ -147,11 +152,11 @@ class _Search:
         while len(tried) < _TRIMS:
             slack = 1 - self._error(mix)
             steps = [
-                (self._cost(name, mix[name]) - self._cost(name, choice), name, choice)
+                (-self._price(mix, name, choice), name, choice)
                 for name, ladder in self._ladders.items()
                 for choice in ladder
                 if (name, choice) not in tried
-                and self._cost(name, choice) < self._cost(name, mix[name])
+                and self._price(mix, name, choice) < 0
                 and self._key({name: choice}) in self._errors
                 and np.all(self._error({name: choice}) - self._error({name: mix[name]}) < slack)
             ]
@@ -163,12 +168,17 @@ class _Search:
                 mix = {**mix, name: choice}
         return mix
 
+    def _price(self, mix: Mix, name: str, choice: Precision) -> float:
+        return self._cost(name, choice) - self._cost(name, mix[name])
+
     def _cost(self, name: str, choice: Precision) -> float:
         """Shares of the first model's bytes and time. Each byte plane takes a pass."""
         record = self._records.get(name)
         size = (record.float_bytes if record else 0) * choice.weights / 32
         passes = math.ceil(choice.weights / 8) * choice.activations / 8
         time = passes * (_DYNAMIC_TIME if choice.scheme == "dynamic" else 1)
+        if record and record.scheme == "weight-only":
+            time = 1  # its sums are float at any precision
         return (size + 1) / self._all_bytes + _TIME_WEIGHT * time * (
             self._work.get(name, 0) / self._all_work + 1e-3
         )

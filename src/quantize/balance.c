@@ -106,7 +106,9 @@ g8_status g8_choose_balance(const g8_float_weights *weights, const g8_observatio
             trial[input] *= known.root[input];
         const double cost = expected_error(&known, trial);
         if (cost < least) {
-            least = cost;
+            /* Strong factors also bring out the noise of earlier layers, and suit other data less
+             * well, so stronger ones than these must halve the error again. */
+            least = cost / 2;
             *worthwhile = true;
             memcpy(best, trial, depth * sizeof(float));
         }

@@ -66,7 +66,7 @@ def test_ranges_are_exact_and_leave_out_rows_that_are_not_finite():
 
 
 def test_clipping_pays_where_tails_are_long(monkeypatch):
-    rows = np.random.default_rng(0).laplace(size=(2, 40000, 16)).astype(np.float32)
+    rows = normal(2, 40000, 16) * normal(2, 40000, 1, seed=1) ** 2
     assert gain_db(monkeypatch, Method.CLIP, chain(normal(8, 16)), *rows, weights=16) > 1
 
 

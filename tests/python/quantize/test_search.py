@@ -17,10 +17,10 @@ def precisions(model):
 
 
 def bursts():
-    """A layer that one loud row ruins, and whose outputs do not hear that row, then two more."""
+    """A layer whose range is set by loud rows that its outputs do not hear, then two more."""
     first, rows = normal(32, 32), normal(600, 32)
-    first[:, 0] = 0
-    rows[::50, 0] = 1e5
+    rows[::20] = 1e3 * normal(30, 1)
+    first[:, 1::2] = -first[:, ::2]
     return chain(first / 6, normal(32, 32, seed=1) / 6, normal(32, 32, seed=2) / 6), rows
 
 
