@@ -1,8 +1,9 @@
 """`gate8.einsum`: a product of two float operands on the int8 GEMM."""
 
 import sys
-from functools import lru_cache
+from functools import cache, lru_cache
 from importlib import import_module
+from types import ModuleType
 from typing import Any
 
 from gate8 import _core
@@ -27,7 +28,7 @@ def einsum(equation: str, *operands: Any) -> Any:
         )
     torch = sys.modules.get("torch")
     if torch and any(isinstance(operand, torch.Tensor) for operand in operands):
-        return import_module("gate8.torch.einsum").einsum_of_tensors(equation, *operands)
+        return _torch_front().einsum_of_tensors(equation, *operands)
     return einsum_of_arrays(equation, *operands)
 
 
@@ -47,6 +48,11 @@ def einsum_graph(equation: str) -> Graph:
         [Port("output", "float32")],
         nodes=[Node("IntegerEinsum", names, ["output"], {"equation": equation}, "einsum")],
     )
+
+
+@cache
+def _torch_front() -> ModuleType:
+    return import_module("gate8.torch.einsum")
 
 
 @lru_cache(maxsize=32)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cache
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -25,9 +25,14 @@ def einsum_of_tensors(equation: str, first: Any, second: Any) -> Tensor:
     if torch.compiler.is_exporting():
         return _traced(equation).run_graph(_floats(first), _floats(second))[0]
     if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
-        traced: Tensor = _StraightThrough.apply(equation, first, second)
-        return traced
-    return torch.from_numpy(einsum_of_arrays(equation, first, second))
+        return cast(Tensor, cast(Any, _StraightThrough).apply(equation, first, second))
+    return torch.from_numpy(einsum_of_arrays(equation, _array(first), _array(second)))
+
+
+def _array(operand: Any) -> Any:
+    """The quick way in for a float32 tensor; the engine converts whatever else it can."""
+    is_ready = type(operand) is Tensor and operand.dtype is torch.float32
+    return operand.numpy(force=True) if is_ready and operand.layout is torch.strided else operand
 
 
 def _floats(operand: Any) -> Tensor:

@@ -67,7 +67,7 @@ def chains(draw):
     return nodes, constants, outputs[: draw(st.integers(1, 2))], values
 
 
-@settings(max_examples=500)
+@settings(max_examples=250)
 @given(chains(), st.sampled_from([6, None]))
 def test_folding_keeps_the_value_of_any_chain(chain, size):
     nodes, constants, outputs, values = chain

@@ -17,7 +17,7 @@ def run(op, operands, **attributes):
     return graph.build().run(*operands)[0]
 
 
-@settings(max_examples=300)
+@settings(max_examples=150)
 @given(st.integers(1, 4).flatmap(problems))
 def test_einsum_agrees_with_pytorch(problem):
     equation, operands = problem

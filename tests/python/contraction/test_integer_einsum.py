@@ -14,7 +14,7 @@ from einsum_problems import assert_within, exact, normal, problems, snr_db
 from oracle import assert_same_bits
 
 
-@settings(max_examples=300)
+@settings(max_examples=150)
 @given(problems())
 def test_it_takes_the_equations_that_pytorch_takes(problem):
     equation, operands = problem

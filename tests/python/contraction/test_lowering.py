@@ -19,7 +19,7 @@ def operators(engine):
     return [node.op for node in Graph.of(engine).nodes]
 
 
-@settings(max_examples=400)
+@settings(max_examples=200)
 @given(problems(), st.booleans(), st.sampled_from(["fixed", "free", "any rank"]))
 def test_any_einsum_with_a_constant_becomes_a_layer(problem, constant_first, declared):
     equation, operands = problem

@@ -123,12 +123,18 @@ def test_a_layers_own_function_runs_the_layer(scheme):
         def forward(self, tokens):
             return functional.embedding(tokens, self.weight).mT
 
-    model, tokens = nn.Sequential(Table(50, 16), Causal(16, 8, 3)), torch.randint(50, (4, 9))
+    class Head(nn.Linear):
+        def forward(self, x):
+            return nn.Linear.forward(self, x.mT)
+
+    model = nn.Sequential(Table(50, 16), Causal(16, 8, 3), Head(8, 20))
+    tokens = torch.randint(50, (4, 9))
     small = quantized(model, scheme, [tokens])
-    assert gate8.report(small).layers[1].scheme == scheme.replace("qat", "static")
+    schemes = [record.scheme for record in gate8.report(small).layers]
+    assert schemes[1:] == [scheme.replace("qat", "static")] * 2
     assert 30 < snr_db(model(tokens), small(tokens)) < 60
     exported = gate8.export(small, (tokens,))
-    assert [record.weights for record in gate8.report(exported).layers] == [8, 8]
+    assert [record.weights for record in gate8.report(exported).layers] == [8, 8, 8]
     assert torch.equal(torch.tensor(exported(tokens)), small(tokens))
 
 
@@ -282,6 +288,31 @@ def test_code_outside_the_model_sees_plain_floats_and_changes_nothing():
     weight = torch.tensor(small.layer.weight.tolist())
     assert torch.equal(functional.linear(x, small.layer.weight), functional.linear(x, weight))
     assert gate8.report(small).layers == before
+
+
+@pytest.mark.parametrize(
+    "preamble, body",
+    [
+        ("from torch import matmul as times", "times(x, self.w)"),
+        ("def helper(a, b): return a @ b", "helper(x, self.w)"),
+        ("import functools; mix = functools.partial(torch.einsum, 'bi,io')", "mix(x, self.w)"),
+        ("import operator", "operator.matmul(x, self.w)"),
+        ("", "getattr(torch, 'mm')(x, self.w)"),
+        ("", "sum([x @ w for w in self.more])"),
+    ],
+)
+def test_a_call_is_found_however_the_code_spells_it(preamble, body):
+    namespace = {"torch": torch}
+    source = f"""{preamble}
+class Net(torch.nn.Module):
+    def score(self, x): return {body}"""
+    exec(source, namespace)
+    model = namespace["Net"]()
+    model.w = nn.Parameter(torch.randn(16, 4))
+    model.more = nn.ParameterList([torch.randn(16, 4)])
+    small = gate8.quantize(model)
+    small.score(torch.randn(2, 16))
+    assert [record.scheme for record in call_records(small)] == ["dynamic"]
 
 
 def test_a_model_without_products_is_not_tracked():

@@ -98,8 +98,8 @@ def trains(model: nn.Module) -> bool:
 
 
 def require_data(model: nn.Module) -> None:
-    """For a model in QAT none of whose layers has seen data."""
-    for source in _sources(model):
+    """For a model in QAT none of whose layers has seen data: a call is a sign of some."""
+    for source in [] if _calls(model) else _sources(model):
         if source.precision.scheme == "static":
             raise Error(
                 f"{source.name}: this model has seen no data in train mode, so it has no ranges to "
@@ -128,10 +128,12 @@ def _quantize(strict: bool, layer: Layer, precision: Precision) -> None:
 
 def copy_calls(observed: nn.Module, model: nn.Module) -> None:
     """Give `model` a layer for each call that a copy of it has met."""
-    for seen, source in zip(_sources(observed), _sources(model), strict=True):
-        source.used_in_float = seen.used_in_float
-    for seen_host, host in zip(_hosts(observed), _hosts(model), strict=True):
-        for call in seen_host.calls.values():
+    hosts = {host.path: host for host in _hosts(model)}
+    for seen in _hosts(observed):
+        host = hosts[seen.path]
+        for source in seen.own_sources():
+            host.sources[source.attribute].used_in_float = source.used_in_float
+        for call in seen.calls.values():
             host.add(host.remake(call.description, call.key))
 
 

@@ -1,10 +1,9 @@
 """Each of PyTorch's product functions as an einsum. Each takes that function's own arguments."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import lru_cache
 from string import ascii_letters
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -13,8 +12,7 @@ from torch.nn import functional
 from gate8 import _core
 
 
-@dataclass(frozen=True)
-class Product:
+class Product(NamedTuple):
     """`addend * beta + einsum(equation, operands) * alpha`."""
 
     kind: str  # for the report

@@ -59,6 +59,7 @@ class CallLayer(Layer):
         self.description = description
         self.layout = description.layout
         self.registry = registry
+        self.is_removed = False  # from the model; a weight may still remember it
         self.given: Tensor | None = None
         self.key = name.rpartition(".")[2]  # among the calls of its module
         self.become_layer(name)
@@ -106,7 +107,7 @@ class CallLayer(Layer):
 
     def takes_calls(self) -> bool:
         """Whether it does anything that PyTorch's own function would not."""
-        if self.description.refusal:
+        if self.description.refusal or self.is_removed:
             return False
         if self.layer_trainer is not None:
             return self.layer_trainer.precision.scheme != "float"
@@ -114,10 +115,10 @@ class CallLayer(Layer):
 
     def run_with(self, weight: "Weight", rows: Tensor) -> Tensor:
         if not weight.origin.noisy:
-            return self(rows)  # type: ignore[no-any-return]
+            return self.run_graph(rows)[0]
         self.given = weight
         try:
-            return self(rows)  # type: ignore[no-any-return]
+            return self.run_graph(rows)[0]
         finally:
             self.given = None
 

@@ -10,8 +10,8 @@ from typing import Any
 from torch import Tensor
 from torch.nn import functional
 
-from gate8.torch.layers import convolution, embedding
-from gate8.torch.weight_calls import recipes, user_code
+from gate8.torch.layers import convolution, embedding, linear
+from gate8.torch.weight_calls import user_code
 
 
 def _owner(weight: Tensor, *families: type) -> Any:
@@ -20,9 +20,8 @@ def _owner(weight: Tensor, *families: type) -> Any:
     if origin is None or origin.noisy:
         return None
     source = origin.sources[0]
-    is_own = source.parameter is None and origin.recipe == recipes.of_weight(source.name)
-    fits = is_own and isinstance(source.layer, families)
-    return source.layer if fits and user_code.is_running() else None
+    is_own = source.parameter is None and origin.recipe == source.origin.recipe
+    return source.layer if is_own and isinstance(source.layer, families) else None
 
 
 def _convolve(
@@ -37,6 +36,8 @@ def _convolve(
     layer = _owner(weight, convolution.Conv1d, convolution.Conv2d)
     if layer is None or bias is not layer.bias or groups != layer.groups:
         return None
+    if not user_code.is_running():
+        return None
     for given, own in ((stride, layer.stride), (dilation, layer.dilation)):
         if ((given,) * len(own) if isinstance(given, int) else tuple(given)) != tuple(own):
             return None
@@ -44,16 +45,24 @@ def _convolve(
     return result
 
 
+def _multiply(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor | None:
+    """For a subclass's own `forward`. Any other `F.linear` is a call with its own input range."""
+    layer = _owner(weight, linear.Linear)
+    if layer is None or bias is not layer.bias or user_code.is_library(layer.float_class):
+        return None
+    return layer.run_graph(input)[0] if user_code.is_running() else None
+
+
 def _look_up(input: Tensor, weight: Tensor, **settings: Any) -> Tensor | None:
     layer = _owner(weight, embedding.Embedding)
     if layer is None or any(getattr(layer, name) != value for name, value in settings.items()):
         return None
-    result: Tensor = layer.run_graph(input)[0]
-    return result
+    return layer.run_graph(input)[0] if user_code.is_running() else None
 
 
 RUNNERS: dict[Any, Callable[..., Tensor | None]] = {
     functional.conv1d: _convolve,
     functional.conv2d: _convolve,
     functional.embedding: _look_up,
+    functional.linear: _multiply,
 }

@@ -26,6 +26,11 @@ class Layout:
         return [self.shape[self.term.index(letter)] for letter in letters]
 
     @cached_property
+    def shared_sizes(self) -> tuple[int, ...]:
+        """What a partner's rows must end in."""
+        return tuple(self.sizes(self.groups + self.summed))
+
+    @cached_property
     def group_count(self) -> int:
         """0 for a weight without groups."""
         return math.prod(self.sizes(self.groups)) if self.groups else 0

@@ -8,6 +8,9 @@ from typing import Any
 from torch import nn
 from torch.utils import _python_dispatch
 
+# On the stack whenever a module is being called.
+MODULE_CALL = nn.Module._call_impl.__code__
+
 
 def untraced() -> AbstractContextManager[Any]:
     """Within it, operations on real tensors give real tensors, even while exporting."""

@@ -1,6 +1,5 @@
 """Computes one call of a product function on the layers that stand for its weights."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -36,6 +35,41 @@ def serve(function: Any, args: Any, kwargs: dict[str, Any], in_float: FloatUse) 
         terms, output = product.terms()
     except (AttributeError, Error, IndexError, TypeError, ValueError):
         return None
+    result = _as_before(product, terms, output)
+    if result is None:
+        result = _contract(product, terms, output, in_float)
+    if result is None:
+        return None
+    if product.alpha != 1:
+        result = result * product.alpha
+    addend: Any = product.addend
+    if addend is None:
+        return result
+    addend = in_float(addend) if _is_weight(addend) else addend
+    total: Tensor = result + (addend if product.beta == 1 else addend * product.beta)
+    return total
+
+
+def _as_before(product: equations.Product, terms: tuple[str, ...], output: str) -> Tensor | None:
+    """A product of two operands takes the route that its weight remembers, if there is one."""
+    if len(terms) != 2:
+        return None
+    at = _is_weight(product.operands[1])
+    weight: Any = product.operands[at]
+    partner = product.operands[1 - at]
+    if not _is_weight(weight) or _is_weight(partner):
+        return None
+    route = weight.origin.memo.get((product.kind, terms[at], terms[1 - at], output))
+    if route is None or not route[0].takes_calls():
+        return None
+    layer, pairing = route
+    result = _multiply(layer, weight, _Operand(terms[1 - at], partner), pairing, product.kind)
+    return rearrange(result, pairing.result, output).contiguous()
+
+
+def _contract(
+    product: equations.Product, terms: tuple[str, ...], output: str, in_float: FloatUse
+) -> Tensor | None:
     operands = [
         _Operand(term, tensor, _is_weight(tensor) and tensor.numel() > 1)
         for term, tensor in zip(terms, product.operands, strict=True)
@@ -52,6 +86,9 @@ def serve(function: Any, args: Any, kwargs: dict[str, Any], in_float: FloatUse) 
         weight, partner, pairing = best
         weight.is_weight = False
         if layer := _layer_for(weight.tensor, pairing.layout, product.kind):
+            if len(terms) == 2:
+                route = product.kind, weight.term, partner.term, output
+                weight.tensor.origin.memo[route] = layer, pairing
             partner.tensor = _multiply(layer, weight.tensor, partner, pairing, product.kind)
             partner.term = pairing.result
             operands.remove(weight)
@@ -62,7 +99,12 @@ def serve(function: Any, args: Any, kwargs: dict[str, Any], in_float: FloatUse) 
             rows = torch.arange(layer.layout.matrix_shape[0], device=operand.tensor.device)
             operand.tensor = layer.run_with(operand.tensor, rows).reshape(shape)
             served = True
-    return _finish(product, operands, output, in_float) if served else None
+    if not served:
+        return None
+    tensors = [in_float(one.tensor) if _is_weight(one.tensor) else one.tensor for one in operands]
+    if len(operands) == 1:
+        return rearrange(tensors[0], operands[0].term, output).contiguous()
+    return torch.einsum(f"{','.join(one.term for one in operands)}->{output}", *tensors)
 
 
 def _is_weight(tensor: Tensor) -> bool:
@@ -109,43 +151,30 @@ def _multiply(
 ) -> Tensor:
     layout = pairing.layout
     rows = rearrange(partner.tensor, partner.term, pairing.rows)
-    free, found = rows.shape[: len(pairing.free)], rows.shape[len(pairing.free) :]
-    wanted = layout.sizes(layout.groups + layout.summed)
-    broadcasts = False
-    for axis, (size, expected) in enumerate(zip(found, wanted, strict=True)):
-        may_broadcast = kind == "Einsum" or axis < len(layout.groups)
-        if may_broadcast and isinstance(size, int) and size == 1 != expected:
-            broadcasts = True
-        elif not (size == expected if isinstance(size, int) else assume_equal(size, expected)):
-            raise layer.layer_error(
-                f"a weight of shape {layout.shape} cannot be multiplied with an input of shape "
-                f"{tuple(partner.tensor.shape)}. Pass one with size {expected} in place of {size}."
-            )
-    if broadcasts:
-        rows = rows.expand(*free, *wanted)
-    groups = [layout.group_count] if layout.groups else []
-    if len(wanted) != len(groups) + 1:
-        rows = rows.reshape(*free, *groups, math.prod(layout.sizes(layout.summed)))
+    shape, wanted = rows.shape, layout.shared_sizes
+    free = shape[: len(pairing.free)]
+    if torch.compiler.is_exporting() or shape[len(free) :] != wanted:
+        may_broadcast = len(wanted) if kind == "Einsum" else len(layout.groups)
+        if _check_sizes(layer, partner.tensor, shape[len(free) :], may_broadcast):
+            rows = rows.expand(*free, *wanted)
+    if len(layout.groups) > 1 or len(layout.summed) > 1:
+        groups = [layout.group_count] if layout.groups else []
+        rows = rows.reshape(*free, *groups, layout.matrix_shape[1])
     result = layer.run_with(weight, rows)
     if len(layout.groups) > 1 or len(layout.channels) != 1:
         result = result.reshape([*free, *layout.sizes(layout.groups + layout.channels)])
     return result
 
 
-def _finish(
-    product: equations.Product, operands: list[_Operand], output: str, in_float: FloatUse
-) -> Tensor:
-    """The float part: whatever products are left, and the addend."""
-    tensors = [in_float(one.tensor) if _is_weight(one.tensor) else one.tensor for one in operands]
-    if len(operands) == 1:
-        result = rearrange(tensors[0], operands[0].term, output).contiguous()
-    else:
-        result = torch.einsum(f"{','.join(one.term for one in operands)}->{output}", *tensors)
-    if product.alpha != 1:
-        result = result * product.alpha
-    addend: Any = product.addend
-    if addend is None:
-        return result
-    addend = in_float(addend) if _is_weight(addend) else addend
-    total: Tensor = result + (addend if product.beta == 1 else addend * product.beta)
-    return total
+def _check_sizes(layer: "CallLayer", partner: Tensor, sizes: Any, may_broadcast: int) -> bool:
+    """Whether any of the sizes that the partner shares with the weight must be broadcast."""
+    broadcasts = False
+    for axis, (size, expected) in enumerate(zip(sizes, layer.layout.shared_sizes, strict=True)):
+        if axis < may_broadcast and isinstance(size, int) and size == 1 != expected:
+            broadcasts = True
+        elif not (size == expected if isinstance(size, int) else assume_equal(size, expected)):
+            raise layer.layer_error(
+                f"a weight of shape {layer.layout.shape} cannot be multiplied with an input of "
+                f"shape {tuple(partner.shape)}. Pass one with size {expected} in place of {size}."
+            )
+    return broadcasts

@@ -5,7 +5,7 @@ import math
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -16,6 +16,7 @@ from gate8.quantizer import complain_of_float
 from gate8.torch import storage
 from gate8.torch.layers.base import Layer
 from gate8.torch.private import is_autocasting, own_buffers, plain_tensors
+from gate8.torch.training.trainer import Trainer
 from gate8.torch.weight_calls import private, recipes, user_code
 from gate8.torch.weight_calls.layer import CallLayer, Description
 from gate8.torch.weight_calls.layout import Layout
@@ -27,6 +28,11 @@ CALLS = "weight_calls"  # the child that holds its call layers, once there is on
 # A weight that is sliced or scaled anew for each input must not gain layers for ever.
 _MOST_CALLS = 256
 _FIRST_USE = threading.RLock()
+
+
+def _stored_names(weight: str) -> tuple[str, str]:
+    """Of a quantized weight's integers and scales."""
+    return storage.name_of(weight, Slot.WEIGHT), storage.name_of(weight, Slot.SCALE)
 
 
 class Registry:
@@ -50,7 +56,9 @@ class Source:
         self.host = host
         self.attribute = attribute
         self.name = f"{host.path}.{attribute}".lstrip(".")
+        self.stored_names = _stored_names(attribute)
         self.parameter = parameter
+        self.origin = self._own_origin()
         self.precision = FLOAT  # for its new calls
         self.used_in_float = False  # the model's code used the parameter other than as a factor
         self.keeper: CallLayer | None = None  # holds the integers that the parameter stands for
@@ -58,20 +66,22 @@ class Source:
         self.track_parameter()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_dequantized": None}
+        return {**vars(self), "origin": None, "_dequantized": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
+        self.origin = self._own_origin()
         self.track_parameter()
+
+    def _own_origin(self) -> Origin:
+        return Origin(recipes.of_weight(self.name), (self,), rearranged=True)
 
     def track_parameter(self) -> None:
         if self.parameter is not None:
             self._tracked(self.parameter)
 
     def _tracked(self, tensor: Tensor) -> Tensor:
-        if isinstance(tensor, Weight) and tensor.origin.sources == (self,):
-            return tensor
-        return track(tensor, Origin(recipes.of_weight(self.name), (self,), rearranged=True))
+        return tensor if vars(tensor).get("origin") is self.origin else track(tensor, self.origin)
 
     @property
     def layer(self) -> Layer:
@@ -87,11 +97,11 @@ class Source:
         """What the model's code sees. Integers are turned into floats once, and those are kept."""
         if self.parameter is not None:
             return self.parameter
-        if not storage.is_quantized(self.layer, self.attribute):
-            return self._tracked(self.layer.own_tensor(self.attribute))
-        integers = self.layer.own_tensor(storage.name_of(self.attribute, Slot.WEIGHT))
-        scale = self.layer.own_tensor(storage.name_of(self.attribute, Slot.SCALE))
-        known = self._dequantized
+        layer, known = self.layer, self._dequantized
+        integers = own_buffers(layer).get(self.stored_names[0])
+        if integers is None:
+            return self._tracked(layer.own_tensor(self.attribute))
+        scale = layer.own_tensor(self.stored_names[1])
         if known is None or known[0] is not integers or known[1] is not scale:
             with torch.inference_mode(False), private.untraced():
                 values = self._tracked(self.layer.weight_values(self.attribute))
@@ -164,9 +174,14 @@ class Host:
     def read(self, attribute: str) -> Tensor:
         """For `Layer.__getattr__`."""
         if torch.compiler.is_dynamo_compiling():
-            value: Tensor = torch.compiler.disable(Source.read)(self.sources[attribute])
+            value: Tensor = torch.compiler.disable(Host.read)(self, attribute)
             return value
-        return self.sources[attribute].read()
+        source = self.sources[attribute]
+        if self.registry.is_training and not torch.compiler.is_exporting():
+            trainer = self.module.layer_trainer
+            if isinstance(trainer, Trainer) and user_code.is_running():
+                trainer.note_read(cast(Layer, self.module))
+        return source.read()
 
     def layer_for(self, weight: Weight, layout: Layout, kind: str) -> CallLayer | None:
         """The layer that serves this use of `weight`, made now if need be; None for float."""
@@ -245,6 +260,7 @@ class Host:
 
     def remove(self, call: CallLayer) -> None:
         del self.calls[call.description.recipe, call.layout]
+        call.is_removed = True
         for layer in call.tied_layers:
             layer.tied_layers.remove(call)
         for source in self.sources.values():
@@ -253,17 +269,12 @@ class Host:
         if not self.calls:
             del private.children_of(self.module)[CALLS]
 
-    def shared_tensors(self, call: CallLayer) -> dict[str, str]:
-        """The call's tensors that are a layer's own, by their names in each."""
-        source = call.source
-        names = {
-            storage.name_of("weight", slot): storage.name_of(source.attribute, slot)
-            for slot in (Slot.WEIGHT, Slot.SCALE)
-        }
-        ours, theirs = next(iter(names.items()))
-        integers = own_buffers(call).get(ours)
-        shares = integers is not None and integers is own_buffers(self.module).get(theirs)
-        return names if shares else {}
+    def shared_tensors(self, call: CallLayer) -> tuple[str, ...]:
+        """The names of the call's tensors that are a layer's own."""
+        ours, theirs = _stored_names("weight"), call.source.stored_names
+        integers = own_buffers(call).get(ours[0])
+        shares = integers is not None and integers is own_buffers(self.module).get(theirs[0])
+        return ours if shares else ()
 
 
 class _Calls(nn.Module):

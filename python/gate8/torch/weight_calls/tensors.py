@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any
@@ -35,6 +35,8 @@ class Origin:
     compact: "Weight | None" = None  # what it repeats, with size 1 on the axes of a batch
     # While exporting: the batch is a symbol, so the tensor is `compact` until this is called.
     expansion: Callable[[], Tensor] | None = None
+    # What was worked out for earlier calls: the origins of views, and the routes of products.
+    memo: dict[object, Any] = field(default_factory=dict, init=False, compare=False)
 
 
 class Weight(Tensor):
@@ -61,7 +63,7 @@ class Weight(Tensor):
     def __reduce_ex__(self, protocol: Any) -> Any:
         return self.plain().__reduce_ex__(protocol)
 
-    def __repr__(self, *, tensor_contents: Any = None) -> str:
+    def __repr__(self, **options: Any) -> str:
         return repr(self.plain())
 
 
@@ -79,7 +81,7 @@ class WeightParameter(Weight, nn.Parameter):
     def __reduce_ex__(self, protocol: Any) -> Any:
         return self._plain_parameter().__reduce_ex__(protocol)
 
-    def __repr__(self, *, tensor_contents: Any = None) -> str:
+    def __repr__(self, **options: Any) -> str:
         return repr(self._plain_parameter())
 
 
@@ -167,33 +169,56 @@ def _dispatch(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     with plain_tensors():
         if role is _Role.IGNORES_VALUES and not torch.compiler.is_exporting():
             return function(*args, **kwargs)
+        if role is _Role.REARRANGES and (view := _known_view(function, args, kwargs)) is not None:
+            return view
         tensors = _tensors_in((*args, *kwargs.values()))
         weights = [tensor for tensor in tensors if isinstance(tensor, Weight)]
         alone = len(weights) == len(tensors)
-        if role is _Role.MULTIPLIES and not alone:
-            result = products.serve(function, args, kwargs, _for_float_use)
-            if result is not None:
-                return result
         if function in layer_functions.RUNNERS and not alone:
             result = layer_functions.RUNNERS[function](*args, **kwargs)
             if result is not None:
                 return result
+        if role is _Role.MULTIPLIES and not alone:
+            result = products.serve(function, args, kwargs, _for_float_use)
+            if result is not None:
+                return result
         if not torch.compiler.is_exporting():
             return _apply(role, function, args, kwargs, weights, alone)
+        return _apply_while_exporting(role, function, args, kwargs, weights, alone)
 
-        # Weights stay real while activations are traced, and so become the program's constants.
-        expanded = any(weight.origin.expansion for weight in weights)
-        if alone and not expanded and role is not _Role.IGNORES_VALUES:
-            if not _is_symbolic((*args, *kwargs.values())):
-                with private.untraced():
-                    return _apply(role, function, args, kwargs, weights, alone)
-            if role is _Role.REPEATS and (compact := _compact(function, args)) is not None:
-                expansion = partial(function, args[0].plain(), *args[1:])
-                origin = replace(compact.origin, recipe=None, compact=compact, expansion=expansion)
-                return track(compact.plain(), origin)
-        result = function(*_with_weights(args, _traceable), **_with_weights(kwargs, _traceable))
-        changes_nothing = _is_conversion(function) and result.dtype == args[0].dtype
-        return args[0] if changes_nothing else result
+
+def _apply_while_exporting(
+    role: _Role, function: Any, args: Any, kwargs: Any, weights: list[Weight], alone: bool
+) -> Any:
+    """Weights stay real while activations are traced, and so become the program's constants."""
+    expanded = any(weight.origin.expansion for weight in weights)
+    if alone and not expanded and role is not _Role.IGNORES_VALUES:
+        if not _is_symbolic((*args, *kwargs.values())):
+            with private.untraced():
+                return _apply(role, function, args, kwargs, weights, alone)
+        if role is _Role.REPEATS and (compact := _compact(function, args)) is not None:
+            expansion = partial(function, args[0].plain(), *args[1:])
+            origin = replace(compact.origin, recipe=None, compact=compact, expansion=expansion)
+            return track(compact.plain(), origin)
+    result = function(*_with_weights(args, _traceable), **_with_weights(kwargs, _traceable))
+    changes_nothing = _is_conversion(function) and result.dtype == args[0].dtype
+    return args[0] if changes_nothing else result
+
+
+def _view_key(function: Any, args: Any, kwargs: dict[str, Any]) -> object:
+    """None unless all but the first argument are plain integers."""
+    is_plain = not kwargs and all(type(value) is int for value in args[1:])
+    return (function, *args[1:]) if is_plain else None
+
+
+def _known_view(function: Any, args: Any, kwargs: dict[str, Any]) -> Tensor | None:
+    """Spares `weight.t()` the writing of its recipe at every step of a stream."""
+    key = _view_key(function, args, kwargs)
+    origin = key and args[0].origin.memo.get(key)
+    if not origin or torch.compiler.is_exporting():
+        return None
+    view: Tensor = function(*args)
+    return view if view is args[0] else track(view, origin)
 
 
 def _is_conversion(function: Any) -> bool:
@@ -238,6 +263,8 @@ def _apply(
     origin = _derive(function, args, kwargs, weights)
     if role is _Role.REARRANGES or _only_adds_axes(function, args):
         origin = replace(origin, rearranged=weights[0].origin.rearranged)
+        if key := _view_key(function, args, kwargs):
+            weights[0].origin.memo[key] = origin
     elif role is _Role.REPEATS and (compact := _compact(function, args)) is not None:
         origin = replace(origin, compact=compact)
     elif role is _Role.DROPS_OUT and origin.sources[0].host.registry.is_training:

@@ -17,6 +17,8 @@ _TRAINING_TOOLS = ("torch.optim", "torch.nn.utils.clip_grad", "torch.distributed
 
 def is_library(thing: object) -> bool:
     """Whether a class, function or module is PyTorch's, NumPy's, Python's or ours."""
+    if isinstance(thing, type) and thing.__module__ == "builtins":
+        return not issubclass(thing, nn.Module)  # `exec` can leave a user's class there
     name = thing.__name__ if isinstance(thing, ModuleType) else getattr(thing, "__module__", None)
     return (name or "").partition(".")[0] in _LIBRARIES
 
@@ -25,22 +27,17 @@ def is_running() -> bool:
     """Whether the caller works for a method of a user's module, not for an optimizer or script."""
     frame: FrameType | None = private.current_frame()
     while frame is not None:
-        home = frame.f_globals.get("__name__", "")
+        code, home = frame.f_code, frame.f_globals.get("__name__", "")
         if home.startswith(_TRAINING_TOOLS):
             return False
-        if frame.f_code.co_argcount and home.partition(".")[0] not in _LIBRARIES:
-            first = frame.f_locals.get(frame.f_code.co_varnames[0])
-            if isinstance(first, nn.Module):
-                return frame.f_code.co_name in dir(type(first)) or _called_by_module(frame)
+        if code is private.MODULE_CALL:
+            return True
+        if code.co_argcount and home.partition(".")[0] not in _LIBRARIES:
+            first = frame.f_locals.get(code.co_varnames[0])
+            if isinstance(first, nn.Module) and hasattr(type(first), code.co_name):
+                return True
         frame = frame.f_back
     return False
-
-
-def _called_by_module(frame: FrameType | None) -> bool:
-    """A hook takes a module first, but so does many a helper of a training script."""
-    while frame is not None and frame.f_globals.get("__name__") != nn.Module.__module__:
-        frame = frame.f_back
-    return frame is not None
 
 
 def names_used(model: nn.Module) -> set[str]:
