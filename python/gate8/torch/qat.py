@@ -70,12 +70,15 @@ def convert(model: Model, *, inplace: bool = False) -> Model:
     _refuse_inplace(inplace)
     if not isinstance(model, nn.Module) or not (_trainers(model) or weight_calls.trains(model)):
         raise Error(
-            "gate8.convert takes the model that gate8.prepare_qat returned. To quantize a float "
-            "model without training, call gate8.quantize."
+            "this model has no layer in QAT. Pass gate8.convert what gate8.prepare_qat returned; "
+            "to quantize a float model without training, call gate8.quantize."
         )
     _require_data(model)
     inner: Model = private.unwrap(model)  # type: ignore[assignment]
     result = copy_model(inner).eval().cpu()
+    for module in result.modules():  # `cpu` misses a state that is kept in a plain attribute
+        kept = {name: value for name, value in vars(module).items() if torch.is_tensor(value)}
+        vars(module).update({name: value.cpu() for name, value in kept.items() if not value.is_cpu})
     for other in unsupported_layers(result):
         if other.reason == ADDED_LATER:
             warn(f"{other.name} stays float: {other.reason}. Add it before gate8.prepare_qat.")

@@ -147,3 +147,8 @@ def test_torchscript_is_refused_and_never_records_a_constant():
     for record in (torch.jit.script, lambda model: torch.jit.trace(model, x)):
         with pytest.raises(gate8.Error, match="^0: .*gate8.export"):
             record(small)
+
+
+def test_fx_keeps_each_layer_whole():
+    small, x = gate8.quantize(GruClassifier(8, 8)), torch.randn(2, 5, 8)
+    assert_same_bits(small(x), torch.fx.symbolic_trace(small)(x))

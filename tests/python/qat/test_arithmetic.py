@@ -17,6 +17,15 @@ from torch_layers import FAMILIES, assert_same_bits, options, snr_db
 pytestmark = pytest.mark.filterwarnings("ignore::gate8.QuantizationWarning")
 
 
+DEVICES = ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]
+
+
+def moved(value, device):
+    if isinstance(value, torch.Tensor | PackedSequence):
+        return value.to(device)
+    return value and tuple(moved(part, device) for part in value)
+
+
 def gradients(model, inputs):
     """Of a fixed random projection of all outputs, for every parameter and float input."""
     leaves = dict(model.named_parameters())
@@ -32,7 +41,7 @@ def gradients(model, inputs):
 
     generator = torch.Generator().manual_seed(0)
     outputs = tensors_in(model(*leaf(inputs)))
-    loss = sum((y * torch.randn(y.shape, generator=generator)).sum() for y in outputs)
+    loss = sum((y.cpu() * torch.randn(y.shape, generator=generator)).sum() for y in outputs)
     return dict(zip(leaves, torch.autograd.grad(loss, list(leaves.values())), strict=True))
 
 
@@ -122,18 +131,52 @@ def test_gradients_with_clipping_are_those_of_a_plain_reference(kind, bits, limi
     assert least_snr_db(expected, gradients(student, inputs)) > 50
 
 
+@pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("family", FAMILIES)
 @given(data=st.data(), options=options)
-def test_path_for_other_devices_is_close_to_the_c_path(family, data, options):
+def test_path_for_other_devices_is_close_to_the_c_path(family, device, data, options):
     example = data.draw(FAMILIES[family])
     fused = gate8.prepare_qat(example.layer, example.calibration(), **options)
-    simulated, inputs = copy.deepcopy(fused), example.inputs()
+    simulated, inputs = copy.deepcopy(fused).to(device), example.inputs()
     simulate(simulated)
-    assert snr_db(fused(*inputs), simulated(*inputs)) > 35
+    assert snr_db(fused(*inputs), moved(simulated(*moved(inputs, device)), "cpu")) > 35
     for ours, theirs in zip(fused.buffers(), simulated.buffers(), strict=True):
-        torch.testing.assert_close(ours, theirs, atol=0.02, rtol=0.02)
-    expected, actual = (gradients(model, inputs).values() for model in (fused, simulated))
-    assert snr_db(list(expected), list(actual)) > 25
+        torch.testing.assert_close(ours, theirs.cpu(), atol=0.02, rtol=0.02)
+    expected = tuple(gradients(fused, inputs).values())
+    actual = tuple(gradients(simulated, moved(inputs, device)).values())
+    assert snr_db(expected, moved(actual, "cpu")) > 25
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("case", CASES[:5] + CASES[-1:], ids=str)
+def test_model_trains_on_other_devices_and_converts_for_the_cpu(case, device):
+    batches = [moved(inputs, device) for inputs in case.calibration(4)]
+    student = gate8.prepare_qat(case.build().to(device), batches)
+    simulate(student)
+    optimizer = torch.optim.SGD(student.parameters(), 1e-3)
+    before = [parameter.detach().clone() for parameter in student.parameters()]
+    with torch.autocast(device, torch.bfloat16):
+        loss = tensors_in(student(*batches[0]))[0].square().mean()
+    loss.backward()
+    optimizer.step()
+    assert not all(map(torch.equal, before, student.parameters()))
+    small = gate8.convert(student)
+    expected = moved(student.eval()(*batches[1]), "cpu")
+    assert snr_db(expected, small(*moved(batches[1], "cpu"))) > 35
+
+
+def test_second_derivative_needs_the_path_for_other_devices():
+    layer, x = nn.GRU(8, 8), torch.randn(4, 2, 8, requires_grad=True)
+    student = gate8.prepare_qat(layer, scheme="dynamic")
+
+    def penalty_gradient(model):
+        (slope,) = torch.autograd.grad(model(x)[0].square().sum(), x, create_graph=True)
+        return torch.autograd.grad(slope.square().sum(), list(model.parameters()))
+
+    with pytest.raises(gate8.Error, match="^GRU.*simulate"):
+        penalty_gradient(student)
+    simulate(student)
+    assert snr_db(penalty_gradient(layer), penalty_gradient(student)) > 25
 
 
 def test_long_backward_pass_fades_to_zero_and_not_to_subnormals():

@@ -233,7 +233,8 @@ class Layer(private.ModuleEvents):
 def swapped_class(float_class: type, family: type) -> type[Layer]:
     """The class of a `float_class` once it is swapped. A subclass's own methods come first."""
     bases = (family,) if issubclass(family, float_class) else (float_class, family)
-    namespace = {"float_class": float_class, "__module__": family.__module__}
+    # torch.fx decides by `__module__` whether to keep a layer whole.
+    namespace = {"float_class": float_class, "__module__": float_class.__module__}
     return type(float_class.__name__, bases, namespace)
 
 

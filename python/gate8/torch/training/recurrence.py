@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from gate8 import _core
+from gate8.errors import Error
 from gate8.graph import Node
 from gate8.torch import private
 from gate8.torch.training.rounding import Activations
@@ -28,6 +28,7 @@ def has_tape(node: Node) -> bool:
 class Run:
     """One forward pass of a node. Products go by their index in it."""
 
+    layer_name: str
     node: Node
     lengths: Tensor | None
     outputs: list[Tensor]  # without the tape
@@ -73,13 +74,17 @@ class _Recurrence(torch.autograd.Function):
         outputs, tape = run.outputs, run.tape
         # Saved tensors are freed after the backward pass, and the caller may write to the output.
         context.save_for_backward(*tensors[:3], outputs[0].clone(), tape)
-        context.run = Run(run.node, run.lengths, [], None, run.weights, run.activations)
+        context.run = replace(run, outputs=[], tape=None)
         context.set_materialize_grads(False)
         return tuple(outputs)
 
     @staticmethod
-    @once_differentiable
     def backward(context: Any, *gradients: Tensor | None) -> Any:
+        if torch.is_grad_enabled():
+            raise Error(
+                f"{context.run.layer_name}: the C backward pass has no gradient of its own. For "
+                "create_graph=True, call gate8.torch.qat.simulate(model) first."
+            )
         with private.without_autocast(torch.device("cpu")):
             backward = _Backward(context.run, context.saved_tensors, gradients)
             return None, *backward.gradients(context.needs_input_grad[1:])

@@ -199,7 +199,7 @@ class Trainer:
         tape = outputs.pop() if taped else None
         weights = {index: self._snapshots[slots[Slot.WEIGHT]] for index, slots in call.products}
         activations = {index: call.rounding[slots[Slot.WEIGHT]] for index, slots in call.products}
-        run = recurrence.Run(node, inputs[1], outputs, tape, weights, activations)
+        run = recurrence.Run(layer.layer_name, node, inputs[1], outputs, tape, weights, activations)
         x, _, hidden, cell = inputs[:4]
         taken = run.product_inputs(x, hidden) if observes else {}
         if not needs_gradients:
