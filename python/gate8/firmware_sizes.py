@@ -11,7 +11,7 @@ SOURCES = {
     "ops/contraction/einsum_run.c": (9238, 1632),
     "ops/contraction/integer_run.c": (1666, 2192),
     "ops/elementwise/formula_run.c": (740, 456),
-    "ops/elementwise/words_run.c": (2458, 272),
+    "ops/elementwise/words_run.c": (3862, 272),
     "ops/indexing/gather_run.c": (1910, 144),
     "ops/indexing/patterns_run.c": (1004, 64),
     "ops/layers/conv_run.c": (2864, 456),
@@ -21,11 +21,11 @@ SOURCES = {
     "ops/layers/recurrent_run.c": (1956, 440),
     "ops/movement/copy_run.c": (1200, 192),
     "ops/reduction/normalize_run.c": (748, 616),
-    "ops/reduction/order_run.c": (2376, 184),
+    "ops/reduction/order_run.c": (2658, 184),
     "ops/reduction/reduce_run.c": (1936, 128),
     "ops/reduction/softmax_run.c": (992, 144),
-    "ops/spatial/pool_run.c": (1868, 304),
-    "ops/spatial/resize_run.c": (500, 72),
+    "ops/spatial/pool_run.c": (1996, 312),
+    "ops/spatial/resize_run.c": (708, 128),
 }
 KERNELS = {
     "accumulate_rows": (62, 20),

@@ -70,11 +70,19 @@ G8_INLINE void vi_store_bytes(uint8_t *p, const vi x[4], uint8_t flip) {
     }
 }
 
+/* Through memory, with gathering loads. In assembly, since gcc 12 takes its intrinsic to read only
+ * the first element. */
 G8_INLINE void vf_transpose(vf *square) {
-    const vf a = square[0], b = square[1], c = square[2], d = square[3];
+    static const int32_t COLUMN[G8_LANES] = {0, 4, 8, 12};
+    float rows[G8_LANES * G8_LANES];
     G8_UNROLL
     for (size_t i = 0; i < G8_LANES; i++)
-        square[i] = (vf){a[i], b[i], c[i], d[i]};
+        vf_store(rows + G8_LANES * i, square[i]);
+    G8_UNROLL
+    for (size_t i = 0; i < G8_LANES; i++)
+        __asm__("vldrw.u32 %q0, [%1, %q2, uxtw #2]"
+                : "=&w"(square[i])
+                : "r"(rows + i), "w"(vi_load(COLUMN)), "m"(rows));
 }
 
 #endif

@@ -103,9 +103,8 @@ def test_every_layer_and_function_has_the_desktops_bits_on_helium(tmp_path):
     edges = [0, -0.0, 1, -1, 0.5, 1.5, -2.5, 3e38, -3e38, 100, -100, np.inf, -np.inf, np.nan]
     values = np.float32([*edges, *np.random.default_rng(0).normal(0, 3, 23)])
     builder.graph.inputs += [Port("a", "float32", (37, 1)), Port("b", "float32", (1, 37))]
-    for op in ["Neg", "Abs", "Sign", "Floor", "Ceil", "Round", "Relu", "Sqrt", "Exp", "Expm1", "Log", "Log1p", "Sigmoid"]:
-        builder.output(op, builder.node(op, ["b"]))
-    for op in ["Tanh", "Erf", "Sin", "Cos", "Atan"]:
+    unary = "Neg Abs Sign Floor Ceil Round Relu Sqrt Exp Expm1 Log Log1p Sigmoid Tanh Erf"
+    for op in [*unary.split(), "Sin", "Cos", "Atan"]:
         builder.output(op, builder.node(op, ["b"]))
     for op in ["Add", "Sub", "Mul", "Min", "Max"]:
         builder.output(op, builder.node(op, ["a", "b"]))
