@@ -29,8 +29,14 @@ G8_INLINE vf vf_sqrt(vf x) { return (vf){g8_sqrt(x[0]), g8_sqrt(x[1]), g8_sqrt(x
 G8_INLINE vf vf_abs(vf x) { return vabsq_f32(x); }
 G8_INLINE vf vf_round(vf x) { return vrndnq_f32(x); }
 
-/* Helium's "less than" is true of a NaN, and its "greater than" is not. */
-G8_INLINE vm vf_less(vf a, vf b) { return vcmpgtq_f32(b, a); }
+/* Helium's "less than" is true of a NaN, and its "greater than" is not. Where it sees that `b` is a
+ * constant, clang 14 turns the one into the other, so the empty statement hides that. */
+G8_INLINE vm vf_less(vf a, vf b) {
+#if defined(__clang__)
+    __asm__("" : "+w"(b));
+#endif
+    return vcmpgtq_f32(b, a);
+}
 G8_INLINE vm vf_equal(vf a, vf b) { return vcmpeqq_f32(a, b); }
 G8_INLINE vf vf_select(vm mask, vf yes, vf no) { return vpselq_f32(yes, no, mask); }
 G8_INLINE vf vf_zero_where(vm mask, vf x) { return vf_select(mask, vf_set(0.0f), x); }

@@ -53,9 +53,8 @@ def test_other_cores_and_levels_give_the_same_bits(cell, board, flags):
     rig.play(model, folder, board, calls[-10:], *flags)
 
 
-@BOARDS
-def test_clang_builds_a_self_test_that_passes(cell, board, tmp_path):
-    clang = rig.with_clang(board)
+def test_the_self_test_passes_on_a_board_when_clang_builds_it(cell, tmp_path):
+    clang = rig.with_clang(rig.M4)
     rig.execute(clang, rig.build(clang, sorted(cell[1].glob("*.c")), tmp_path, "-O2"))
 
 
@@ -98,7 +97,8 @@ def test_products_of_any_size_are_exact(board, tmp_path):
     rig.play(model, tmp_path / "c", board, [inputs], "-O1")
 
 
-def test_every_layer_and_function_has_the_desktops_bits_on_helium(tmp_path):
+@pytest.mark.parametrize("compiler", ["gcc", "clang"])
+def test_every_layer_and_function_has_the_desktops_bits_on_helium(compiler, tmp_path):
     builder = sample_graphs.build()
     edges = [0, -0.0, 1, -1, 0.5, 1.5, -2.5, 3e38, -3e38, 100, -100, np.inf, -np.inf, np.nan]
     values = np.float32([*edges, *np.random.default_rng(0).normal(0, 3, 23)])
@@ -120,4 +120,6 @@ def test_every_layer_and_function_has_the_desktops_bits_on_helium(tmp_path):
         for seed in (0, 1)
     ]
     model.export_c(tmp_path / "c")
-    rig.play(model, tmp_path / "c", rig.M55, calls, "-O1")
+    calls[1][0][0, 3, 2] = np.nan
+    board = rig.M55 if compiler == "gcc" else rig.with_clang(rig.M55)
+    rig.play(model, tmp_path / "c", board, calls, "-O1")
