@@ -104,7 +104,7 @@ void g8_begin_file(g8_folder *folder) {
 
 void g8_end_file(g8_folder *folder, const char *ending) {
     const size_t path_at = folder->size + 1;
-    extend(folder, 1); /* keeps the text's terminator */
+    g8_write_span(folder, "", 1); /* ends the text, and the path follows */
     g8_print(folder, "@%s", ending);
     if (folder->status != G8_OK)
         return;
