@@ -44,6 +44,8 @@ def test_each_case_gives_the_results_of_its_module_from_a_file(case, scheme, tmp
         unused = {"field_weights": precisions(module).get("field_weights")}
         assert unused | precisions(loaded) == unused | precisions(module)
 
+    assert bool(loaded.states) == ("cell" in case.name)
+
     if isinstance(inputs[0], PackedSequence):
         inputs = pad_packed_sequence(inputs[0], batch_first=True)
     for got, wanted in zip(gate8_run(loaded, inputs), as_list(loaded(*inputs)), strict=True):

@@ -51,7 +51,8 @@ def written_through_data(net, x):
 
 def in_containers(net, x):
     y = x.mean(1) + net.delay[0] + net.helper.memory["sum"]
-    net.delay.append(x[:, -1])
+    net.delay.append(net.last)
+    net.last = x[:, -1]
     net.helper.memory["sum"] = y.tanh()
     return y
 
@@ -92,10 +93,11 @@ KEEPERS = {
     "containers": (
         lambda: Net(
             in_containers,
+            last=torch.zeros(1, 4),
             delay=deque([torch.zeros(1, 4)] * 2, maxlen=2),
             helper=SimpleNamespace(memory={"sum": torch.zeros(1, 4)}),
         ),
-        {"delay_0": ("batch", 4), "delay_1": ("batch", 4), "helper.memory_sum": ("batch", 4)},
+        dict.fromkeys(["last", "delay_0", "delay_1", "helper.memory_sum"], ("batch", 4)),
     ),
     "context": (
         lambda: nn.Sequential(Net(with_context, context=torch.zeros(1, 1, 4))),

@@ -25,7 +25,7 @@ Arrays: TypeAlias = dict[str, Array]
 FLOAT_TOLERANCE = 1e-3
 QUANTIZED_TOLERANCE = 2e-2
 
-_CALLS = 3  # of a model with state
+_CALLS = 3
 _MOST_ELEMENTS = 2**24  # in a sample that is made to try the other side of a branch
 _LARGEST_PROBE = 600  # the same for a shape function's condition, as a size
 
@@ -178,7 +178,8 @@ class Check:
         self, sample: Tensors, from_the_start: bool = False, may_refuse: bool = False
     ) -> str:
         """How the graph differs from the module at this sample's sizes, if it does."""
-        remembers = self.graph.states or self.survey.entry.memory.findings.frozen
+        # Several calls on the example also show whether the module remembers anything else.
+        remembers = self.graph.states or sample is self.survey.example
         calls = [varied(sample, seed) for seed in range(_CALLS if remembers else 1)]
         if sample is self.survey.example:
             calls[0] = sample

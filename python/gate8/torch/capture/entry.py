@@ -72,9 +72,7 @@ class Entry:
         outputs = self.step(sample)
         return Result(outputs, {names[name]: x for name, x in self.memory.read().items()})
 
-    def call(self, sample: Mapping[str, Tensor]) -> Any:
-        """Call the method, with the state that the module has now."""
-
+    def _call(self, sample: Mapping[str, Tensor]) -> Any:
         def fill(name: str, leaf: Any) -> Any:
             if isinstance(leaf, PackedSequence):
                 return pack_padded_sequence(sample[name], sample[f"{name}_lengths"], True, False)
@@ -85,8 +83,8 @@ class Entry:
         return _function(self.model, self.method)(*ordered, **dict(named[self.positional :]))
 
     def step(self, sample: Mapping[str, Tensor]) -> Tensors:
-        """`call`, with the results named."""
-        result = self.call(sample)
+        """Call the method with the state that the module has now, and name the results."""
+        result = self._call(sample)
         if isinstance(result, Mapping):
             parts = [pair for key, part in result.items() for pair in leaves(str(key), part)]
         else:

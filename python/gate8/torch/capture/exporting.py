@@ -138,11 +138,18 @@ def _first_calls(entry: Entry) -> Tensors:
     """Finds the module's state, and returns its outputs for the example."""
     outputs: Tensors = {}
 
-    def again() -> Any:
+    accepted: list[Tensors] = []
+
+    def again() -> None:
+        if accepted:
+            entry.step(accepted[0])
+            return
         try:
-            return entry.call(varied(entry.inputs, 0))
+            accepted.append(varied(entry.inputs, 0))
+            entry.step(accepted[0])
         except Exception:  # the user's code may insist on the example's own values
-            return entry.call(entry.inputs)
+            accepted[0] = entry.inputs
+            entry.step(accepted[0])
 
     try:
         entry.memory.discover(lambda: outputs.update(entry.step(entry.inputs)), again)
@@ -186,7 +193,7 @@ def _capture(survey: Survey, sizes: Mapping[Axis, int], notes: list[str]) -> _Ca
         try:
             traced = trace(traced_entry, survey.example, sample, grown, undecided.union(grown))
             translation = translate(traced, swapped, list(sample))
-            stepped = ports.add_ports(translation, traced, survey)
+            stepped = ports.add_ports(translation, traced, survey, groups)
             graph = translation.builder.graph
             engine = graph.build(simplify=True)
             checking.Check(survey, traced, graph, engine, tolerance).run(sample)

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.overrides import TorchFunctionMode
 
 from gate8.errors import Error
 from gate8.torch import private
@@ -91,9 +90,6 @@ class _Snapshot:
     def tensors(self) -> dict[str, Tensor]:
         return {name: self.copies[name] for name in self.versions}
 
-    def ids(self) -> set[int]:
-        return {id(self.leaves[name]) for name in self.versions}
-
     def changes(self, later: "_Snapshot") -> set[str]:
         """The leaves that were added, removed, replaced or written to."""
         shared = self.leaves.keys() & later.leaves.keys()
@@ -116,16 +112,16 @@ class _Snapshot:
 _NOTHING = _Snapshot(None, {}, {}, {})
 
 
-class _Reads(TorchFunctionMode):
-    """Notes every tensor that PyTorch is asked anything about."""
+class _Trap(Tensor):
+    """Has no data, and raises on any use: a call that survives it did not read it."""
 
-    def __init__(self) -> None:
-        super().__init__()
-        self.seen: set[int] = set()
+    @classmethod
+    def __torch_function__(cls, *_call: Any, **_named: Any) -> Any:
+        raise RuntimeError("this attribute is state")
 
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        self.seen.update(id(leaf) for _, leaf in leaves("", (args, kwargs)))
-        return func(*args, **(kwargs or {}))
+
+def _trap(_name: str, leaf: Any) -> Any:
+    return torch.empty(0, device="meta").as_subclass(_Trap) if isinstance(leaf, Tensor) else leaf
 
 
 @dataclass(frozen=True)
@@ -159,14 +155,13 @@ class Memory:
         self.findings = findings or Findings()
 
     def discover(self, first: Callable[[], Any], second: Callable[[], Any]) -> None:
-        """Fill `findings` by making two calls. State is what the second both reads and changes."""
+        """Fill `findings` from two calls. State is what the second both reads and changes."""
         before = self._snapshots()
         first()
         between = self._snapshots()
-        with _Reads() as reads:
-            result = second()
+        second()
         after = self._snapshots()
-        reads.seen.update(id(leaf) for _, leaf in leaves("", result))
+        changing = []
         for name, last in after.items():
             start, middle = before.get(name, _NOTHING), between.get(name, _NOTHING)
             changes = middle.changes(last)
@@ -181,9 +176,29 @@ class Memory:
                 for leaf in sorted(changes)
                 if isinstance(middle.leaves.get(leaf), int | float | np.ndarray | np.generic)
             ]
-            if changes - {*self.findings.frozen} and _is_read(name, reads.seen, between, after):
-                self._add_state(name, start, middle, last)
+            if changes & last.versions.keys():
+                changing.append(name)
+        for name in changing:
+            if self._is_read(name, second, after, changing):
+                self._add_state(name, *(x.get(name, _NOTHING) for x in (before, between, after)))
         self.restore()
+
+    def _is_read(
+        self, name: str, call: Callable[[], Any], last: dict[str, _Snapshot], changing: list[str]
+    ) -> bool:
+        """Whether a call uses the attribute's tensors, or hands them on to another attribute."""
+        for other in changing:
+            self._put(other, rebuilt(other, last[other].value, _trap if other == name else _copy))
+        try:
+            call()
+        except Exception:
+            return True
+        return any(
+            isinstance(leaf, _Trap)
+            for other, value in self._attributes()
+            if other != name
+            for _, leaf in leaves(other, value)
+        )
 
     def restore(self) -> None:
         """Put every attribute back as it was before the first call."""
@@ -206,8 +221,7 @@ class Memory:
         """The state as it is now."""
         found = {
             leaf: value
-            for holder in self._holders.values()
-            for name, attribute in holder.attributes()
+            for name, attribute in self._attributes()
             if name in self.findings.layouts
             for leaf, value in leaves(name, attribute)
         }
@@ -217,12 +231,12 @@ class Memory:
         path, dot, key = name.rpartition(".")
         self._holders[path + dot].put(key, value)
 
+    def _attributes(self) -> Iterator[tuple[str, Any]]:
+        for holder in self._holders.values():
+            yield from holder.attributes()
+
     def _snapshots(self) -> dict[str, _Snapshot]:
-        return {
-            name: _Snapshot.of(name, value)
-            for holder in self._holders.values()
-            for name, value in holder.attributes()
-        }
+        return {name: _Snapshot.of(name, value) for name, value in self._attributes()}
 
     def _add_state(self, name: str, start: _Snapshot, middle: _Snapshot, last: _Snapshot) -> None:
         if middle.versions.keys() != last.versions.keys():
@@ -233,16 +247,6 @@ class Memory:
         self.findings.layouts[name] = middle.value
         for leaf, once in middle.tensors().items():
             self.findings.states[leaf] = _state(start.tensors().get(leaf), once, last.copies[leaf])
-
-
-def _is_read(
-    name: str, seen: set[int], before: dict[str, _Snapshot], after: dict[str, _Snapshot]
-) -> bool:
-    """Whether a call used the attribute's tensors, or handed them on to another attribute."""
-    own = before.get(name, _NOTHING).ids()
-    return bool(own & seen) or any(
-        own & (later.ids() - before.get(other, _NOTHING).ids()) for other, later in after.items()
-    )
 
 
 def _state(start: Tensor | None, once: Tensor, twice: Tensor) -> State:

@@ -10,12 +10,14 @@ from gate8.errors import Error
 from gate8.graph import Array, Graph, Port
 from gate8.torch.capture.builder import Builder, dtype_name, unique
 from gate8.torch.capture.entry import Tensors
-from gate8.torch.capture.sizes import Axis, Survey
+from gate8.torch.capture.sizes import Axis, Group, Survey
 from gate8.torch.capture.tracing import Trace
 from gate8.torch.capture.translation import Translation
 
 
-def add_ports(translation: Translation, trace: Trace, survey: Survey) -> list[str]:
+def add_ports(
+    translation: Translation, trace: Trace, survey: Survey, groups: Sequence[Group]
+) -> list[str]:
     """Each free size is named for the first axis that has it, as "x_1", until `name_axes`.
 
     Returns those that the recurrent layers run along.
@@ -25,6 +27,9 @@ def add_ports(translation: Translation, trace: Trace, survey: Survey) -> list[st
     for axis in survey.leading:
         if not isinstance(trace.formulas[axis], int):
             names.setdefault(trace.formulas[axis], f"{axis.tensor}_{axis.number}")
+    for leader, *followers in groups:  # the trace may never compare state with the inputs
+        for axis in followers:
+            names.setdefault(trace.formulas[axis], names[trace.formulas[leader]])
 
     def shape(formulas: Sequence[Any]) -> tuple[int | str | None, ...]:
         return tuple(size if isinstance(size, int) else names.get(size) for size in formulas)
@@ -39,22 +44,13 @@ def add_ports(translation: Translation, trace: Trace, survey: Survey) -> list[st
     results = iter(zip(translation.results, translation.formulas, strict=True))
     for name, (value, formulas) in zip(trace.outputs, results, strict=False):
         g.graph.outputs.append(Port(name, dtype_name(value.dtype), shape(formulas), g.use(value)))
-    for name, (value, formulas) in zip(survey.entry.state_names().values(), results, strict=True):
+    for name, (value, _) in zip(survey.entry.state_names().values(), results, strict=True):
         port = taken(name)
         port.dtype, port.next = dtype_name(value.dtype), g.use(value)
-        _follow(port, shape(formulas))
         g.graph.states.append(port)
         set_initial(g, port, first_rows(port, example[name].numpy()))
     stepped = {x for length in translation.steps for x in getattr(length, "free_symbols", ())}
     return [name for symbol, name in names.items() if symbol in stepped]
-
-
-def _follow(state: Port, following: Sequence[int | str | None]) -> None:
-    """A free size that the trace never compared with the inputs' shows in the next state."""
-    sizes = zip(state.shape or (), following, strict=True)
-    state.shape = tuple(
-        after if size is None and isinstance(after, str) else size for size, after in sizes
-    )
 
 
 def first_rows(state: Port, value: Array) -> Array:
@@ -121,7 +117,6 @@ def pair_state(g: Builder, pairs: Mapping[str, str]) -> None:
         if port.name in pairs:
             following = outputs[pairs[port.name]]
             state = Port(port.name, port.dtype, port.shape, next=following.value)
-            _follow(state, following.shape or ())
             set_initial(g, state, first_rows(state, np.zeros(port.example or (), port.dtype)))
             graph.states.append(state)
     graph.inputs = [port for port in graph.inputs if port.name not in pairs]
