@@ -61,13 +61,17 @@ def ours(
     return task.evaluate([model.stream() for model in models]), size
 
 
-def _ablations(**options: Any) -> dict[str, Column]:
+def _ablations() -> dict[str, Column]:
     everything = quantizer.METHODS
-    names = {"clipping": 1, "balancing": 2, "rounding": 4}
+    names = {
+        "clipping": Method.CLIP,
+        "balancing": Method.BALANCE,
+        "rounding": Method.ROUND_FOR_DATA,
+    }
     chosen = {"no method": Method(0)}
-    chosen |= {f"all but {name}": everything & ~Method(bit) for name, bit in names.items()}
+    chosen |= {f"all but {name}": everything & ~bit for name, bit in names.items()}
     chosen["all"] = everything
-    return {name: partial(ours, methods=methods, **options) for name, methods in chosen.items()}
+    return {name: partial(ours, methods=methods) for name, methods in chosen.items()}
 
 
 TABLES: dict[str, dict[str, Column]] = {
@@ -80,7 +84,10 @@ TABLES: dict[str, dict[str, Column]] = {
         "ONNX Runtime static": accuracy_peers.ort_static,
     },
     "methods": _ablations(),
-    "methods4": _ablations(weights=4),
+    "methods4": {
+        "no method": partial(ours, weights=4, methods=Method(0)),
+        "all": partial(ours, weights=4),
+    },
 }
 
 

@@ -77,7 +77,7 @@ def _quantized(source: Path, feeds: Iterator[dict[str, Array]] | None) -> tuple[
                 path, path, ["MatMul", "LSTM"], reduce_range=True, **options
             )
         else:
-            kinds = ["MatMul", "Gemm", "Conv", "ConvTranspose"]
+            kinds = ["MatMul", "Gemm", "Conv"]  # it fails on GTCRN's ConvTranspose
             quantization.quantize_static(
                 path, path, _Reader(feeds), op_types_to_quantize=kinds, **options
             )
@@ -142,7 +142,7 @@ def ort_dynamic(task: Task, data: Path) -> Result:
 
 
 def ort_static(task: Task, data: Path) -> Result:
-    """`quantize_static` on the operators with weights that it takes."""
-    return (
-        _ort_module(task, True) if isinstance(task, ModuleTask) else _ort_streams(task, data, True)
-    )
+    """`quantize_static` on MatMul, Gemm and Conv."""
+    if isinstance(task, ModuleTask):
+        return _ort_module(task, True)
+    return _ort_streams(task, data, True)
