@@ -111,16 +111,18 @@ G8_API const char *g8_version(void);
  * The string is static. Fails on an unknown name. Any thread. */
 G8_API g8_status g8_isa(const char *cap, const char **name, g8_error *error);
 
-/* Reads a .g8 file and checks all of it. The caller frees `*model`, which is NULL after a failure.
- * Any thread. */
+/* Reads a .g8 file and checks all of it. The caller frees `*model`, which is NULL after a failure:
+ * G8_ERROR_FILE if it cannot be read, G8_ERROR_FORMAT if it is damaged, foreign or newer, or a
+ * status for what is wrong with its graph. `options` is copied; an allocator's context must outlive
+ * the model. Any thread. */
 G8_API g8_status g8_model_load(const char *path, const g8_options *options, g8_model **model,
                                g8_error *error);
 
-/* The same from memory, which needs no alignment and is not used after the call. */
+/* The same from memory, which needs no alignment and is not used after the call. Any thread. */
 G8_API g8_status g8_model_load_memory(const void *bytes, size_t size, const g8_options *options,
                                       g8_model **model, g8_error *error);
 
-/* Frees a model, after all of its sessions. NULL is allowed. */
+/* Frees a model, after all of its sessions and once no thread uses it. NULL is allowed. */
 G8_API void g8_model_free(g8_model *model);
 
 /* How many inputs, outputs or pieces of state the model has. Any thread. */
@@ -133,28 +135,35 @@ G8_API const g8_port *g8_model_port(const g8_model *model, g8_port_kind kind, si
  * failure. The model must outlive it. Any thread. */
 G8_API g8_status g8_session_create(const g8_model *model, g8_session **session, g8_error *error);
 
-/* NULL is allowed. */
+/* Frees a session, and with it all tensors that point into it. NULL is allowed. The session's
+ * thread, as for every function below that takes a session: any thread, but one at a time. */
 G8_API void g8_session_free(g8_session *session);
 
 /* Takes all the memory that inputs of these shapes, or smaller ones, can need. After it, run and
  * reset neither allocate, lock nor call the system (unless the session has a pool), so both are
- * safe in an audio callback. `data` is read only of inputs that decide a shape, such as lengths. */
+ * safe in an audio callback. `data` is read only of inputs that decide a shape, and may be NULL in
+ * the others. A branch (ONNX's If) that these inputs do not take is not provided for. Fails as a
+ * run does, and keeps the state. */
 G8_API g8_status g8_session_reserve(g8_session *session, const g8_tensor *inputs,
                                     size_t input_count, g8_error *error);
 
 /* Fills in the type and shape that each output will have for these inputs, and sets its `data` to
- * NULL. Use it to size your own output buffers. */
+ * NULL. Use it to size your own output buffers. Reads `data` and fails as g8_session_reserve
+ * does. */
 G8_API g8_status g8_session_shapes(g8_session *session, const g8_tensor *inputs, size_t input_count,
                                    g8_tensor *outputs, size_t output_count, g8_error *error);
 
 /* Runs the model once and carries its state on. Inputs are only read. Every field of `outputs` is
  * overwritten: `data` then points into the session, and holds until its next run, reserve or free.
- * It may be an input of that next run. A failed call leaves the state as it was. */
+ * It may be an input of that next run. A failed call leaves the state as it was: G8_ERROR_INPUT for
+ * a type, shape or value that the model cannot take, G8_ERROR_ARGUMENT for a wrong count or
+ * unaligned data, G8_ERROR_MEMORY or G8_ERROR_LIMIT if memory is refused. */
 G8_API g8_status g8_session_run(g8_session *session, const g8_tensor *inputs, size_t input_count,
                                 g8_tensor *outputs, size_t output_count, g8_error *error);
 
 /* The same, into the caller's buffers. Each output must have the type and shape that
- * g8_session_shapes gives, and overlap no input and no other output. */
+ * g8_session_shapes gives, and overlap no input and no other output. After a failure their contents
+ * are undefined. */
 G8_API g8_status g8_session_run_into(g8_session *session, const g8_tensor *inputs,
                                      size_t input_count, const g8_tensor *outputs,
                                      size_t output_count, g8_error *error);
@@ -171,12 +180,12 @@ G8_API g8_status g8_run_streams(g8_session *batch, g8_session *const *sessions, 
 G8_API void g8_session_reset(g8_session *session);
 
 /* Points `*state` at one piece of the stream's state, which the session owns and its next call may
- * change. Before the first run, a free size is 1. */
+ * change. Before the first run, a free size is 1. Fails past the last piece. */
 G8_API g8_status g8_session_get_state(g8_session *session, size_t index, g8_tensor *state,
                                       g8_error *error);
 
-/* Replaces the whole state with copies of `states`, in the order of the model's G8_STATE ports. A
- * failed call changes nothing. */
+/* Replaces the whole state with copies of `states`, in the order of the model's G8_STATE ports.
+ * Fails, and changes nothing, if a type or shape is not its port's (G8_ERROR_INPUT). */
 G8_API g8_status g8_session_set_state(g8_session *session, const g8_tensor *states, size_t count,
                                       g8_error *error);
 

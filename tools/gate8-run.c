@@ -72,13 +72,14 @@ static int by_value(const void *first, const void *second) {
 static g8_status bench(job *work, g8_error *error) {
     static double microseconds[MOST_TIMINGS];
     const double end = seconds_now() + BENCH_SECONDS;
-    size_t count = 0;
+    size_t count = 0, call = 0;
     for (; count < FEWEST_TIMINGS || (count < MOST_TIMINGS && seconds_now() < end); count++) {
-        if (count % work->calls == 0)
+        if (!call)
             g8_session_reset(work->session);
         const double start = seconds_now();
-        G8_TRY(run_call(work, count % work->calls, error));
+        G8_TRY(run_call(work, call, error));
         microseconds[count] = (seconds_now() - start) * 1e6;
+        call = call + 1 < work->calls ? call + 1 : 0;
     }
     qsort(microseconds, count, sizeof *microseconds, by_value);
     const char *isa;

@@ -89,7 +89,7 @@ g8_status g8_read_header(const void *bytes, size_t size, g8_contents contents, u
 
 static g8_status check_whole(const unsigned char *bytes, size_t size, g8_contents contents,
                              g8_error *error) {
-    uint64_t declared;
+    uint64_t declared = 0;
     G8_TRY(g8_read_header(bytes, size, contents, &declared, error));
     if (size < declared)
         return g8_fail(error, G8_ERROR_FORMAT,

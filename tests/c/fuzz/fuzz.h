@@ -24,6 +24,8 @@ static inline size_t pick(uint64_t *seed, size_t choices) {
 
 /* Aligned, full of garbage, and not a byte longer, so that AddressSanitizer sees any overrun. */
 void *exact_block(size_t bytes);
+/* NULL for NULL. */
+void *exact_copy(const void *data, size_t bytes);
 
 /* Runs a graph without the memory plan, with each operand, parameter block and scratch area in an
  * exact block. `sources` are the inputs, then the state. Requires the bits of `outputs`, unless the

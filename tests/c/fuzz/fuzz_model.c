@@ -7,7 +7,7 @@
 #include "fuzz.h"
 #include "kernels/dispatch.h"
 
-enum { MOST_PORTS = 32, LARGEST_INPUT = 32 << 10, CALLS = 2 };
+enum { MOST_PORTS = 32, LARGEST_INPUT = 32 << 10 };
 
 static size_t requests;
 static size_t refused; /* the request for memory that fails, counted from 1; or 0 */
@@ -79,24 +79,33 @@ static g8_tensor make_input(const g8_binding *binding, uint64_t *seed) {
     return input;
 }
 
-/* The stored graph on portable C and the fused one on the best kernels must both agree. */
-static void replay_first_call(const g8_model *model, g8_tensor *sources, const g8_tensor *outputs) {
-    g8_session *session;
-    if (g8_session_create(model, &session, NULL) != G8_OK)
-        return;
-    const size_t inputs = g8_model_count(model, G8_INPUT);
-    bool ready = true;
+static bool run_once(const g8_model *model, g8_session *session, const g8_tensor *inputs,
+                     g8_tensor *outputs) {
+    g8_error error = {""};
+    return succeeded(g8_session_run(session, inputs, g8_model_count(model, G8_INPUT), outputs,
+                                    g8_model_count(model, G8_OUTPUT), &error),
+                     &error);
+}
+
+/* Runs twice. For the second run, the stored graph on portable C and the fused one on the best
+ * kernels must both agree. `sources` has room for the state after the inputs. */
+static bool run_and_replay(const g8_model *model, g8_session *session, g8_tensor *sources) {
+    static g8_tensor outputs[MOST_PORTS];
+    if (!run_once(model, session, sources, outputs))
+        return false;
+    g8_tensor *states = sources + g8_model_count(model, G8_INPUT);
     for (size_t i = 0; i < g8_model_count(model, G8_STATE); i++) {
-        ready = ready && g8_session_get_state(session, i, &sources[inputs + i], NULL) == G8_OK;
-        const g8_port *port = g8_model_port(model, G8_STATE, i);
-        for (size_t axis = 0; axis < port->rank; axis++) /* its size would follow the inputs */
-            ready = ready && port->shape[axis] != G8_FREE;
+        require(!g8_session_get_state(session, i, &states[i], NULL), "a stream shows its state");
+        states[i].data = exact_copy(states[i].data, g8_bytes(&states[i]));
     }
-    if (ready) {
+    const bool ran = run_once(model, session, sources, outputs);
+    if (ran && !refused) {
         replay(model->graph, &g8_scalar_kernels, 1, sources, outputs);
         replay(model->program, model->kernels, 3, sources, outputs);
     }
-    g8_session_free(session);
+    for (size_t i = 0; i < g8_model_count(model, G8_STATE); i++)
+        free(states[i].data);
+    return ran;
 }
 
 /* A state that was saved restores; with one byte changed, it restores or is refused. */
@@ -112,16 +121,26 @@ static void save_and_restore(g8_session *session, uint64_t *seed) {
     g8_session_restore_state(session, saved, g8_finish_encoding(&encoder, G8_HOLDS_STATE), NULL);
 }
 
-static void run_two_streams(g8_session *const *sessions, const g8_tensor *inputs, size_t count) {
-    static g8_tensor twice[2 * MOST_PORTS], outputs[2 * MOST_PORTS];
+/* Two fresh streams, stepped together, get the bits that one gets alone. */
+static void run_two_streams(const g8_model *model, g8_session *const *sessions,
+                            const g8_tensor *inputs) {
+    static g8_tensor twice[2 * MOST_PORTS], together[2 * MOST_PORTS], alone[MOST_PORTS];
+    const size_t count = g8_model_count(model, G8_INPUT);
+    const size_t outputs = g8_model_count(model, G8_OUTPUT);
     memcpy(twice, inputs, count * sizeof *inputs);
     memcpy(twice + count, inputs, count * sizeof *inputs);
     g8_error error = {""};
-    succeeded(g8_run_streams(sessions[2], sessions, 2, twice, outputs, &error), &error);
+    g8_session_reset(sessions[0]);
+    if (!succeeded(g8_run_streams(sessions[2], sessions, 2, twice, together, &error), &error))
+        return;
+    g8_session_reset(sessions[2]);
+    if (run_once(model, sessions[2], inputs, alone))
+        for (size_t i = 0; i < 2 * outputs; i++)
+            require(same_bits(&together[i], &alone[i % outputs]), "batching changes no bit");
 }
 
 static void run_model(const g8_model *model, uint64_t seed) {
-    static g8_tensor sources[2 * MOST_PORTS], outputs[MOST_PORTS];
+    static g8_tensor sources[2 * MOST_PORTS];
     const size_t inputs = g8_model_count(model, G8_INPUT);
     const size_t output_count = g8_model_count(model, G8_OUTPUT);
     if (g8_max(g8_max(inputs, output_count), g8_model_count(model, G8_STATE)) > MOST_PORTS)
@@ -135,15 +154,9 @@ static void run_model(const g8_model *model, uint64_t seed) {
         runs = runs && succeeded(g8_session_create(model, &sessions[i], &error), &error);
     if (runs && pick(&seed, 2))
         succeeded(g8_session_reserve(sessions[0], sources, inputs, &error), &error);
-    for (size_t call = 0; runs && call < CALLS; call++) {
-        runs = succeeded(
-            g8_session_run(sessions[0], sources, inputs, outputs, output_count, &error), &error);
-        if (runs && !call && !refused)
-            replay_first_call(model, sources, outputs);
-    }
-    if (runs) {
+    if (runs && run_and_replay(model, sessions[0], sources)) {
         save_and_restore(sessions[0], &seed);
-        run_two_streams(sessions, sources, inputs);
+        run_two_streams(model, sessions, sources);
     }
     for (size_t i = 0; i < G8_COUNT(sessions); i++)
         g8_session_free(sessions[i]);
@@ -171,7 +184,7 @@ static void load_and_run(const unsigned char *bytes, size_t size, uint64_t seed)
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     if (size < G8_HEADER_SIZE)
         return 0;
-    const g8_encoder file = {memcpy(exact_block(size), data, size), size};
+    const g8_encoder file = {exact_copy(data, size), size};
     g8_finish_encoding(&file, G8_HOLDS_MODEL);
     uint64_t seed;
     memcpy(&seed, file.bytes + 8, sizeof seed); /* the version and the checksum */

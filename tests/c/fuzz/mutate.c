@@ -153,6 +153,8 @@ static void change_port(g8_graph *graph, g8_node *node, uint64_t *seed) {
     else
         binding->port.shape[axis] = pick(seed, 2) ? G8_FREE : (int64_t)any_size(seed);
     binding->example[axis] = any_size(seed);
+    if (binding->port.shape[axis] == G8_FREE && pick(seed, 2))
+        binding->port.axis_names[axis] = "batch";
 }
 
 /* Changes one size wherever it stands, or a gate's multiple of it, so that the graph still fits. */

@@ -8,7 +8,7 @@ void *exact_block(size_t bytes) {
     return memset(block, 0x7B, bytes);
 }
 
-static void *exact_copy(const void *data, size_t bytes) {
+void *exact_copy(const void *data, size_t bytes) {
     return data ? memcpy(exact_block(bytes), data, bytes) : NULL;
 }
 

@@ -57,6 +57,7 @@ def test_a_published_model_allocates_in_its_first_frame_only(data, network):
 
 def test_a_long_stream_allocates_once_and_goes_on_in_another_process(tmp_path):
     model = exported(cases.StatefulCell(), torch.randn(1, 128))
+    assert model.states
     frames = np.random.default_rng(0).standard_normal((1000, 1, 128), np.float32)
     with CountedSession(model) as session:
         outputs = [session.run(frames[0])]
