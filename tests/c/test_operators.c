@@ -40,7 +40,7 @@ typedef struct trial {
     g8_tensor tensors[MOST_OPERANDS], outputs[MOST_OPERANDS];
     const g8_tensor *inputs[MOST_OPERANDS];
     g8_attribute attributes[MOST_ATTRIBUTES];
-    char names[256];
+
     int64_t integers[MOST_ATTRIBUTES][6];
     float floats[MOST_ATTRIBUTES];
     g8_arena arena;
@@ -97,9 +97,10 @@ static void draw_attributes(trial *t) {
                                         "VALID",   "align_corners", "half_pixel_symmetric",
                                         "ceil",    "not_larger",    "not_smaller",
                                         "int64",   "bool",          ""};
-    strncpy(t->names, t->op->attributes ? t->op->attributes : "", sizeof t->names - 1);
+    static char names[256];
+    strncpy(names, t->op->attributes ? t->op->attributes : "", sizeof names - 1);
     size_t n = 0;
-    for (char *name = strtok(t->names, " "); name; name = strtok(NULL, " ")) {
+    for (char *name = strtok(names, " "); name; name = strtok(NULL, " ")) {
         const size_t rank = t->tensors[0].rank, spatial = rank > 2 ? g8_min(rank - 2, 3) : 1;
         const size_t counts[] = {1, spatial, spatial, 2 * spatial, g8_min(rank, 6)};
         const char *text = TEXTS[draw(G8_COUNT(TEXTS))];
@@ -204,7 +205,7 @@ static bool try_operator(const g8_op *op) {
         draw_input(&t, i);
     draw_attributes(&t);
     const bool sound = check_node(&t);
-    for (size_t i = 0; i < t.prepare.input_count; i++)
+    for (size_t i = 0; i < MOST_OPERANDS; i++)
         free(t.tensors[i].data);
     g8_arena_free(&t.arena);
     return sound;

@@ -18,7 +18,7 @@ static bool are_equal(const g8_tensor *a, const g8_tensor *b) {
 
 g8_status g8_merge_constants(g8_survey *survey) {
     const g8_graph *graph = survey->graph;
-    const size_t slots = 2 * graph->value_count + 1;
+    const size_t slots = g8_max(g8_mul(graph->value_count, 2), 1);
     g8_id *table = g8_arena_take(survey->arena, slots, sizeof *table, survey->error);
     if (!table)
         return G8_ERROR_MEMORY;

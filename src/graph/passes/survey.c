@@ -1,7 +1,5 @@
 #include "graph/passes/survey.h"
 
-#include <string.h>
-
 #include "kernels/dispatch.h"
 
 static void count_use(g8_usage *usage, g8_id id, g8_node *reader) {
@@ -101,10 +99,6 @@ g8_status g8_infer_what_can_be(g8_survey *survey) {
             return G8_ERROR_MEMORY;
     }
     return G8_OK;
-}
-
-bool g8_node_is(const g8_node *node, const char *name) {
-    return node && node->op && !strcmp(node->op->name, name);
 }
 
 size_t g8_count_nodes(const g8_graph *graph, bool (*counts)(const g8_op *op)) {

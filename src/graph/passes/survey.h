@@ -3,6 +3,8 @@
 #ifndef G8_GRAPH_PASSES_SURVEY_H
 #define G8_GRAPH_PASSES_SURVEY_H
 
+#include <string.h>
+
 #include "graph/infer.h"
 
 typedef struct g8_usage {
@@ -41,7 +43,9 @@ const bool *g8_find_floats(g8_survey *survey);
 void g8_use_stand_ins(const g8_survey *survey, g8_node *node);
 
 /* `node` may be NULL. */
-bool g8_node_is(const g8_node *node, const char *name);
+static inline bool g8_node_is(const g8_node *node, const char *name) {
+    return node && node->op && !strcmp(node->op->name, name);
+}
 
 /* Inferring packs weights, so a pass first looks whether it has anything to do. */
 size_t g8_count_nodes(const g8_graph *graph, bool (*counts)(const g8_op *op));

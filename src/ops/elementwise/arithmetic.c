@@ -228,9 +228,9 @@ static g8_status prepare_arithmetic(g8_prepare *prepare) {
         (variant >= G8_BINARY_END || !g8_words_have((uint32_t)variant)))
         return g8_expect_dtype(prepare, 0, G8_FLOAT32, "input");
 
-    g8_term terms[G8_FORMULA_INPUTS];
-    g8_application use = {prepare->op, prepare->attributes, {0}, prepare->input_count};
-    for (size_t i = 0; i < prepare->input_count; i++) {
+    g8_term terms[G8_FORMULA_INPUTS] = {g8_input_term(0)};
+    g8_application use = {prepare->op, prepare->attributes, {&terms[0]}, prepare->input_count};
+    for (size_t i = 1; i < prepare->input_count; i++) {
         if (!prepare->inputs[i] && variant != CLIP)
             return g8_reject(prepare, "input %zu is missing", i);
         G8_TRY(g8_expect_dtype(prepare, i, dtype, "other inputs, like the first,"));

@@ -55,11 +55,11 @@ static void add_border(g8_prepare *prepare, pad_mode mode, const border *side, i
                        int64_t size) {
     if (mode == CONSTANT) {
         add_constant(prepare, side, width);
-    } else if (mode == WRAP) {
-        add_periods(prepare, side, 0, width, size);
-    } else if (mode == EDGE || size == 1) {
+    } else if (mode == EDGE || size < 2) {
         const g8_copy copy = stretch(side, 1, width, 0, 0);
         g8_copies_add(prepare, &copy);
+    } else if (mode == WRAP) {
+        add_periods(prepare, side, 0, width, size);
     } else {
         const int64_t mirrored = width < size - 1 ? width : size - 1;
         const g8_copy copy = stretch(side, 1, mirrored, -1, -1);
@@ -84,7 +84,10 @@ static g8_status read_pads(const g8_prepare *prepare, int64_t *before, int64_t *
         if (pads.items[i] < -INT32_MAX || pads.items[i] > INT32_MAX)
             return g8_fail(prepare->error, G8_ERROR_LIMIT, "a pad of %lld is past the limit",
                            (long long)pads.items[i]);
-        (i < axes.count ? before : after)[axes.items[i % axes.count]] = pads.items[i];
+    }
+    for (size_t i = 0; i < axes.count; i++) {
+        before[axes.items[i]] = pads.items[i];
+        after[axes.items[i]] = pads.items[axes.count + i];
     }
     return G8_OK;
 }
