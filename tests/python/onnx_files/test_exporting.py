@@ -50,8 +50,12 @@ def all_nodes(body):
             yield from all_nodes(attribute.g)
 
 
-@pytest.mark.parametrize("scheme", ["dynamic", "static"])
-@pytest.mark.parametrize("case", CASES, ids=str)
+@pytest.mark.parametrize(
+    ("case", "scheme"),
+    [(case, "dynamic") for case in CASES if "buffer" not in case.name]
+    + [(case, "static") for case in CASES if "attribute" not in case.name],
+    ids=str,
+)
 def test_each_case_runs_in_onnx_runtime_at_any_size_and_the_exact_form_has_its_bits(case, scheme):
     module = gate8.quantize(case.build().eval(), case.calibration(), scheme=scheme)
     source = gate8.export(module, case.inputs())

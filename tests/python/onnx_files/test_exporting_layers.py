@@ -8,6 +8,7 @@ import pytest
 import gate8
 from gate8.graph import Graph, Node, Port, Slot, operators
 from onnx_models import assert_close, exported, floats, run_ort
+from published import ort_session
 
 GATES = {"GRU": 3, "LSTM": 4, "RNN": 1}
 
@@ -137,7 +138,7 @@ PRECISIONS = {
     "dynamic": ({}, False, 0.05),
     "static": ({}, True, 0.15),
     "w4": ({"weights": 4}, False, 0.05),
-    "w16": ({"weights": 16}, True, 0.15),
+    "w16": ({"weights": 16}, False, 0.05),
     "a16": ({"activations": 16}, True, 0.1),
     "w16a16": ({"weights": 16, "activations": 16}, False, 3e-4),
 }
@@ -177,8 +178,8 @@ def test_the_exact_form_gives_our_bits_in_every_precision(layer):
 @each_layer
 @pytest.mark.filterwarnings("ignore::gate8.QuantizationWarning")
 def test_the_default_form_differs_only_by_its_float_activations_and_reads_back(layer):
-    for precision, (_, _, tolerance) in PRECISIONS.items():
-        model = quantized(layer, precision)
+    for precision in ("static", "w4", "w16a16"):  # one for each type of weight
+        model, tolerance = quantized(layer, precision), PRECISIONS[precision][2]
         proto = exported(model)
         results = run_ort(proto, layer.feed)
         assert_close(results, model.run(layer.feed).values(), tolerance)
@@ -210,13 +211,13 @@ def test_a_balanced_layer_keeps_its_balance(layer):
 def test_the_exact_form_gives_our_bits_on_awkward_values(label, precision):
     (layer,) = (layer for layer in LAYERS if layer.label == label)
     model, x = quantized(layer, precision), layer.feed["in0"]
-    session_proto = exported(model, True)
+    session = ort_session(exported(model, True).SerializeToString())
     spoiled = [x.copy() for _ in range(3)]
     for copy, value in zip(spoiled, (np.nan, np.inf, -np.inf), strict=True):
         copy[1, 1, 2] = value
     for awkward in (x * 0, x * 1e-13, x * 3e-12, x * 1e4, x * 1e30, abs(x), -abs(x), *spoiled):
         feed = {**layer.feed, "in0": awkward}
-        assert_close(run_ort(session_proto, feed), model.run(feed).values(), 0)
+        assert_close(session.run(None, feed), model.run(feed).values(), 0)
 
 
 def test_the_exact_form_does_not_saturate_at_the_ends_of_both_ranges():

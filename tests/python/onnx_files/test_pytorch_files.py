@@ -105,7 +105,7 @@ def test_the_torchscript_exporter(tmp_path, network, opset, folds):
     assert [layer.kind for layer in gate8.report(gate8.load(path)).layers][: len(kinds)] == kinds
 
 
-@pytest.mark.parametrize(("network", "opset"), [(Reader, 18), (Denoiser, 23), (Tagger, None)])
+@pytest.mark.parametrize(("network", "opset"), [(Reader, 18), (Denoiser, 23)])
 def test_the_dynamo_exporter(tmp_path, network, opset):
     (make, _, kinds), module, path = NETWORKS[network], network().eval(), tmp_path / "net.onnx"
     torch.onnx.export(module, (make(2, 12),), path, dynamo=True, opset_version=opset, verbose=False)

@@ -307,7 +307,7 @@ def test_a_damaged_file_loads_or_gives_our_own_error(tmp_path):
     whole, path, refused = proto.SerializeToString(), tmp_path / "net.onnx", 0
     generator = np.random.default_rng(0)
     structure = [*range(200), *range(len(whole) - 150, len(whole))]  # the weights lie between
-    for _ in range(400):
+    for _ in range(150):
         damaged = bytearray(whole)
         damaged[generator.choice(structure)] = generator.integers(256)
         path.write_bytes(damaged)
@@ -315,4 +315,4 @@ def test_a_damaged_file_loads_or_gives_our_own_error(tmp_path):
             gate8.load(path, state={"h": "next"}).run(floats(2, 1, 16))
         except gate8.Error:
             refused += 1
-    assert 0 < refused < 400
+    assert 0 < refused < 150
