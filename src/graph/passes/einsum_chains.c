@@ -2,11 +2,10 @@
  * of their inputs: a formula. A formula whose readers are all formulas can be substituted into
  * them. That is done wherever it lowers the estimated work, and the longer formulas are then
  * written out a pair of factors at a time, so that a large tensor in between is never built. */
-#include <string.h>
-
 #include "graph/passes/contractions.h"
 #include "graph/passes/estimate.h"
 #include "graph/passes/formula.h"
+#include "graph/passes/survey.h"
 
 /* A reordering of products must save this share of the work, since the sizes are guesses. */
 static const double LEAST_SAVING = 0.2;
@@ -27,10 +26,6 @@ typedef struct chains {
     const link **makers;  /* by value: NULL unless it is a formula's */
     g8_error *error;
 } chains;
-
-static bool is(const g8_node *node, const char *op) {
-    return !strcmp(node->op->name, op);
-}
 
 static g8_term counted_term(size_t first, size_t count) {
     g8_term term = {.count = (uint8_t)count};
@@ -132,25 +127,25 @@ static bool fit_ranks(const chains *work, const g8_node *node, g8_equation *equa
 }
 
 static bool read_equation(const chains *work, const g8_node *node, g8_equation *equation) {
-    if (is(node, "Einsum"))
+    if (g8_node_is(node, "Einsum"))
         return read_einsum(work, node, equation) && fit_ranks(work, node, equation);
     const g8_id first = g8_node_input(node, 0);
     if (first == G8_NONE || work->estimates[first].dtype != G8_FLOAT32)
         return false;
     const size_t rank = work->estimates[first].rank;
-    if (is(node, "MatMul")) {
+    if (g8_node_is(node, "MatMul")) {
         *equation = g8_matmul_equation(rank, work->estimates[node->inputs[1]].rank);
         return fit_ranks(work, node, equation);
     }
-    if (is(node, "Mul"))
+    if (g8_node_is(node, "Mul"))
         return g8_parse_equation("...,...", 2, equation, NULL) == G8_OK &&
                fit_ranks(work, node, equation);
     *equation = (g8_equation){.count = 1, .operands = {counted_term(0, rank)}};
-    if (is(node, "ReduceSum"))
+    if (g8_node_is(node, "ReduceSum"))
         return read_sum(work->graph, node, rank, &equation->output);
-    if (is(node, "Unsqueeze"))
+    if (g8_node_is(node, "Unsqueeze"))
         return read_unsqueeze(work->graph, node, rank, &equation->output);
-    return is(node, "Transpose") && read_transpose(node, rank, &equation->output);
+    return g8_node_is(node, "Transpose") && read_transpose(node, rank, &equation->output);
 }
 
 /* An axis that Unsqueeze adds would look like an index that its factor needs to the end. */
@@ -159,7 +154,7 @@ static void see_through_unsqueezes(const chains *work, const g8_node *node, g8_f
         const link *source = work->makers[node->inputs[i]];
         const g8_node *maker = source ? &work->graph->nodes[source - work->links] : NULL;
         g8_formula merged = *formula;
-        if (maker && is(maker, "Unsqueeze") && maker->guard == node->guard &&
+        if (maker && g8_node_is(maker, "Unsqueeze") && maker->guard == node->guard &&
             g8_substitute(&merged, node->inputs[i], source->formula))
             *formula = merged;
     }
@@ -175,7 +170,7 @@ static g8_status read_link(chains *work, size_t index) {
         return G8_OK;
     }
     link *here = &work->links[index];
-    here->in_chain = here->is_einsum = is(node, "Einsum") || is(node, "MatMul");
+    here->in_chain = here->is_einsum = g8_node_is(node, "Einsum") || g8_node_is(node, "MatMul");
     size_t largest = 0;
     for (size_t i = 0; i < formula.equation.count; i++) {
         const g8_id id = node->inputs[i];

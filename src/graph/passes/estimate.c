@@ -1,7 +1,6 @@
 #include "graph/passes/estimate.h"
 
-#include <string.h>
-
+#include "graph/passes/survey.h"
 #include "kernels/dispatch.h"
 
 static void assume_typical_sizes(const g8_binding *binding, g8_fact *facts) {
@@ -16,8 +15,8 @@ static void assume_typical_sizes(const g8_binding *binding, g8_fact *facts) {
 }
 
 static bool rank_follows_sizes(const g8_node *node) {
-    return !strcmp(node->op->name, "If") ||
-           (!strcmp(node->op->name, "Squeeze") && g8_node_input(node, 1) == G8_NONE);
+    return g8_node_is(node, "If") ||
+           (g8_node_is(node, "Squeeze") && g8_node_input(node, 1) == G8_NONE);
 }
 
 g8_status g8_estimate_shapes(const g8_graph *graph, g8_arena *arena, g8_tensor **shapes,

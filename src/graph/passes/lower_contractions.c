@@ -4,6 +4,7 @@
 
 #include "graph/passes/contractions.h"
 #include "graph/passes/estimate.h"
+#include "graph/passes/survey.h"
 #include "graph/passes/writer.h"
 #include "ops/layers/layers.h"
 
@@ -20,6 +21,10 @@ typedef struct lowering {
     g8_term summed;          /* on x and the weight */
     g8_term channels;        /* on the weight and the output */
 } lowering;
+
+static bool is_contraction(const g8_op *op) {
+    return !strcmp(op->name, "MatMul") || !strcmp(op->name, "Einsum");
+}
 
 static bool has_ellipsis(const g8_term *term) {
     return g8_has_label(g8_term_labels(term), G8_ELLIPSIS);
@@ -68,8 +73,8 @@ static bool spell_out(lowering *work, g8_equation *equation, size_t x_at) {
 /* False for a node that is no product with one constant, or whose own `prepare` will refuse it. */
 static bool read_node(lowering *work, const g8_node *node, const g8_tensor *estimates) {
     const g8_graph *graph = work->writer.graph;
-    work->is_matmul = !strcmp(node->op->name, "MatMul");
-    if ((!work->is_matmul && strcmp(node->op->name, "Einsum") != 0) || node->input_count != 2)
+    work->is_matmul = g8_node_is(node, "MatMul");
+    if (!is_contraction(node->op) || node->input_count != 2)
         return false;
     const size_t x_at = g8_constant(graph, node->inputs[0]) != NULL;
     work->x = node->inputs[x_at];
@@ -209,7 +214,7 @@ static g8_node *find_add(const lowering *work, const g8_tensor **addend) {
         for (size_t i = 0; reader->op && i < reader->input_count; i++) {
             if (reader->inputs[i] != value)
                 continue;
-            if (add || strcmp(reader->op->name, "Add") != 0 || reader->guard != node->guard)
+            if (add || !g8_node_is(reader, "Add") || reader->guard != node->guard)
                 return NULL;
             add = reader;
             *addend = g8_constant(graph, reader->inputs[1 - i]);
@@ -331,7 +336,7 @@ static g8_status lower_all(g8_graph *graph, g8_arena *arena, g8_error *error) {
 }
 
 g8_status g8_lower_contractions(g8_graph *graph, g8_error *error) {
-    if (!g8_has_contractions(graph))
+    if (!g8_count_nodes(graph, is_contraction))
         return G8_OK;
     g8_arena arena = {.memory = graph->arena.memory};
     const g8_status status = lower_all(graph, &arena, error);

@@ -2,30 +2,15 @@
 
 #include <string.h>
 
-bool g8_has_contractions(const g8_graph *graph) {
-    for (size_t i = 0; i < graph->node_count; i++)
-        if (!strcmp(graph->nodes[i].op->name, "MatMul") ||
-            !strcmp(graph->nodes[i].op->name, "Einsum"))
-            return true;
-    return false;
-}
-
 g8_writer g8_start_writing(g8_graph *graph, size_t position, g8_error *error) {
     return (g8_writer){graph, position, graph->nodes[position].name, G8_NONE, G8_OK, error};
 }
 
 g8_id g8_write_constant(g8_writer *writer, const g8_tensor *tensor) {
-    g8_graph *graph = writer->graph;
-    if (writer->status != G8_OK)
-        return G8_NONE;
-    for (g8_id id = 0; id < graph->value_count; id++) {
-        const g8_tensor *other = g8_constant(graph, id);
-        if (other && other->dtype == tensor->dtype && g8_same_shape(other, tensor) &&
-            !memcmp(other->data, tensor->data, g8_bytes(tensor)))
-            return id;
-    }
     g8_id id = G8_NONE;
-    writer->status = g8_graph_add_constant(graph, writer->name, tensor, &id, writer->error);
+    if (writer->status == G8_OK)
+        writer->status =
+            g8_graph_add_constant(writer->graph, writer->name, tensor, &id, writer->error);
     return id;
 }
 

@@ -15,12 +15,8 @@ typedef struct g8_writer {
     g8_error *error;
 } g8_writer;
 
-/* Whether the graph has a MatMul or an Einsum. */
-bool g8_has_contractions(const g8_graph *graph);
-
 g8_writer g8_start_writing(g8_graph *graph, size_t position, g8_error *error);
 
-/* A copy of `tensor`, or the constant of the graph that already equals it. */
 g8_id g8_write_constant(g8_writer *writer, const g8_tensor *tensor);
 g8_id g8_write_integers(g8_writer *writer, const int64_t *values, size_t count);
 

@@ -1,10 +1,13 @@
 """Products that take a weight, in quantization-aware training."""
 
 import copy
+import sys
 
 import pytest
 import torch
+from torch import distributed
 from torch.nn import functional
+from torch.nn.parallel import DistributedDataParallel
 
 import gate8
 from einsum_problems import snr_db
@@ -83,6 +86,20 @@ def test_dropout_of_the_weight_trains_and_then_converts(bare):
     small = gate8.convert(student)
     assert torch.equal(small(x), student.eval()(x))
     assert [record.scheme for record in call_records(small)] == ["static"]
+
+
+@both_owners
+def test_a_call_may_be_met_inside_distributed_data_parallel(bare, tmp_path, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo" if sys.platform == "linux" else "lo0")
+    student, batches = gate8.prepare_qat(Calling("computed", bare)), [rows(), rows(), rows()]
+    alone = train(copy.deepcopy(student), batches)
+    store = distributed.FileStore(str(tmp_path / "store"), 1)
+    distributed.init_process_group("gloo", store=store, rank=0, world_size=1)
+    try:
+        wrapped = train(DistributedDataParallel(student), batches)
+    finally:
+        distributed.destroy_process_group()
+    assert torch.equal(gate8.convert(wrapped)(batches[0]), gate8.convert(alone)(batches[0]))
 
 
 def test_autocast_trains():

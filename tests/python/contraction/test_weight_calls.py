@@ -138,6 +138,30 @@ def test_a_layers_own_function_runs_the_layer(scheme):
     assert torch.equal(torch.tensor(exported(tokens)), small(tokens))
 
 
+class Attending(nn.Module):
+    """Parameters that go to layers and to float code, beside one that is a factor."""
+
+    def __init__(self):
+        super().__init__()
+        self.start, self.query = nn.Parameter(torch.randn(1, 1, 32)), nn.Parameter(torch.randn(32))
+        self.places, self.gru = nn.Embedding(9, 32), nn.GRU(32, 32, batch_first=True)
+
+    def forward(self, x):
+        start = self.start.to(x.device).expand(-1, x.size(0), -1).contiguous()
+        steps, _ = self.gru(x + self.places.weight[:5], start)
+        return (steps @ self.query.type_as(x)).softmax(1).unsqueeze(1) @ steps
+
+
+@every_scheme
+def test_a_tracked_weight_serves_every_other_use_too(scheme):
+    model, x = Attending(), rows(4)
+    small = quantized(model, scheme, [x])
+    assert 25 < snr_db(model(x), small(x)) < 60 and len(call_records(small)) == 1
+    assert snr_db(small(x), gate8.export(small, (rows(2),))(x)) > 110
+    with pytest.raises(gate8.Error, match="already"):
+        gate8.quantize(small)
+
+
 def test_a_checkpoint_from_before_the_first_use_sets_the_bits():
     small, x = gate8.quantize(Calling("operator", bare=True), weights=4), rows()
     fresh = restored(small, gate8.quantize(Calling("operator", bare=True)))

@@ -33,6 +33,8 @@ _PLAIN_HOLDERS = (nn.Module, nn.ParameterList, nn.ParameterDict)
 
 def attach(model: nn.Module) -> None:
     """Track the weights of a swapped float model, if its code can use them itself at all."""
+    for source in _sources(model):
+        raise Error(f"{source.name} has been through gate8 already. Pass the float model.")
     names = user_code.names_used(model)
     multiplies = not names.isdisjoint(equations.NAMES)
     registry, by_tensor = Registry(), dict[int, Source]()

@@ -61,13 +61,13 @@ def _before_loading(module: nn.Module, saved: dict[str, Any], prefix: str, *_res
         for key in list(saved)
         if key.startswith(start) and key.endswith(end)
     }
+    calls = [_make_call(host, key, tensor) for key, tensor in described.items()]
     is_concerned = any(key.startswith(prefix + name) for name in host.sources for key in saved)
     replaces = bool(described) or (is_concerned and not host.registry.is_training)
     for source in host.own_sources():
         bits = saved.pop(_bits_key(source, prefix), None)
         if bits is not None or replaces:
             _follow_bits(source, _USUAL_BITS if bits is None else bits.tolist())
-    calls = [_make_call(host, key, tensor) for key, tensor in described.items()]
     if replaces:
         for call in list(host.calls.values()):
             host.remove(call)
