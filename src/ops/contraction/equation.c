@@ -71,12 +71,12 @@ static g8_status imply_output(g8_equation *equation, g8_error *error) {
 }
 
 static g8_status check_output(const g8_equation *equation, g8_error *error) {
-    g8_labels available = g8_label(G8_ELLIPSIS);
+    g8_labels available = 0;
     for (size_t i = 0; i < equation->count; i++)
         available |= g8_term_labels(&equation->operands[i]);
     for (size_t axis = 0; axis < equation->output.count; axis++) {
         const size_t label = equation->output.labels[axis];
-        if (!g8_has_label(available, label))
+        if (label < G8_LETTERS && !g8_has_label(available, label))
             return g8_fail(error, G8_ERROR_MODEL,
                            "the output's index %c must stand there once, and in an operand",
                            LETTERS[label]);
