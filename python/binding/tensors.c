@@ -165,7 +165,7 @@ static PyObject *new_outputs(job *work) {
 }
 
 static PyObject *run(job *work, g8_session *session, PyObject *inputs) {
-    if (work->input_count > MOST_PORTS || work->output_count > MOST_PORTS ||
+    if (work->input_count > MOST_PORTS || work->output_count > MOST_PORTS || !work->output_count ||
         !versions_stand(work->settings) || !borrow_inputs(work, inputs))
         return NULL;
     g8_session_set_pool(session, g8_py_pool());
@@ -190,7 +190,7 @@ static PyObject *call(PyObject *settings, PyObject *inputs) {
     g8_py_session *stream = (g8_py_session *)PyTuple_GetItem(settings, SESSION);
     if (stream->busy)
         Py_RETURN_NONE;
-    job work;
+    job work = {0};
     work.settings = settings;
     work.exchange = PyCapsule_GetPointer(PyTuple_GetItem(settings, EXCHANGE), DLPACK_EXCHANGE);
     work.model = stream->engine->model;

@@ -28,11 +28,12 @@ typedef struct layer {
 static float *new_floats(size_t count, float spread) {
     static uint32_t seed = 1;
     float *values = calloc(count ? count : 1, sizeof(float));
-    for (size_t i = 0; values && i < count; i++) {
+    if (!values)
+        abort();
+    for (size_t i = 0; i < count; i++) {
         seed = seed * 1664525U + 1013904223U;
         values[i] = spread * ((float)(seed >> 8) * 0x1p-23f - 1.0f);
     }
-    assert_non_null(values);
     return values;
 }
 

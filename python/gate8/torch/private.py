@@ -171,8 +171,8 @@ class _StandIn:
         if func not in (torch.gru, torch.lstm, torch.rnn_tanh, torch.rnn_relu):
             return NotImplemented
         is_packed = not isinstance(args[3], bool)
-        x, batch_sizes, hx, weights = args[:4] if is_packed else (args[0], None, *args[1:3])
-        return tuple(weights[0].layer.serve_kernel(x, batch_sizes, hx))
+        hx, weights = args[2:4] if is_packed else args[1:3]
+        return tuple(weights[0].layer.serve_kernel(args[0], args[1] if is_packed else None, hx))
 
 
 def is_autocasting() -> bool:

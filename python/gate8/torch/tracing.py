@@ -43,7 +43,7 @@ def no_torchscript(layer: "Layer") -> Error:
 
 def run(layer: "Layer", inputs: Sequence[Tensor | None]) -> Sequence[Tensor]:
     """`Layer.run_graph` for a tracer. What has real gradients stays out of a compiled graph."""
-    if torch.jit.is_tracing():
+    if not torch.compiler.is_compiling():
         raise no_torchscript(layer)
     anchors = []
     if torch.is_grad_enabled() and not torch.compiler.is_exporting():
