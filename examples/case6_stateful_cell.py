@@ -17,11 +17,12 @@ class Smoother(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.cell = nn.GRUCell(128, 128)
-        self.state: Tensor = torch.zeros(1, 128)
+        self.state = torch.zeros(1, 128)
 
     def forward(self, frame: Tensor) -> Tensor:
-        self.state = self.cell(frame, self.state)
-        return self.state
+        state: Tensor = self.cell(frame, self.state)
+        self.state = state
+        return state
 
 
 torch.manual_seed(0)

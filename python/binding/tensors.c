@@ -28,6 +28,7 @@ typedef struct job {
     const g8_model *model;
     size_t nodes, input_count, output_count;
     g8_tensor inputs[MOST_PORTS], outputs[MOST_PORTS];
+    float *upright; /* a dense copy of the first input, if that came transposed; or NULL */
 } job;
 
 static bool versions_stand(PyObject *settings) {
@@ -58,6 +59,28 @@ static bool may_be_negated(PyObject *object) {
     return !is_as_stored;
 }
 
+/* Whether it is x.transpose(1, 2) of a dense x, as between a convolution and a recurrent layer. */
+static bool is_transposed(const dlpack_tensor *found) {
+    return found->rank == 3 && found->strides && found->shape[1] > 1 && found->shape[2] > 1 &&
+           found->strides[1] == 1 && found->strides[2] == found->shape[1];
+}
+
+/* Copies such a first input, several times as fast as `contiguous` would. */
+static bool set_upright(job *work, const dlpack_tensor *found) {
+    g8_tensor *x = &work->inputs[0];
+    for (size_t axis = 0; axis < x->rank; axis++)
+        x->shape[axis] = (size_t)found->shape[axis];
+    const g8_memory memory = g8_memory_from(NULL);
+    work->upright = g8_allocate(&memory, g8_bytes(x), NULL);
+    const size_t rows = x->shape[1], columns = x->shape[2];
+    for (size_t i = 0; work->upright && i < x->shape[0]; i++)
+        work->model->kernels->transpose((const float *)x->data + (int64_t)i * found->strides[0],
+                                        rows, columns, rows, work->upright + i * rows * columns,
+                                        columns);
+    x->data = work->upright;
+    return work->upright != NULL;
+}
+
 /* Fills in input `index` if `object` is None, or dense and of the right type. */
 static bool borrow(job *work, size_t index, PyObject *object) {
     g8_tensor *tensor = &work->inputs[index];
@@ -72,6 +95,10 @@ static bool borrow(job *work, size_t index, PyObject *object) {
     int64_t count = 1;
     tensor->rank = (size_t)found.rank;
     tensor->data = found.data + found.byte_offset;
+    if ((uintptr_t)tensor->data % (found.type_bits / 8U))
+        return false;
+    if (index == 0 && tensor->dtype == G8_FLOAT32 && is_transposed(&found))
+        return set_upright(work, &found);
     for (size_t axis = tensor->rank; axis-- > 0;) {
         if (found.shape[axis] > 1 && found.strides && found.strides[axis] != count)
             return false;
@@ -79,8 +106,7 @@ static bool borrow(job *work, size_t index, PyObject *object) {
         count *= found.shape[axis];
     }
     /* DLPack omits the sign of z.conj().imag, which is dense only if it has one element. */
-    return (count > 1 || !may_be_negated(object)) &&
-           (uintptr_t)tensor->data % (found.type_bits / 8U) == 0;
+    return count > 1 || !may_be_negated(object);
 }
 
 /* `first` is the first node's part of a stacked state; the others' lie `step` ports apart. */
@@ -200,6 +226,8 @@ static PyObject *call(PyObject *settings, PyObject *inputs) {
     stream->busy = true;
     PyObject *tensors = run(&work, stream->session, inputs);
     stream->busy = false;
+    const g8_memory memory = g8_memory_from(NULL);
+    g8_release(&memory, work.upright);
     if (tensors || (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_Exception)))
         return tensors;
     PyErr_Clear();

@@ -133,3 +133,10 @@ def test_changing_a_setting_or_a_bias_takes_effect():
     for one in (layer, small):
         one.bias.add_(5)
     assert snr_db(layer(x), small(x)) > 35
+
+
+@pytest.mark.parametrize("layer", [nn.Conv1d(19, 4, 3), nn.GRU(33, 8), nn.Linear(33, 4)], ids=str)
+def test_transposed_input_changes_no_bit(layer, kernel_set):
+    small, x = gate8.quantize(layer), torch.randn(6, 33, 19).transpose(1, 2)
+    for view in (x, x[::2], x[1:2].expand(3, -1, -1), x[:0]):
+        assert_same_bits(small(view.contiguous()), small(view))
