@@ -149,6 +149,7 @@ REFUSED = {
     "places.*future frames": lambda: after_gru(
         lambda net, y: y + net.places[: y.size(1)], places=torch.randn(20, 8)
     ),
+    "-3:.*future frames": lambda: after_gru(lambda _, y: y[:, -3:].sum(1).argmax(1)),
     "made from the signal": lambda: after_gru(
         lambda _, y: functional.pad(y.mT, (1, 0), "replicate")[..., :-1]
     ),

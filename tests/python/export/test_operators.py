@@ -41,9 +41,10 @@ def python_on_sizes(_, x, lengths):
 def composites(_, x, __):
     """PyTorch decomposes these."""
     return [
-        (x / x.round()).nan_to_num(), torch.eye(x.size(1)), torch.hstack([x, x]), x.movedim(0, -1),
+        (x / x.round()).nan_to_num(), torch.eye(x.size(1)), torch.hstack([x, x]),
         functional.cosine_similarity(x, x.flip(1), -1), x.diff(dim=2), x.argsort(-1), x.tile(2),
         torch.tensordot(x, WEIGHTS, ([2], [1])), torch.outer(x[0, 0], x[0, :, 0]),
+        *torch.var_mean(x, -1), *torch.std_mean(x, -1, keepdim=True),
     ]  # fmt: skip
 
 
@@ -75,9 +76,9 @@ def reductions(_, x, lengths):
     return [
         x.sum(), x.sum((0, 2)), x.mean(1, keepdim=True), x.prod(-1), x.amax((1, 2)), x.max(),
         *x.max(1), *x.min(-1, keepdim=True), x.argmax(), x.argmin(1), x.logsumexp(1),
-        x.var(-1), x.std((1, 2), unbiased=False), x.std(), *torch.var_mean(x, -1),
-        *torch.std_mean(x, -1, keepdim=True), x.norm(), x.norm(1, -1), x.norm(3, 1),
-        torch.linalg.norm(x, math.inf, -1), x.cumsum(1), lengths.cumsum(0), lengths.max(),
+        x.var(-1), x.std((1, 2), unbiased=False), x.std(),
+        x.norm(), x.norm(1, -1), x.norm(3, 1),
+        x.norm(math.inf, -1), x.cumsum(1), lengths.cumsum(0), lengths.max(),
         *x.topk(2), *x.sort(1, descending=True), *x.median(1), *x.kthvalue(2, keepdim=True),
         x.cumprod(1), torch.cdist(x, x[:, :1] + 1),
     ]  # fmt: skip
@@ -87,7 +88,7 @@ def shapes(_, x, lengths):
     batch, steps, _ = x.shape
     return [
         x.view(batch, -1), x.reshape(-1, 3, 2), x.flatten(0, 1), x.unflatten(-1, (2, -1)),
-        x.permute(2, 0, 1), x.mT, x[0].T, x[..., None], x[..., :1].squeeze(-1),
+        x.permute(2, 0, 1), x.mT, x[0].T, x.movedim(0, -1), x[..., None], x[..., :1].squeeze(-1),
         x[:, :1].expand(-1, steps, -1), x[:1].expand_as(x), x.repeat(2, 1, 2, 1),
         x.repeat_interleave(2, 1), torch.cat([x, x[:, :1]], 1), torch.stack([x, -x], -1),
         *x.chunk(2, -1), *x.chunk(4, 2), *x.split(4, -1), *x.split([1, 5], 2), *x.unbind(-1),
@@ -186,7 +187,7 @@ def attention(net, x, lengths):
     heads = x.unflatten(2, (2, 3)).transpose(1, 2)
     attend = functional.scaled_dot_product_attention
     return [
-        *net.attention(x, x, x, key_padding_mask=padding),
+        *net.attention(x, x, x, key_padding_mask=padding * -1e4),
         net.encoder(x, causal),
         attend(heads, heads, heads, is_causal=True),
         attend(heads, heads[:, :1], heads[:, 1:], enable_gqa=True, scale=0.3),

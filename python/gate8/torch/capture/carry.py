@@ -26,6 +26,7 @@ from gate8.torch.capture.timeline import RECURRENT, Course, Probe, resized
 from gate8.torch.capture.translation import Translation
 
 _STATES = ("hidden", "cell")
+_TOLERANCE = 1e-6  # both graphs do the same arithmetic
 _LEAST_CLIP = 8  # chunks in the clip that is compared
 _LONGER_THAN_STRIDES = 1024  # frames
 
@@ -58,11 +59,9 @@ class _Kept:
 class Carry:
     """One rewrite of one graph."""
 
-    def __init__(
-        self, translation: Translation, survey: Survey, sizes: Mapping[Axis, int], tolerance: float
-    ) -> None:
+    def __init__(self, translation: Translation, survey: Survey, sizes: Mapping[Axis, int]) -> None:
         self.g, self.graph = translation.builder, translation.builder.graph
-        self.places, self.tolerance = translation.places, tolerance
+        self.places = translation.places
         self.example = {port.name: survey.example[port.name] for port in self.graph.inputs}
         self.free = {
             name: axes[0].size_in(self.example)
@@ -378,23 +377,21 @@ class Carry:
                 clip = resized(self.graph, clip, name, 1)
         frames = max(_LEAST_CLIP, -(-self.free[self.time] // chunk)) * chunk
         clip = varied(self._spanning(resized(self.graph, clip, self.time, frames), frames), 0)
-        cuts = [0, chunk, 2 * chunk, 5 * chunk, frames]
+        cuts = [0, chunk, 2 * chunk, 5 * chunk, frames - chunk, frames]
         calls = [self._cut(clip, start, end) for start, end in zip(cuts, cuts[1:], strict=False)]
         expected = self.whole.stream([clip])[0]
         try:
             actual = Probe(self.g).stream(calls)
         except Error as cause:
             raise Error(f"carry=True: the model cannot take a chunk of {chunk}: {cause}") from cause
-        wrong = [x for x in self.graph.outputs if self._differs(x.value, expected, actual)]
-        if not wrong:
+        outputs = {port.value for port in self.graph.outputs}
+        # A decision, such as an argmax, may hide a difference in what it is made from.
+        exposing = all(port.dtype == "float32" for port in self.graph.outputs)
+        if exposing and not any(self._differs(name, expected, actual) for name in outputs):
             return
         for node in self.original:
-            if any(
-                name == wrong[0].value
-                or (self._is_comparable(name) and self._differs(name, expected, actual))
-                for name in node.outputs
-                if name
-            ):
+            compared = [x for x in node.outputs if x in outputs or self._is_comparable(x)]
+            if any(self._differs(name, expected, actual) for name in compared):
                 raise self._refusal(
                     node,
                     "its result depends on future frames, or on more of the clip than can be "
@@ -410,7 +407,8 @@ class Carry:
     def _is_comparable(self, name: str) -> bool:
         """Whether a value depends on the signal, and has only the frames of this chunk, if any."""
         courses = self.courses.get(name, [])
-        return bool(self.origins[name]) and len(courses) <= 1 and not any(x.extra for x in courses)
+        is_signal = bool(self.origins[name] - {*self.lengths})
+        return is_signal and len(courses) <= 1 and not any(x.extra for x in courses)
 
     def _differs(self, name: str, expected: Arrays, actual: list[Arrays]) -> bool:
         if name not in expected:  # a constant
@@ -420,7 +418,7 @@ class Carry:
             return True
         pieces = [call[name] for call in actual]
         joined = np.concatenate(pieces, courses[0].axis) if courses else pieces[-1]
-        return difference(expected[name], joined) > self.tolerance
+        return difference(expected[name], joined) > _TOLERANCE
 
 
 def _steps_axis(node: Node) -> int:

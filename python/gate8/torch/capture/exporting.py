@@ -76,7 +76,7 @@ def export(
             ports.clear_state(g)
         likely_time, sample = capture.stepped, capture.sample
         if carry:
-            rewrite = Carry(capture.translation, survey, sizes, capture.tolerance)
+            rewrite = Carry(capture.translation, survey, sizes)
             rewrite.apply()
             likely_time, sample = [rewrite.time], rewrite.sample(sample)
         batch = checking.find_batch(g.graph, sample, capture.tolerance)

@@ -146,6 +146,13 @@ def transpose(g: Builder, x: Value, first: int = -2, second: int = -1) -> Value:
     return g.transpose(x, order)
 
 
+@translates("movedim.int", "moveaxis.int")
+def move_axis(g: Builder, x: Value, source: int, target: int) -> Value:
+    order = [axis for axis in range(x.rank) if axis != x.axis(source)]
+    order.insert(x.axis(target), x.axis(source))
+    return g.transpose(x, order)
+
+
 @translates("t", "numpy_T")
 def reverse_axes(g: Builder, x: Value) -> Value:
     return g.transpose(x, range(x.rank)[::-1])
