@@ -14,6 +14,15 @@ typedef float32x4_t vf;
 typedef int32x4_t vi;
 typedef mve_pred16_t vm;
 
+/* clang 14 gets NaN wrong when it rewrites a comparison with a constant, or of a value with itself.
+ * This hides both from it. */
+G8_INLINE vf vf_opaque(vf x) {
+#if defined(__clang__)
+    __asm__("" : "+w"(x));
+#endif
+    return x;
+}
+
 // clang-format off
 G8_INLINE vf vf_set(float x) { return (vf){x, x, x, x}; }
 G8_INLINE vf vf_load(const float *p) { return vldrwq_f32(p); }
@@ -29,15 +38,9 @@ G8_INLINE vf vf_sqrt(vf x) { return (vf){g8_sqrt(x[0]), g8_sqrt(x[1]), g8_sqrt(x
 G8_INLINE vf vf_abs(vf x) { return vabsq_f32(x); }
 G8_INLINE vf vf_round(vf x) { return vrndnq_f32(x); }
 
-/* Helium's "less than" is true of a NaN, and its "greater than" is not. Where it sees that `b` is a
- * constant, clang 14 turns the one into the other, so the empty statement hides that. */
-G8_INLINE vm vf_less(vf a, vf b) {
-#if defined(__clang__)
-    __asm__("" : "+w"(b));
-#endif
-    return vcmpgtq_f32(b, a);
-}
-G8_INLINE vm vf_equal(vf a, vf b) { return vcmpeqq_f32(a, b); }
+/* Helium's "less than" is true of a NaN, and its "greater than" is not. */
+G8_INLINE vm vf_less(vf a, vf b) { return vcmpgtq_f32(vf_opaque(b), a); }
+G8_INLINE vm vf_equal(vf a, vf b) { return vcmpeqq_f32(vf_opaque(a), b); }
 G8_INLINE vf vf_select(vm mask, vf yes, vf no) { return vpselq_f32(yes, no, mask); }
 G8_INLINE vf vf_zero_where(vm mask, vf x) { return vf_select(mask, vf_set(0.0f), x); }
 G8_INLINE vf vf_min(vf a, vf b) { return vf_select(vf_less(a, b), a, b); }
