@@ -1,4 +1,5 @@
 /* Loads any bytes as a model, with the header made good, and runs whatever loads. */
+#include <execinfo.h>
 #include <math.h>
 #include <string.h>
 
@@ -7,14 +8,34 @@
 #include "fuzz.h"
 #include "kernels/dispatch.h"
 
-enum { MOST_PORTS = 32, LARGEST_INPUT = 32 << 10 };
+enum { MOST_PORTS = 32, LARGEST_INPUT = 32 << 10, CALLERS = 8 };
 
 static size_t requests;
 static size_t refused; /* the request for memory that fails, counted from 1; or 0 */
 
+/* While `listing`, the requests whose callers have never been refused. */
+static bool listing;
+static size_t untried[1024], untried_count;
+
+static void list_if_untried(void) {
+    static bool tried[1 << 20];
+    void *callers[CALLERS] = {0};
+    backtrace(callers, CALLERS);
+    uint64_t path = 0;
+    for (size_t i = 0; i < CALLERS; i++)
+        path = path * 1000003 + (uintptr_t)callers[i];
+    bool *seen = &tried[pick(&path, sizeof tried)];
+    if (!*seen && untried_count < G8_COUNT(untried)) {
+        *seen = true;
+        untried[untried_count++] = requests;
+    }
+}
+
 static bool grants(g8_error *error) {
     if (++requests == refused)
         g8_error_set(error, "out of memory");
+    if (listing)
+        list_if_untried();
     return requests != refused;
 }
 
@@ -99,7 +120,7 @@ static bool run_and_replay(const g8_model *model, g8_session *session, g8_tensor
         states[i].data = exact_copy(states[i].data, g8_bytes(&states[i]));
     }
     const bool ran = run_once(model, session, sources, outputs);
-    if (ran && !refused) {
+    if (ran && !refused && !listing) {
         replay(model->graph, &g8_scalar_kernels, 1, sources, outputs);
         replay(model->program, model->kernels, 3, sources, outputs);
     }
@@ -180,7 +201,8 @@ static void load_and_run(const unsigned char *bytes, size_t size, uint64_t seed)
     g8_model_free(model);
 }
 
-/* With GATE8_FUZZ_EXHAUST set, each request for memory fails in turn; otherwise a random one. */
+/* Now and then a request for memory fails. With GATE8_FUZZ_EXHAUST set, each fails in turn, once
+ * for each chain of calls that leads to it. */
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     if (size < G8_HEADER_SIZE)
         return 0;
@@ -188,14 +210,12 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     g8_finish_encoding(&file, G8_HOLDS_MODEL);
     uint64_t seed;
     memcpy(&seed, file.bytes + 8, sizeof seed); /* the version and the checksum */
-    refused = 0;
+    listing = getenv("GATE8_FUZZ_EXHAUST");
     load_and_run(file.bytes, size, seed);
-    const size_t all = requests;
-    if (getenv("GATE8_FUZZ_EXHAUST")) {
-        for (refused = 1; refused <= all; refused++)
-            load_and_run(file.bytes, size, seed);
-    } else if (!pick(&seed, 8)) {
-        refused = 1 + pick(&seed, all);
+    if (!listing && !pick(&(uint64_t){seed}, 8))
+        untried[untried_count++] = 1 + (seed >> 32) % (requests + 1);
+    for (listing = false; untried_count;) {
+        refused = untried[--untried_count];
         load_and_run(file.bytes, size, seed);
     }
     refused = 0;

@@ -65,11 +65,31 @@ def onnx_tests():
 def layers():
     builders = {"branch": sample_graphs.build([])}
     builders["branch"].output("y", sample_graphs.branch(builders["branch"]))
-    for layer in sample_graphs.LAYERS:
+    for layer in [*sample_graphs.LAYERS, fusable]:
         for name in sample_graphs.PRECISIONS:
             builders[f"{name}_{layer.__name__}"] = sample_graphs.build([layer], [name])
     for name, builder in builders.items():
         yield name, builder.graph, list(sample_graphs.inputs().values())
+
+
+def as_stream(graph):
+    """With a batch of one on the first axis, which run_streams may or may not be able to join."""
+
+    def narrowed(port):
+        if not port.shape:
+            return port
+        example = port.example and (1, *port.example[1:])
+        return replace(port, shape=("batch", *port.shape[1:]), example=example)
+
+    return replace(graph, inputs=list(map(narrowed, graph.inputs)))
+
+
+def fusable(b):
+    """A convolution with all that its epilogue can take in, and a chain of arithmetic."""
+    statistics = [b.floats(2, 0.5, 1.5) for _ in range(4)]
+    y = b.node("BatchNormalization", [sample_graphs.conv_2d(b), *statistics])
+    y = b.node("Transpose", [b.node("PRelu", [y, b.floats((2, 1, 1))])], perm=[0, 2, 3, 1])
+    return b.node("Mul", [y, b.node("Sigmoid", [b.node("Add", [y, b.floats(2)])])])
 
 
 def main(folder):
@@ -86,14 +106,13 @@ def main(folder):
                     model.engine.run(*inputs)
                     if len(model.to_bytes()) <= LARGEST_FILE:
                         (folder / f"{name}.g8").write_bytes(model.to_bytes())
+                        if kind - covered or source is layers:
+                            gate8.Model(as_stream(graph).build()).save(folder / f"{name}_stream.g8")
                         seen.update([kind, settings])
                         covered |= kind
-    # The mutator fuses graphs, and so reaches the operators that only fusing makes.
-    if missing := set(operators()) - covered - FUSED:
+    if missing := set(operators()) - covered:
         sys.exit(f"no seed runs {', '.join(sorted(missing))}: add to OTHERS in {__file__}")
 
-
-FUSED: set[str] = set()
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
