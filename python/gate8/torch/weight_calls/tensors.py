@@ -48,6 +48,8 @@ class Weight(Tensor):
     def __torch_function__(
         cls, function: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
+        if function is Tensor.__repr__:
+            return repr(args[0].plain())
         if torch.compiler.is_dynamo_compiling():
             return torch.compiler.disable(_dispatch)(function, args, kwargs or {})
         return _dispatch(function, args, kwargs or {})
@@ -63,9 +65,6 @@ class Weight(Tensor):
     def __reduce_ex__(self, protocol: Any) -> Any:
         return self.plain().__reduce_ex__(protocol)
 
-    def __repr__(self, **options: Any) -> str:
-        return repr(self.plain())
-
 
 class WeightParameter(Weight, nn.Parameter):
     """A parameter that is tracked. A copy is a plain parameter, until its source tracks it."""
@@ -80,9 +79,6 @@ class WeightParameter(Weight, nn.Parameter):
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         return self._plain_parameter().__reduce_ex__(protocol)
-
-    def __repr__(self, **options: Any) -> str:
-        return repr(self._plain_parameter())
 
 
 def track(tensor: Tensor, origin: Origin) -> Tensor:
