@@ -89,6 +89,11 @@ TABLES: dict[str, dict[str, Column]] = {
         "all": partial(ours, weights=4),
     },
 }
+HOUR_SCHEMES: dict[str, dict[str, Any]] = {
+    "dynamic": {"calibrated": False},
+    "static": {"calibrated": True},
+    "`min_snr_db=40`": {"calibrated": True, "min_snr_db": 40},
+}
 
 
 def _cell(result: Result, reference: Outcome, with_size: bool) -> str:
@@ -140,8 +145,8 @@ def stream_for_an_hour(tasks: Iterator[tuple[str, Task]], data: Path) -> None:
         audio = np.concatenate([sound, 0 * sound, sound])
         floats = [gate8.load(data / one.file, **one.options) for one in task.networks]
         expected = _minutes(system, floats, audio)
-        for scheme in ("dynamic", "static"):
-            actual = _minutes(system, _quantize(task, data, scheme == "static"), audio)
+        for scheme, options in HOUR_SCHEMES.items():
+            actual = _minutes(system, _quantize(task, data, **options), audio)
             _row(name, scheme, *(f"{one:.1f} dB" for one in map(snr_db, expected, actual)))
 
 

@@ -55,8 +55,9 @@ class Timeline:
             self._sums = np.concatenate([merged, np.zeros_like(merged)], 1)
             self._width *= 2
         places = np.arange(first, first + len(signal)) // self._width
-        for sums, values in zip(self._sums, (signal, noise, elements), strict=True):
-            np.add.at(sums, places, values)
+        np.add.at(self._sums[0], places, signal)
+        np.add.at(self._sums[1], places, noise)
+        np.add.at(self._sums[2], places, elements)
 
     def drift(self, output: str, unit: str) -> Drift:
         """What has been added so far."""

@@ -185,8 +185,9 @@ def quantize_engine(
         asked = _precision_of(precisions, layer)
         return asked.weights, asked.activations, asked.scheme == "static", asked.reason
 
-    result: _core.Engine
-    result, complaints = _core.quantizing.quantize(engine, request, handle, METHODS, ranges)
+    answer: tuple[_core.Engine, list[tuple[str, str, bool]]]
+    answer = _core.quantizing.quantize(engine, request, handle, METHODS, ranges)
+    result, complaints = answer
     for layer, reason, stays_float in dict.fromkeys(complaints):
         if stays_float:
             complain_of_float(layer, reason, strict=strict, quiet=quiet)
