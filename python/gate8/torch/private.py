@@ -84,7 +84,7 @@ def unwrap(model: nn.Module) -> nn.Module:
     """The user's own model, if `torch.compile` or a data-parallel wrapper holds it."""
     if isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel):
         return unwrap(model.module)
-    inner = model._modules.get("_orig_mod")
+    inner = dict(model.named_children()).get("_orig_mod")
     return model if inner is None else unwrap(inner)
 
 

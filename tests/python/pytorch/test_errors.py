@@ -5,6 +5,7 @@ from collections import OrderedDict
 import pytest
 import torch
 from torch import nn
+from torch.ao.quantization import quantize_dynamic
 
 import gate8
 
@@ -58,11 +59,13 @@ def test_bad_input(start, layer, inputs, message):
         (lambda: nn.LazyLinear(8), None, "culprit is lazy"),
         (lambda: gate8.quantize(nn.Linear(8, 8)), None, "quantized already"),
         (lambda: gate8.prepare_qat(nn.Linear(8, 8)), None, "gate8.convert"),
+        (lambda: quantize_dynamic(nn.Sequential(nn.Linear(8, 8))), None, "culprit.0.*torch.ao"),
         (lambda: nn.Linear(8, 8), [], "empty"),
         (lambda: nn.Linear(8, 8), [X, X / 0], "culprit.*input 1.*NaN or infinity"),
         (lambda: nn.Linear(9, 8), [X], "culprit.*input 0"),
     ],
 )
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore:torch.quantize_per_tensor")
 def test_bad_model_or_calibration(start, build, calibration, message):
     with pytest.raises(gate8.Error, match=message):
         start(named(build()), calibration)
@@ -84,3 +87,12 @@ def test_quantized_layer_keeps_its_dtype_device_and_weight():
     with pytest.raises(gate8.Error, match="^culprit.*float model"):
         small.culprit.weight = nn.Parameter(torch.zeros(8, 8))
     assert torch.equal(small.to("cpu").float().share_memory()(X), before)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.parametrize("start", [gate8.quantize, gate8.prepare_qat])
+def test_torchscript_as_the_model_or_as_a_part(start):
+    scripted = torch.jit.script(nn.Linear(8, 8))
+    for model in (scripted, named(scripted)):
+        with pytest.raises(gate8.Error, match="is TorchScript.*nn.Module"):
+            start(model)
