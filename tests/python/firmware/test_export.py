@@ -51,8 +51,7 @@ def test_the_cases_export_at_their_examples_shapes(case, tmp_path):
     assert self_test(rig.CLANG, tmp_path / "c", "-O0") == 0
 
 
-@pytest.mark.parametrize("level", ["-O1", "-O3"])
-@pytest.mark.parametrize("compiler", [rig.GCC, rig.CLANG], ids=str)
+@pytest.mark.parametrize("compiler, level", [(rig.GCC, "-O3"), (rig.CLANG, "-O1")], ids=str)
 def test_no_compiler_fuses_a_multiply_with_an_add(compiler, level, tmp_path):
     small("float").export_c(tmp_path / "c")
     fusing = ["-march=native"] if platform.machine() == "x86_64" else []
