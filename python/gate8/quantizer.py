@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntFlag
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -185,9 +185,7 @@ def quantize_engine(
         asked = _precision_of(precisions, layer)
         return asked.weights, asked.activations, asked.scheme == "static", asked.reason
 
-    answer: tuple[_core.Engine, list[tuple[str, str, bool]]]
-    answer = _core.quantizing.quantize(engine, request, handle, METHODS, ranges)
-    result, complaints = answer
+    result, complaints = _core.quantizing.quantize(engine, request, handle, METHODS, ranges)
     for layer, reason, stays_float in dict.fromkeys(complaints):
         if stays_float:
             complain_of_float(layer, reason, strict=strict, quiet=quiet)
@@ -196,7 +194,7 @@ def quantize_engine(
                 f"{layer or 'the model'}: {reason}. Add calibration inputs that use it, or pass "
                 f'overrides={{"{layer}": {{"scheme": "dynamic"}}}}.'
             )
-    return result
+    return cast(_core.Engine, result)
 
 
 def complain_of_float(layer: str, reason: str, *, strict: bool, quiet: bool = False) -> None:
