@@ -1,5 +1,5 @@
-/* QEMU's MPS2 boards (Cortex-M3, M4, M7) and MPS3 AN547 (Cortex-M55) all have memory here. The
- * AN547 has only 512 KB in each place: -Wl,--defsym=AN547=1 moves to its larger banks. */
+/* The memory of QEMU's MPS2 boards (Cortex-M3, M4, M7). For the MPS3 AN547 (Cortex-M55), pass
+ * -Wl,--defsym=AN547=1 before this script. */
 MEMORY {
     VECTORS (r) : ORIGIN = 0, LENGTH = 1K
     FLASH (rx) : ORIGIN = DEFINED(AN547) ? 0x01000000 : 1K, LENGTH = 2M

@@ -28,7 +28,8 @@ void reset(void) {
     *(volatile uint32_t *)0xe000ed88 |= 0xfU << 20; /* CPACR: turn the FPU and Helium on */
     __asm__ volatile("dsb\n\tisb" ::: "memory");
 #endif
-    stop(main());
+    int (*volatile const start)(void) = main; /* inlined, it could use the FPU too early */
+    stop(start());
 }
 
 __attribute__((section(".vectors"), used)) static const struct {
