@@ -98,6 +98,8 @@ static g8_status infer_stored(const crowd *all, g8_inference *inference, g8_tens
     for (size_t i = 0; i < all->results; i++) {
         const g8_id id = i < all->outputs ? graph->ports[G8_OUTPUT][i].value
                                           : graph->ports[G8_STATE][i - all->outputs].next;
+        if (inference->facts[id].knowledge < G8_SHAPED) /* a source's values decide it */
+            return G8_ERROR_UNSUPPORTED;
         tensors[all->sources + i] = inference->facts[id].tensor;
     }
     return G8_OK;
