@@ -51,6 +51,20 @@ typedef struct g8_gemm {
     bool backward;   /* walk the weights from the end, where the last call left them in cache */
 } g8_gemm;
 
+/* The most inputs of a product by columns. */
+#define G8_COLUMN_DEPTH 64
+
+/* An 8-bit product, transposed: `in` is [inputs][count], and `out` is [outputs][count], with room
+ * for the outputs rounded up to the set's panel. `count` is a multiple of the set's lanes. */
+typedef struct g8_columns {
+    g8_matrix matrix;
+    g8_quantizer quantizer;
+    const float *balance; /* or NULL */
+    const float *in;
+    float *out;
+    size_t count;
+} g8_columns;
+
 /* One step of `rows` sequences. Both sets of sums are dense rows of all gates. `input_sums` is
  * overwritten with the gates' values; `hidden` and `cell` are dense rows of `width`. */
 typedef struct g8_step {
@@ -104,9 +118,13 @@ typedef struct g8_epilogue {
 
 typedef struct g8_kernels {
     const char *name;
+    uint32_t lanes;     /* floats in a vector */
     uint32_t panel;     /* outputs that are packed side by side */
     uint32_t row_unit;  /* a quantized row's stride is a multiple of this power of two */
     uint32_t most_rows; /* of one product, to keep scratch small; 0 for no limit */
+
+    /* `clean`, `quantize` and `multiply` in one. The only entry that may be NULL. */
+    void (*multiply_columns)(const g8_columns *job);
 
     /* Packs `outputs` dense rows of `inputs` weights in [-127, 127]. */
     size_t (*packed_size)(size_t outputs, size_t inputs);

@@ -73,9 +73,9 @@ typedef struct g8_op {
     size_t outputs;
     size_t optional_outputs;
     uint64_t value_inputs;  /* those whose values `pack` or `prepare` reads, as G8_BIT(i) */
-    bool reads_shapes_only; /* the outputs depend on no input's value */
     const char *attributes; /* the names that it takes, with spaces between; others are refused */
     int variant;            /* for operators that share their functions */
+    bool reads_shapes_only; /* the outputs depend on no input's value */
     g8_products products;
 
     /* Optional. Lays weights out for the kernels, once for each model: calls g8_packed and fills

@@ -11,10 +11,8 @@
 
 typedef int8x16_t vq;
 
-G8_INLINE vq vq_load(const uint8_t *p) {
-    int32_t quad;
-    __builtin_memcpy(&quad, p, sizeof quad);
-    return vreinterpretq_s8_s32(vi_set(quad));
+G8_INLINE vq vq_from(vi quads) {
+    return vreinterpretq_s8_s32(quads);
 }
 
 #if defined(__ARM_FEATURE_DOTPROD)

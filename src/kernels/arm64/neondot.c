@@ -1,5 +1,6 @@
 #include "kernels/arm64/dot128.h"
 
+#include "kernels/body/columns.h"
 #include "kernels/body/panels.h"
 
 #include "kernels/body/all.h"

@@ -10,7 +10,7 @@
 #include "kernels/body/quantize.h"
 
 #define G8_COMMON_KERNELS                                                                          \
-    .panel = G8_PANEL, .row_unit = G8_ROW_UNIT, .round_weights = round_channel,                    \
+    .lanes = G8_LANES, .panel = G8_PANEL, .row_unit = G8_ROW_UNIT, .round_weights = round_channel, \
     .quantize = quantize_rows, .quantize_wide = quantize_wide_rows, .clean = clean_row,            \
     .join_planes = join_planes, .multiply_float = multiply_floats,                                 \
     .multiply_depthwise = multiply_depthwise, .finish = finish_rows,                               \

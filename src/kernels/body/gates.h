@@ -17,12 +17,13 @@ typedef void gate_pass(const g8_step *step, gate_units units, gate_accuracy accu
 
 G8_INLINE void for_all_units(gate_pass *pass, const g8_step *shared, gate_accuracy accuracy) {
     const g8_step step = *shared;
+    const size_t whole = step.width - step.width % G8_LANES;
     for (size_t row = 0; row < step.rows; row++) {
-        size_t at = 0;
-        for (; at + G8_LANES <= step.width; at += G8_LANES)
+        /* The tail goes first: a partial load stalls behind a store to the bytes that it skips. */
+        if (whole < step.width)
+            pass(&step, (gate_units){row, whole, step.width - whole}, accuracy);
+        for (size_t at = 0; at < whole; at += G8_LANES)
             pass(&step, (gate_units){row, at, G8_LANES}, accuracy);
-        if (at < step.width)
-            pass(&step, (gate_units){row, at, step.width - at}, accuracy);
     }
 }
 

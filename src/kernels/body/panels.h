@@ -2,7 +2,7 @@
  *
  * Weights lie in panels of 16 outputs. A panel is a header, then for each quad of four inputs one
  * line of 64 bytes: that quad's weights for each output in turn. The including file defines
- *   vq, vq_load(p)       a quad of activations, ready for every lane
+ *   vq, vq_from(quads)   a quad of activations in each lane, ready for vi_dot
  *   vi_dot(sum, q, w)    sum + the four products in each lane, exact
  *   G8_TILE_ROWS, G8_TILE_PANELS   the tile that fills its registers
  *   G8_ROW_PANELS        how many panels one row takes at once
@@ -29,6 +29,13 @@ typedef struct panel {
     int8_t lines[][LINE];
 } panel;
 
+/* Four bytes, in every lane. */
+G8_INLINE vi vi_load_quad(const void *p) {
+    int32_t quad;
+    __builtin_memcpy(&quad, p, sizeof quad);
+    return vi_set(quad);
+}
+
 G8_INLINE size_t quads_in(size_t inputs) {
     return (inputs + 3) / 4;
 }
@@ -47,7 +54,6 @@ static inline size_t panels_size(size_t outputs, size_t inputs) {
 }
 
 static inline void pack_panels(const int8_t *weights, size_t outputs, size_t inputs, void *packed) {
-    static const uint8_t ONES[4] = {1, 1, 1, 1};
     for (size_t first = 0; first < outputs; first += G8_PANEL) {
         panel *to = (panel *)((char *)packed + first / G8_PANEL * panel_size(inputs));
         memset(to, 0, panel_size(inputs));
@@ -61,7 +67,7 @@ static inline void pack_panels(const int8_t *weights, size_t outputs, size_t inp
         for (size_t at = 0; at < G8_PANEL; at += G8_LANES) {
             vi sums = vi_set(0);
             for (size_t quad = 0; quad < quads_in(inputs); quad++)
-                sums = vi_dot(sums, vq_load(ONES), vi_load(&to->lines[quad][4 * at]));
+                sums = vi_dot(sums, vq_from(vi_set(0x01010101)), vi_load(&to->lines[quad][4 * at]));
             vi_store(to->sums + at, sums);
         }
     }
@@ -133,7 +139,7 @@ G8_INLINE void dot_tile(const g8_gemm *gemm, size_t row, size_t first_panel, siz
     do {
         G8_UNROLL
         for (size_t r = 0; r < height; r++) {
-            const vq activations = vq_load(bytes + r * gemm->rows.stride + 4 * quad);
+            const vq activations = vq_from(vi_load_quad(bytes + r * gemm->rows.stride + 4 * quad));
             G8_UNROLL
             for (size_t v = 0; v < width; v++) {
                 const int8_t *line = from[v / G8_PANEL_VECTORS]->lines[quad];
@@ -184,10 +190,5 @@ static inline void dot_rows(const g8_gemm *shared, size_t row) {
 static inline void multiply_by_dots(const g8_gemm *gemm) {
     dot_rows(gemm, 0);
 }
-
-/* The entries of g8_kernels that this layout fills. `multiply` is the set's own, or
- * multiply_by_dots. */
-#define G8_PANEL_KERNELS                                                                           \
-    .packed_size = panels_size, .pack = pack_panels, .workspace_size = no_workspace
 
 #endif

@@ -6,17 +6,16 @@
 #include "kernels/x86/vector256.h"
 
 #define G8_BYTE_FLIP 0
-#define G8_TILE_ROWS 2
-#define G8_TILE_PANELS 2
-#define G8_ROW_PANELS 4
+#define G8_TILE_ROWS 4
+#define G8_TILE_PANELS 1
+#define G8_ROW_PANELS 6
 
 typedef struct vq {
     vi signs, sizes;
 } vq;
 
-G8_INLINE vq vq_load(const uint8_t *p) {
-    const vi quad = vi_load_quad(p);
-    return (vq){quad, _mm256_abs_epi8(quad)};
+G8_INLINE vq vq_from(vi quads) {
+    return (vq){quads, _mm256_abs_epi8(quads)};
 }
 
 /* A pair sums to at most 2 * 128 * 127, which fits in 16 bits. */
@@ -28,11 +27,12 @@ G8_INLINE vi vi_dot(vi sums, vq activations, vi weights) {
     return sums;
 }
 
+#include "kernels/body/columns.h"
 #include "kernels/body/panels.h"
 
 #include "kernels/body/all.h"
 
-enum { LEAST_WIDENED_ROWS = 8, WIDE_TILE_ROWS = 4 };
+enum { LEAST_WIDENED_ROWS = 8, WIDE_TILE_ROWS = 4, CACHED_LINES = 2048 };
 
 G8_INLINE vi even_bytes(vi bytes) {
     return _mm256_srai_epi16(_mm256_slli_epi16(bytes, 8), 8);
@@ -109,6 +109,7 @@ G8_INLINE void wide_tile(const g8_gemm *gemm, const widened *wide, size_t row, s
         sums[i] = vi_sub(vi_load(from->spare + i % 2 * G8_LANES), vi_set(wide->terms[row + i / 2]));
     const int32_t *pairs = wide->rows + row * wide->stride;
     const vi *line = wide->lines, *end = line + 4 * quads_in(gemm->matrix.inputs);
+#pragma GCC unroll 2
     do {
         const vi weights[4] = {line[0], line[1], line[2], line[3]};
         G8_UNROLL
@@ -139,11 +140,18 @@ static void wide_rows(const g8_gemm *shared) {
     for (size_t row = 0; row < count; row++)
         widen_row(&gemm.rows, row, &wide);
     const size_t panels = g8_divide_up(gemm.matrix.outputs, G8_PANEL);
+    /* Each tile of a large matrix fetches its share of the next panel. */
+    const size_t size = panels * quads > CACHED_LINES ? panel_size(gemm.matrix.inputs) : 0;
+    const size_t share = size / (count / WIDE_TILE_ROWS - 1);
     for (size_t index = 0; index < panels; index++) {
         widen_panel(panel_at(&gemm.matrix, index), quads, wide.lines);
-        size_t row = 0;
-        for (; row + WIDE_TILE_ROWS <= count; row += WIDE_TILE_ROWS)
+        const char *next = (const char *)panel_at(&gemm.matrix, index + 1);
+        size_t row = 0, fetched = index + 1 < panels ? 0 : size;
+        for (; row + WIDE_TILE_ROWS <= count; row += WIDE_TILE_ROWS) {
+            for (const size_t end = g8_min(fetched + share, size); fetched < end; fetched += LINE)
+                __builtin_prefetch(next + fetched, 0, 2);
             wide_tile(&gemm, &wide, row, index, WIDE_TILE_ROWS);
+        }
         for (; row < count; row++)
             wide_tile(&gemm, &wide, row, index, 1);
     }
@@ -162,5 +170,6 @@ const g8_kernels g8_avx2_kernels = {
     .pack = pack,
     .workspace_size = workspace_size,
     .multiply = multiply,
+    .multiply_columns = multiply_columns,
     G8_COMMON_KERNELS,
 };

@@ -7,8 +7,8 @@
 
 typedef vi vq;
 
-G8_INLINE vq vq_load(const uint8_t *p) {
-    return vi_load_quad(p);
+G8_INLINE vq vq_from(vi quads) {
+    return quads;
 }
 
 G8_INLINE vi vi_dot(vi sums, vq activations, vi weights) {
@@ -17,6 +17,7 @@ G8_INLINE vi vi_dot(vi sums, vq activations, vi weights) {
     return sums;
 }
 
+#include "kernels/body/columns.h"
 #include "kernels/body/panels.h"
 
 #include "kernels/body/all.h"

@@ -11,10 +11,8 @@
 
 typedef vi vq;
 
-G8_INLINE vq vq_load(const uint8_t *p) {
-    int32_t quad;
-    __builtin_memcpy(&quad, p, sizeof quad);
-    return vi_set(quad);
+G8_INLINE vq vq_from(vi quads) {
+    return quads;
 }
 
 /* Given the intrinsic, gcc copies every accumulator twice in each round, and spills them. */

@@ -56,13 +56,6 @@ G8_INLINE vi vi_shift_left(vi x, int bits) { return _mm256_slli_epi32(x, bits); 
 G8_INLINE vi vi_shift_right(vi x, int bits) { return _mm256_srai_epi32(x, bits); }
 // clang-format on
 
-/* Four bytes, in every lane. */
-G8_INLINE vi vi_load_quad(const void *p) {
-    int32_t quad;
-    __builtin_memcpy(&quad, p, sizeof quad);
-    return vi_set(quad);
-}
-
 G8_INLINE vf vf_load_part(const float *p, size_t count) {
     static const int32_t MASKS[16] = {-1, -1, -1, -1, -1, -1, -1, -1};
     return _mm256_maskload_ps(p, vi_load(MASKS + 8 - count));

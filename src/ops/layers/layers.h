@@ -20,6 +20,7 @@
 #define G8_OPS_LAYERS_LAYERS_H
 
 #include "ops/layers/product.h"
+#include "ops/layers/recurrent_run.h" /* for the inputs of the recurrent operators */
 
 /* The inputs of Linear, Conv, ConvTranspose and Embedding. The epilogue belongs to convolutions and
  * is put there by g8_fuse: y * multiplier + shift, then PRelu, or ReLU if "relu" is 1, each with
@@ -32,21 +33,6 @@ enum {
     G8_CONV_SHIFT,
     G8_CONV_SLOPE, /* float32 [O] */
     G8_CONV_INPUTS
-};
-
-/* The inputs of the recurrent operators. Each direction has three products, the forward direction's
- * first: input, hidden, and a third that is absent unless the layer is
- *  - an LSTM with a projection: weight [P, H], no bias; y and hidden are then P wide;
- *  - a GRU that resets before the product: the candidate's hidden weight [H, H]. The hidden product
- *    then has the other two gates only.
- * Gates are ordered as in PyTorch: reset, update, candidate; input, forget, candidate, output. */
-enum {
-    G8_RECURRENT_X,
-    G8_RECURRENT_LENGTHS, /* optional: int32 or int64 [B], each in [0, T] */
-    G8_RECURRENT_HIDDEN,  /* optional: zeros */
-    G8_RECURRENT_CELL,    /* optional: zeros */
-    G8_RECURRENT_PRODUCTS,
-    G8_PRODUCTS_PER_DIRECTION = 3
 };
 
 /* G8_TAPE: [T, B, directions * W]. For each direction it holds the gates' values, then a GRU's

@@ -12,9 +12,7 @@ g8_matrix g8_product_matrix(const g8_product *product, const g8_call *call, size
 
 static const float *const *clean(const g8_product *product, const g8_product_scratch *scratch,
                                  const g8_call *call, const g8_product_job *job) {
-    const float *balance = product->balance_at
-                               ? (const float *)((const char *)call->weights + product->balance_at)
-                               : NULL;
+    const float *balance = g8_product_balance(product, call);
     const float **rows = g8_scratch_at(call, scratch->pointers);
     float *cleaned = g8_scratch_at(call, scratch->cleaned);
     for (size_t row = 0; row < job->count; row++, cleaned += product->inputs) {

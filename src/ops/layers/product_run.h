@@ -45,6 +45,12 @@ static inline void *g8_scratch_at(const g8_call *call, uint32_t offset) {
     return (char *)call->scratch + offset;
 }
 
+/* NULL without one. */
+static inline const float *g8_product_balance(const g8_product *product, const g8_call *call) {
+    const char *block = call->weights;
+    return product->balance_at ? (const float *)(block + product->balance_at) : NULL;
+}
+
 /* One group's weights: the low plane, if there are two. */
 g8_matrix g8_product_matrix(const g8_product *product, const g8_call *call, size_t group);
 

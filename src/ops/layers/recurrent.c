@@ -1,10 +1,11 @@
 #include "ops/layers/layers.h"
+#include "ops/layers/recurrent_columns_run.h"
 #include "ops/layers/recurrent_run.h"
 
 /* An operator's variant is its count of gates, plus CELL if it makes one step. */
 enum { RNN = 1, GRU = 3, LSTM = 4, CELL = 8 };
 enum { FORWARD, REVERSE, BOTH };
-enum { PRODUCTS = 2 * G8_PRODUCTS_PER_DIRECTION };
+enum { PRODUCTS = 2 * G8_PRODUCTS_PER_DIRECTION, MOST_COLUMN_WIDTH = 32 };
 
 static size_t gate_count(const g8_prepare *prepare) {
     return (size_t)(prepare->op->variant & ~CELL);
@@ -154,7 +155,23 @@ static void shape_outputs(g8_prepare *prepare, g8_recurrent_params *params) {
     params->tape_at = add_output(prepare, &count, rows);
 }
 
-static void split_work(g8_prepare *prepare, g8_recurrent_params *params, size_t most_rows) {
+/* Whether the layer is one that recurrent_columns_run.h can take, given a full enough batch. */
+static bool suits_columns(const g8_prepare *prepare, const g8_recurrent_params *params) {
+    const g8_recurrent_weights *layer = prepare->weights;
+    bool suits = prepare->kernels->multiply_columns && !params->length_bits &&
+                 params->tape_at == G8_NO_OUTPUT && gate_count(prepare) != RNN &&
+                 layer->width <= MOST_COLUMN_WIDTH && !layer->products[0][2].outputs;
+    for (size_t i = 0; i < 2 * (size_t)layer->directions; i++) {
+        const g8_product *product = &layer->products[i / 2][i % 2];
+        suits = suits && product->activations == 8 && product->planes == 1 &&
+                product->inputs <= G8_COLUMN_DEPTH;
+    }
+    return suits;
+}
+
+/* A slice has up to `most_rows` rows, and but for the last one a multiple of `unit`. */
+static void split_work(g8_prepare *prepare, g8_recurrent_params *params, size_t most_rows,
+                       size_t unit) {
     const g8_recurrent_weights *layer = prepare->weights;
     const g8_product *input = &layer->products[0][0];
     const size_t batch = g8_max(params->batch, 1), sequences = batch * layer->directions;
@@ -165,7 +182,7 @@ static void split_work(g8_prepare *prepare, g8_recurrent_params *params, size_t 
                                                g8_mul(g8_mul(sequences, params->steps), step_work));
     const size_t shares = g8_divide_up(workers, layer->directions);
     const size_t slices = g8_round_up(g8_divide_up(batch, most_rows), shares);
-    params->slice_rows = (uint32_t)g8_divide_up(batch, slices);
+    params->slice_rows = (uint32_t)g8_round_up(g8_divide_up(batch, slices), unit);
     params->slices = (uint32_t)g8_divide_up(batch, params->slice_rows);
     prepare->tasks = (size_t)params->slices * layer->directions;
     prepare->threads = workers;
@@ -173,11 +190,18 @@ static void split_work(g8_prepare *prepare, g8_recurrent_params *params, size_t 
 
 static g8_status plan_scratch(g8_prepare *prepare, g8_recurrent_params *params) {
     const g8_recurrent_weights *layer = prepare->weights;
-    const size_t sums = layer->products[0][0].outputs;
+    const size_t sums = layer->products[0][0].padded;
     /* The sums of a narrow layer stay in the first-level cache; a wide one shares its weights. */
     const size_t most_rows = g8_cap_rows(prepare->kernels, sums <= 128 ? 32 : 64);
-    const size_t rows = g8_min(g8_max(params->batch, 1), most_rows);
-    split_work(prepare, params, rows);
+    const bool columns = suits_columns(prepare, params);
+    const size_t lanes = columns ? prepare->kernels->lanes : 1;
+    const size_t rows = g8_min(g8_round_up(g8_max(params->batch, 1), lanes), most_rows);
+    static const g8_runner BY_COLUMNS = G8_RUNNER(g8_run_recurrent_columns, g8_recurrent_params,
+                                                  "ops/layers/recurrent_columns_run");
+    /* At least three lanes in four must have work. */
+    if (columns && 4 * (size_t)params->batch >= 3 * g8_round_up(params->batch, lanes))
+        prepare->runner = &BY_COLUMNS;
+    split_work(prepare, params, rows, prepare->runner == &BY_COLUMNS ? lanes : 1);
     params->chunk_rows = (uint32_t)g8_min(rows * g8_max(params->steps, 1), most_rows);
 
     size_t total = 0;
@@ -185,8 +209,9 @@ static g8_status plan_scratch(g8_prepare *prepare, g8_recurrent_params *params) 
     params->pointers = (uint32_t)g8_append(&total, params->chunk_rows * G8_POINTER_ROOM);
     params->hidden = g8_reserve_floats(&total, rows, layer->hidden_width);
     params->cell = g8_reserve_floats(&total, layer->cell == G8_CELL_LSTM ? rows : 0, layer->width);
-    params->between =
-        g8_reserve_floats(&total, layer->products[0][2].outputs ? rows : 0, layer->width);
+    /* What the third product reads; by columns, the transposed input. */
+    const size_t between = layer->products[0][columns ? 0 : 2].inputs;
+    params->between = g8_reserve_floats(&total, rows, between);
     params->input_sums = g8_reserve_floats(&total, params->chunk_rows, sums);
     params->hidden_sums = g8_reserve_floats(&total, rows, sums);
     size_t most = total; /* the products take turns with what follows */

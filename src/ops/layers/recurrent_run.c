@@ -4,7 +4,6 @@
 
 #include "base/sizes.h"
 
-enum { X, LENGTHS, INITIAL_HIDDEN, INITIAL_CELL };
 enum { INPUT_PRODUCT, HIDDEN_PRODUCT, THIRD_PRODUCT };
 
 typedef struct slice {
@@ -23,8 +22,9 @@ static bool sort_sequences(slice *s, size_t first) {
     for (size_t i = 0; i < s->count; i++) {
         int64_t length = p->steps;
         if (p->length_bits)
-            length = p->length_bits == 64 ? ((const int64_t *)s->call->inputs[LENGTHS])[first + i]
-                                          : ((const int32_t *)s->call->inputs[LENGTHS])[first + i];
+            length = p->length_bits == 64
+                         ? ((const int64_t *)s->call->inputs[G8_RECURRENT_LENGTHS])[first + i]
+                         : ((const int32_t *)s->call->inputs[G8_RECURRENT_LENGTHS])[first + i];
         if (length < 0 || length > p->steps)
             return g8_refuse(s->call, (g8_fault){"length", length, 0, p->steps});
         size_t at = i;
@@ -150,7 +150,7 @@ static void advance(const slice *s, float *input_sums, size_t running, size_t st
 
 static void run_steps(const slice *s) {
     const g8_product *input = &s->layer->products[s->direction][INPUT_PRODUCT];
-    const float *x = s->call->inputs[X];
+    const float *x = s->call->inputs[G8_RECURRENT_X];
     size_t step = 0, running = running_at(s, 0, s->count);
     while (running) {
         size_t end = step, rows = 0;
@@ -182,9 +182,9 @@ bool g8_run_recurrent(const void *params, const g8_call *call) {
                .cell = g8_scratch_at(call, p->cell)};
     if (!sort_sequences(&s, first))
         return false;
-    load_state(&s, INITIAL_HIDDEN, layer->hidden_width, s.hidden);
+    load_state(&s, G8_RECURRENT_HIDDEN, layer->hidden_width, s.hidden);
     if (layer->cell == G8_CELL_LSTM)
-        load_state(&s, INITIAL_CELL, layer->width, s.cell);
+        load_state(&s, G8_RECURRENT_CELL, layer->width, s.cell);
     run_steps(&s);
     clear_padding(&s, p->y_at, layer->hidden_width);
     clear_padding(&s, p->tape_at, tape_width(layer));

@@ -6,6 +6,21 @@
 
 #include "ops/layers/product_run.h"
 
+/* The inputs of the recurrent operators. Each direction has three products, the forward direction's
+ * first: input, hidden, and a third that is absent unless the layer is
+ *  - an LSTM with a projection: weight [P, H], no bias; y and hidden are then P wide;
+ *  - a GRU that resets before the product: the candidate's hidden weight [H, H]. The hidden product
+ *    then has the other two gates only.
+ * Gates are ordered as in PyTorch: reset, update, candidate; input, forget, candidate, output. */
+enum {
+    G8_RECURRENT_X,
+    G8_RECURRENT_LENGTHS, /* optional: int32 or int64 [B], each in [0, T] */
+    G8_RECURRENT_HIDDEN,  /* optional: zeros */
+    G8_RECURRENT_CELL,    /* optional: zeros */
+    G8_RECURRENT_PRODUCTS,
+    G8_PRODUCTS_PER_DIRECTION = 3
+};
+
 enum { G8_CELL_GRU, G8_CELL_GRU_RESET_FIRST, G8_CELL_LSTM, G8_CELL_TANH, G8_CELL_RELU };
 
 /* The start of the packed weights. A product that is absent has no outputs. */

@@ -6,6 +6,9 @@
 
 enum { DYNAMIC, STATIC, EXTREME, WIDE_DYNAMIC, WIDE_STATIC };
 
+/* The extreme scale drives every activation to an end of its range. */
+static const g8_quantizer QUANTIZERS[] = {{0, 0}, {0.02f, -7}, {1e-9f, 127}, {0, 0}, {8e-5f, 0}};
+
 static const float **rows_of(trial *t, size_t depth) {
     const float *values = guarded_floats(t, t->rows * depth, 3.0f);
     const float **rows = guarded_block(t, t->rows * sizeof *rows);
@@ -29,9 +32,6 @@ static g8_rows room_for_rows(const trial *t) {
 }
 
 static void quantize(const trial *t, const float *const *rows, const g8_rows *out) {
-    /* The extreme scale drives every activation to an end of its range. */
-    static const g8_quantizer QUANTIZERS[] = {
-        {0, 0}, {0.02f, -7}, {1e-9f, 127}, {0, 0}, {8e-5f, 0}};
     (t->variant >= WIDE_DYNAMIC ? t->kernels->quantize_wide : t->kernels->quantize)(
         rows, t->inputs, QUANTIZERS[t->variant], out);
 }
@@ -76,6 +76,36 @@ static void check_multiply(trial *t) {
     for (size_t row = 0; gemm.raw && row < gemm.rows.count; row++)
         if (gemm.rows.scale[row] > 0.0f) /* the sums of a row with a NaN mean nothing */
             hand_in_bytes(t, out + row * gemm.out_stride, t->outputs * sizeof(int32_t));
+}
+
+/* A set without the entry answers by rows. */
+static void check_multiply_columns(trial *t) {
+    t->inputs = 1 + (t->inputs - 1) % G8_COLUMN_DEPTH;
+    t->rows = g8_round_up(t->rows, 16);
+    const size_t count = t->rows * t->outputs;
+    g8_columns job = {.matrix = {packed_weights(t), NULL, NULL, t->inputs, t->outputs},
+                      .quantizer = QUANTIZERS[t->variant],
+                      .count = t->rows};
+    job.matrix.scale = by_output(t, 0.01f);
+    job.matrix.bias = by_output(t, 1.0f);
+    const float **rows = rows_of(t, t->inputs);
+    float *in = guarded_block(t, t->rows * t->inputs * sizeof *in);
+    t->kernels->transpose(rows[0], t->inputs, t->rows, t->inputs, in, t->rows);
+    job.in = in;
+    job.out = guarded_block(t, g8_round_up(t->outputs, t->kernels->panel) * t->rows * sizeof *in);
+    const g8_gemm gemm = {
+        job.matrix, room_for_rows(t), guarded_block(t, count * sizeof *in), t->outputs, NULL, false,
+        false};
+    while (timing(t)) {
+        if (t->kernels->multiply_columns) {
+            t->kernels->multiply_columns(&job);
+            continue;
+        }
+        quantize(t, rows, &gemm.rows);
+        t->kernels->multiply(&gemm);
+        t->kernels->transpose(gemm.out, t->outputs, t->rows, t->outputs, job.out, t->rows);
+    }
+    hand_in_floats(t, job.out, count);
 }
 
 static void check_join_planes(trial *t) {
@@ -235,6 +265,7 @@ static void check_fold(trial *t) {
 const kernel_case CASES[] = {
     {"quantize", check_quantize, DYNAMIC, WIDE_STATIC},
     {"multiply", check_multiply, DYNAMIC, WIDE_STATIC},
+    {"multiply_columns", check_multiply_columns, DYNAMIC, EXTREME},
     {"join_planes", check_join_planes, 1, 3},
     {"round_weights", check_round_weights, 0, 2},
     {"clean", check_clean, 0, 1},

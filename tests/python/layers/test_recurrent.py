@@ -85,6 +85,21 @@ def test_a_layer_gives_the_oracles_bits(kernel_set, rng, kind, precision, direct
     assert_all_same(rnn.run(x, *state), expected)
 
 
+@given(
+    generators, st.sampled_from(["GRU", "LSTM"]), st.booleans(), st.booleans(), st.integers(0, 1)
+)
+def test_a_small_layer_gives_the_same_bits_across_the_batch(
+    kernel_set, rng, kind, static, balanced, batch_first
+):
+    """Without lengths it runs with a sequence to each lane; with them, by rows."""
+    precision, sizes = Precision(8, 8, static, balanced), (rng.integers(8, 65), rng.integers(8, 33))
+    rnn = Recurrent.make(rng, kind, precision, "bidirectional", sizes, batch_first=batch_first)
+    x, *state = rnn.inputs(rng, 5, rng.choice([7, 16, 30, 64, 75]))
+    lengths = np.full(x.shape[1], 5)
+    x, state[0] = spoil(rng, x).swapaxes(0, batch_first), spoil(rng, state[0])
+    assert_all_same(rnn.run(x, *state), rnn.run(x, *state, lengths))
+
+
 @given(generators, kinds, precisions)
 def test_a_cell_is_one_step_of_its_layer(rng, kind, precision):
     cell = Recurrent.make(rng, kind, precision, suffix="Cell")
