@@ -15,7 +15,7 @@ test: c-tests
 	@$(MAKE) --no-print-directory --jobs=$(JOBS) --output-sync=target --old-file=c-tests $(CHECKS)
 
 bench: install
-	$(PIP) install openvino
+	$(PIP) install openvino matplotlib
 	python -m bench.speed $(ARGS)
 
 format: test-tools $(VENV)/ready

@@ -24,10 +24,10 @@ typedef struct instruction_set {
             __asm__ volatile(TWELVE(op)::: "memory", VECTORS);                                     \
         after;                                                                                     \
     }
-#define READ(name, loads)                                                                          \
+#define READ(name, ...)                                                                            \
     static void name(const char *block, size_t bytes) {                                            \
         for (const char *at = block; at < block + bytes; at += LOAD_BYTES)                         \
-            __asm__ volatile(loads::"r"(at) : "memory", VECTORS);                                  \
+            __asm__ volatile(__VA_ARGS__::"r"(at) : "memory", VECTORS);                            \
     }
 
 #if defined(__x86_64__)

@@ -20,10 +20,18 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+/* Builds that only check define G8_QUICK_BUILD: instrumented, unrolled kernels take minutes to
+ * compile. */
+#if defined(G8_QUICK_BUILD)
+#define G8_INLINE static inline
+#else
 #define G8_INLINE static inline __attribute__((always_inline))
+#endif
 
 /* In front of a loop whose count is a small constant once its function is inlined. */
-#if defined(__clang__)
+#if defined(G8_QUICK_BUILD)
+#define G8_UNROLL
+#elif defined(__clang__)
 #define G8_UNROLL _Pragma("clang loop unroll(full)")
 #pragma clang diagnostic ignored "-Wpass-failed"
 #else

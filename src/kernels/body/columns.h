@@ -54,6 +54,9 @@ static inline void multiply_columns(const g8_columns *shared) {
         quantize_columns(values, count, &scales, quads);
         const vf scale = vf_load(scales.scale);
         const vi offset = vi_sub(vi_set(-G8_BYTE_FLIP), vi_load(scales.zero_point));
+        vi start = vi_set(0); /* makes up for what vi_dot may add whatever the weights */
+        for (size_t quad = 0; quad < count; quad++)
+            start = vi_sub(start, vi_dot(vi_set(0), quads[quad], vi_set(0)));
         float *out = job.out + lane;
         for (size_t first = 0; first < job.matrix.outputs; first += COLUMN_TILE) {
             const panel *from = panel_at(&job.matrix, first / G8_PANEL);
@@ -61,7 +64,7 @@ static inline void multiply_columns(const g8_columns *shared) {
             vi sums[COLUMN_TILE];
             G8_UNROLL
             for (size_t i = 0; i < COLUMN_TILE; i++)
-                sums[i] = vi_mul(offset, vi_set(from->sums[at + i]));
+                sums[i] = vi_add(start, vi_mul(offset, vi_set(from->sums[at + i])));
             for (size_t quad = 0; quad < count; quad++) {
                 G8_UNROLL
                 for (size_t i = 0; i < COLUMN_TILE; i++)

@@ -3,10 +3,12 @@
  * Weights lie in panels of 16 outputs. A panel is a header, then for each quad of four inputs one
  * line of 64 bytes: that quad's weights for each output in turn. The including file defines
  *   vq, vq_from(quads)   a quad of activations in each lane, ready for vi_dot
- *   vi_dot(sum, q, w)    sum + the four products in each lane, exact
+ *   vi_dot(sum, q, w)    sum + the four products in each lane: exact, or off by an amount that
+ *                        depends on negative activations alone, which its row_start makes up for
  *   G8_TILE_ROWS, G8_TILE_PANELS   the tile that fills its registers
  *   G8_ROW_PANELS        how many panels one row takes at once
- *   G8_QUAD_UNIT         the lines of a panel are a multiple of this; 1 unless defined */
+ *   G8_QUAD_UNIT         the lines of a panel are a multiple of this; 1 unless defined
+ *   G8_SPELLS_OUT_ROWS   if it has its own row_quad and row_start, for rows that it has recoded */
 #ifndef G8_KERNELS_BODY_PANELS_H
 #define G8_KERNELS_BODY_PANELS_H
 
@@ -24,8 +26,7 @@
 enum { LINE = 64 };
 
 typedef struct panel {
-    int32_t sums[G8_PANEL];  /* of each output's weights */
-    int32_t spare[G8_PANEL]; /* for an instruction set's own use */
+    int32_t sums[G8_PANEL]; /* of each output's weights */
     int8_t lines[][LINE];
 } panel;
 
@@ -35,6 +36,17 @@ G8_INLINE vi vi_load_quad(const void *p) {
     __builtin_memcpy(&quad, p, sizeof quad);
     return vi_set(quad);
 }
+
+#ifndef G8_SPELLS_OUT_ROWS
+G8_INLINE vq row_quad(const uint8_t *row, size_t quad) {
+    return vq_from(vi_load_quad(row + 4 * quad));
+}
+
+G8_INLINE vi row_start(const uint8_t *row, vi sums) {
+    (void)row;
+    return sums;
+}
+#endif
 
 G8_INLINE size_t quads_in(size_t inputs) {
     return (inputs + 3) / 4;
@@ -122,6 +134,7 @@ G8_INLINE void dot_tile(const g8_gemm *gemm, size_t row, size_t first_panel, siz
     const size_t width = panels * G8_PANEL_VECTORS;
     const panel *from[G8_ROW_PANELS];
     vi sums[32];
+    const uint8_t *bytes = gemm->rows.data + row * gemm->rows.stride;
     G8_UNROLL
     for (size_t p = 0; p < panels; p++)
         from[p] = panel_at(&gemm->matrix, first_panel + p);
@@ -130,16 +143,17 @@ G8_INLINE void dot_tile(const g8_gemm *gemm, size_t row, size_t first_panel, siz
         const vi offset = vi_set(-gemm->rows.zero_point[row + r]);
         G8_UNROLL
         for (size_t v = 0; v < width; v++)
-            sums[r * width + v] = vi_mul(offset, vi_load(from[v / G8_PANEL_VECTORS]->sums +
-                                                         v % G8_PANEL_VECTORS * G8_LANES));
+            sums[r * width + v] =
+                row_start(bytes + r * gemm->rows.stride,
+                          vi_mul(offset, vi_load(from[v / G8_PANEL_VECTORS]->sums +
+                                                 v % G8_PANEL_VECTORS * G8_LANES)));
     }
-    const uint8_t *bytes = gemm->rows.data + row * gemm->rows.stride;
     const size_t quads = quads_in(gemm->matrix.inputs);
     size_t quad = 0;
     do {
         G8_UNROLL
         for (size_t r = 0; r < height; r++) {
-            const vq activations = vq_from(vi_load_quad(bytes + r * gemm->rows.stride + 4 * quad));
+            const vq activations = row_quad(bytes + r * gemm->rows.stride, quad);
             G8_UNROLL
             for (size_t v = 0; v < width; v++) {
                 const int8_t *line = from[v / G8_PANEL_VECTORS]->lines[quad];

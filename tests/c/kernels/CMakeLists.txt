@@ -12,7 +12,7 @@ if(GATE8_EMULATED_KERNELS)
                  ${kernels}/x86/avxvnni.c ${kernels}/x86/avx512vnni.c ${kernels}/x86/amx.c)
   target_include_directories(check_emulated_kernels PRIVATE emulated ${PROJECT_SOURCE_DIR}/include
                              ${PROJECT_SOURCE_DIR}/src)
-  target_compile_options(check_emulated_kernels PRIVATE -O1 -mavx2 -Wno-psabi)
+  target_compile_options(check_emulated_kernels PRIVATE -O1 -DG8_QUICK_BUILD -mavx2 -Wno-psabi)
   target_link_libraries(check_emulated_kernels PRIVATE m)
   add_test(NAME check_emulated_kernels COMMAND check_emulated_kernels)
 endif()
