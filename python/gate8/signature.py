@@ -41,9 +41,11 @@ class Signature:
         """One value for each input, from an array, a tuple in order or a dict by name."""
         if isinstance(inputs, np.ndarray):
             return (inputs,) if len(self.inputs) == 1 else self.bind((inputs,), {})
-        if isinstance(inputs, dict | Mapping):
-            if tuple(inputs) == self.input_names:
-                return tuple(inputs.values())
+        if type(inputs) is tuple and len(inputs) == len(self.inputs):
+            return inputs
+        if type(inputs) is dict and tuple(inputs) == self.input_names:
+            return tuple(inputs.values())
+        if isinstance(inputs, Mapping):
             return self.bind((), inputs)
         if isinstance(inputs, tuple | list) and self._holds_arguments(inputs):
             return inputs if len(inputs) == len(self.inputs) else self.bind(inputs, {})
