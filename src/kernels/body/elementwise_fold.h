@@ -20,10 +20,11 @@ G8_INLINE vf fold_along(fold_rule rule, const float *in, size_t count) {
 #pragma GCC unroll 4
     for (size_t v = 0; v < VECTORS; v++)
         partial[v] = vf_set(rule.identity);
-    for (; count >= G8_PARTIALS; count -= G8_PARTIALS, in += G8_PARTIALS)
+    for (; count >= G8_PARTIALS; count -= G8_PARTIALS, in += G8_PARTIALS) {
 #pragma GCC unroll 4
         for (size_t v = 0; v < VECTORS; v++)
             partial[v] = rule.join(partial[v], rule.term(vf_load(in + v * G8_LANES)));
+    }
 #pragma GCC unroll 4
     for (size_t v = 0; v < VECTORS; v++) {
         if (v * G8_LANES >= count)
