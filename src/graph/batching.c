@@ -92,7 +92,8 @@ static bool always(const comparison *c) {
 }
 
 static bool on_the_first_axis(const comparison *c) {
-    return input_axis(c, 0) == 0 && c->axis == 0;
+    /* MaxPool's second output holds indices that count across the batch. */
+    return input_axis(c, 0) == 0 && c->axis == 0 && c->node->output_count == 1;
 }
 
 static bool keeps_what_is_in_front(const comparison *c) {

@@ -39,6 +39,18 @@ def test_streams_never_touch_each_other(axis, batches):
     assert_as_if_alone(model, steps)
 
 
+def test_indices_that_count_across_the_batch_stay_each_streams_own():
+    node = Node("MaxPool", ["x"], ["y", "indices"], {"kernel_shape": [2]})
+    outputs = [Port("y", "float32"), Port("indices", "int64")]
+    model = gate8.Model(
+        Graph([Port("x", "float32", ("batch", 1, 4))], outputs, nodes=[node]).build()
+    )
+    frames = floats(np.random.default_rng(0), 3, 1, 1, 4)
+    results = model.run_streams([gate8.Stream(model) for _ in frames], frames)
+    for result, frame in zip(results, frames, strict=True):
+        assert_same_bits(result["indices"], model.run(frame)["indices"])
+
+
 def test_a_fault_names_its_stream_and_moves_none():
     nodes = Node("Cast", ["x"], ["index"], {"to": 7}), Node("Gather", ["table", "index"], ["mixed"])
     model = accumulator(*nodes, table=np.arange(4, dtype=np.float32))
