@@ -1,6 +1,7 @@
 # `make demo` and `make test` do all of their own set-up: Debian's packages, and .venv.
 VENV := $(CURDIR)/.venv
 export PATH := $(VENV)/bin:$(PATH)
+unexport MAKEFLAGS # ninja would look for make's job server, which is not passed to it
 PIP := $(VENV)/bin/python -m pip --quiet --disable-pip-version-check
 JOBS := $(shell getconf _NPROCESSORS_ONLN)
 C_FILES = $(shell find include src tools python/binding tests examples bench -name '*.[ch]' -o -name '*.cpp')

@@ -34,7 +34,9 @@ class Workload:
     def bound(self, module: nn.Module) -> float | None:
         """Of the products alone. A hidden product waits for the step before; others do not."""
         limits, steps = machine.limits(), max(self.steps, 1)
-        return limits and sum(
+        if limits is None:
+            return None
+        return sum(
             limits.microseconds(weight.numel(), self.batch, steps)
             if "weight_hh" in name
             else limits.microseconds(weight.numel(), self.batch * steps, 1)
@@ -68,7 +70,7 @@ def against_peers(wanted: str) -> Iterator[Row]:
     for workload in (one for one in WORKLOADS if wanted in one.name):
         module, inputs = workload.instance()
         dynamic = gate8.quantize(module)
-        ours = {
+        ours: dict[str, Call] = {
             "dynamic": _as_model(dynamic, inputs),
             "static": _as_model(gate8.quantize(module, [inputs]), inputs),
             "in PyTorch": partial(dynamic, *inputs),

@@ -198,14 +198,15 @@ static g8_status prepare_node(g8_inference *inference, size_t index, g8_knowledg
 static g8_status infer_node(g8_inference *inference, size_t index, g8_error *error) {
     const g8_node *node = &inference->graph->nodes[index];
     g8_knowledge most = reach(inference, node);
-    const g8_fact *guard = node->guard == G8_NONE ? NULL : &inference->facts[node->guard];
-    if (guard && guard->knowledge == G8_KNOWN) {
-        if (guard->tensor.dtype != G8_BOOL || g8_elements(&guard->tensor) != 1)
+    const bool guarded = node->guard != G8_NONE;
+    const g8_fact guard = guarded ? inference->facts[node->guard] : (g8_fact){0};
+    if (guard.knowledge == G8_KNOWN) {
+        if (guard.tensor.dtype != G8_BOOL || g8_elements(&guard.tensor) != 1)
             return g8_fail(error, G8_ERROR_MODEL, "its condition must be one bool");
-        most = g8_integer_at(&guard->tensor, 0) ? most : G8_ABSENT;
-    } else if (guard && guard->knowledge == G8_ABSENT) {
+        most = g8_integer_at(&guard.tensor, 0) ? most : G8_ABSENT;
+    } else if (guard.knowledge == G8_ABSENT) {
         most = G8_ABSENT;
-    } else if (guard) {
+    } else if (guarded) {
         /* The branch may never be taken: fold its weights, and let nothing else in it fail. */
         const g8_status status =
             most == G8_KNOWN ? prepare_node(inference, index, most, error) : G8_ERROR_INPUT;

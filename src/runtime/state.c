@@ -14,7 +14,7 @@ static void repeat(const g8_tensor *from, const g8_tensor *to, size_t axis, cons
         return;
     }
     const size_t source_step = from->shape[axis] == 1 ? 0 : g8_extent(from, axis + 1, from->rank);
-    const size_t target_step = count / to->shape[axis];
+    const size_t target_step = g8_extent(to, axis + 1, to->rank);
     for (size_t i = 0; i < to->shape[axis]; i++)
         repeat(from, to, axis + 1, source + i * source_step * element,
                target + i * target_step * element);

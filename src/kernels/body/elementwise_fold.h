@@ -15,7 +15,7 @@ typedef struct fold_rule {
 /* The partial results lie along the lanes. Leaves G8_LANES of them. */
 G8_INLINE vf fold_along(fold_rule rule, const float *in, size_t count) {
     static const float LANE[G8_PARTIALS] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
-    enum { VECTORS = G8_PARTIALS / G8_LANES };
+    enum { VECTORS = G8_PARTIALS / G8_LANES }; // NOLINT(misc-redundant-expression): 16 lanes
     vf partial[VECTORS];
 #pragma GCC unroll 4
     for (size_t v = 0; v < VECTORS; v++)

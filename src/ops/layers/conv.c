@@ -194,9 +194,10 @@ static size_t plan_direct(g8_prepare *prepare, g8_conv_params *params, size_t *t
         g8_max(g8_min(lines * width->output, g8_product_block_rows(product, prepare->kernels)), 1);
     /* Room for one long piece, or for short lines; it must not shrink as the input grows. */
     const size_t columns = g8_max(span_of(width, rows), g8_mul(rows, width->kernel));
-    params->block_width = (uint32_t)g8_min(width->output, rows);
+    const size_t block_width = g8_max(g8_min(width->output, rows), 1);
+    params->block_width = (uint32_t)block_width;
     params->block_lines =
-        (uint32_t)g8_min(rows / params->block_width, columns / span_of(width, params->block_width));
+        (uint32_t)g8_min(rows / block_width, columns / g8_max(span_of(width, block_width), 1));
     const size_t blocks =
         g8_divide_up(lines, params->block_lines) * g8_divide_up(width->output, params->block_width);
     const size_t work = g8_mul(g8_elements(&prepare->outputs[0]), product->inputs);

@@ -188,20 +188,20 @@ bool g8_run_conv(const void *params, const g8_call *call) {
     return true;
 }
 
-/* Adds what `count` neighbouring positions of one input row give, by tap and then by channel, to
+/* Adds what neighbouring positions of one input row give, by tap and then by channel, to
  * the outputs that they reach. The last tap goes first, so that an output takes its inputs in
  * order. */
-static void spread(const convolution *conv, const float *given, size_t position, size_t count,
-                   float *canvas, size_t stride) {
+static void spread(const convolution *conv, const float *given, block part, float *canvas,
+                   size_t stride) {
     const g8_conv_params *p = conv->params;
     const g8_conv_axis *height = &p->height, *width = &p->width;
     const size_t given_stride = conv->product->outputs;
-    const int64_t start = (int64_t)(position % width->input) * width->stride - width->pad;
-    int64_t row = (int64_t)(position / width->input) * height->stride - height->pad;
+    const int64_t start = (int64_t)part.column * width->stride - width->pad;
+    int64_t row = (int64_t)part.line * height->stride - height->pad;
     for (size_t y = 0; y < height->kernel; y++, row += height->dilation)
         for (size_t x = width->kernel; row >= 0 && row < height->output && x-- > 0;) {
             int64_t column = start + (int64_t)x * width->dilation;
-            size_t first = 0, last = count;
+            size_t first = 0, last = part.count;
             while (last && column + (int64_t)(last - 1) * width->stride >= width->output)
                 last--;
             for (; first < last && column < 0; first++)
@@ -232,6 +232,7 @@ static void transpose_item(const convolution *conv, size_t item) {
                           .out = g8_scratch_at(call, p->results),
                           .out_stride = conv->product->outputs,
                           .group = conv->group};
+    size_t line = 0, column = 0; /* of the next input position */
     for (size_t first = 0; first < inputs; first += job.count) {
         job.count = g8_min(inputs - first, p->block_width);
         read_positions(conv, item, first, job.count, strip);
@@ -239,8 +240,11 @@ static void transpose_item(const convolution *conv, size_t item) {
             rows[i] = strip + i * p->in_channels;
         g8_product_run(conv->product, &p->scratch, call, &job);
         for (size_t i = 0, count; i < job.count; i += count) {
-            count = g8_min(job.count - i, p->width.input - (first + i) % p->width.input);
-            spread(conv, job.out + i * job.out_stride, first + i, count, canvas, stride);
+            count = g8_min(job.count - i, p->width.input - column);
+            spread(conv, job.out + i * job.out_stride, (block){line, 1, column, count}, canvas,
+                   stride);
+            line += column + count == p->width.input;
+            column = column + count == p->width.input ? 0 : column + count;
         }
     }
     finish(conv, canvas, stride, outputs);

@@ -94,7 +94,7 @@ g8_status g8_product_layout(const g8_prepare *prepare, size_t index, g8_product_
     const g8_tensor *weight = prepare->inputs[first];
     const size_t depth = options.flipped ? g8_extent(weight, 1, weight->rank)
                                          : g8_product_depth(prepare->op, weight);
-    if (!options.groups || weight->shape[0] % options.groups)
+    if (!depth || !options.groups || weight->shape[0] % options.groups)
         return g8_fail(prepare->error, G8_ERROR_MODEL, "%zu channels do not split into %zu groups",
                        weight->shape[0], options.groups);
     const int64_t asked = g8_int_attribute(prepare->attributes, "activations", 8);

@@ -63,7 +63,7 @@ static void check_multiply(trial *t) {
     gemm.matrix.scale = by_output(t, 0.01f);
     gemm.matrix.bias = by_output(t, 1.0f);
     quantize(t, rows_of(t, t->inputs), &gemm.rows);
-    gemm.out_stride = t->outputs + random_bits(t) % 2 * 16;
+    gemm.out_stride = t->outputs + (random_bits(t) % 2 ? 16 : 0);
     const size_t count = (gemm.rows.count - 1) * gemm.out_stride + t->outputs;
     float *out = gemm.out = guarded_block(t, count * sizeof(float));
     gemm.workspace = guarded_block(

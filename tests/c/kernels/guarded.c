@@ -44,9 +44,9 @@ float *guarded_floats(trial *t, size_t count, float size) {
                                 1e-12f, -1e-40f, 3e38f,    -3e38f,    100.0f, -90.0f};
     float *values = guarded_block(t, count * sizeof *values);
     for (size_t i = 0; i < count; i++)
-        values[i] = (float)((int32_t)random_bits(t) / 256) * 0x1p-23f * size;
-    for (size_t i = 0; t->hostile && count && i < 1 + count / 200; i++) {
-        const size_t at = random_bits(t) % count;
+        values[i] = (float)((int32_t)random_bits(t) >> 8) * 0x1p-23f * size;
+    for (size_t i = 0; t->hostile && i < count; i += 200) {
+        const size_t at = (size_t)((uint64_t)random_bits(t) * count >> 32);
         values[at] = ODD[random_bits(t) % G8_COUNT(ODD)];
     }
     return values;

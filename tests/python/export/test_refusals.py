@@ -136,3 +136,8 @@ X, HIDDEN = torch.zeros(1, 2, 22), torch.zeros(1, 1, 22)
 def test_a_wrong_argument_is_explained(example, options, message):
     with pytest.raises(gate8.Error, match=message):
         gate8.export(GruWithHidden(), example, **options)
+
+
+def test_torchscript_is_refused_by_name():
+    with pytest.raises(gate8.Error, match="TorchScript"):
+        gate8.export(torch.jit.script(nn.Linear(8, 8)), (torch.zeros(1, 8),))

@@ -55,6 +55,8 @@ def export(
     """
     if not isinstance(model, nn.Module):
         raise Error(f"gate8.export takes a torch.nn.Module, not {type(model).__name__}")
+    if isinstance(model, torch.jit.ScriptModule):
+        raise Error("gate8.export cannot look inside TorchScript. Pass the nn.Module.")
     if not isinstance(initial_state, Mapping | None) and (
         not isinstance(initial_state, str) or initial_state not in ("zeros", "current")
     ):
