@@ -1,6 +1,5 @@
 """Every form of calibration data, and feeding it to a module or a `gate8.Model`."""
 
-import copy
 import inspect
 import os
 import sys
@@ -11,7 +10,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.lib.npyio import NpzFile
 
+from gate8.arguments import arrays_in, copy_arrays, is_array, is_module, is_packed, map_arrays
 from gate8.errors import Error
+from gate8.graph import Array
 from gate8.progress import Progress
 
 if TYPE_CHECKING:
@@ -44,7 +45,7 @@ class Feed:
         self._source: Iterable[Any] = ()
         self._keeps = False
         if isinstance(data, str | os.PathLike | NpzFile):
-            self._source = _Archive(data, noun)
+            self._source = _read_archive(data, noun)
         elif _is_one_argument(data) or isinstance(data, Mapping):
             self._source = [data]
         elif is_module(data) or not (callable(data) or _is_iterable(data)):
@@ -113,49 +114,8 @@ class Feed:
             yield item
 
 
-def is_module(value: Any) -> bool:
-    """Whether it is a `torch.nn.Module`, without importing PyTorch."""
-    return "torch" in sys.modules and isinstance(value, sys.modules["torch"].nn.Module)
-
-
-def arrays_in(value: Any) -> Iterator[Any]:
-    """The arrays and tensors in nested tuples, lists and dicts."""
-    if _is_array(value):
-        yield value
-    elif isinstance(value, tuple | list | Mapping):
-        for part in value.values() if isinstance(value, Mapping) else value:
-            yield from arrays_in(part)
-
-
-def map_arrays(value: Any, change: Callable[[Any], Any]) -> Any:
-    """The same nested tuples, lists and dicts, with each array or tensor changed."""
-    if _is_array(value):
-        return change(value)
-    if isinstance(value, Mapping):
-        return {name: map_arrays(part, change) for name, part in value.items()}
-    if not isinstance(value, tuple | list):
-        return value
-    parts = [map_arrays(part, change) for part in value]
-    named: Any = type(value)
-    return named(*parts) if hasattr(value, "_fields") else named(parts)
-
-
-def copy_arrays(value: Any) -> Any:
-    """The same nested tuples, lists and dicts, with a copy of each array or tensor."""
-    return map_arrays(value, _copied)
-
-
-def _copied(array: Any) -> Any:
-    return array.detach().clone() if hasattr(array, "detach") else copy.copy(array)
-
-
-def _is_array(value: Any) -> bool:
-    torch = sys.modules.get("torch")
-    return isinstance(value, np.ndarray) or (torch is not None and torch.is_tensor(value))
-
-
 def _is_one_argument(value: Any) -> bool:
-    return _is_array(value) or hasattr(value, "batch_sizes")  # a PackedSequence is a tuple too
+    return is_array(value) or is_packed(value)
 
 
 def _is_iterable(value: Any) -> bool:
@@ -191,37 +151,42 @@ class _Unnamed(dict[str, Any]):
     """One call from an .npz file, whose arrays count in order if their names mean nothing."""
 
 
-class _Archive:
-    """An .npz file, in which the first axis of every array counts calls."""
+class Calls:
+    """Arrays whose first axis counts calls. A bare number goes to every call."""
 
-    def __init__(self, source: Any, noun: str) -> None:
-        label = f"the {noun} archive" if isinstance(source, NpzFile) else os.fspath(source)
-        try:
-            archive = source if isinstance(source, NpzFile) else np.load(source)
-            if not isinstance(archive, NpzFile):
-                raise ValueError("it holds one bare array")
-            self._arrays = dict(archive)
-            if archive is not source:
-                archive.close()
-        except (OSError, ValueError, EOFError, zipfile.BadZipFile) as cause:
-            raise Error(
-                f"{label} cannot be read as an .npz file ({cause}). Write one with "
-                "numpy.savez(path, name=array), an array for each input."
-            ) from cause
-        counts = {name: len(array) for name, array in self._arrays.items() if array.ndim}
+    def __init__(self, arrays: Mapping[str, Array], label: str) -> None:
+        counts = {name: len(array) for name, array in arrays.items() if array.ndim}
         if len(set(counts.values())) > 1:
             raise Error(f"{label}: the first axis counts calls, so it must agree, but is {counts}")
-        self._count = max(counts.values(), default=0)
+        self._arrays, self._count = arrays, max(counts.values(), default=0)
 
     def __len__(self) -> int:
         return self._count
 
-    def __iter__(self) -> Iterator[dict[str, Any]]:
+    def __iter__(self) -> Iterator[dict[str, Array]]:
         for index in range(self._count):
             yield _Unnamed(
                 (name, array[index, ...] if array.ndim else array)
                 for name, array in self._arrays.items()
             )
+
+
+def _read_archive(source: Any, noun: str) -> Calls:
+    """`source` is the path of an .npz file, or an open one, which stays open."""
+    label = f"the {noun} archive" if isinstance(source, NpzFile) else os.fspath(source)
+    try:
+        archive = source if isinstance(source, NpzFile) else np.load(source)
+        if not isinstance(archive, NpzFile):
+            raise ValueError("it holds one bare array")
+        arrays = dict(archive)
+        if archive is not source:
+            archive.close()
+    except (OSError, ValueError, EOFError, zipfile.BadZipFile) as cause:
+        raise Error(
+            f"{label} cannot be read as an .npz file ({cause}). Write one with "
+            "numpy.savez(path, name=array), an array for each input."
+        ) from cause
+    return Calls(arrays, label)
 
 
 def _select(item: Any, names: Sequence[str], most: int | None, any_name: bool) -> Any:

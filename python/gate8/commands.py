@@ -17,9 +17,12 @@ import numpy as np
 
 import gate8
 from gate8 import array_files
+from gate8.calibration import Calls
 from gate8.errors import Error
 from gate8.graph import Array, Graph, Port, ports_of
+from gate8.json_values import json_value
 from gate8.model import Model, Stream, is_onnx
+from gate8.signature import named_sizes, shape_text
 from gate8.tables import Table
 from gate8.writing import as_path, write_file, write_folder
 
@@ -35,7 +38,7 @@ class Result:
 
     def json(self) -> str:
         """Strict JSON: an infinity or a NaN becomes null."""
-        return json.dumps(_plain(self.facts), indent=2)
+        return json.dumps(json_value(self.facts, not_finite=lambda _: None), indent=2)
 
 
 Command = Callable[[Namespace], Result]
@@ -65,7 +68,8 @@ def inspect(arguments: Namespace) -> Result:
     model = _load(arguments)
     ports = {"inputs": model.inputs, "outputs": model.outputs, "states": model.states}
     rows = [
-        [kind[:-1] + " (optional)" * spec.optional, spec.name, spec.dtype.name, _shown(spec.shape)]
+        [kind[:-1] + " (optional)" * spec.optional, spec.name]
+        + [spec.dtype.name, shape_text(spec.shape)]
         for kind, specs in ports.items()
         for spec in specs
     ]
@@ -130,21 +134,21 @@ def bench(arguments: Namespace) -> Result:
     else:
         inputs = _random_inputs(model, arguments.shape or {})
     values = [inputs.get(spec.name) for spec in model.inputs]
+    shapes = {name: value.shape for name, value in inputs.items()}
+    listed = " ".join(f"{name}={shape_text(shape)}" for name, shape in shapes.items())
     step = Stream(model)
     try:
         step(*values)
     except Error as cause:
         if arguments.inputs:
             raise
-        tried = " ".join(f"{name}={_shown(value.shape)}" for name, value in inputs.items())
-        raise Error(f"{cause} (on random {tried}; pass --shape or input files)") from None
+        raise Error(f"{cause} (on random {listed}; pass --shape or input files)") from None
     times = _time(lambda: step(*values), arguments.seconds)
     low, median, high = np.percentile(times, [10, 50, 90]).tolist()
     facts = {"calls": len(times), "median_us": median, "p10_us": low, "p90_us": high}
     setting = {"isa": gate8.isa(), "threads": arguments.threads}
-    shapes = {name: value.shape for name, value in inputs.items()}
     row = [f"{len(times):,}", *(f"{value:,.1f}" for value in (median, low, high))]
-    row += [*map(str, setting.values()), " ".join(f"{n}={_shown(s)}" for n, s in shapes.items())]
+    row += [*map(str, setting.values()), listed]
     headings = ["calls", "median us", "p10 us", "p90 us", "kernels", "threads", "inputs"]
     return Result(Table(headings, [row], range(4)).text(), {**facts, **setting, "shapes": shapes})
 
@@ -207,14 +211,10 @@ def _counts_calls(model: Model, inputs: Mapping[str, Array], paths: Iterable[str
 
 
 def _calls(inputs: Mapping[str, Array]) -> list[dict[str, Array]]:
-    """Splits the first axis into calls. A bare number goes to every call."""
-    counts = {name: len(array) for name, array in inputs.items() if array.ndim}
-    if len(set(counts.values())) != 1 or 0 in counts.values():
-        raise Error(f"the first axis counts calls, so it must agree and not be empty: {counts}")
-    return [
-        {name: array[index, ...] if array.ndim else array for name, array in inputs.items()}
-        for index in range(max(counts.values()))
-    ]
+    calls = list(Calls(inputs, "the input files"))
+    if not calls:
+        raise Error("the first axis counts calls, but the input files hold none")
+    return calls
 
 
 def _stream(model: Model, calls: list[dict[str, Array]]) -> dict[str, Array]:
@@ -234,7 +234,7 @@ def _summary(outputs: Mapping[str, Array], files: Mapping[str, Path]) -> Result:
         layout = {"name": name, "dtype": array.dtype, "shape": array.shape}
         facts.append({**layout, "min": low, "max": high, "file": file or None})
         rows.append(
-            [name, array.dtype.name, _shown(array.shape), f"{low:.6g}", f"{high:.6g}", file]
+            [name, array.dtype.name, shape_text(array.shape), f"{low:.6g}", f"{high:.6g}", file]
         )
     headings = ["output", "dtype", "shape", "min", "max", "file"][: 6 if files else 5]
     table = Table(headings, [row[: len(headings)] for row in rows], (3, 4))
@@ -243,16 +243,11 @@ def _summary(outputs: Mapping[str, Array], files: Mapping[str, Path]) -> Result:
 
 def _random_inputs(model: Model, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, Array]:
     """Normal floats, and ones for any other type: that is a valid index and a valid length."""
-    names = [spec.name for spec in model.inputs]
+    ports = ports_of(model.engine)[0]
+    names = [port.name for port in ports]
     if unknown := sorted(shapes.keys() - names):
         raise Error(f"--shape names {unknown[0]!r}, but the inputs are {', '.join(names)}")
-    axes = {
-        axis: size
-        for spec in model.inputs
-        for axis, size in zip(spec.shape or (), shapes.get(spec.name, ()), strict=False)
-        if isinstance(axis, str)
-    }
-    generator = np.random.default_rng(0)
+    axes, generator = named_sizes(ports, shapes), np.random.default_rng(0)
 
     def invent(port: Port) -> Array:
         if port.shape is None and port.name not in shapes:
@@ -267,7 +262,6 @@ def _random_inputs(model: Model, shapes: Mapping[str, tuple[int, ...]]) -> dict[
         return np.ones(shape, port.dtype)
 
     try:
-        ports = ports_of(model.engine)[0]
         return {p.name: invent(p) for p in ports if not p.optional or p.name in shapes}
     except ValueError as cause:
         raise Error(f"--shape is too large: {cause}") from None
@@ -281,21 +275,3 @@ def _time(call: Callable[[], object], seconds: float) -> list[float]:
         call()
         times.append((time.perf_counter() - start) * 1e6)
     return times
-
-
-def _shown(shape: tuple[Any, ...] | None) -> str:
-    sizes = ["..."] if shape is None else ["any" if size is None else size for size in shape]
-    return f"[{', '.join(map(str, sizes))}]"
-
-
-def _plain(value: Any) -> Any:
-    """`value` in JSON's own types."""
-    if isinstance(value, np.ndarray | np.generic):
-        value = value.tolist()
-    if isinstance(value, Mapping):
-        return {str(name): _plain(part) for name, part in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(part) for part in value]
-    if isinstance(value, float):
-        return value if math.isfinite(value) else None
-    return value if isinstance(value, str | int | None) else str(value)

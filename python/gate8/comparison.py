@@ -10,12 +10,14 @@ from typing import Any
 import numpy as np
 
 from gate8 import page
-from gate8.calibration import Feed, is_module
+from gate8.arguments import is_module
+from gate8.calibration import Feed
 from gate8.drift import Drift, Timeline
 from gate8.errors import Error
 from gate8.graph import Array, Graph, Node
 from gate8.graph_subject import as_model
 from gate8.inspection import Counts, Traffic
+from gate8.json_values import json_value
 from gate8.model import Model
 from gate8.pairing import GraphPair, ModulePair, copy_module
 from gate8.progress import Progress
@@ -54,15 +56,7 @@ class Comparison:
 
     def as_dict(self) -> dict[str, Any]:
         """Plain data for JSON, in which an infinite figure is the text "inf" or "-inf"."""
-
-        def plain(value: Any) -> Any:
-            if isinstance(value, dict):
-                return {key: plain(part) for key, part in value.items()}
-            if isinstance(value, list):
-                return list(map(plain, value))
-            return str(value) if isinstance(value, float) and not math.isfinite(value) else value
-
-        return dict(plain(asdict(self)))
+        return dict(json_value(asdict(self), not_finite=str))
 
     def __repr__(self) -> str:
         return f"{self._output_table().text()}\n\n{self._layer_table().text()}"

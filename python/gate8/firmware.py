@@ -14,6 +14,7 @@ from gate8 import _core
 from gate8.errors import Error
 from gate8.firmware_sizes import ENTRY, KERNELS, SOURCES
 from gate8.graph import Port, ports_of
+from gate8.signature import named_sizes
 from gate8.tables import Table
 from gate8.writing import PathLike, as_path, write_folder
 
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
     from gate8.model import Model
 
 Sizes = tuple[int, ...]
+
+_MARK = _core.firmware.mark.encode()  # how every file of an export begins
 
 
 @dataclass(frozen=True)
@@ -86,12 +89,7 @@ def _fix_shapes(ports: Sequence[Port], shapes: object) -> tuple[Sizes | None, ..
         if name not in names:
             raise Error(f"shapes: there is no input {name!r}. The model takes {', '.join(names)}")
     given = {name: _sizes(name, shape) for name, shape in shapes.items()}
-    by_axis_name = {
-        axis: size
-        for port in ports
-        for axis, size in zip(port.shape or (), given.get(port.name) or (), strict=False)
-        if isinstance(axis, str)
-    }
+    by_axis_name = named_sizes(ports, given)
     return tuple(
         given[port.name] if port.name in given else _default_shape(port, by_axis_name)
         for port in ports
@@ -140,9 +138,6 @@ def _replace_export(root: Path, name: str, files: Mapping[str, str]) -> None:
                 path.unlink()
             except OSError as cause:
                 raise Error(f"{path}: left by an earlier export. Delete it: {cause}") from cause
-
-
-_MARK = _core.firmware.mark.encode()
 
 
 def _start_of(path: Path) -> bytes:

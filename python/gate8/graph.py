@@ -81,11 +81,14 @@ class Node:
         """An attribute that is a list of integers, whatever its length."""
         return [int(value) for value in np.atleast_1d(self.attributes.get(name, default))]
 
+    def first_slot(self, product: int) -> int:
+        """Where the slots of one of the layer's products begin, among the inputs."""
+        return operators()[self.op].first_product + product * len(Slot)
+
     def products(self) -> Iterator[tuple[int, list[str]]]:
         """The index of each product that has a weight, and the values in its slots."""
-        operator = operators()[self.op]
-        for index in range(operator.products):
-            first = operator.first_product + index * len(Slot)
+        for index in range(operators()[self.op].products):
+            first = self.first_slot(index)
             if self.input(first):
                 yield index, [self.input(first + slot) for slot in Slot]
 

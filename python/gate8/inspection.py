@@ -5,7 +5,7 @@ from importlib import import_module
 from typing import Any, cast
 
 from gate8 import _core
-from gate8.calibration import is_module
+from gate8.arguments import is_module
 from gate8.model import Model
 from gate8.quantizer import Observer, products_of
 

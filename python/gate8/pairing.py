@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gate8.graph import Array, Graph, Node, Port, Slot, operators
+from gate8.graph import Array, Graph, Node, Port, Slot
 from gate8.model import Model
 from gate8.recording import Outputs
 from gate8.trials import Trial
@@ -168,7 +168,7 @@ def _grafted(graph: Graph, donors: Mapping[int, _Donor]) -> Graph:
         node = graph.nodes[index]
         inputs = list(node.inputs)
         for product, slots in donor.node.products():
-            first = operators()[node.op].first_product + product * len(Slot)
+            first = node.first_slot(product)
             inputs += [""] * (first + len(Slot) - len(inputs))
             for slot, name in enumerate(slots):
                 if not name:

@@ -5,7 +5,8 @@ from functools import partial
 from importlib import import_module
 from typing import Any, Protocol
 
-from gate8.calibration import Feed, is_module
+from gate8.arguments import is_module
+from gate8.calibration import Feed
 from gate8.errors import Error
 from gate8.graph_subject import GraphSubject
 from gate8.options import Layer, Options, Precision

@@ -11,7 +11,7 @@ from typing import Any, cast
 import numpy as np
 
 from gate8 import _core
-from gate8.calibration import arrays_in, copy_arrays, is_module
+from gate8.arguments import arrays_in, copy_arrays, is_module, is_packed
 from gate8.graph import Array
 from gate8.model import Model
 
@@ -58,8 +58,7 @@ class ModuleRecorder:
 
     def _wrap(self, path: str, module: Any, name: str) -> None:
         method = getattr(module, name)
-        is_leaf = name == "forward" and any(True for _ in module.state_dict())
-        is_leaf = is_leaf and not any(True for _ in module.children())
+        is_leaf = name == "forward" and not list(module.children()) and bool(module.state_dict())
 
         @functools.wraps(method)
         def heard(*arguments: Any, **keywords: Any) -> Any:
@@ -104,7 +103,7 @@ def _own_methods(module: Any) -> Iterator[str]:
 
 def _named_tensors(value: Any, name: str) -> Iterator[tuple[str, Any]]:
     """Every tensor of a result, with the keys that lead to it, or "" if none does."""
-    if hasattr(value, "batch_sizes"):
+    if is_packed(value):
         yield name, value.data
     elif isinstance(value, Mapping):
         for key, part in value.items():

@@ -6,7 +6,7 @@ from importlib import import_module
 from typing import Any
 
 from gate8 import _core
-from gate8.calibration import is_module
+from gate8.arguments import is_module
 from gate8.errors import Error
 from gate8.graph import Slot
 from gate8.quantizer import Product, products_of

@@ -84,11 +84,11 @@ class _Search:
         traffic = Traffic(first)
         self._errors[self._key(goal.start)] = self._run(traffic.model)
         self._work = {name: counts.products for name, counts in traffic.counts().items()}
-        self._ladders = {name: self._ladder(name) for name in goal.start}
+        self._ladders = {name: self._ladder_of(name) for name in goal.start}
         self._all_bytes = sum(record.bytes for record in self._records.values()) or 1
         self._all_work = sum(self._work.values()) or 1
 
-    def _ladder(self, name: str) -> list[Precision]:
+    def _ladder_of(self, name: str) -> list[Precision]:
         start, record = self._goal.start[name], self._records.get(name)
         if record and record.scheme == "float":
             return [start]

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from gate8 import _core
+from gate8.arguments import is_packed
 from gate8.errors import Error
 from gate8.graph import Port, Shape, ports_of
 
@@ -24,8 +25,8 @@ class Spec:
     optional: bool = False
 
     def __str__(self) -> str:
-        sizes = "..." if self.shape is None else ", ".join(map(_size_text, self.shape))
-        return f"{self.name}: {self.dtype.name}[{sizes}]" + (" (optional)" if self.optional else "")
+        note = " (optional)" if self.optional else ""
+        return f"{self.name}: {self.dtype.name}{shape_text(self.shape)}{note}"
 
 
 class Signature:
@@ -93,7 +94,7 @@ class Signature:
 
     def _holds_arguments(self, inputs: Sequence[object]) -> bool:
         """Whether these are arguments, and not one input written as nested lists or packed."""
-        if _is_packed(inputs):
+        if is_packed(inputs):
             return False
         if isinstance(inputs, tuple) or len(self.inputs) != 1:
             return True
@@ -105,26 +106,36 @@ class Signature:
         return f"the model takes {_listed(self.inputs)}"
 
 
+def shape_text(shape: Shape | None) -> str:
+    """Such as "[batch, any, 40]", or "[...]" for any rank."""
+    sizes = ["..."] if shape is None else ["any" if size is None else str(size) for size in shape]
+    return f"[{', '.join(sizes)}]"
+
+
+def named_sizes(
+    ports: Iterable[Port], shapes: Mapping[str, Sequence[int] | None]
+) -> dict[str, int]:
+    """The size that `shapes`, which go by the ports' names, give each free axis with a name."""
+    return {
+        axis: size
+        for port in ports
+        for axis, size in zip(port.shape or (), shapes.get(port.name) or (), strict=False)
+        if isinstance(axis, str)
+    }
+
+
 def _specs(ports: Iterable[Port]) -> tuple[Spec, ...]:
     return tuple(Spec(port.name, np.dtype(port.dtype), port.shape, port.optional) for port in ports)
-
-
-def _size_text(size: int | str | None) -> str:
-    return "any" if size is None else str(size)
 
 
 def _listed(specs: Sequence[Spec]) -> str:
     return "; ".join(map(str, specs)) or "none"
 
 
-def _is_packed(value: object) -> bool:
-    return hasattr(value, "batch_sizes")
-
-
 def _flatten(values: Iterable[Any]) -> Iterator[object]:
     """Splits arguments as `gate8.export` did: a tuple of arrays, and a PackedSequence."""
     for value in values:
-        if _is_packed(value):
+        if is_packed(value):
             from torch.nn.utils.rnn import pad_packed_sequence
 
             yield from pad_packed_sequence(value, batch_first=True)

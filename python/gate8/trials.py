@@ -11,7 +11,8 @@ from typing import IO, Any, Generic, TypeVar
 
 import numpy as np
 
-from gate8.calibration import Feed, arrays_in, is_module
+from gate8.arguments import arrays_in, is_module
+from gate8.calibration import Feed
 from gate8.errors import Error
 from gate8.graph import Array
 from gate8.recording import Call, Listener, Outputs, recorder_of
