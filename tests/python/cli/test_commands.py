@@ -7,6 +7,7 @@ import sys
 import numpy as np
 import onnx
 import pytest
+from onnx import external_data_helper, helper, numpy_helper
 
 import gate8
 from gate8.cli import main
@@ -181,6 +182,8 @@ def test_export_writes_c_of_the_shapes_that_were_asked(command, folder):
         ("inspect net.g8 extra", 2, "extra"),
         ("run net.g8", 1, "'x' is missing"),
         ("run net.g8 frames.npy", 1, "x"),
+        ("run net.g8 none.npy --stream", 1, "hold none"),
+        ("run net.onnx x=frames.npy gain=x.npy h=x.npy --stream", 1, "must agree"),
         ("run net.g8 net.onnx", 1, "net.onnx is not"),
         ("run net.g8 y=x.npy", 1, "no input 'y'"),
         ("run net.g8 x.npy --threads 0", 1, "threads"),
@@ -202,6 +205,7 @@ def test_export_writes_c_of_the_shapes_that_were_asked(command, folder):
 def test_a_mistake_gets_one_line_and_changes_no_file(capsys, folder, line, status, words):
     (folder / "link.g8").symlink_to("net.onnx")
     onnx.save(network(), "split.onnx", save_as_external_data=True, location="split.data")
+    np.save("none.npy", FRAMES[:0])
     before = contents(folder)
     assert main(line.split()) == status
     output, errors = capsys.readouterr()
@@ -209,6 +213,23 @@ def test_a_mistake_gets_one_line_and_changes_no_file(capsys, folder, line, statu
     assert errors.startswith("gate8: error: ")
     assert words in errors
     assert contents(folder) == before
+
+
+@pytest.mark.parametrize("sparse", [False, True], ids=["dense", "sparse"])
+def test_the_external_data_of_a_constant_node_is_an_input_too(capsys, folder, sparse):
+    weight = floats(16, 40)
+    tensor = numpy_helper.from_array(weight.ravel() if sparse else weight, "w")
+    (folder / "w.data").write_bytes(tensor.raw_data)
+    external_data_helper.set_external_data(tensor, "w.data")
+    tensor.ClearField("raw_data")
+    places = numpy_helper.from_array(np.arange(weight.size))
+    spread = helper.make_sparse_tensor(tensor, places, weight.shape)
+    value = {"sparse_value": spread} if sparse else {"value": tensor}
+    nodes = [node("Constant", [], ["w"], **value), node("MatMul", ["x", "w"], ["y"])]
+    (folder / "split.onnx").write_bytes(model(nodes, {"x": (1, 16)}).SerializeToString())
+    assert main(["quantize", "split.onnx", "-o", "w.data"]) == 1
+    assert "w.data is an input" in capsys.readouterr().err
+    assert (folder / "w.data").read_bytes() == weight.tobytes()
 
 
 def test_a_warning_is_one_line_too(capsys):

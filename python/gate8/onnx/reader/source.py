@@ -158,11 +158,11 @@ class OpenModel:
             raise Error(f"tensor {name!r} cannot be read: {cause}") from None
 
     def data_files(self) -> list[str]:
-        """The files beside the model that hold its initializers' data."""
+        """The files beside the model that hold its tensors' data."""
         locations = {
             entry.value
             for graph in all_graphs(self.proto.graph)
-            for tensor in graph.initializer
+            for tensor in _tensors(graph)
             for entry in tensor.external_data
             if entry.key == "location"
         }
@@ -239,6 +239,15 @@ def _names(model: onnx.ModelProto) -> Iterator[object]:
             yield value.name
             yield from (axis.dim_param for axis in value.type.tensor_type.shape.dim)
         yield from (tensor.name for tensor in graph.initializer)
+
+
+def _tensors(graph: onnx.GraphProto) -> Iterator[TensorProto]:
+    """Its initializers and its nodes' attributes. A sparse one is its values and its indices."""
+    attributes = [attribute for node in graph.node for attribute in node.attribute]
+    yield from graph.initializer
+    yield from (attribute.t for attribute in attributes)
+    for sparse in (*graph.sparse_initializer, *(one.sparse_tensor for one in attributes)):
+        yield from (sparse.values, sparse.indices)
 
 
 def _parse(path: str) -> onnx.ModelProto:
