@@ -32,8 +32,6 @@ class Builder:
 
     def add(self, node: Node) -> None:
         """Appends a node whose outputs are named already."""
-        if node.op not in operators():
-            raise Error("no such operator")
         self.graph.nodes.append(node)
         if all(name in self.settled for name in node.inputs if name):
             self.settled.update(node.outputs)
@@ -119,9 +117,7 @@ class Call:
 
     def keep(self) -> list[str]:
         """Appends the node as it now stands: gate8's operator has the same name and meaning."""
-        operator = operators().get(self.op)
-        if operator is None:
-            raise Error("no such operator")
+        operator = operators()[self.op]
         if unknown := sorted(set(self.attributes) - set(operator.attributes.split())):
             raise Error(f"the attribute {', '.join(unknown)} is not supported")
         count = 1 + max((at for at, name in enumerate(self.proto.output) if name), default=0)

@@ -76,10 +76,8 @@ class Translator:
             else:
                 results = LOWERINGS.get(call.op, Call.keep)(call)
         except Error as refusal:
-            op = (
-                node.op_type if node.domain in STANDARD_DOMAINS else f"{node.domain}.{node.op_type}"
-            )
-            self._refused[f"{op}: {refusal}"].append(name)
+            domain = "" if node.domain in STANDARD_DOMAINS else f"{node.domain}."
+            self._refused[f"{domain}{node.op_type}: {refusal}"].append(name)
             results = [self._builder.values.fresh(name) for _ in node.output]
         scope.update(zip(node.output, results, strict=False))
 

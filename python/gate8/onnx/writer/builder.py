@@ -12,6 +12,7 @@ from onnx import helper, numpy_helper
 from gate8.errors import Error
 from gate8.graph import Array
 from gate8.onnx.names import Names
+from gate8.onnx.reader.source import subgraphs
 
 # A Python number takes the type of the other operands, a list is int64, and None is left out.
 Operand: TypeAlias = "Value | Array | np.generic | float | list[int] | None"
@@ -240,7 +241,7 @@ def _needed(nodes: Sequence[onnx.NodeProto], used: set[str]) -> list[onnx.NodePr
         if used.intersection(node.output):
             kept.append(node)
             used.update(node.input)
-            for graph in (attribute.g for attribute in node.attribute if attribute.HasField("g")):
+            for graph in subgraphs(node):
                 used.update(value.name for value in graph.output)
                 inner = _needed(graph.node, used)
                 del graph.node[:]

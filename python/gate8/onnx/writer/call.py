@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gate8.errors import Error
-from gate8.graph import Array, Constant, Int4, Node, Slot, operators
+from gate8.graph import Array, Constant, Int4, Node, Slot
 from gate8.onnx.writer.builder import Builder, Value
 
 _LEAST_DEPTH = 8  # G8_LEAST_DEPTH
@@ -80,7 +80,7 @@ class Call:
 
     def product(self, index: int = 0) -> Product:
         """One of the layer's products."""
-        first = operators()[self.node.op].first_product + index * len(Slot)
+        first = self.node.first_slot(index)
         weight, *rest = slots = [self.contents(first + slot) for slot in Slot]
         varies = any(self.node.input(first + slot) and slots[slot] is None for slot in Slot)
         if weight is None or varies:

@@ -119,10 +119,8 @@ def _stepper(layer: Recurrence, direction: Direction) -> Callable[[Value, State]
         return [clean(third(hidden)) if third else hidden, cell]
 
     def rnn(inputs: Value, state: State) -> State:
-        sums, rectifies = (
-            inputs + multiply(state[0]),
-            layer.call.attribute("nonlinearity") == "relu",
-        )
+        sums = inputs + multiply(state[0])
+        rectifies = layer.call.attribute("nonlinearity") == "relu"
         return [flush((sums < 0).where(0, sums) if rectifies else tanh(sums))]
 
     return {"GRU": gru, "LSTM": lstm, "RNN": rnn}[layer.kind]

@@ -69,9 +69,8 @@ def as_it_stands(call: Call) -> list[Value]:
             widened = node.op in _NO_BOOLEANS
             inputs[index] = operand.cast(np.int32 if widened else bool)
     if node.op in ("MaxPool", "TopK"):  # values, and then their indices
-        dtypes = [call.input(0).dtype, np.dtype(np.int64)][
-            : 2 if node.op == "TopK" else len(node.outputs)
-        ]
+        count = 2 if node.op == "TopK" else len(node.outputs)  # ONNX's TopK must give both
+        dtypes = [call.input(0).dtype, np.dtype(np.int64)][:count]
         return builder.node(node.op, inputs, dtypes, name=node.name, **attributes)
     results = builder.ops(node.op, len(node.outputs), *inputs, name=node.name, **attributes)
     return [result > 0 if widened else result for result in results]
