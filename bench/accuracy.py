@@ -80,8 +80,8 @@ TABLES: dict[str, dict[str, Column]] = {
         "gate8 static": ours,
         "gate8 `min_snr_db=40`": partial(ours, min_snr_db=40),
         "PyTorch dynamic": accuracy_peers.torch_dynamic,
-        "ONNX Runtime dynamic": accuracy_peers.ort_dynamic,
-        "ONNX Runtime static": accuracy_peers.ort_static,
+        "ONNX Runtime dynamic": partial(accuracy_peers.ort, static=False),
+        "ONNX Runtime static": partial(accuracy_peers.ort, static=True),
     },
     "methods": _ablations(),
     "methods4": {
@@ -163,7 +163,8 @@ def main() -> None:
     torch.set_num_threads(1)
     warnings.simplefilter("ignore")
     warnings.simplefilter("default", gate8.QuantizationWarning)
-    names = arguments.tasks or list(TASKS)[-3 if arguments.table == "hour" else 0 :]
+    streams = [system.name for system in published.SYSTEMS]
+    names = arguments.tasks or (streams if arguments.table == "hour" else list(TASKS))
     tasks = ((name, TASKS[name](data, arguments.cache)) for name in names)
     if arguments.table == "hour":
         stream_for_an_hour(tasks, data)

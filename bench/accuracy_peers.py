@@ -87,16 +87,10 @@ def _quantized(source: Path, feeds: Iterator[dict[str, Array]] | None) -> tuple[
 
 def _stream_feeds(network: Any, frames: Array, data: Path) -> Iterator[dict[str, Array]]:
     """Each frame, with the state that the float network has by then."""
-    session = published.ort_session(data / network.file)
-    feed = {name: np.asarray(value) for name, value in network.fixed.items()}
-    (name,) = {port.name for port in session.get_inputs()} - {*feed, *network.state}
-    for port in session.get_inputs():
-        if port.name in network.state:
-            feed[port.name] = np.zeros([n if isinstance(n, int) else 1 for n in port.shape], "f")
+    step = network.reference(data)
     for frame in frames:
-        yield {**feed, name: frame}
-        following = session.run(list(network.state.values()), {**feed, name: frame})
-        feed.update(zip(network.state, following, strict=True))
+        yield step.feed(frame)
+        step(frame)
 
 
 def _ort_streams(task: StreamTask, data: Path, static: bool) -> Result:
@@ -132,17 +126,9 @@ def _ort_module(task: ModuleTask, static: bool) -> Result:
     return task.evaluate(run), float(after / before)
 
 
-def ort_dynamic(task: Task, data: Path) -> Result:
-    """`quantize_dynamic` on MatMul and LSTM, with the 7-bit weights that no CPU saturates on."""
-    return (
-        _ort_module(task, False)
-        if isinstance(task, ModuleTask)
-        else _ort_streams(task, data, False)
-    )
-
-
-def ort_static(task: Task, data: Path) -> Result:
-    """`quantize_static` on MatMul, Gemm and Conv."""
+def ort(task: Task, data: Path, static: bool) -> Result:
+    """`quantize_static` on MatMul, Gemm and Conv; or `quantize_dynamic` on MatMul and LSTM, with
+    the 7-bit weights that no CPU saturates on."""
     if isinstance(task, ModuleTask):
-        return _ort_module(task, True)
-    return _ort_streams(task, data, True)
+        return _ort_module(task, static)
+    return _ort_streams(task, data, static)

@@ -174,9 +174,8 @@ def census(data: Path, cache: Path) -> Task:
     records = []
     for path in sorted((data / "adult").glob("*.csv")):
         with path.open(newline="") as file:
-            records += [[cell.strip() for cell in record] for record in csv.reader(file) if record][
-                1:
-            ]
+            _headings, *lines = filter(None, csv.reader(file))
+        records += [[cell.strip() for cell in line] for line in lines]
     *fields, incomes = zip(*records, strict=True)
     columns, rows = [], 0
     for field in fields:
@@ -193,10 +192,8 @@ def census(data: Path, cache: Path) -> Task:
     recipe = Recipe(
         lambda: cases.Fwfm(len(fields), rows), lambda y: torch.stack([0 * y, y], 1), 2, 256
     )
-    training, test = (
-        Examples(inputs[:split], labels[:split]),
-        Examples(inputs[split:], labels[split:]),
-    )
+    training = Examples(inputs[:split], labels[:split])
+    test = Examples(inputs[split:], labels[split:])
     return recipe.task(training, test, cache / "census.pt")
 
 

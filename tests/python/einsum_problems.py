@@ -5,6 +5,7 @@ import torch
 from hypothesis import strategies as st
 
 from gate8.graph import Graph, Port
+from small_graphs import snr_db as snr_db
 
 
 @st.composite
@@ -53,10 +54,3 @@ def graph_of(nodes, inputs, constants=None, outputs=("y",)):
 
 def normal(*shape, seed=0):
     return np.asarray(np.random.default_rng([seed, *shape]).standard_normal(shape), np.float32)
-
-
-def snr_db(expected, actual):
-    expected, actual = (
-        np.asarray(torch.as_tensor(x).detach().double()) for x in (expected, actual)
-    )
-    return 10 * np.log10(np.sum(expected**2) / (np.sum((expected - actual) ** 2) + 1e-300))

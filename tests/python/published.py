@@ -52,6 +52,10 @@ class OrtStep:
         names = [port.name for port in self._session.get_outputs()]
         self._wanted = [next(n for n in names if n not in state.values()), *state.values()]
 
+    def feed(self, frame: Array) -> dict[str, Array]:
+        """All that the next call gives the model, were it made with `frame`."""
+        return {**self._feed, self._input: frame}
+
     def __call__(self, frame: Array) -> Array:
         self._feed[self._input] = frame
         results: list[Array] = self._session.run(self._wanted, self._feed)

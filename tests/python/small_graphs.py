@@ -11,8 +11,13 @@ def normal(*shape, seed=0):
 
 
 def snr_db(expected, actual):
-    expected = np.asarray(expected, np.float64)
-    return 10 * np.log10(np.sum(expected**2) / np.sum((expected - np.asarray(actual)) ** 2))
+    """Of two arrays, tensors or lists of arrays. Infinite if they are equal."""
+    expected, actual = (
+        np.asarray(x.detach() if hasattr(x, "detach") else x, np.float64)
+        for x in (expected, actual)
+    )
+    with np.errstate(divide="ignore"):
+        return 10 * np.log10(np.sum(expected**2) / np.sum((expected - actual) ** 2))
 
 
 def chain(*weights, bias=True):

@@ -1,3 +1,5 @@
+"""A write that fails leaves what was there, and a bad path is named."""
+
 import resource
 import signal
 from contextlib import contextmanager

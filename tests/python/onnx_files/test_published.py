@@ -7,14 +7,11 @@ import gate8
 import published
 from onnx_models import exported
 from published import DTLN_1, NETWORKS, SILERO_VAD, SYSTEMS, OrtStep, play, recording
+from small_graphs import snr_db
 
 
 def by_name(item):
     return item.name
-
-
-def snr_db(reference, actual):
-    return 10 * np.log10(np.sum(reference**2) / (np.sum((reference - actual) ** 2) + 1e-30))
 
 
 @pytest.mark.parametrize("system", SYSTEMS, ids=by_name)
