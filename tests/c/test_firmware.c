@@ -2,31 +2,19 @@
  * tested from Python, which has the runtime's real sources. */
 #include "format/firmware/folder.h"
 #include "kernels/dispatch.h"
+#include "support/ledger.h"
 #include "support/sketch.h"
 
-#include <stdlib.h>
 #include <string.h>
 
-static size_t requests, refused, live;
-
-static void *allocate(void *context, size_t bytes) {
-    (void)context;
-    void *block = ++requests == refused ? NULL : malloc(bytes);
-    live += block != NULL;
-    return block ? memset(block, '#', bytes) : NULL;
-}
-
-static void release(void *context, void *block) {
-    (void)context;
-    live--;
-    free(block);
-}
+static ledger book;
 
 static g8_memory watched_memory(void) {
-    return g8_memory_from(&(g8_options){.allocator = {allocate, release, NULL}});
+    const g8_options options = options_for(&book);
+    return g8_memory_from(&options);
 }
 
-/* A Linear layer with 4-bit weights. */
+/* Two Linear layers with 4-bit weights. */
 static g8_model *new_model(void) {
     const g8_memory memory = watched_memory();
     assert_int_equal(g8_graph_create(&memory, &sketch, NULL), G8_OK);
@@ -62,18 +50,18 @@ static g8_status export_with(const g8_model *model, const char *text, g8_error *
 static void any_allocation_may_fail(void **state) {
     (void)state;
     g8_model *model = new_model();
-    const size_t before = live;
+    const size_t before = book.live;
     g8_status status = G8_ERROR_MEMORY;
     size_t attempt = 0;
     for (; status == G8_ERROR_MEMORY; attempt++) {
         g8_error error = {""};
-        refused = requests + attempt + 1;
+        book.refused = book.requests + attempt + 1;
         status = export_with(model, "int x;", &error);
-        assert_int_equal(live, before);
-        assert_int_equal(status == G8_OK, requests < refused);
+        assert_int_equal(book.live, before);
+        assert_int_equal(status == G8_OK, book.requests < book.refused);
         assert_true(status == G8_OK || strstr(error.message, "out of memory"));
     }
-    refused = 0;
+    book.refused = 0;
     assert_int_equal(status, G8_OK);
     assert_true(attempt > 10);
     g8_model_free(model);

@@ -5,23 +5,15 @@
 #include <gate8.h>
 #include <setjmp.h>
 #include <stdarg.h>
-#include <stdatomic.h>
 
 #include <cmocka.h>
+
+#include "../support/ledger.h"
 
 #define KEPT_FILE "tests/files/version1.g8"
 
 enum { X, TOKENS, LENGTHS, INPUTS };
 enum { WIDTH = 8, VOCABULARY = 12, OUTPUTS = 72, STATES = 28 };
-
-/* An allocator that counts, gives odd addresses full of garbage, and can refuse one request. */
-typedef struct ledger {
-    atomic_size_t requests;
-    atomic_size_t live;
-    size_t refused; /* the request to refuse, counted from 1; or 0 */
-} ledger;
-
-g8_options options_for(ledger *book);
 
 /* Seeded inputs for one call. */
 typedef struct frame {
