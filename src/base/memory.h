@@ -36,7 +36,7 @@ typedef struct g8_arena {
     size_t taken; /* bytes handed out since the last rewind */
 } g8_arena;
 
-/* Zeroed. */
+/* Zeroed. As with g8_allocate, a request for no bytes succeeds and is not NULL. */
 void *g8_arena_take(g8_arena *arena, size_t count, size_t size, g8_error *error);
 void *g8_arena_copy(g8_arena *arena, const void *source, size_t count, size_t size,
                     g8_error *error);

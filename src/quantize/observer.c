@@ -28,9 +28,8 @@ static g8_status start_observation(g8_observer *observer, size_t index, g8_error
 static g8_status start(g8_observer *observer, const g8_graph *graph, g8_error *error) {
     G8_TRY(g8_find_sites(graph, &observer->arena, &observer->sites, error));
     const size_t count = observer->sites.count;
-    observer->observations =
-        g8_arena_take(&observer->arena, count + 1, sizeof(g8_observation), error);
-    observer->tallies = g8_arena_take(&observer->arena, count + 1, sizeof(g8_tally), error);
+    observer->observations = g8_arena_take(&observer->arena, count, sizeof(g8_observation), error);
+    observer->tallies = g8_arena_take(&observer->arena, count, sizeof(g8_tally), error);
     if (!observer->observations || !observer->tallies)
         return G8_ERROR_MEMORY;
     for (size_t index = 0; index < count; index++)

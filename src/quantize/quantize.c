@@ -27,13 +27,23 @@ typedef struct rewrite {
     g8_error *error;
 } rewrite;
 
+/* Never cut short: half a character would make a file that no reader accepts. */
+static char *join(rewrite *work, const char *first, const char *between, const char *last) {
+    const size_t size = strlen(first) + strlen(between) + strlen(last) + 1;
+    char *text = g8_arena_take(&work->arena, size, 1, work->error);
+    if (text)
+        snprintf(text, size, "%s%s%s", first, between, last);
+    return text;
+}
+
 static g8_status add_reason(rewrite *work, size_t index, const char *reason) {
     g8_node *node = &work->graph->nodes[index];
     const char *before = g8_text_attribute(node->attributes, "reason", "");
     if (!reason || strstr(before, reason))
         return G8_OK;
-    char text[512];
-    snprintf(text, sizeof text, "%.250s%s%.250s", before, *before ? "; " : "", reason);
+    const char *text = join(work, before, *before ? "; " : "", reason);
+    if (!text)
+        return G8_ERROR_MEMORY;
     const g8_attribute attribute = {"reason", G8_TEXT, strlen(text), text};
     return g8_graph_set_attribute(work->graph, node, &attribute, work->error);
 }
@@ -129,7 +139,7 @@ static g8_status plan_sharing(rewrite *work) {
     const g8_sites *sites = &work->sites;
     const g8_observer *observer = work->job->observer;
     size_t *last =
-        g8_arena_take(&work->arena, sites->graph->value_count + 1, 3 * sizeof(size_t), work->error);
+        g8_arena_take(&work->arena, sites->graph->value_count, 3 * sizeof(size_t), work->error);
     if (!last)
         return G8_ERROR_MEMORY;
     for (size_t index = 0; index < sites->count; index++) {
@@ -155,9 +165,9 @@ static g8_status plan_sharing(rewrite *work) {
 static g8_status add_slot(rewrite *work, size_t index, size_t slot, const g8_tensor *tensor) {
     const g8_site *site = &work->sites.items[index];
     const g8_id source = g8_slot_value(&work->sites, site, G8_SLOT_WEIGHT);
-    char name[512];
-    snprintf(name, sizeof name, "%.480s%s", work->sites.graph->values[source].name,
-             SLOT_NAMES[slot]);
+    const char *name = join(work, work->sites.graph->values[source].name, "", SLOT_NAMES[slot]);
+    if (!name)
+        return G8_ERROR_MEMORY;
     return g8_graph_add_constant(work->graph, name, tensor, &work->outcomes[index].slots[slot],
                                  work->error);
 }
@@ -261,8 +271,7 @@ static g8_status rewrite_graph(rewrite *work) {
     if (work->job->observer && work->job->observer->starved)
         return g8_fail(work->error, G8_ERROR_MEMORY, "out of memory during calibration");
     G8_TRY(g8_find_sites(source, &work->arena, &work->sites, work->error));
-    work->outcomes =
-        g8_arena_take(&work->arena, work->sites.count + 1, sizeof(outcome), work->error);
+    work->outcomes = g8_arena_take(&work->arena, work->sites.count, sizeof(outcome), work->error);
     if (!work->outcomes)
         return G8_ERROR_MEMORY;
     G8_TRY(g8_graph_copy(source, &work->graph, work->error));

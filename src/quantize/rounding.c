@@ -41,7 +41,7 @@ static void narrow_to_bytes(const int16_t *restrict values, size_t count, int8_t
 g8_status g8_round_nearest(const g8_kernels *kernels, const g8_float_weights *weights,
                            const g8_integer_weights *out, g8_arena *arena, g8_error *error) {
     const size_t width = weights->channels ? weights->rows / weights->channels * weights->depth : 0;
-    int16_t *rounded = g8_arena_take(arena, width + 1, sizeof(int16_t), error);
+    int16_t *rounded = g8_arena_take(arena, width, sizeof(int16_t), error);
     if (!rounded)
         return G8_ERROR_MEMORY;
     for (size_t channel = 0; channel < weights->channels; channel++) {

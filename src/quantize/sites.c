@@ -24,10 +24,10 @@ g8_status g8_find_sites(const g8_graph *graph, g8_arena *arena, g8_sites *sites,
         most += graph->nodes[node].op->products.count;
     *sites = (g8_sites){
         .graph = graph,
-        .items = g8_arena_take(arena, most + 1, sizeof(g8_site), error),
+        .items = g8_arena_take(arena, most, sizeof(g8_site), error),
         .first = g8_arena_take(arena, graph->node_count + 1, sizeof(size_t), error),
     };
-    size_t *leaders = g8_arena_take(arena, 2 * graph->value_count + 1, sizeof(size_t), error);
+    size_t *leaders = g8_arena_take(arena, 2 * graph->value_count, sizeof(size_t), error);
     if (!sites->items || !sites->first || !leaders)
         return G8_ERROR_MEMORY;
     for (size_t node = 0; node < graph->node_count; node++) {

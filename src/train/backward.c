@@ -246,7 +246,7 @@ g8_status g8_run_backward(const g8_backward *pass, const g8_pool *pool, const g8
     const size_t operands_at = g8_append(&total, g8_mul(pass->batch, sizeof(const float *)));
     const size_t d_inputs_at = g8_append(&total, g8_mul(pass->batch, row_bytes));
     const size_t squashed_at = g8_append(&total, g8_mul(pass->batch, row_bytes));
-    char *scratch = g8_allocate(memory, g8_max(total, 1), error);
+    char *scratch = g8_allocate(memory, total, error);
     if (!scratch)
         return G8_ERROR_MEMORY;
     state.members = (member *)scratch;

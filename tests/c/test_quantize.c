@@ -6,30 +6,16 @@
 
 #include <cmocka.h>
 #include <math.h>
-#include <stdlib.h>
+#include <stdio.h>
+#include <string.h>
 
+#include "format/file.h"
 #include "kernels/dispatch.h"
 #include "quantize/quantize.h"
 #include "runtime/model.h"
+#include "support/ledger.h"
 
 enum { ROWS = 150, MOST_DEPTH = 530, MOST_CHANNELS = 35 };
-
-typedef struct ledger {
-    size_t calls, refused_call, live;
-} ledger;
-
-static void *allocate(void *context, size_t bytes) {
-    ledger *book = context;
-    if (++book->calls == book->refused_call)
-        return NULL;
-    book->live++;
-    return malloc(bytes);
-}
-
-static void release(void *context, void *block) {
-    ((ledger *)context)->live--;
-    free(block);
-}
 
 typedef struct layer {
     size_t channels, depth;
@@ -152,17 +138,18 @@ static void calibrated_layers_of_any_size_stay_close_to_float(void **state) {
 static void any_allocation_may_fail(void **state) {
     (void)state;
     ledger book = {0};
-    const g8_memory memory = g8_memory_from(&(g8_options){.allocator = {allocate, release, &book}});
+    const g8_options options = options_for(&book);
+    const g8_memory memory = g8_memory_from(&options);
     const layer *made = make_layer(MOST_CHANNELS, 100);
     g8_graph *graph = linear_graph(made, &memory), *quantized = NULL;
     const size_t live = book.live;
     size_t failures = 0;
     for (bool refused = true; refused; failures += refused) {
         g8_error error = {""};
-        book.calls = 0;
-        book.refused_call = failures + 1;
+        book.requests = 0;
+        book.refused = failures + 1;
         const g8_status status = calibrate(graph, made, 8, &quantized, &error);
-        refused = book.calls >= book.refused_call;
+        refused = book.requests >= book.refused;
         assert_int_equal(status, refused ? G8_ERROR_MEMORY : G8_OK);
         assert_true(refused == (error.message[0] != 0) && refused == (quantized == NULL));
         g8_graph_free(quantized);
@@ -172,10 +159,38 @@ static void any_allocation_may_fail(void **state) {
     g8_graph_free(graph);
 }
 
+static void long_names_and_reasons_stay_whole_in_the_file(void **state) {
+    (void)state;
+    enum { LETTERS = 300 };
+    char text[2 + 2 * LETTERS] = "w"; /* so that a cut at any even length splits a character */
+    for (size_t index = 0; index < LETTERS; index++)
+        memcpy(text + 1 + 2 * index, "\xc3\xa9", 3);
+    const g8_memory memory = g8_memory_from(NULL);
+    g8_graph *graph = linear_graph(make_layer(8, 16), &memory), *quantized, *loaded;
+    graph->values[graph->nodes[0].inputs[1]].name = text;
+    g8_request request = {.weights = 8, .activations = 8, .reason = text};
+    const g8_quantization job = {
+        .graph = graph, .kernels = &g8_scalar_kernels, .requests = &request};
+    assert_int_equal(g8_quantize(&job, &quantized, NULL), G8_OK);
+
+    char file[4096], scale_name[sizeof text + sizeof ".scale"];
+    assert_true(g8_write_graph(quantized, NULL) <= sizeof file);
+    assert_int_equal(g8_read_graph(file, g8_write_graph(quantized, file), &memory, &loaded, NULL),
+                     G8_OK);
+    const g8_node *node = &loaded->nodes[0];
+    snprintf(scale_name, sizeof scale_name, "%s.scale", text);
+    assert_string_equal(loaded->values[node->inputs[1 + G8_SLOT_SCALE]].name, scale_name);
+    assert_string_equal(g8_text_attribute(node->attributes, "reason", ""), text);
+    g8_graph_free(loaded);
+    g8_graph_free(quantized);
+    g8_graph_free(graph);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(calibrated_layers_of_any_size_stay_close_to_float),
         cmocka_unit_test(any_allocation_may_fail),
+        cmocka_unit_test(long_names_and_reasons_stay_whole_in_the_file),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
