@@ -16,8 +16,7 @@ static g8_status spell(const char *text, const g8_tensor *tensors, size_t count,
     return G8_OK;
 }
 
-static PyObject *spell_out(PyObject *module, PyObject *arguments) {
-    (void)module;
+static PyObject *spell_out(PyObject *Py_UNUSED(module), PyObject *arguments) {
     const char *text = NULL;
     const unsigned char *ranks = NULL;
     Py_ssize_t count = 0;

@@ -1,8 +1,6 @@
 /* gate8._core.quantizing: the observer and the quantizer. gate8/quantizer.py wraps it. */
 #include "binding.h"
 
-#include <string.h>
-
 #include "quantize/quantize.h"
 #include "quantize/ranges.h"
 
@@ -38,8 +36,7 @@ static void end_observer(PyObject *handle) {
     free_shared(PyCapsule_GetPointer(handle, OBSERVER));
 }
 
-static PyObject *new_observer(PyObject *module, PyObject *arguments) {
-    (void)module;
+static PyObject *new_observer(PyObject *Py_UNUSED(module), PyObject *arguments) {
     PyObject *engine, *handle = NULL;
     int samples, counts_clipping;
     if (!PyArg_ParseTuple(arguments, "O!pp", g8_py.engine_type, &engine, &samples,
@@ -75,8 +72,7 @@ static void end_tap(PyObject *owner) {
     PyMem_Free(watcher);
 }
 
-static PyObject *new_session(PyObject *module, PyObject *handle) {
-    (void)module;
+static PyObject *new_session(PyObject *Py_UNUSED(module), PyObject *handle) {
     shared_observer *shared = PyCapsule_GetPointer(handle, OBSERVER);
     if (!shared)
         return NULL;
@@ -121,19 +117,16 @@ static void write_counts(g8_observer *observer, size_t site, void *table) {
     row[2] = g8_observed_work(observer, site);
 }
 
-static PyObject *ranges(PyObject *module, PyObject *handle) {
-    (void)module;
+static PyObject *ranges(PyObject *Py_UNUSED(module), PyObject *handle) {
     return tabulate(handle, G8_FLOAT32, 2, write_range);
 }
 
-static PyObject *counts(PyObject *module, PyObject *handle) {
-    (void)module;
+static PyObject *counts(PyObject *Py_UNUSED(module), PyObject *handle) {
     return tabulate(handle, G8_INT64, 3, write_counts);
 }
 
 /* The first site that has met a NaN or an infinity since it was last returned, or None. */
-static PyObject *take_fault(PyObject *module, PyObject *handle) {
-    (void)module;
+static PyObject *take_fault(PyObject *Py_UNUSED(module), PyObject *handle) {
     const shared_observer *shared = PyCapsule_GetPointer(handle, OBSERVER);
     if (!shared)
         return NULL;
@@ -148,38 +141,36 @@ static PyObject *take_fault(PyObject *module, PyObject *handle) {
     return site < observer->sites.count ? PyLong_FromSize_t(site) : Py_NewRef(Py_None);
 }
 
-static PyObject *text(const char *bytes) {
-    return PyUnicode_DecodeUTF8(bytes, (Py_ssize_t)strlen(bytes), "replace");
-}
-
 static PyObject *describe_slots(const g8_sites *sites, const g8_site *site) {
     PyObject *slots = PyTuple_New(G8_SLOTS);
     for (size_t slot = 0; slots && slot < G8_SLOTS; slot++) {
         const g8_id id = g8_slot_value(sites, site, slot);
         const g8_tensor *constant = g8_constant(sites->graph, id);
-        PyObject *item = constant ? Py_BuildValue("INnn", id, text(sites->graph->values[id].name),
-                                                  (Py_ssize_t)g8_bytes(constant),
-                                                  (Py_ssize_t)g8_elements(constant))
-                                  : Py_NewRef(Py_None);
+        PyObject *item =
+            constant
+                ? Py_BuildValue("INnn", id, g8_py_text(sites->graph->values[id].name),
+                                (Py_ssize_t)g8_bytes(constant), (Py_ssize_t)g8_elements(constant))
+                : Py_NewRef(Py_None);
         if (!item || PyTuple_SetItem(slots, (Py_ssize_t)slot, item) < 0)
             Py_CLEAR(slots);
     }
     return slots;
 }
 
-static PyObject *describe_site(const g8_sites *sites, const g8_site *site) {
+static PyObject *site_at(const void *context, size_t index) {
+    const g8_sites *sites = context;
+    const g8_site *site = &sites->items[index];
     const g8_node *node = &sites->graph->nodes[site->node];
     const g8_tensor *weight = site->weight;
-    return Py_BuildValue("nNNNnInN", (Py_ssize_t)site->node, text(node->name),
-                         text(g8_text_attribute(node->attributes, "kind", node->op->name)),
-                         text(g8_text_attribute(node->attributes, "reason", "")),
+    return Py_BuildValue("nNNNnInN", (Py_ssize_t)site->node, g8_py_text(node->name),
+                         g8_py_text(g8_text_attribute(node->attributes, "kind", node->op->name)),
+                         g8_py_text(g8_text_attribute(node->attributes, "reason", "")),
                          (Py_ssize_t)(weight ? g8_dtype_bits(weight->dtype) : 32),
                          weight ? g8_product_activations(node->op, node->attributes, weight) : 32U,
                          (Py_ssize_t)site->depth, describe_slots(sites, site));
 }
 
-static PyObject *products(PyObject *module, PyObject *arguments) {
-    (void)module;
+static PyObject *products(PyObject *Py_UNUSED(module), PyObject *arguments) {
     PyObject *engine;
     if (!PyArg_ParseTuple(arguments, "O!", g8_py.engine_type, &engine))
         return NULL;
@@ -187,13 +178,8 @@ static PyObject *products(PyObject *module, PyObject *arguments) {
     g8_sites sites;
     g8_error error;
     PyObject *list = g8_find_sites(graph_of(engine), &arena, &sites, &error) == G8_OK
-                         ? PyList_New((Py_ssize_t)sites.count)
+                         ? g8_py_list(sites.count, site_at, &sites)
                          : g8_py_raise(&error);
-    for (size_t index = 0; list && index < sites.count; index++) {
-        PyObject *item = describe_site(&sites, &sites.items[index]);
-        if (!item || PyList_SetItem(list, (Py_ssize_t)index, item) < 0)
-            Py_CLEAR(list);
-    }
     g8_arena_free(&arena);
     return list;
 }
@@ -207,7 +193,7 @@ static bool check_bits(unsigned weights, unsigned activations) {
 
 /* `ask(name)` gives the weights' bits, the activations', whether it is static, and a reason. */
 static bool read_request(PyObject *ask, const g8_node *node, g8_arena *arena, g8_request *request) {
-    PyObject *answer = PyObject_CallFunction(ask, "N", text(node->name));
+    PyObject *answer = PyObject_CallFunction(ask, "N", g8_py_text(node->name));
     int is_static = 0;
     const char *reason = "";
     g8_error error;
@@ -242,7 +228,7 @@ static bool read_job(PyObject *ask, PyObject *table, g8_arena *arena, g8_quantiz
     const g8_graph *graph = job->graph;
     g8_sites sites;
     g8_error error;
-    job->requests = g8_arena_take(arena, graph->node_count + 1, sizeof(g8_request), &error);
+    job->requests = g8_arena_take(arena, graph->node_count, sizeof(g8_request), &error);
     if (!job->requests || g8_find_sites(graph, arena, &sites, &error) != G8_OK)
         return g8_py_raise(&error) != NULL;
     for (size_t node = 0; node < graph->node_count; node++)
@@ -259,7 +245,7 @@ static PyObject *list_complaints(const g8_quantization *job) {
         if (!request->complaint)
             continue;
         PyObject *item =
-            Py_BuildValue("NsO", text(job->graph->nodes[node].name), request->complaint,
+            Py_BuildValue("NsO", g8_py_text(job->graph->nodes[node].name), request->complaint,
                           request->stays_float ? Py_True : Py_False);
         if (!item || PyList_Append(list, item) < 0)
             Py_CLEAR(list);
@@ -283,8 +269,7 @@ static PyObject *run_job(const g8_quantization *job, PyThread_type_lock lock) {
 }
 
 /* (engine, ask, observer or None, methods, ranges or None) -> (engine, complaints) */
-static PyObject *quantize(PyObject *module, PyObject *arguments) {
-    (void)module;
+static PyObject *quantize(PyObject *Py_UNUSED(module), PyObject *arguments) {
     PyObject *engine, *ask, *handle, *table;
     g8_quantization job = {0};
     if (!PyArg_ParseTuple(arguments, "O!OOIO", g8_py.engine_type, &engine, &ask, &handle,
@@ -331,8 +316,7 @@ static PyObject *round_tensor(const g8_tensor *weight, unsigned bits) {
     return pair;
 }
 
-static PyObject *round_weights(PyObject *module, PyObject *arguments) {
-    (void)module;
+static PyObject *round_weights(PyObject *Py_UNUSED(module), PyObject *arguments) {
     PyObject *object;
     unsigned bits;
     Py_buffer view;
@@ -345,8 +329,7 @@ static PyObject *round_weights(PyObject *module, PyObject *arguments) {
     return pair;
 }
 
-static PyObject *static_quantizer(PyObject *module, PyObject *arguments) {
-    (void)module;
+static PyObject *static_quantizer(PyObject *Py_UNUSED(module), PyObject *arguments) {
     g8_range range;
     unsigned bits;
     if (!PyArg_ParseTuple(arguments, "ffI", &range.low, &range.high, &bits) || !check_bits(8, bits))

@@ -12,17 +12,17 @@ static void free_transposed(PyObject *capsule) {
 }
 
 /* transpose(weight) -> what `backward` takes for a product's weight [outputs, inputs]. */
-static PyObject *transpose(PyObject *module, PyObject *weight) {
-    (void)module;
+static PyObject *transpose(PyObject *Py_UNUSED(module), PyObject *weight) {
+    const g8_kernels *kernels = g8_py_kernels();
     Py_buffer view;
     g8_tensor tensor;
-    if (!g8_py_borrow(weight, G8_FLOAT32, "weight", &view, &tensor))
+    if (!kernels || !g8_py_borrow(weight, G8_FLOAT32, "weight", &view, &tensor))
         return NULL;
     const g8_memory memory = g8_memory_from(NULL);
     g8_error error;
     g8_transposed *packed = NULL;
     if (tensor.rank == 2)
-        packed = g8_transpose_weight(&memory, g8_py_kernels(), tensor.data, tensor.shape[0],
+        packed = g8_transpose_weight(&memory, kernels, tensor.data, tensor.shape[0],
                                      tensor.shape[1], &error);
     else
         g8_error_set(&error, "weight must have two axes");
@@ -127,8 +127,7 @@ static PyObject *run(const g8_backward *pass) {
 
 /* backward(kind, (steps, batch, width), (directions, direction), batch_first,
  *          (weight, low, high) of the hidden product, the same of the projection, arrays) */
-static PyObject *backward(PyObject *module, PyObject *arguments) {
-    (void)module;
+static PyObject *backward(PyObject *Py_UNUSED(module), PyObject *arguments) {
     g8_backward pass = {0};
     loans all = {0};
     unsigned char kind = 0, directions = 0, direction = 0;
