@@ -12,10 +12,6 @@ size_t g8_write_graph(const g8_graph *graph, void *bytes);
 g8_status g8_read_graph(const void *bytes, size_t size, const g8_memory *memory, g8_graph **graph,
                         g8_error *error);
 
-/* The same from a file, or a pipe. Its messages leave the path to the caller. */
-g8_status g8_read_graph_file(const char *path, const g8_memory *memory, g8_graph **graph,
-                             g8_error *error);
-
 /* Puts the path in front of the message: its end, if it is long. */
 void g8_locate_file(g8_error *error, const char *path);
 

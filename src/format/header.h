@@ -9,7 +9,7 @@
 
 typedef enum g8_contents { G8_HOLDS_MODEL, G8_HOLDS_STATE } g8_contents;
 
-/* A encoder whose first field goes after the header. */
+/* An encoder whose first field goes after the header. */
 static inline g8_encoder g8_start_encoding(void *bytes) {
     return (g8_encoder){bytes, G8_HEADER_SIZE};
 }

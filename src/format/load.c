@@ -36,8 +36,9 @@ static g8_status read_all(FILE *file, const g8_memory *memory, g8_buffer *buffer
     return G8_OK;
 }
 
-g8_status g8_read_graph_file(const char *path, const g8_memory *memory, g8_graph **graph,
-                             g8_error *error) {
+/* The path may name a pipe. Messages leave it to the caller. */
+static g8_status read_graph_file(const char *path, const g8_memory *memory, g8_graph **graph,
+                                 g8_error *error) {
     *graph = NULL;
     FILE *file = fopen(path, "rb");
     if (!file)
@@ -76,7 +77,7 @@ g8_status g8_model_load(const char *path, const g8_options *options, g8_model **
     G8_TRY(start_loading(path, options, model, &kernels, error));
     const g8_memory memory = g8_memory_from(options);
     g8_graph *graph;
-    g8_status status = g8_read_graph_file(path, &memory, &graph, error);
+    g8_status status = read_graph_file(path, &memory, &graph, error);
     if (status == G8_OK)
         status = g8_model_create(graph, kernels, model, error);
     if (status != G8_OK)

@@ -26,8 +26,7 @@ def cell(**options):
     """Case 6, a GRUCell of 128, and 40 calls for it."""
     torch.manual_seed(0)
     frames = torch.randn(40, 1, 128)
-    calibration = [list(frames)] if options.get("scheme") == "static" else []
-    quantized = gate8.quantize(cases.StatefulCell(), *calibration, **options)
+    quantized = gate8.quantize(cases.StatefulCell(), **options)
     return gate8.export(quantized, (frames[0],)), [(frame,) for frame in frames.numpy()]
 
 

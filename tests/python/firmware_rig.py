@@ -58,14 +58,14 @@ def call(*command, cwd=None):
     return done.stdout
 
 
-def build(target, sources, into, *flags, link=()):
+def build(target, sources, into, *flags):
     """Compiles without a warning and links, on a board without libm or system calls."""
     into.mkdir(parents=True, exist_ok=True)
     call(*target.compiler, *WARNINGS, *flags, "-c", *sources, cwd=into)
     objects = [f"{Path(source).stem}.o" for source in sources]
     linker = (*target.linker, "-O1") if target.machine else (*target.compiler, *flags)
     libraries = ("-lc_nano", "-lgcc") if target.machine else ()
-    call(*linker, *objects, *link, *libraries, "-Wl,-Map=map", "-o", "program", cwd=into)
+    call(*linker, *objects, *libraries, "-Wl,-Map=map", "-o", "program", cwd=into)
     return into / "program"
 
 
@@ -77,7 +77,7 @@ def execute(target, program, *options):
 
 
 PLAYER = """
-#include "NAME.h"
+#include "net.h"
 #ifdef __arm__
 int semihost(int call, const void *arguments);
 typedef int file;
@@ -104,7 +104,7 @@ static void move(file handle, int writing, void *data, unsigned bytes) {
 #endif
 
 enum { PAINTED = 4096, PAINT = 0x5aa55aa5 };
-static NAME_state state;
+static net_state state;
 BUFFERS
 
 int main(void) {
@@ -115,10 +115,10 @@ int main(void) {
         top[-i] = PAINT;
     int32_t calls = 0;
     move(in, 0, &calls, 4);
-    NAME_init(&state);
+    net_init(&state);
     for (int call = 0; call < calls; call++) {
         READS
-        int32_t status = NAME_run(ARGUMENTS);
+        int32_t status = net_run(ARGUMENTS);
         move(out, 1, &status, 4);
         WRITES
     }
@@ -138,8 +138,8 @@ class Played:
     stack: int  # the most bytes that a call took, on a board
 
 
-def play(model, folder, target, calls, *flags, name="net", link=()):
-    """Runs the export in `folder` on each tuple of inputs, and demands the desktop's bits.
+def play(model, folder, target, calls, *flags):
+    """Runs the export "net" in `folder` on each tuple of inputs, and demands the desktop's bits.
 
     A call that the desktop refuses must be refused too. Inputs that are None are left out.
     """
@@ -156,9 +156,9 @@ def play(model, folder, target, calls, *flags, name="net", link=()):
     (into / "got").write_bytes(
         b"".join(x.tobytes() for x in [np.int32(len(calls)), *chain(*given)])
     )
-    (into / "player.c").write_text(_player(name, given[0], results))
-    sources = [path for path in sorted(folder.glob("*.c")) if path.name != f"{name}_test.c"]
-    program = build(target, [into / "player.c", *sources], into, f"-I{folder}", *flags, link=link)
+    (into / "player.c").write_text(_player(given[0], results))
+    sources = [path for path in sorted(folder.glob("*.c")) if path.name != "net_test.c"]
+    program = build(target, [into / "player.c", *sources], into, f"-I{folder}", *flags)
     execute(target, program)
 
     statuses = []
@@ -180,7 +180,7 @@ def _bits(array):
     return np.where(np.isnan(array), np.float32("nan"), array).view(np.uint32)
 
 
-def _player(name, inputs, outputs):
+def _player(inputs, outputs):
     """Each buffer is just as large and as aligned as its dtype asks, for the sanitizers' sake."""
     arrays = list(enumerate([*inputs, *outputs]))
     moves = [
@@ -193,7 +193,6 @@ def _player(name, inputs, outputs):
         "READS": " ".join(moves[: len(inputs)]),
         "WRITES": " ".join(moves[len(inputs) :]),
         "ARGUMENTS": ", ".join(["&state", *(f"(void *)b{i}" for i, _ in arrays)]),
-        "NAME": name,
     }
     return re.sub("|".join(parts), lambda found: parts[found[0]], PLAYER)
 
@@ -251,8 +250,9 @@ class Footprint:
 def footprint(played):
     """What the export takes of a played program."""
     sizes = map_sizes(played.program)
+    rigs_own = re.compile(r"player\.o|.*/cc\w{6}\.o")  # gcc builds startup.c under a temporary name
     code, weights, data, bss = (
-        sum(size for file, size in section.items() if not re.match("player.o|/tmp/cc", file))
+        sum(size for file, size in section.items() if not rigs_own.fullmatch(file))
         for section in sizes.values()
     )
     symbols = call("arm-none-eabi-nm", "-S", played.program.with_name("player.o"))
