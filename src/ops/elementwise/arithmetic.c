@@ -69,11 +69,20 @@ static g8_term hard_sigmoid(g8_formula *f, g8_term x, g8_term alpha, g8_term bet
     return clip(f, g8_unary(f, G8_RELU, line), NULL, &one);
 }
 
-/* max(x, 0) + alpha * (exp(min(exponent, 0)) - 1) */
-static g8_term elu(g8_formula *f, g8_term x, g8_term exponent, g8_term alpha) {
-    const g8_term curve = g8_unary(f, G8_EXPM1, g8_binary(f, G8_MINIMUM, exponent, g8_number(0)));
-    const g8_term below = g8_binary(f, G8_MULTIPLY, curve, alpha);
+/* max(x, 0) + alpha * (exp(exponent) - 1), for an exponent that is 0 where x is positive. */
+static g8_term exponential_unit(g8_formula *f, g8_term x, g8_term exponent, g8_term alpha) {
+    const g8_term below = g8_binary(f, G8_MULTIPLY, g8_unary(f, G8_EXPM1, exponent), alpha);
     return g8_binary(f, G8_ADD, g8_unary(f, G8_RELU, x), below);
+}
+
+static g8_term elu(g8_formula *f, g8_term x, g8_term alpha) {
+    return exponential_unit(f, x, g8_binary(f, G8_MINIMUM, x, g8_number(0)), alpha);
+}
+
+static g8_term celu(g8_formula *f, g8_term x, g8_term alpha) {
+    const g8_term ratio = g8_binary(f, G8_DIVIDE, x, alpha);
+    const uint32_t clamp = alpha.number < 0.0f ? G8_MAXIMUM : G8_MINIMUM;
+    return exponential_unit(f, x, g8_binary(f, clamp, ratio, g8_number(0)), alpha);
 }
 
 static g8_term gelu(g8_formula *f, g8_term x, const char *approximation) {
@@ -130,12 +139,12 @@ static g8_term spell_activation(g8_formula *f, const g8_application *use, g8_ter
     case THRESHOLDED_RELU:
         return g8_binary(f, G8_THRESHOLD, x, alpha);
     case ELU:
-        return elu(f, x, x, alpha);
+        return elu(f, x, alpha);
     case SELU:
-        return g8_binary(f, G8_MULTIPLY, elu(f, x, x, setting(use, "alpha", 1.67326319f)),
+        return g8_binary(f, G8_MULTIPLY, elu(f, x, setting(use, "alpha", 1.67326319f)),
                          setting(use, "gamma", 1.05070102f));
     case CELU:
-        return elu(f, x, g8_binary(f, G8_DIVIDE, x, alpha), alpha);
+        return celu(f, x, alpha);
     case GELU:
         return gelu(f, x, g8_text_attribute(use->attributes, "approximate", "none"));
     case HARD_SIGMOID:

@@ -78,6 +78,8 @@ def test_sine_and_cosine_hold_for_angles_of_any_size(op, reference):
         ("Gelu", {"approximate": "tanh"}, lambda x: functional.gelu(x, approximate="tanh")),
         ("Selu", {}, functional.selu),
         ("Celu", {"alpha": 2.0}, lambda x: functional.celu(x, 2.0)),
+        ("Celu", {"alpha": -64.0}, lambda x: functional.celu(x, -64.0)),
+        ("Elu", {"alpha": -2.0}, lambda x: functional.elu(x, -2.0)),
         ("Mish", {}, functional.mish),
         ("Swish", {}, functional.silu),
         ("HardSwish", {}, functional.hardswish),
