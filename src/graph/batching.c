@@ -104,8 +104,7 @@ static bool keeps_what_is_in_front(const comparison *c) {
 /* Every input but the settings has the output's axis, at the output's size. */
 static bool keeps_the_axis(const comparison *c) {
     for (size_t i = 0; i < c->node->input_count; i++) {
-        const bool is_setting = i < 64 && c->node->op->value_inputs & G8_BIT(i);
-        if (input(c, i) && !is_setting &&
+        if (input(c, i) && !g8_is_value_input(c->node->op, i) &&
             (input_axis(c, i) != c->axis ||
              input(c, i)->shape[c->axis] != output(c)->shape[c->axis]))
             return false;
@@ -235,11 +234,9 @@ static const rule RULES[] = {
 };
 
 static const rule *rule_for(const g8_op *op) {
-    const size_t length = strlen(op->name);
     for (size_t i = 0; i < G8_COUNT(RULES); i++)
-        for (const char *at = RULES[i].names; (at = strstr(at, op->name)); at += length)
-            if ((at == RULES[i].names || at[-1] == ' ') && (!at[length] || at[length] == ' '))
-                return &RULES[i];
+        if (g8_lists_word(RULES[i].names, op->name))
+            return &RULES[i];
     return g8_is_element_wise(op) ? &ELEMENT_WISE : NULL;
 }
 

@@ -217,6 +217,13 @@ g8_status g8_graph_copy(const g8_graph *source, g8_graph **graph, g8_error *erro
     return status;
 }
 
+g8_tensor g8_port_shape(const g8_port *port, size_t free_size) {
+    g8_tensor tensor = {.dtype = port->dtype, .rank = port->rank};
+    for (size_t axis = 0; axis < port->rank; axis++)
+        tensor.shape[axis] = port->shape[axis] == G8_FREE ? free_size : (size_t)port->shape[axis];
+    return tensor;
+}
+
 void g8_locate_node(g8_error *error, const g8_node *node) {
     if (*node->name)
         g8_error_locate(error, "%s (%s)", node->name, node->op->name);

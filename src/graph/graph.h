@@ -93,6 +93,20 @@ static inline const g8_tensor *g8_constant(const g8_graph *graph, g8_id id) {
     return id != G8_NONE && graph->values[id].constant.data ? &graph->values[id].constant : NULL;
 }
 
+/* The values that leave a run: each output, and then what each piece of state becomes. */
+static inline size_t g8_result_count(const g8_graph *graph) {
+    return graph->port_count[G8_OUTPUT] + graph->port_count[G8_STATE];
+}
+
+static inline g8_id g8_result(const g8_graph *graph, size_t index) {
+    const size_t outputs = graph->port_count[G8_OUTPUT];
+    return index < outputs ? graph->ports[G8_OUTPUT][index].value
+                           : graph->ports[G8_STATE][index - outputs].next;
+}
+
+/* The dtype and shape of a port that has a rank, with `free_size` for each free size. */
+g8_tensor g8_port_shape(const g8_port *port, size_t free_size);
+
 /* Drops marked nodes, nodes whose outputs nobody needs, and unused values; renumbers the rest. */
 g8_status g8_graph_prune(g8_graph *graph, g8_error *error);
 

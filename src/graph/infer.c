@@ -1,19 +1,12 @@
 #include "graph/infer.h"
 
-static bool is_value_input(const g8_op *op, size_t index) {
-    return index < 64 && (op->value_inputs & G8_BIT(index));
-}
-
 static g8_fact declared_fact(const g8_port *port) {
-    g8_fact fact = {G8_SHAPED, {.dtype = port->dtype, .rank = port->rank}};
     if (port->optional || port->rank == G8_ANY_RANK)
         return (g8_fact){0};
-    for (size_t axis = 0; axis < port->rank; axis++) {
+    for (size_t axis = 0; axis < port->rank; axis++)
         if (port->shape[axis] == G8_FREE)
             return (g8_fact){0};
-        fact.tensor.shape[axis] = (size_t)port->shape[axis];
-    }
-    return fact;
+    return (g8_fact){G8_SHAPED, g8_port_shape(port, 0)};
 }
 
 g8_status g8_inference_start(g8_inference *inference, g8_error *error) {
@@ -53,7 +46,7 @@ static g8_status pack_node(const g8_graph *graph, const g8_node *node, g8_prepar
     if (!inputs)
         return G8_ERROR_MEMORY;
     for (size_t i = 0; i < node->input_count; i++) {
-        if (!is_value_input(node->op, i) || node->inputs[i] == G8_NONE)
+        if (!g8_is_value_input(node->op, i) || node->inputs[i] == G8_NONE)
             continue;
         inputs[i] = g8_constant(graph, node->inputs[i]);
         if (!inputs[i])
@@ -94,7 +87,7 @@ static g8_knowledge reach(const g8_inference *inference, const g8_node *node) {
         const g8_knowledge known = knowledge_of(inference, node->inputs[i]);
         if (known == G8_ABSENT && i < node->op->inputs)
             return G8_ABSENT;
-        if (known == G8_UNKNOWN || (known == G8_SHAPED && is_value_input(node->op, i)))
+        if (known == G8_UNKNOWN || (known == G8_SHAPED && g8_is_value_input(node->op, i)))
             most = G8_UNKNOWN;
         else if (known == G8_SHAPED && most == G8_KNOWN)
             most = G8_SHAPED;
@@ -238,7 +231,7 @@ void g8_mark_decisive(const g8_graph *graph, bool *decisive) {
         for (size_t i = 0; i < node->output_count; i++)
             needed = needed || (decisive[node->outputs[i]] && !node->op->reads_shapes_only);
         for (size_t i = 0; i < node->input_count; i++)
-            if (node->inputs[i] != G8_NONE && (needed || is_value_input(node->op, i)))
+            if (node->inputs[i] != G8_NONE && (needed || g8_is_value_input(node->op, i)))
                 decisive[node->inputs[i]] = true;
         if (node->guard != G8_NONE)
             decisive[node->guard] = true;

@@ -27,21 +27,10 @@ static g8_status use(const checker *check, g8_id id) {
     return G8_OK;
 }
 
-static bool lists(const char *words, const char *word) {
-    const size_t length = strlen(word);
-    for (const char *at = words; at && *at; at += strspn(at, " ")) {
-        const size_t span = strcspn(at, " ");
-        if (span == length && !memcmp(at, word, length))
-            return true;
-        at += span;
-    }
-    return false;
-}
-
 static g8_status check_attributes(const g8_node *node, g8_error *error) {
     for (size_t i = 0; i < node->attributes.count; i++) {
         const char *name = node->attributes.items[i].name;
-        if (!lists(node->op->attributes, name))
+        if (!g8_lists_word(node->op->attributes, name))
             return g8_fail(error, G8_ERROR_UNSUPPORTED, "gate8 does not support its attribute '%s'",
                            name);
         for (size_t earlier = 0; earlier < i; earlier++)
@@ -77,12 +66,10 @@ static g8_status check_declaration(const g8_port *port, g8_port_kind kind, g8_er
         return g8_fail(error, G8_ERROR_MODEL, "only an input can be optional");
     if (port->rank == G8_ANY_RANK)
         return kind == G8_STATE ? g8_fail(error, G8_ERROR_MODEL, "state needs a rank") : G8_OK;
-    g8_tensor least = {.dtype = port->dtype, .rank = port->rank};
-    for (size_t axis = 0; axis < port->rank; axis++) {
+    for (size_t axis = 0; axis < port->rank; axis++)
         if (port->shape[axis] < G8_FREE || port->shape[axis] > INT32_MAX)
             return g8_fail(error, G8_ERROR_MODEL, "%lld is no size", (long long)port->shape[axis]);
-        least.shape[axis] = port->shape[axis] == G8_FREE ? 1 : (size_t)port->shape[axis];
-    }
+    const g8_tensor least = g8_port_shape(port, 1);
     return g8_check_tensor(&least, error);
 }
 

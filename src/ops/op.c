@@ -1,7 +1,20 @@
 #include "ops/op.h"
 
+#include <string.h>
+
 /* Waking a sleeping thread takes about as long as a million multiply-adds. */
 enum { LEAST_TASK_WORK = 4 << 20 };
+
+bool g8_lists_word(const char *words, const char *word) {
+    const size_t length = strlen(word);
+    for (const char *at = words; at && *at; at += strspn(at, " ")) {
+        const size_t span = strcspn(at, " ");
+        if (span == length && !memcmp(at, word, length))
+            return true;
+        at += span;
+    }
+    return false;
+}
 
 void *g8_params(g8_prepare *prepare, size_t bytes) {
     void *params = g8_arena_take(prepare->arena, bytes, 1, prepare->error);

@@ -86,6 +86,13 @@ typedef struct g8_op {
     g8_runner runner;
 } g8_op;
 
+static inline bool g8_is_value_input(const g8_op *op, size_t index) {
+    return index < 64 && (op->value_inputs & G8_BIT(index));
+}
+
+/* Whether `word` is among `words`, which have spaces between and may be NULL. */
+bool g8_lists_word(const char *words, const char *word);
+
 /* The operators of one source file. */
 typedef struct g8_op_family {
     const g8_op *ops;

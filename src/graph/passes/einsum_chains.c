@@ -198,10 +198,8 @@ static g8_status read_links(chains *work) {
     work->makers = g8_arena_take(work->arena, graph->value_count, sizeof(link *), work->error);
     if (!work->pinned || !work->links || !work->makers)
         return G8_ERROR_MEMORY;
-    for (size_t i = 0; i < graph->port_count[G8_OUTPUT]; i++)
-        work->pinned[graph->ports[G8_OUTPUT][i].value] = true;
-    for (size_t i = 0; i < graph->port_count[G8_STATE]; i++)
-        work->pinned[graph->ports[G8_STATE][i].next] = true;
+    for (size_t i = 0; i < g8_result_count(graph); i++)
+        work->pinned[g8_result(graph, i)] = true;
     for (size_t index = 0; index < graph->node_count; index++)
         G8_TRY(read_link(work, index));
     return G8_OK;

@@ -22,14 +22,14 @@ static void take_notes(const folding *f) {
     for (g8_id id = 0; id < graph->value_count; id++)
         f->notes[id].stored_bytes = g8_constant(graph, id) ? g8_bytes(g8_constant(graph, id)) : 0;
     for (size_t kind = G8_INPUT; kind <= G8_STATE; kind++) {
-        for (size_t i = 0; i < graph->port_count[kind]; i++) {
+        for (size_t i = 0; kind != G8_OUTPUT && i < graph->port_count[kind]; i++) {
             const g8_binding *binding = &graph->ports[kind][i];
-            if (kind != G8_OUTPUT && !binding->port.optional && binding->port.rank <= G8_MAX_RANK)
+            if (!binding->port.optional && binding->port.rank <= G8_MAX_RANK)
                 f->notes[binding->value].port = &binding->port;
-            if (kind != G8_INPUT)
-                f->notes[kind == G8_STATE ? binding->next : binding->value].absence_matters = true;
         }
     }
+    for (size_t i = 0; i < g8_result_count(graph); i++)
+        f->notes[g8_result(graph, i)].absence_matters = true;
     for (size_t n = 0; n < graph->node_count; n++) {
         const g8_node *node = &graph->nodes[n];
         const bool multiplies = g8_node_is(node, "MatMul") || g8_node_is(node, "Einsum");
@@ -94,13 +94,8 @@ static g8_status try_with(const folding *f, const g8_node *node, g8_fact assumed
 static g8_status infer_fixed_sizes(const folding *f, const g8_node *node) {
     const value_note *source = &f->notes[node->inputs[0]];
     g8_fact *sizes = &f->notes[node->outputs[0]].sizes;
-    if (source->port && g8_node_is(node, "Shape")) {
-        g8_fact shaped = {G8_SHAPED, {.dtype = source->port->dtype, .rank = source->port->rank}};
-        for (size_t axis = 0; axis < shaped.tensor.rank; axis++)
-            shaped.tensor.shape[axis] =
-                source->port->shape[axis] < 0 ? 0 : (size_t)source->port->shape[axis];
-        return try_with(f, node, shaped, sizes);
-    }
+    if (source->port && g8_node_is(node, "Shape"))
+        return try_with(f, node, (g8_fact){G8_SHAPED, g8_port_shape(source->port, 0)}, sizes);
     if (source->sizes.knowledge == G8_KNOWN &&
         (g8_node_is(node, "Gather") || g8_node_is(node, "Slice")))
         return try_with(f, node, source->sizes, sizes);

@@ -73,10 +73,8 @@ static size_t tracing_work(const tracing *t, const g8_node *node) {
 /* Returns how many nodes move. */
 static size_t find_webs(tracing *t) {
     const g8_graph *graph = t->survey->graph;
-    for (size_t i = 0; i < graph->port_count[G8_OUTPUT]; i++)
-        t->leaves[graph->ports[G8_OUTPUT][i].value] = true;
-    for (size_t i = 0; i < graph->port_count[G8_STATE]; i++)
-        t->leaves[graph->ports[G8_STATE][i].next] = true;
+    for (size_t i = 0; i < g8_result_count(graph); i++)
+        t->leaves[g8_result(graph, i)] = true;
     size_t count = 0, total = 0;
     for (size_t n = graph->node_count; n-- > 0;) {
         const g8_node *node = &graph->nodes[n];

@@ -204,10 +204,9 @@ static g8_node *find_add(const lowering *work, const g8_tensor **addend) {
     const g8_graph *graph = work->writer.graph;
     const g8_node *node = &graph->nodes[work->writer.position];
     const g8_id value = node->outputs[0];
-    for (g8_port_kind kind = G8_OUTPUT; kind <= G8_STATE; kind++)
-        for (size_t i = 0; i < graph->port_count[kind]; i++)
-            if (graph->ports[kind][i].value == value || graph->ports[kind][i].next == value)
-                return NULL;
+    for (size_t i = 0; i < g8_result_count(graph); i++)
+        if (g8_result(graph, i) == value)
+            return NULL;
     g8_node *add = NULL;
     for (size_t index = work->writer.position + 1; index < graph->node_count; index++) {
         g8_node *reader = &graph->nodes[index];

@@ -29,10 +29,8 @@ static g8_status start_survey(g8_survey *survey) {
 
             usage[node->outputs[i]].maker = node;
     }
-    for (size_t i = 0; i < graph->port_count[G8_OUTPUT]; i++)
-        count_use(usage, graph->ports[G8_OUTPUT][i].value, NULL);
-    for (size_t i = 0; i < graph->port_count[G8_STATE]; i++)
-        count_use(usage, graph->ports[G8_STATE][i].next, NULL);
+    for (size_t i = 0; i < g8_result_count(graph); i++)
+        count_use(usage, g8_result(graph, i), NULL);
     survey->inference = (g8_inference){
         .graph = graph, .kernels = &g8_scalar_kernels, .threads = 1, .arena = survey->arena};
     return g8_inference_start(&survey->inference, survey->error);
@@ -136,8 +134,8 @@ const bool *g8_find_floats(g8_survey *survey) {
         return NULL;
     for (g8_id id = 0; id < graph->value_count; id++)
         floats[id] = g8_constant(graph, id) && g8_constant(graph, id)->dtype == G8_FLOAT32;
-    for (size_t kind = G8_INPUT; kind <= G8_STATE; kind += G8_STATE - G8_INPUT)
-        for (size_t i = 0; i < graph->port_count[kind]; i++)
+    for (size_t kind = G8_INPUT; kind <= G8_STATE; kind++)
+        for (size_t i = 0; kind != G8_OUTPUT && i < graph->port_count[kind]; i++)
             floats[graph->ports[kind][i].value] = graph->ports[kind][i].port.dtype == G8_FLOAT32;
     for (size_t n = 0; n < graph->node_count; n++)
         for (size_t i = 0; i < graph->nodes[n].output_count; i++)

@@ -1,14 +1,9 @@
+#include "ops/arguments.h"
 #include "ops/contraction/bag_run.h"
 #include "ops/contraction/family.h"
 #include "ops/layers/product.h"
 
 _Static_assert(G8_BAG_OFFSETS == G8_BAG_TABLE + G8_SLOTS, "the offsets follow the product's slots");
-
-static g8_status expect_integers(const g8_prepare *prepare, size_t index, const char *role) {
-    const g8_tensor *input = g8_input(prepare, index);
-    return input && input->dtype == G8_INT32 ? G8_OK
-                                             : g8_expect_dtype(prepare, index, G8_INT64, role);
-}
 
 static g8_status check_table(const g8_prepare *prepare) {
     G8_TRY(g8_check_weight(prepare, G8_BAG_TABLE));
@@ -22,17 +17,17 @@ static g8_status check_table(const g8_prepare *prepare) {
 static g8_status count_bags(const g8_prepare *prepare, size_t *bags) {
     const g8_tensor *indices = prepare->inputs[G8_BAG_INDICES];
     const g8_tensor *offsets = g8_input(prepare, G8_BAG_OFFSETS);
-    G8_TRY(expect_integers(prepare, G8_BAG_INDICES, "indices"));
-    G8_TRY(expect_integers(prepare, G8_BAG_OFFSETS, "offsets"));
+    G8_TRY(g8_expect_indices(prepare, G8_BAG_INDICES, "indices"));
+    G8_TRY(g8_expect_indices(prepare, G8_BAG_OFFSETS, "offsets"));
     if (offsets ? indices->rank != 1 || offsets->rank != 1 : indices->rank != 2)
-        return g8_fail(prepare->error, G8_ERROR_INPUT,
-                       "the indices have shape %s: pass a row for each bag and no offsets, or one "
-                       "list of indices and one of offsets",
-                       g8_shape_text(indices).text);
+        return g8_reject(
+            prepare,
+            "the indices have shape %s: pass a row for each bag and no offsets, or one "
+            "list of indices and one of offsets",
+            g8_shape_text(indices).text);
     *bags = (offsets ? offsets : indices)->shape[0];
     if (offsets && g8_int_attribute(prepare->attributes, "include_last_offset", 0) && !(*bags)--)
-        return g8_fail(prepare->error, G8_ERROR_INPUT,
-                       "with include_last_offset, pass at least one offset");
+        return g8_reject(prepare, "with include_last_offset, pass at least one offset");
     return G8_OK;
 }
 
@@ -40,12 +35,11 @@ static g8_status check_sample_weights(const g8_prepare *prepare, int mode) {
     const g8_tensor *weights = g8_input(prepare, G8_BAG_WEIGHTS);
     G8_TRY(g8_expect_dtype(prepare, G8_BAG_WEIGHTS, G8_FLOAT32, "per-sample weights"));
     if (weights && mode != G8_BAG_SUM)
-        return g8_fail(prepare->error, G8_ERROR_INPUT, "per-sample weights need the mode \"sum\"");
+        return g8_reject(prepare, "per-sample weights need the mode \"sum\"");
     if (weights && !g8_same_shape(weights, prepare->inputs[G8_BAG_INDICES]))
-        return g8_fail(prepare->error, G8_ERROR_INPUT,
-                       "the per-sample weights have shape %s, and must have the indices' shape %s",
-                       g8_shape_text(weights).text,
-                       g8_shape_text(prepare->inputs[G8_BAG_INDICES]).text);
+        return g8_reject(
+            prepare, "the per-sample weights have shape %s, and must have the indices' shape %s",
+            g8_shape_text(weights).text, g8_shape_text(prepare->inputs[G8_BAG_INDICES]).text);
     return G8_OK;
 }
 
