@@ -192,7 +192,7 @@ static g8_status read_link(chains *work, size_t index) {
 
 static g8_status read_links(chains *work) {
     const g8_graph *graph = work->graph;
-    G8_TRY(g8_estimate_shapes(graph, work->arena, &work->estimates, work->error));
+    G8_TRY(g8_estimate_shapes(graph, G8_TYPICAL_SIZE, work->arena, &work->estimates, work->error));
     work->pinned = g8_arena_take(work->arena, graph->value_count, sizeof(bool), work->error);
     work->links = g8_arena_take(work->arena, graph->node_count, sizeof(link), work->error);
     work->makers = g8_arena_take(work->arena, graph->value_count, sizeof(link *), work->error);

@@ -3,15 +3,9 @@
 #include "graph/passes/survey.h"
 #include "kernels/dispatch.h"
 
-static void assume_typical_sizes(const g8_binding *binding, g8_fact *facts) {
-    const g8_port *port = &binding->port;
-    if (port->rank == G8_ANY_RANK)
-        return;
-    g8_fact *fact = &facts[binding->value];
-    *fact = (g8_fact){G8_SHAPED, {.dtype = port->dtype, .rank = port->rank}};
-    for (size_t axis = 0; axis < port->rank; axis++)
-        fact->tensor.shape[axis] =
-            port->shape[axis] == G8_FREE ? G8_TYPICAL_SIZE : (size_t)port->shape[axis];
+static void assume_sizes(const g8_binding *binding, size_t free_size, g8_fact *facts) {
+    if (binding->port.rank != G8_ANY_RANK)
+        facts[binding->value] = (g8_fact){G8_SHAPED, g8_port_shape(&binding->port, free_size)};
 }
 
 static bool rank_follows_sizes(const g8_node *node) {
@@ -19,8 +13,8 @@ static bool rank_follows_sizes(const g8_node *node) {
            (g8_node_is(node, "Squeeze") && g8_node_input(node, 1) == G8_NONE);
 }
 
-g8_status g8_estimate_shapes(const g8_graph *graph, g8_arena *arena, g8_tensor **shapes,
-                             g8_error *error) {
+g8_status g8_estimate_shapes(const g8_graph *graph, size_t free_size, g8_arena *arena,
+                             g8_tensor **shapes, g8_error *error) {
     g8_inference trial = {.graph = graph, .kernels = &g8_scalar_kernels, .arena = arena};
     G8_TRY(g8_inference_start(&trial, error));
     *shapes = g8_arena_take(arena, graph->value_count, sizeof **shapes, error);
@@ -29,7 +23,7 @@ g8_status g8_estimate_shapes(const g8_graph *graph, g8_arena *arena, g8_tensor *
         return G8_ERROR_MEMORY;
     for (g8_port_kind kind = G8_INPUT; kind <= G8_STATE; kind++)
         for (size_t i = 0; kind != G8_OUTPUT && i < graph->port_count[kind]; i++)
-            assume_typical_sizes(&graph->ports[kind][i], trial.facts);
+            assume_sizes(&graph->ports[kind][i], free_size, trial.facts);
     /* A model may refuse these sizes; what was found up to that node stands. */
     if (g8_infer(&trial, error) == G8_ERROR_MEMORY)
         return G8_ERROR_MEMORY;

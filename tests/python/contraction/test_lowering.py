@@ -49,6 +49,16 @@ def test_any_matmul_with_a_constant_becomes_a_layer(constant_first, x_shape, w_s
     np.testing.assert_allclose(engine.run(x)[0], expected, atol=1e-5, strict=True)
 
 
+@pytest.mark.parametrize("groups", [3, 32, 64])
+@pytest.mark.parametrize("op", ["MatMul", "Einsum"])
+def test_a_free_size_of_one_is_broadcast_to_a_weight_of_any_size(op, groups):
+    x, w = normal(1, 5, 8), normal(groups, 8, 4)
+    node = Node(op, ["x", "w"], ["y"], {"equation": "gti,gio->gto"} if op == "Einsum" else {})
+    engine = lowered([node], (None, 5, 8), {"w": w})
+    np.testing.assert_allclose(engine.run(x)[0], x @ w, atol=1e-5, strict=True)
+    assert "Expand" not in operators(lowered([node], (groups, None, 8), {"w": w}))
+
+
 def test_a_matrix_and_its_bias_are_one_node_for_inputs_of_any_rank():
     constants = {"w": normal(9, 4), "b": normal(4)}
     nodes = [Node("MatMul", ["x", "w"], ["p"], name="head"), Node("Add", ["b", "p"], ["y"])]
