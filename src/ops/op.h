@@ -76,6 +76,7 @@ typedef struct g8_op {
     const char *attributes; /* the names that it takes, with spaces between; others are refused */
     int variant;            /* for operators that share their functions */
     bool reads_shapes_only; /* the outputs depend on no input's value */
+    bool changes_dtype; /* an output may have another dtype than input 0; a layer need not say */
     g8_products products;
 
     /* Optional. Lays weights out for the kernels, once for each model: calls g8_packed and fills

@@ -170,6 +170,8 @@ static bool check_node(trial *t) {
     for (size_t i = 0; i < t->prepare.output_count; i++) {
         if (g8_check_tensor(&t->outputs[i], NULL) != G8_OK)
             return false;
+        if (t->outputs[i].dtype != t->tensors[0].dtype && !t->op->changes_dtype)
+            fail_msg("%s: its entry must set changes_dtype", t->op->name);
         bytes += g8_bytes(&t->outputs[i]);
         if (t->prepare.views) {
             const g8_view view = t->prepare.views[i];

@@ -106,25 +106,26 @@ size_t g8_count_nodes(const g8_graph *graph, bool (*counts)(const g8_op *op)) {
     return count;
 }
 
+static bool reads_floats(const g8_node *node, size_t index, const bool *floats) {
+    const g8_id id = g8_node_input(node, index);
+    return id != G8_NONE && floats[id];
+}
+
 static bool yields_floats(const g8_node *node, size_t index, const bool *floats) {
-    /* All others give their first input's dtype. */
-    static const char *const OTHER_DTYPES[] = {
-        "ArgMax", "ArgMin", "CastLike", "ConstantOfShape", "Equal",  "Greater", "GreaterOrEqual",
-        "IsInf",  "IsNaN",  "Less",     "LessOrEqual",     "OneHot", "Shape",   "Size",
-        "TopK"};
-    if (index && g8_node_is(node, "MaxPool"))
-        return false;
+    enum { ONNX_FLOAT = 1 };
     if (node->op->products.count)
         return true;
+    if (!node->op->changes_dtype)
+        return reads_floats(node, 0, floats);
+    /* The rest is only for speed: false is always safe. */
     if (g8_node_is(node, "Cast"))
-        return g8_int_attribute(node->attributes, "to", 0) == 1;
-    for (size_t i = 0; i < G8_COUNT(OTHER_DTYPES); i++)
-        if (g8_node_is(node, OTHER_DTYPES[i]))
-            return false;
-    const bool branches = g8_node_is(node, "If");
-    const g8_id one = g8_node_input(node, branches ? 1 + index : g8_node_is(node, "Where"));
-    const g8_id other = branches ? g8_node_input(node, 1 + index + node->output_count) : one;
-    return one != G8_NONE && other != G8_NONE && floats[one] && floats[other];
+        return g8_int_attribute(node->attributes, "to", 0) == ONNX_FLOAT;
+    if (g8_node_is(node, "MaxPool"))
+        return index == 0 && reads_floats(node, 0, floats);
+    if (g8_node_is(node, "Where"))
+        return reads_floats(node, 1, floats);
+    return g8_node_is(node, "If") && reads_floats(node, 1 + index, floats) &&
+           reads_floats(node, 1 + index + node->output_count, floats);
 }
 
 const bool *g8_find_floats(g8_survey *survey) {

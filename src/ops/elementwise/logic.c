@@ -120,21 +120,24 @@ static g8_status prepare_cast_like(g8_prepare *prepare) {
     .runner = G8_WORDS_RUNNER
 
 static const g8_op OPS[] = {
-    {OP("Equal", 2, prepare_comparison), .variant = G8_EQUAL},
-    {OP("Less", 2, prepare_comparison), .variant = G8_LESS},
-    {OP("LessOrEqual", 2, prepare_comparison), .variant = G8_LESS_OR_EQUAL},
-    {OP("Greater", 2, prepare_comparison), .variant = G8_LESS + SWAPPED},
-    {OP("GreaterOrEqual", 2, prepare_comparison), .variant = G8_LESS_OR_EQUAL + SWAPPED},
+    {OP("Equal", 2, prepare_comparison), .changes_dtype = true, .variant = G8_EQUAL},
+    {OP("Less", 2, prepare_comparison), .changes_dtype = true, .variant = G8_LESS},
+    {OP("LessOrEqual", 2, prepare_comparison), .changes_dtype = true, .variant = G8_LESS_OR_EQUAL},
+    {OP("Greater", 2, prepare_comparison), .changes_dtype = true, .variant = G8_LESS + SWAPPED},
+    {OP("GreaterOrEqual", 2, prepare_comparison), .changes_dtype = true,
+     .variant = G8_LESS_OR_EQUAL + SWAPPED},
     {OP("And", 2, prepare_logic), .variant = G8_MINIMUM},
     {OP("Or", 2, prepare_logic), .variant = G8_MAXIMUM},
     {OP("Xor", 2, prepare_logic), .variant = G8_DIFFERS},
     {OP("Not", 1, prepare_logic), .variant = G8_EQUAL},
-    {OP("IsNaN", 1, prepare_is_nan)},
-    {OP("IsInf", 1, prepare_is_inf), .attributes = "detect_negative detect_positive"},
-    {OP("Where", 3, prepare_where)},
+    {OP("IsNaN", 1, prepare_is_nan), .changes_dtype = true},
+    {OP("IsInf", 1, prepare_is_inf), .changes_dtype = true,
+     .attributes = "detect_negative detect_positive"},
+    {OP("Where", 3, prepare_where), .changes_dtype = true},
     {OP("Mod", 2, prepare_mod), .attributes = "fmod"},
-    {OP("Cast", 1, prepare_cast), .attributes = "to saturate round_mode"},
-    {OP("CastLike", 2, prepare_cast_like), .attributes = "saturate round_mode"},
+    {OP("Cast", 1, prepare_cast), .changes_dtype = true, .attributes = "to saturate round_mode"},
+    {OP("CastLike", 2, prepare_cast_like), .changes_dtype = true,
+     .attributes = "saturate round_mode"},
 };
 
 const g8_op_family g8_logic_ops = {OPS, G8_COUNT(OPS)};

@@ -91,6 +91,7 @@ static const g8_op OPS[] = {
      .outputs = 1,
      .value_inputs = G8_BIT(1),
      .attributes = "axis",
+     .changes_dtype = true,
      .prepare = prepare_one_hot,
      .runner = G8_RUNNER(g8_run_one_hot, g8_one_hot_params, SOURCE)},
     {.name = "ReverseSequence",

@@ -207,7 +207,7 @@ static g8_status prepare_range(g8_prepare *prepare) {
 
 static const g8_op OPS[] = {
     {FREE("Identity", prepare_identity), .inputs = 1},
-    {FREE("If", prepare_if), .inputs = 1, .optional_inputs = G8_MANY - 1,
+    {FREE("If", prepare_if), .changes_dtype = true, .inputs = 1, .optional_inputs = G8_MANY - 1,
      .optional_outputs = G8_MANY / 2 - 2, .value_inputs = G8_BIT(0)},
     {FREE("Reshape", prepare_reshape), .inputs = 2, .value_inputs = G8_BIT(1),
      .attributes = "allowzero"},
@@ -215,11 +215,11 @@ static const g8_op OPS[] = {
     {FREE("Squeeze", prepare_squeeze), .inputs = 1, .optional_inputs = 1,
      .value_inputs = G8_BIT(1)},
     {FREE("Unsqueeze", prepare_unsqueeze), .inputs = 2, .value_inputs = G8_BIT(1)},
-    {FREE("Shape", prepare_shape), .inputs = 1, .reads_shapes_only = true,
+    {FREE("Shape", prepare_shape), .changes_dtype = true, .inputs = 1, .reads_shapes_only = true,
      .attributes = "start end"},
-    {FREE("Size", prepare_size), .inputs = 1, .reads_shapes_only = true},
-    {FREE("ConstantOfShape", prepare_constant_of_shape), .inputs = 1, .value_inputs = G8_BIT(0),
-     .attributes = "dtype value"},
+    {FREE("Size", prepare_size), .changes_dtype = true, .inputs = 1, .reads_shapes_only = true},
+    {FREE("ConstantOfShape", prepare_constant_of_shape), .changes_dtype = true, .inputs = 1,
+     .value_inputs = G8_BIT(0), .attributes = "dtype value"},
     {FREE("Range", prepare_range), .inputs = 3, .value_inputs = G8_BIT(0) | G8_BIT(1) | G8_BIT(2)},
 };
 

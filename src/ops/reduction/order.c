@@ -74,7 +74,7 @@ static g8_status prepare_running_sum(g8_prepare *prepare) {
 #define SOURCE "ops/reduction/order_run"
 #define BEST(op_name, largest)                                                                     \
     .name = (op_name), .inputs = 1, .outputs = 1, .attributes = "axis keepdims select_last_index", \
-    .variant = (largest), .prepare = prepare_best,                                                 \
+    .variant = (largest), .changes_dtype = true, .prepare = prepare_best,                          \
     .runner = G8_RUNNER(g8_run_best, g8_ranking_params, SOURCE)
 
 static const g8_op OPS[] = {
@@ -85,6 +85,7 @@ static const g8_op OPS[] = {
      .outputs = 2,
      .value_inputs = G8_BIT(1),
      .attributes = "axis largest sorted",
+     .changes_dtype = true,
      .prepare = prepare_top,
      .runner = G8_RUNNER(g8_run_top, g8_ranking_params, SOURCE)},
     {.name = "CumSum",

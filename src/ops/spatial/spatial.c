@@ -228,7 +228,8 @@ static g8_status prepare_resize(g8_prepare *prepare) {
 #define WINDOW "auto_pad ceil_mode dilations kernel_shape pads strides"
 
 static const g8_op OPS[] = {
-    {POOLS("MaxPool", G8_POOL_MAX), .optional_outputs = 1, .attributes = WINDOW " storage_order"},
+    {POOLS("MaxPool", G8_POOL_MAX), .changes_dtype = true, .optional_outputs = 1,
+     .attributes = WINDOW " storage_order"},
     {POOLS("AveragePool", G8_POOL_MEAN), .attributes = WINDOW " count_include_pad"},
     {POOLS("LpPool", G8_POOL_NORM), .attributes = WINDOW " p"},
     {POOLS("AdaptiveMaxPool", G8_POOL_MAX + ADAPTIVE), .attributes = "output_shape"},
