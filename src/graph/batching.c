@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "ops/contraction/equation.h"
-#include "ops/elementwise/element_wise.h"
+#include "ops/elementwise/formula.h"
 #include "ops/layers/layers.h"
 
 /* What a value may be other than joined along an axis. */

@@ -8,7 +8,7 @@ enum { MOST_AXES = 4, LOOKAHEAD = 48, CANDIDATES = 4 };
 
 /* It lies in an array at the index of its first output element. */
 typedef struct block {
-    g8_source source;
+    g8_provenance source;
     uint32_t rank; /* 0 where no block starts */
     g8_copy_axis axes[MOST_AXES];
 } block;
@@ -19,9 +19,9 @@ typedef struct search {
     size_t count, elements;
 } search;
 
-static void find_runs(search *s, const g8_source *sources) {
+static void find_runs(search *s, const g8_provenance *sources) {
     for (uint32_t to = 0, length; to < s->elements; to += length) {
-        const g8_source first = sources[to];
+        const g8_provenance first = sources[to];
         const uint32_t step = first.input != G8_FROM_ZERO;
         length = 1;
         while (to + length < s->elements && sources[to + length].input == first.input &&
@@ -80,7 +80,7 @@ static void join_round(search *s) {
     s->count = kept;
 }
 
-g8_status g8_find_blocks(const g8_memory *memory, const g8_source *sources, size_t elements,
+g8_status g8_find_blocks(const g8_memory *memory, const g8_provenance *sources, size_t elements,
                          g8_copy *copies, size_t *count, g8_error *error) {
     search s = {.blocks =
                     g8_allocate_zeros(memory, elements, sizeof(block) + sizeof(uint32_t), error),

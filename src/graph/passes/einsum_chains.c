@@ -1,18 +1,18 @@
 /* An Einsum, a MatMul, a Mul, a ReduceSum, a Transpose and an Unsqueeze are each a sum of products
- * of their inputs: a formula. A formula whose readers are all formulas can be substituted into
- * them. That is done wherever it lowers the estimated work, and the longer formulas are then
+ * of their inputs: an expression. One whose readers are all expressions can be substituted into
+ * them. That is done wherever it lowers the estimated work, and the longer expressions are then
  * written out a pair of factors at a time, so that a large tensor in between is never built. */
 #include "graph/passes/contractions.h"
 #include "graph/passes/estimate.h"
-#include "graph/passes/formula.h"
+#include "graph/passes/expression.h"
 #include "graph/passes/survey.h"
 
 /* A reordering of products must save this share of the work, since the sizes are guesses. */
 static const double LEAST_SAVING = 0.2;
 
 typedef struct link {
-    g8_formula *formula; /* NULL if the node is none, or has been substituted */
-    bool in_chain;       /* it is an einsum or an outer product, or comes from one */
+    g8_expression *expression; /* NULL if the node is none, or has been substituted */
+    bool in_chain;             /* it is an einsum or an outer product, or comes from one */
     bool is_einsum;
     bool changed;
 } link;
@@ -21,9 +21,9 @@ typedef struct chains {
     g8_graph *graph;
     g8_arena *arena;
     g8_tensor *estimates; /* by value */
-    bool *pinned;         /* by value: something other than a formula needs it */
+    bool *pinned;         /* by value: something other than an expression needs it */
     link *links;          /* by node */
-    const link **makers;  /* by value: NULL unless it is a formula's */
+    const link **makers;  /* by value: NULL unless it is an expression's */
     g8_error *error;
 } chains;
 
@@ -149,21 +149,22 @@ static bool read_equation(const chains *work, const g8_node *node, g8_equation *
 }
 
 /* An axis that Unsqueeze adds would look like an index that its factor needs to the end. */
-static void see_through_unsqueezes(const chains *work, const g8_node *node, g8_formula *formula) {
+static void see_through_unsqueezes(const chains *work, const g8_node *node,
+                                   g8_expression *expression) {
     for (size_t i = 0; i < node->input_count; i++) {
         const link *source = work->makers[node->inputs[i]];
         const g8_node *maker = source ? &work->graph->nodes[source - work->links] : NULL;
-        g8_formula merged = *formula;
+        g8_expression merged = *expression;
         if (maker && g8_node_is(maker, "Unsqueeze") && maker->guard == node->guard &&
-            g8_substitute(&merged, node->inputs[i], source->formula))
-            *formula = merged;
+            g8_substitute(&merged, node->inputs[i], source->expression))
+            *expression = merged;
     }
 }
 
 static g8_status read_link(chains *work, size_t index) {
     const g8_node *node = &work->graph->nodes[index];
-    g8_formula formula;
-    if (!read_equation(work, node, &formula.equation)) {
+    g8_expression expression;
+    if (!read_equation(work, node, &expression.equation)) {
         for (size_t i = 0; i < node->input_count; i++)
             if (node->inputs[i] != G8_NONE)
                 work->pinned[node->inputs[i]] = true;
@@ -172,22 +173,22 @@ static g8_status read_link(chains *work, size_t index) {
     link *here = &work->links[index];
     here->in_chain = here->is_einsum = g8_node_is(node, "Einsum") || g8_node_is(node, "MatMul");
     size_t largest = 0;
-    for (size_t i = 0; i < formula.equation.count; i++) {
+    for (size_t i = 0; i < expression.equation.count; i++) {
         const g8_id id = node->inputs[i];
-        formula.factors[i] =
+        expression.factors[i] =
             (g8_factor){id, work->estimates[id], node->name, g8_constant(work->graph, id) != NULL};
         largest = g8_max(largest, g8_elements(&work->estimates[id]));
         const link *source = work->makers[id];
-        if (source && source->in_chain && !g8_is_layer(source->formula))
+        if (source && source->in_chain && !g8_is_layer(source->expression))
             here->in_chain = true;
     }
     g8_tensor *result = &work->estimates[node->outputs[0]];
-    *result = g8_formula_shape(&formula);
+    *result = g8_expression_shape(&expression);
     here->in_chain = here->in_chain || g8_elements(result) > largest;
-    see_through_unsqueezes(work, node, &formula);
+    see_through_unsqueezes(work, node, &expression);
     work->makers[node->outputs[0]] = here;
-    here->formula = g8_arena_copy(work->arena, &formula, 1, sizeof formula, work->error);
-    return here->formula ? G8_OK : G8_ERROR_MEMORY;
+    here->expression = g8_arena_copy(work->arena, &expression, 1, sizeof expression, work->error);
+    return here->expression ? G8_OK : G8_ERROR_MEMORY;
 }
 
 static g8_status read_links(chains *work) {
@@ -206,8 +207,8 @@ static g8_status read_links(chains *work) {
 }
 
 static bool reads(const link *reader, g8_id value) {
-    for (size_t i = 0; reader->formula && i < reader->formula->equation.count; i++)
-        if (reader->formula->factors[i].value == value)
+    for (size_t i = 0; reader->expression && i < reader->expression->equation.count; i++)
+        if (reader->expression->factors[i].value == value)
             return true;
     return false;
 }
@@ -216,24 +217,24 @@ static bool substitution_pays(const chains *work, size_t index) {
     const g8_node *nodes = work->graph->nodes;
     const link *source = &work->links[index];
     const g8_id value = nodes[index].outputs[0];
-    if (!source->formula || work->pinned[value] || g8_is_layer(source->formula))
+    if (!source->expression || work->pinned[value] || g8_is_layer(source->expression))
         return false;
-    const bool multiplies = source->formula->equation.count > 1;
-    double before = g8_formula_cost(source->formula), after = 0;
+    const bool multiplies = source->expression->equation.count > 1;
+    double before = g8_expression_cost(source->expression), after = 0;
     for (size_t later = index + 1; later < work->graph->node_count; later++) {
         const link *reader = &work->links[later];
         if (!reads(reader, value))
             continue;
         /* Plain element-wise code is left to the passes that fuse it. */
-        const bool takes_views = reader->is_einsum && !g8_is_layer(reader->formula);
+        const bool takes_views = reader->is_einsum && !g8_is_layer(reader->expression);
         if ((!source->in_chain && (multiplies || !takes_views)) ||
             nodes[later].guard != nodes[index].guard)
             return false;
-        g8_formula merged = *reader->formula;
-        if (!g8_substitute(&merged, value, source->formula))
+        g8_expression merged = *reader->expression;
+        if (!g8_substitute(&merged, value, source->expression))
             return false;
-        before += g8_formula_cost(reader->formula);
-        after += g8_formula_cost(&merged);
+        before += g8_expression_cost(reader->expression);
+        after += g8_expression_cost(&merged);
     }
     return after <= before * (multiplies ? 1 - LEAST_SAVING : 1);
 }
@@ -245,11 +246,11 @@ static void substitute(chains *work, size_t index) {
         link *reader = &work->links[later];
         if (!reads(reader, value))
             continue;
-        g8_substitute(reader->formula, value, source->formula);
+        g8_substitute(reader->expression, value, source->expression);
         reader->changed = true;
-        reader->is_einsum = reader->is_einsum || reader->formula->equation.count > 1;
+        reader->is_einsum = reader->is_einsum || reader->expression->equation.count > 1;
     }
-    source->formula = NULL;
+    source->expression = NULL;
 }
 
 static g8_status fold_all(chains *work) {
@@ -261,12 +262,12 @@ static g8_status fold_all(chains *work) {
             substitute(work, index);
     for (size_t index = graph->node_count; index--;) {
         const link *here = &work->links[index];
-        if (!here->formula || (!here->changed && here->formula->equation.count <= 2) ||
-            g8_formula_cost(here->formula) >= G8_IMPOSSIBLE)
+        if (!here->expression || (!here->changed && here->expression->equation.count <= 2) ||
+            g8_expression_cost(here->expression) >= G8_IMPOSSIBLE)
             continue;
         const g8_id output = graph->nodes[index].outputs[0];
         g8_writer writer = g8_start_writing(graph, index, work->error);
-        G8_TRY(g8_finish_writing(&writer, g8_write_formula(&writer, here->formula), output));
+        G8_TRY(g8_finish_writing(&writer, g8_write_expression(&writer, here->expression), output));
     }
     return g8_graph_prune(graph, work->error);
 }

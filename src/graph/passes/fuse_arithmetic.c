@@ -31,7 +31,8 @@ static bool can_join(const g8_survey *survey, const bool *floats, const g8_node 
     return true;
 }
 
-static g8_term term_for(const group *members, const g8_term *results, g8_id id, chain *spelled) {
+static g8_formula_term term_for(const group *members, const g8_formula_term *results, g8_id id,
+                                chain *spelled) {
     for (size_t m = 0; m < members->count; m++)
         if (members->nodes[m]->outputs[0] == id)
             return results[m];
@@ -45,11 +46,11 @@ static g8_term term_for(const group *members, const g8_term *results, g8_id id, 
 
 /* Returns whether it fits. */
 static bool spell_group(const group *members, chain *spelled) {
-    g8_term results[MOST_NODES] = {0};
+    g8_formula_term results[MOST_NODES] = {0};
     *spelled = (chain){0};
     for (size_t m = members->count; m-- > 0;) {
         const g8_node *node = members->nodes[m];
-        g8_term terms[G8_FORMULA_INPUTS];
+        g8_formula_term terms[G8_FORMULA_INPUTS];
         g8_application use = {node->op, node->attributes, {0}, node->input_count};
         for (size_t i = 0; i < node->input_count; i++) {
             if (node->inputs[i] != G8_NONE) {

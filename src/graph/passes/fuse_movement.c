@@ -22,8 +22,8 @@ typedef struct tracing {
     root *roots;
     size_t root_count;
     uint32_t next_number;
-    size_t largest;     /* of the traced values, in elements */
-    g8_source *sources; /* room for that */
+    size_t largest;         /* of the traced values, in elements */
+    g8_provenance *sources; /* room for that */
     g8_copy *copies;
 } tracing;
 
@@ -161,8 +161,8 @@ static size_t find_sources(const tracing *t, const uint32_t *numbers, size_t ele
             inputs[input] = found->value;
             count += input == count;
         }
-        t->sources[i] =
-            numbers[i] ? (g8_source){input, numbers[i] - first} : (g8_source){G8_FROM_ZERO, 0};
+        t->sources[i] = numbers[i] ? (g8_provenance){input, numbers[i] - first}
+                                   : (g8_provenance){G8_FROM_ZERO, 0};
     }
     return count;
 }
@@ -215,7 +215,7 @@ g8_status g8_fuse_movement(g8_survey *survey) {
         return G8_ERROR_MEMORY;
     if (!find_webs(&t))
         return G8_OK;
-    t.sources = g8_arena_take(arena, t.largest, sizeof(g8_source), survey->error);
+    t.sources = g8_arena_take(arena, t.largest, sizeof(g8_provenance), survey->error);
     t.copies = g8_arena_take(arena, MOST_COPIES, sizeof(g8_copy), survey->error);
     if (!t.sources || !t.copies)
         return G8_ERROR_MEMORY;

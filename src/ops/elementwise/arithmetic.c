@@ -3,6 +3,8 @@
 
 #include "ops/elementwise/formula.h"
 
+typedef g8_formula_term term;
+
 /* An operator's variant is a g8_function, or one of these. */
 enum {
     MEAN = G8_BINARY_END,
@@ -30,109 +32,109 @@ enum {
     SWISH
 };
 
-static g8_term plus(g8_formula *f, g8_term x, float number) {
+static term plus(g8_formula *f, term x, float number) {
     return g8_binary(f, G8_ADD, x, g8_number(number));
 }
 
-static g8_term times(g8_formula *f, g8_term x, float number) {
+static term times(g8_formula *f, term x, float number) {
     return g8_binary(f, G8_MULTIPLY, x, g8_number(number));
 }
 
-static g8_term one_minus(g8_formula *f, g8_term x) {
+static term one_minus(g8_formula *f, term x) {
     return g8_binary(f, G8_SUBTRACT, g8_number(1.0f), x);
 }
 
-static g8_term setting(const g8_application *use, const char *name, float fallback) {
+static term setting(const g8_application *use, const char *name, float fallback) {
     return g8_number(g8_float_attribute(use->attributes, name, fallback));
 }
 
 /* Joins all inputs from the left. */
-static g8_term chain(g8_formula *f, uint32_t function, const g8_application *use) {
+static term chain(g8_formula *f, uint32_t function, const g8_application *use) {
     if (use->input_count == 1)
         return g8_unary(f, G8_COPY, *use->inputs[0]);
-    g8_term result = *use->inputs[0];
+    term result = *use->inputs[0];
     for (size_t i = 1; i < use->input_count; i++)
         result = g8_binary(f, function, result, *use->inputs[i]);
     return result;
 }
 
-static g8_term clip(g8_formula *f, g8_term x, const g8_term *low, const g8_term *high) {
+static term clip(g8_formula *f, term x, const term *low, const term *high) {
     if (!low && !high)
         return g8_unary(f, G8_COPY, x);
     x = low ? g8_binary(f, G8_MAXIMUM, *low, x) : x;
     return high ? g8_binary(f, G8_MINIMUM, *high, x) : x;
 }
 
-static g8_term hard_sigmoid(g8_formula *f, g8_term x, g8_term alpha, g8_term beta) {
-    const g8_term one = g8_number(1.0f);
-    const g8_term line = g8_binary(f, G8_ADD, g8_binary(f, G8_MULTIPLY, x, alpha), beta);
+static term hard_sigmoid(g8_formula *f, term x, term alpha, term beta) {
+    const term one = g8_number(1.0f);
+    const term line = g8_binary(f, G8_ADD, g8_binary(f, G8_MULTIPLY, x, alpha), beta);
     return clip(f, g8_unary(f, G8_RELU, line), NULL, &one);
 }
 
 /* max(x, 0) + alpha * (exp(exponent) - 1), for an exponent that is 0 where x is positive. */
-static g8_term exponential_unit(g8_formula *f, g8_term x, g8_term exponent, g8_term alpha) {
-    const g8_term below = g8_binary(f, G8_MULTIPLY, g8_unary(f, G8_EXPM1, exponent), alpha);
+static term exponential_unit(g8_formula *f, term x, term exponent, term alpha) {
+    const term below = g8_binary(f, G8_MULTIPLY, g8_unary(f, G8_EXPM1, exponent), alpha);
     return g8_binary(f, G8_ADD, g8_unary(f, G8_RELU, x), below);
 }
 
-static g8_term elu(g8_formula *f, g8_term x, g8_term alpha) {
+static term elu(g8_formula *f, term x, term alpha) {
     return exponential_unit(f, x, g8_binary(f, G8_MINIMUM, x, g8_number(0)), alpha);
 }
 
-static g8_term celu(g8_formula *f, g8_term x, g8_term alpha) {
-    const g8_term ratio = g8_binary(f, G8_DIVIDE, x, alpha);
+static term celu(g8_formula *f, term x, term alpha) {
+    const term ratio = g8_binary(f, G8_DIVIDE, x, alpha);
     const uint32_t clamp = alpha.number < 0.0f ? G8_MAXIMUM : G8_MINIMUM;
     return exponential_unit(f, x, g8_binary(f, clamp, ratio, g8_number(0)), alpha);
 }
 
-static g8_term gelu(g8_formula *f, g8_term x, const char *approximation) {
+static term gelu(g8_formula *f, term x, const char *approximation) {
     if (!strcmp(approximation, "tanh")) { /* (1 + tanh(u)) / 2 is sigmoid(2u) */
-        const g8_term slope =
+        const term slope =
             plus(f, times(f, g8_binary(f, G8_MULTIPLY, x, x), 0.0713548163f), 1.59576912f);
         return g8_binary(f, G8_MULTIPLY, x,
                          g8_unary(f, G8_SIGMOID, g8_binary(f, G8_MULTIPLY, x, slope)));
     }
-    const g8_term error = g8_unary(f, G8_ERF, times(f, x, 0.707106781f));
+    const term error = g8_unary(f, G8_ERF, times(f, x, 0.707106781f));
     return g8_binary(f, G8_MULTIPLY, x, times(f, plus(f, error, 1.0f), 0.5f));
 }
 
-static g8_term softplus(g8_formula *f, g8_term x) {
-    const g8_term falling = g8_binary(f, G8_COPY_SIGN, x, g8_number(-1.0f));
-    const g8_term rest = g8_unary(f, G8_LOG1P, g8_unary(f, G8_EXP, falling));
+static term softplus(g8_formula *f, term x) {
+    const term falling = g8_binary(f, G8_COPY_SIGN, x, g8_number(-1.0f));
+    const term rest = g8_unary(f, G8_LOG1P, g8_unary(f, G8_EXP, falling));
     return g8_binary(f, G8_ADD, g8_unary(f, G8_RELU, x), rest);
 }
 
 /* sqrt(1 - x * x), without the cancellation */
-static g8_term other_leg(g8_formula *f, g8_term x) {
-    const g8_term above = plus(f, x, 1.0f);
+static term other_leg(g8_formula *f, term x) {
+    const term above = plus(f, x, 1.0f);
     return g8_unary(f, G8_SQRT, g8_binary(f, G8_MULTIPLY, one_minus(f, x), above));
 }
 
 /* (function(x) `join` function(-x)) / 2 */
-static g8_term mirrored(g8_formula *f, uint32_t function, uint32_t join, g8_term x) {
-    const g8_term backward = g8_unary(f, function, g8_unary(f, G8_NEGATE, x));
+static term mirrored(g8_formula *f, uint32_t function, uint32_t join, term x) {
+    const term backward = g8_unary(f, function, g8_unary(f, G8_NEGATE, x));
     return times(f, g8_binary(f, join, g8_unary(f, function, x), backward), 0.5f);
 }
 
 /* log1p(s + s / (1 / s + sqrt(1 + 1 / s^2))) for s = |x|: no square of a large number is taken. */
-static g8_term inverse_sinh(g8_formula *f, g8_term x) {
-    const g8_term size = g8_unary(f, G8_ABS, x);
-    const g8_term inverse = g8_binary(f, G8_DIVIDE, g8_number(1.0f), size);
-    const g8_term root =
+static term inverse_sinh(g8_formula *f, term x) {
+    const term size = g8_unary(f, G8_ABS, x);
+    const term inverse = g8_binary(f, G8_DIVIDE, g8_number(1.0f), size);
+    const term root =
         g8_unary(f, G8_SQRT, plus(f, g8_binary(f, G8_MULTIPLY, inverse, inverse), 1.0f));
-    const g8_term rest = g8_binary(f, G8_DIVIDE, size, g8_binary(f, G8_ADD, inverse, root));
+    const term rest = g8_binary(f, G8_DIVIDE, size, g8_binary(f, G8_ADD, inverse, root));
     return g8_binary(f, G8_COPY_SIGN, g8_unary(f, G8_LOG1P, g8_binary(f, G8_ADD, size, rest)), x);
 }
 
-static g8_term inverse_cosh(g8_formula *f, g8_term x) {
-    const g8_term excess = plus(f, x, -1.0f);
-    const g8_term above = g8_unary(f, G8_SQRT, plus(f, x, 1.0f));
-    const g8_term root = g8_binary(f, G8_MULTIPLY, g8_unary(f, G8_SQRT, excess), above);
+static term inverse_cosh(g8_formula *f, term x) {
+    const term excess = plus(f, x, -1.0f);
+    const term above = g8_unary(f, G8_SQRT, plus(f, x, 1.0f));
+    const term root = g8_binary(f, G8_MULTIPLY, g8_unary(f, G8_SQRT, excess), above);
     return g8_unary(f, G8_LOG1P, g8_binary(f, G8_ADD, excess, root));
 }
 
-static g8_term spell_activation(g8_formula *f, const g8_application *use, g8_term x) {
-    const g8_term alpha = setting(use, "alpha", 1.0f);
+static term spell_activation(g8_formula *f, const g8_application *use, term x) {
+    const term alpha = setting(use, "alpha", 1.0f);
     switch (use->op->variant) {
     case LEAKY_RELU:
         return g8_binary(f, G8_PRELU, x, setting(use, "alpha", 0.01f));
@@ -170,9 +172,9 @@ bool g8_can_spell(g8_attributes attributes) {
                                G8_COUNT(APPROXIMATIONS)) >= 0;
 }
 
-g8_term g8_spell(g8_formula *formula, const g8_application *use) {
+g8_formula_term g8_spell(g8_formula *formula, const g8_application *use) {
     const uint32_t variant = (uint32_t)use->op->variant;
-    const g8_term x = *use->inputs[0];
+    const term x = *use->inputs[0];
     if (variant < G8_UNARY_END)
         return g8_unary(formula, variant, x);
     if (variant < G8_BINARY_END)
@@ -186,7 +188,7 @@ g8_term g8_spell(g8_formula *formula, const g8_application *use) {
     case CLIP:
         return clip(formula, x, use->inputs[1], use->inputs[2]);
     case TAN: {
-        const g8_term cosine = g8_unary(formula, G8_COS, x);
+        const term cosine = g8_unary(formula, G8_COS, x);
         return g8_binary(formula, G8_DIVIDE, g8_unary(formula, G8_SIN, x), cosine);
     }
     case ASIN:
@@ -212,13 +214,13 @@ g8_term g8_spell(g8_formula *formula, const g8_application *use) {
 static g8_status prepare_mixed_power(g8_prepare *prepare) {
     const g8_dtype dtype = prepare->inputs[0]->dtype;
     g8_formula formula = {0};
-    g8_term terms[] = {g8_input_term(0), g8_input_term(1)};
+    term terms[] = {g8_input_term(0), g8_input_term(1)};
     if (dtype != G8_FLOAT32 && prepare->inputs[1]->dtype != G8_FLOAT32) {
         g8_binary(&formula, G8_POWER, terms[0], terms[1]);
     } else {
-        g8_term *integer = &terms[dtype == G8_FLOAT32];
+        term *integer = &terms[dtype == G8_FLOAT32];
         *integer = g8_unary(&formula, G8_TO_FLOAT, *integer);
-        const g8_term power = g8_binary(&formula, G8_FLOAT_POWER, terms[0], terms[1]);
+        const term power = g8_binary(&formula, G8_FLOAT_POWER, terms[0], terms[1]);
         if (dtype != G8_FLOAT32)
             g8_unary(&formula, G8_TO_INTEGER, power);
     }
@@ -237,7 +239,7 @@ static g8_status prepare_arithmetic(g8_prepare *prepare) {
         (variant >= G8_BINARY_END || !g8_words_have((uint32_t)variant)))
         return g8_expect_dtype(prepare, 0, G8_FLOAT32, "input");
 
-    g8_term terms[G8_FORMULA_INPUTS] = {g8_input_term(0)};
+    term terms[G8_FORMULA_INPUTS] = {g8_input_term(0)};
     g8_application use = {prepare->op, prepare->attributes, {&terms[0]}, prepare->input_count};
     for (size_t i = 1; i < prepare->input_count; i++) {
         if (!prepare->inputs[i] && variant != CLIP)

@@ -21,12 +21,14 @@ static g8_status prepare_batch_norm(g8_prepare *prepare) {
     }
 
     g8_formula f = {0};
-    const g8_term epsilon = g8_number(g8_float_attribute(prepare->attributes, "epsilon", 1e-5f));
-    const g8_term deviation =
+    const g8_formula_term epsilon =
+        g8_number(g8_float_attribute(prepare->attributes, "epsilon", 1e-5f));
+    const g8_formula_term deviation =
         g8_unary(&f, G8_SQRT, g8_binary(&f, G8_ADD, g8_input_term(VARIANCE), epsilon));
-    const g8_term multiplier = g8_binary(&f, G8_DIVIDE, g8_input_term(SCALE), deviation);
-    const g8_term shift = g8_binary(&f, G8_SUBTRACT, g8_input_term(BIAS),
-                                    g8_binary(&f, G8_MULTIPLY, g8_input_term(MEAN), multiplier));
+    const g8_formula_term multiplier = g8_binary(&f, G8_DIVIDE, g8_input_term(SCALE), deviation);
+    const g8_formula_term shift =
+        g8_binary(&f, G8_SUBTRACT, g8_input_term(BIAS),
+                  g8_binary(&f, G8_MULTIPLY, g8_input_term(MEAN), multiplier));
     g8_binary(&f, G8_ADD, g8_binary(&f, G8_MULTIPLY, g8_input_term(X), multiplier), shift);
 
     const g8_tensor *const *given = prepare->inputs;

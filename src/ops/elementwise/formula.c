@@ -3,13 +3,14 @@
 /* Floats in a register: a few of these fit in any first-level cache. */
 enum { FLOAT_TILE = 1024 };
 
-g8_term g8_binary(g8_formula *formula, uint32_t function, g8_term a, g8_term b) {
+g8_formula_term g8_binary(g8_formula *formula, uint32_t function, g8_formula_term a,
+                          g8_formula_term b) {
     const uint32_t target = (uint32_t)g8_min(formula->count++, G8_FORMULA_STEPS - 1);
     formula->steps[target] = (g8_formula_step){function, target, a, b};
-    return (g8_term){.place = G8_IN_REGISTER + target};
+    return (g8_formula_term){.place = G8_IN_REGISTER + target};
 }
 
-g8_term g8_unary(g8_formula *formula, uint32_t function, g8_term x) {
+g8_formula_term g8_unary(g8_formula *formula, uint32_t function, g8_formula_term x) {
     return g8_binary(formula, function, x, x);
 }
 
@@ -76,7 +77,7 @@ static void shorten_power(const g8_prepare *prepare, g8_formula_step *step) {
     }
 }
 
-static bool is_register(g8_term term) {
+static bool is_register(g8_formula_term term) {
     return term.place >= G8_IN_REGISTER && term.place < G8_IN_NUMBER;
 }
 
@@ -95,7 +96,7 @@ static size_t place_steps(const g8_prepare *prepare, const g8_formula *formula,
     size_t busy_until[G8_FORMULA_STEPS] = {0};
     size_t registers = 0;
     for (size_t i = 0; i < formula->count; i++) {
-        g8_term *const terms[] = {&steps[i].a, &steps[i].b};
+        g8_formula_term *const terms[] = {&steps[i].a, &steps[i].b};
         for (size_t t = 0; t < 2; t++) {
             if (is_register(*terms[t])) {
                 const g8_formula_step *maker = &steps[terms[t]->place - G8_IN_REGISTER];

@@ -15,26 +15,30 @@ typedef struct g8_formula {
     g8_formula_step steps[G8_FORMULA_STEPS];
 } g8_formula;
 
-static inline g8_term g8_input_term(size_t index) {
-    return (g8_term){.place = (uint32_t)index};
+static inline g8_formula_term g8_input_term(size_t index) {
+    return (g8_formula_term){.place = (uint32_t)index};
 }
 
-static inline g8_term g8_number(float number) {
-    return (g8_term){.place = G8_IN_NUMBER, .number = number};
+static inline g8_formula_term g8_number(float number) {
+    return (g8_formula_term){.place = G8_IN_NUMBER, .number = number};
 }
 
 /* These append a step, and return its result. */
-g8_term g8_binary(g8_formula *formula, uint32_t function, g8_term a, g8_term b);
-g8_term g8_unary(g8_formula *formula, uint32_t function, g8_term x);
+g8_formula_term g8_binary(g8_formula *formula, uint32_t function, g8_formula_term a,
+                          g8_formula_term b);
+g8_formula_term g8_unary(g8_formula *formula, uint32_t function, g8_formula_term x);
 
 /* Broadcasts the node's inputs to output 0, of this dtype, and chooses the run half. */
 g8_status g8_plan_formula(g8_prepare *prepare, const g8_formula *formula, g8_dtype dtype);
+
+/* Whether each element of its output comes from the inputs' elements that broadcast there. */
+bool g8_is_element_wise(const g8_op *op);
 
 /* One use of an operator of arithmetic.c. */
 typedef struct g8_application {
     const g8_op *op;
     g8_attributes attributes;
-    const g8_term *inputs[G8_FORMULA_INPUTS]; /* NULL for one that is absent */
+    const g8_formula_term *inputs[G8_FORMULA_INPUTS]; /* NULL for one that is absent */
     size_t input_count;
 } g8_application;
 
@@ -45,6 +49,6 @@ bool g8_can_spell(g8_attributes attributes);
 
 /* Appends the operator's steps, of which there is at least one, and returns the last one's result.
  */
-g8_term g8_spell(g8_formula *formula, const g8_application *use);
+g8_formula_term g8_spell(g8_formula *formula, const g8_application *use);
 
 #endif

@@ -15,17 +15,17 @@ enum { G8_IN_REGISTER = G8_FORMULA_INPUTS, G8_IN_NUMBER = G8_IN_REGISTER + G8_FO
 
 enum { G8_ALONG_COLUMNS = 1, G8_ALONG_ROWS = 2 };
 
-typedef struct g8_term {
+typedef struct g8_formula_term {
     uint32_t place;
     uint32_t varies; /* G8_ALONG_ bits */
     float number;
-} g8_term;
+} g8_formula_term;
 
 /* A function of one operand has it twice. The last step writes the output. */
 typedef struct g8_formula_step {
     uint32_t function;
     uint32_t target; /* a register */
-    g8_term a, b;
+    g8_formula_term a, b;
 } g8_formula_step;
 
 typedef struct g8_formula_input {

@@ -1,11 +1,10 @@
 /* Comparisons, logic, selection, remainders and casts: formulas over words. */
-#include "ops/elementwise/element_wise.h"
 #include "ops/elementwise/formula.h"
 
 enum { SWAPPED = 1 << 8 }; /* in a comparison's variant */
 
-static g8_status plan_step(g8_prepare *prepare, uint32_t function, g8_term a, g8_term b,
-                           g8_dtype dtype) {
+static g8_status plan_step(g8_prepare *prepare, uint32_t function, g8_formula_term a,
+                           g8_formula_term b, g8_dtype dtype) {
     g8_formula formula = {0};
     g8_binary(&formula, function, a, b);
     return g8_plan_formula(prepare, &formula, dtype);
@@ -45,8 +44,8 @@ static g8_status prepare_is_nan(g8_prepare *prepare) {
     return g8_plan_formula(prepare, &formula, G8_BOOL);
 }
 
-static g8_term equals_if(const g8_prepare *prepare, g8_formula *formula, const char *wanted,
-                         float number) {
+static g8_formula_term equals_if(const g8_prepare *prepare, g8_formula *formula, const char *wanted,
+                                 float number) {
     number = g8_int_attribute(prepare->attributes, wanted, 1) ? number : G8_NAN;
     return g8_binary(formula, G8_FLOAT_EQUAL, g8_input_term(0), g8_number(number));
 }
@@ -54,8 +53,8 @@ static g8_term equals_if(const g8_prepare *prepare, g8_formula *formula, const c
 static g8_status prepare_is_inf(g8_prepare *prepare) {
     G8_TRY(g8_expect_dtype(prepare, 0, G8_FLOAT32, "input"));
     g8_formula formula = {0};
-    const g8_term above = equals_if(prepare, &formula, "detect_positive", G8_INFINITY);
-    const g8_term below = equals_if(prepare, &formula, "detect_negative", -G8_INFINITY);
+    const g8_formula_term above = equals_if(prepare, &formula, "detect_positive", G8_INFINITY);
+    const g8_formula_term below = equals_if(prepare, &formula, "detect_negative", -G8_INFINITY);
     g8_binary(&formula, G8_ADD, above, below);
     return g8_plan_formula(prepare, &formula, G8_BOOL);
 }
@@ -65,8 +64,8 @@ static g8_status prepare_where(g8_prepare *prepare) {
     G8_TRY(g8_expect_dtype(prepare, 0, G8_BOOL, "condition"));
     G8_TRY(g8_expect_dtype(prepare, 2, dtype, "second choice, like the first,"));
     g8_formula formula = {0};
-    const g8_term yes = g8_binary(&formula, G8_KEEP_IF, g8_input_term(1), g8_input_term(0));
-    const g8_term no = g8_binary(&formula, G8_DROP_IF, g8_input_term(2), g8_input_term(0));
+    const g8_formula_term yes = g8_binary(&formula, G8_KEEP_IF, g8_input_term(1), g8_input_term(0));
+    const g8_formula_term no = g8_binary(&formula, G8_DROP_IF, g8_input_term(2), g8_input_term(0));
     g8_binary(&formula, G8_ADD, yes, no);
     return g8_plan_formula(prepare, &formula, dtype);
 }
@@ -78,7 +77,7 @@ static g8_status plan_cast(g8_prepare *prepare, g8_dtype to) {
         return g8_yield_view(prepare, 0, 0);
     }
     g8_formula formula = {0};
-    const g8_term x = g8_input_term(0), zero = g8_number(0.0f);
+    const g8_formula_term x = g8_input_term(0), zero = g8_number(0.0f);
     if (from != G8_FLOAT32)
         g8_unary(&formula, to == G8_FLOAT32 ? G8_TO_FLOAT : G8_COPY, x);
     else if (to == G8_BOOL)

@@ -184,7 +184,7 @@ static void store_tile(void *data, uint32_t dtype, size_t start, const int64_t *
 
 /* The term over the whole tile: in its register, or spread into `spare`. */
 static const int64_t *fetch(const g8_formula_params *formula, const g8_call *call,
-                            const g8_tile *tile, g8_term term, int64_t *spare) {
+                            const g8_tile *tile, g8_formula_term term, int64_t *spare) {
     if (term.place == G8_IN_NUMBER) {
         for (size_t i = 0; i < tile->rows * tile->columns; i++)
             spare[i] = g8_float_bits(term.number);

@@ -33,7 +33,8 @@ enum { CENTRED, UNCENTRED };
 
 static g8_status plan_scaling(g8_prepare *prepare) {
     g8_formula formula = {0};
-    const g8_term scaled = g8_binary(&formula, G8_MULTIPLY, g8_input_term(X), g8_input_term(SCALE));
+    const g8_formula_term scaled =
+        g8_binary(&formula, G8_MULTIPLY, g8_input_term(X), g8_input_term(SCALE));
     if (g8_input(prepare, BIAS))
         g8_binary(&formula, G8_ADD, scaled, g8_input_term(BIAS));
     G8_TRY(g8_plan_formula(prepare, &formula, G8_FLOAT32));

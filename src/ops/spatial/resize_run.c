@@ -8,7 +8,7 @@ typedef struct sample {
     float share;
 } sample;
 
-static sample find_sample(const g8_stretch *stretch, uint32_t sampling, size_t position) {
+static sample find_sample(const g8_resampling *stretch, uint32_t sampling, size_t position) {
     const size_t last = stretch->sweep.in - 1;
     const float x =
         ((float)position + stretch->before) * stretch->times / stretch->over + stretch->after;
@@ -40,7 +40,8 @@ G8_INLINE void sample_rows(g8_sweep s, size_t inner, sample at, size_t rows, con
     }
 }
 
-static void resize_axis(const g8_stretch *stretch, uint32_t sampling, const float *in, float *out) {
+static void resize_axis(const g8_resampling *stretch, uint32_t sampling, const float *in,
+                        float *out) {
     const g8_sweep s = stretch->sweep;
     for (size_t first = 0; first < s.outer; first += G8_SWEEP_ROWS) {
         const size_t rows = s.outer - first < G8_SWEEP_ROWS ? s.outer - first : G8_SWEEP_ROWS;

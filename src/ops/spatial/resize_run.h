@@ -14,15 +14,15 @@ typedef enum g8_sampling {
 } g8_sampling;
 
 /* Position i of the output lies at (i + before) * times / over + after in the input. */
-typedef struct g8_stretch {
+typedef struct g8_resampling {
     g8_sweep sweep;
     float before, times, over, after;
-} g8_stretch;
+} g8_resampling;
 
 typedef struct g8_resize_params {
     g8_sweeps sweeps;
     uint32_t sampling;
-    g8_stretch stretches[G8_MAX_RANK];
+    g8_resampling stretches[G8_MAX_RANK];
 } g8_resize_params;
 
 g8_run_fn g8_run_resize;

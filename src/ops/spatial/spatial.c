@@ -159,7 +159,7 @@ static g8_status read_growth(const g8_prepare *prepare, const g8_list *axes, gro
     return G8_OK;
 }
 
-static void align(alignment how, growth by, g8_stretch *stretch) {
+static void align(alignment how, growth by, g8_resampling *stretch) {
     const float in = (float)stretch->sweep.in, out = (float)stretch->sweep.out;
     const float exact = in * (float)by.times / (float)by.over; /* the size before it was rounded */
     const bool centres = how <= PYTORCH;
@@ -168,7 +168,7 @@ static void align(alignment how, growth by, g8_stretch *stretch) {
     stretch->times = how == CORNERS ? in - 1 : (float)by.over;
     stretch->over = how == CORNERS ? out - 1 : (float)by.times;
     if (stretch->sweep.out == 1 && (how == CORNERS || how == PYTORCH))
-        *stretch = (g8_stretch){stretch->sweep, .over = 1.0f};
+        *stretch = (g8_resampling){stretch->sweep, .over = 1.0f};
 }
 
 static g8_status prepare_resize(g8_prepare *prepare) {
@@ -210,7 +210,7 @@ static g8_status prepare_resize(g8_prepare *prepare) {
         if (growths[i].times == growths[i].over &&
             (!sized || params->sweeps.count || i + 1 < axes.count))
             continue;
-        g8_stretch *stretch = &params->stretches[params->sweeps.count];
+        g8_resampling *stretch = &params->stretches[params->sweeps.count];
         G8_TRY(add_sweep(prepare, (size_t)axes.items[i], growths[i].size, &params->sweeps,
                          &stretch->sweep));
         align((alignment)how, growths[i], stretch);

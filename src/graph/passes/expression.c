@@ -1,4 +1,4 @@
-#include "graph/passes/formula.h"
+#include "graph/passes/expression.h"
 
 #include <string.h>
 
@@ -29,21 +29,22 @@ typedef struct pair {
     size_t sizes[G8_LABELS];
 } pair;
 
-static void note_sizes(const g8_formula *formula, size_t factor, size_t *sizes, g8_labels *wide) {
-    const g8_term *term = &formula->equation.operands[factor];
+static void note_sizes(const g8_expression *expression, size_t factor, size_t *sizes,
+                       g8_labels *wide) {
+    const g8_term *term = &expression->equation.operands[factor];
     for (size_t axis = 0; axis < term->count; axis++) {
         const size_t label = term->labels[axis];
-        const size_t size = formula->factors[factor].estimate.shape[axis];
+        const size_t size = expression->factors[factor].estimate.shape[axis];
         sizes[label] = g8_max(sizes[label], size);
         *wide |= size > 1 ? g8_label(label) : 0;
     }
 }
 
-static pair pair_of(const g8_formula *formula, size_t first, size_t second) {
+static pair pair_of(const g8_expression *expression, size_t first, size_t second) {
     pair both = {.first = first, .second = second};
-    note_sizes(formula, first, both.sizes, &both.wide[0]);
+    note_sizes(expression, first, both.sizes, &both.wide[0]);
     if (second != NO_FACTOR)
-        note_sizes(formula, second, both.sizes, &both.wide[1]);
+        note_sizes(expression, second, both.sizes, &both.wide[1]);
     return both;
 }
 
@@ -54,26 +55,27 @@ static g8_tensor shape_of(const g8_term *term, const size_t *sizes) {
     return tensor;
 }
 
-g8_tensor g8_formula_shape(const g8_formula *formula) {
+g8_tensor g8_expression_shape(const g8_expression *expression) {
     size_t sizes[G8_LABELS] = {0};
     g8_labels wide = 0;
-    for (size_t i = 0; i < formula->equation.count; i++)
-        note_sizes(formula, i, sizes, &wide);
-    return shape_of(&formula->equation.output, sizes);
+    for (size_t i = 0; i < expression->equation.count; i++)
+        note_sizes(expression, i, sizes, &wide);
+    return shape_of(&expression->equation.output, sizes);
 }
 
-bool g8_is_layer(const g8_formula *formula) {
-    const g8_equation *equation = &formula->equation;
+bool g8_is_layer(const g8_expression *expression) {
+    const g8_equation *equation = &expression->equation;
     return equation->count == 2 &&
-           formula->factors[0].is_constant != formula->factors[1].is_constant &&
+           expression->factors[0].is_constant != expression->factors[1].is_constant &&
            (g8_term_labels(&equation->operands[0]) & g8_term_labels(&equation->operands[1]) &
             ~g8_term_labels(&equation->output));
 }
 
-static void remove_factor(g8_formula *formula, size_t factor) {
-    const size_t behind = --formula->equation.count - factor;
-    memmove(&formula->factors[factor], &formula->factors[factor + 1], behind * sizeof(g8_factor));
-    memmove(&formula->equation.operands[factor], &formula->equation.operands[factor + 1],
+static void remove_factor(g8_expression *expression, size_t factor) {
+    const size_t behind = --expression->equation.count - factor;
+    memmove(&expression->factors[factor], &expression->factors[factor + 1],
+            behind * sizeof(g8_factor));
+    memmove(&expression->equation.operands[factor], &expression->equation.operands[factor + 1],
             behind * sizeof(g8_term));
 }
 
@@ -87,8 +89,9 @@ static bool diagonals_are_square(const g8_term *term, const g8_tensor *estimate)
     return true;
 }
 
-static bool substitute_factor(g8_formula *formula, size_t factor, const g8_formula *source) {
-    g8_equation *equation = &formula->equation;
+static bool substitute_factor(g8_expression *expression, size_t factor,
+                              const g8_expression *source) {
+    g8_equation *equation = &expression->equation;
     if (equation->count - 1 + source->equation.count > G8_MAX_OPERANDS)
         return false;
     /* The source's output labels become the reader's, and its summed ones get unused letters. */
@@ -97,7 +100,7 @@ static bool substitute_factor(g8_formula *formula, size_t factor, const g8_formu
     for (size_t axis = 0; axis < source->equation.output.count; axis++)
         renamed[source->equation.output.labels[axis]] = equation->operands[factor].labels[axis];
     g8_labels taken = needed_without(equation, NO_FACTOR, NO_FACTOR);
-    remove_factor(formula, factor);
+    remove_factor(expression, factor);
     for (size_t i = 0; i < source->equation.count; i++) {
         g8_term term = source->equation.operands[i];
         for (size_t axis = 0; axis < term.count; axis++) {
@@ -108,15 +111,15 @@ static bool substitute_factor(g8_formula *formula, size_t factor, const g8_formu
         }
         if (!diagonals_are_square(&term, &source->factors[i].estimate))
             return false;
-        formula->factors[equation->count] = source->factors[i];
+        expression->factors[equation->count] = source->factors[i];
         equation->operands[equation->count++] = term;
     }
     return true;
 }
 
-bool g8_substitute(g8_formula *formula, g8_id value, const g8_formula *source) {
-    for (size_t i = formula->equation.count; i--;)
-        if (formula->factors[i].value == value && !substitute_factor(formula, i, source))
+bool g8_substitute(g8_expression *expression, g8_id value, const g8_expression *source) {
+    for (size_t i = expression->equation.count; i--;)
+        if (expression->factors[i].value == value && !substitute_factor(expression, i, source))
             return false;
     return true;
 }
@@ -147,9 +150,9 @@ static bool product_term(const g8_equation *equation, const pair *both, g8_term 
            g8_term_extend(term, &equation->operands[both->second], kept);
 }
 
-static double pair_cost(const g8_formula *formula, const pair *both) {
+static double pair_cost(const g8_expression *expression, const pair *both) {
     g8_term term;
-    if (!product_term(&formula->equation, both, &term))
+    if (!product_term(&expression->equation, both, &term))
         return G8_IMPOSSIBLE;
     const g8_labels kept = g8_term_labels(&term), left = both->wide[0], right = both->wide[1];
     const g8_labels summed = left & right & ~kept, outer = (left | right) & kept;
@@ -158,13 +161,13 @@ static double pair_cost(const g8_formula *formula, const pair *both) {
            volume(both, outer | summed) / (is_gemm ? GEMM_SPEED : 1);
 }
 
-static pair cheapest_pair(const g8_formula *formula, double *cost) {
-    pair best = pair_of(formula, 0, formula->equation.count > 1 ? 1 : NO_FACTOR);
-    *cost = pair_cost(formula, &best);
-    for (size_t second = 2; second < formula->equation.count; second++)
+static pair cheapest_pair(const g8_expression *expression, double *cost) {
+    pair best = pair_of(expression, 0, expression->equation.count > 1 ? 1 : NO_FACTOR);
+    *cost = pair_cost(expression, &best);
+    for (size_t second = 2; second < expression->equation.count; second++)
         for (size_t first = 0; first < second; first++) {
-            const pair both = pair_of(formula, first, second);
-            const double its_cost = pair_cost(formula, &both);
+            const pair both = pair_of(expression, first, second);
+            const double its_cost = pair_cost(expression, &both);
             if (its_cost < *cost) {
                 *cost = its_cost;
                 best = both;
@@ -174,13 +177,13 @@ static pair cheapest_pair(const g8_formula *formula, double *cost) {
 }
 
 /* Replaces the pair with its product, which it also writes if there is a writer. */
-static void multiply_pair(g8_formula *formula, const pair *both, g8_writer *writer) {
-    g8_equation *equation = &formula->equation, step = {0};
+static void multiply_pair(g8_expression *expression, const pair *both, g8_writer *writer) {
+    g8_equation *equation = &expression->equation, step = {0};
     const size_t members[2] = {both->first, both->second};
     const char *own_name = writer ? writer->name : NULL;
     g8_id operands[2];
     for (; step.count < 2 && members[step.count] != NO_FACTOR; step.count++) {
-        const g8_factor *factor = &formula->factors[members[step.count]];
+        const g8_factor *factor = &expression->factors[members[step.count]];
         step.operands[step.count] = equation->operands[members[step.count]];
         operands[step.count] = factor->value;
         if (writer && factor->is_constant) /* the layer is reported under the user's name for it */
@@ -188,43 +191,43 @@ static void multiply_pair(g8_formula *formula, const pair *both, g8_writer *writ
     }
     product_term(equation, both, &step.output);
     equation->operands[both->first] = step.output;
-    g8_factor *product = &formula->factors[both->first];
+    g8_factor *product = &expression->factors[both->first];
     *product = (g8_factor){.value = G8_NONE, .estimate = shape_of(&step.output, both->sizes)};
     if (writer && g8_use_letters(&step, G8_ELLIPSIS))
         product->value = g8_write_einsum(writer, &step, operands);
     if (both->second != NO_FACTOR)
-        remove_factor(formula, both->second);
+        remove_factor(expression, both->second);
     if (writer)
         writer->name = own_name;
 }
 
 /* Multiplies until one factor is left, and returns the cost. */
-static double multiply_out(g8_formula *formula, g8_writer *writer) {
+static double multiply_out(g8_expression *expression, g8_writer *writer) {
     double total = 0;
     do {
         double cost;
-        const pair best = cheapest_pair(formula, &cost);
+        const pair best = cheapest_pair(expression, &cost);
         if (cost >= G8_IMPOSSIBLE)
             return G8_IMPOSSIBLE;
         total += cost;
-        multiply_pair(formula, &best, writer);
-    } while (formula->equation.count > 1);
+        multiply_pair(expression, &best, writer);
+    } while (expression->equation.count > 1);
     return total;
 }
 
-double g8_formula_cost(const g8_formula *formula) {
-    g8_formula rest = *formula;
+double g8_expression_cost(const g8_expression *expression) {
+    g8_expression rest = *expression;
     return multiply_out(&rest, NULL);
 }
 
-g8_id g8_write_formula(g8_writer *writer, const g8_formula *formula) {
-    g8_formula rest = *formula;
+g8_id g8_write_expression(g8_writer *writer, const g8_expression *expression) {
+    g8_expression rest = *expression;
     multiply_out(&rest, writer);
-    const g8_term *output = &formula->equation.output;
+    const g8_term *output = &expression->equation.output;
     int64_t new_axes[G8_MAX_RANK];
     size_t count = 0;
     for (size_t axis = 0; axis < output->count; axis++)
-        if (!g8_has_label(factor_labels(&formula->equation), output->labels[axis]))
+        if (!g8_has_label(factor_labels(&expression->equation), output->labels[axis]))
             new_axes[count++] = (int64_t)axis;
     if (!count)
         return rest.factors[0].value;
