@@ -140,8 +140,7 @@ static bool not_summed_along(const comparison *c) {
     return counted_from_the_front(c, g8_integer_at(input(c, 1), 0)) != c->axis;
 }
 
-/* The joined axis's place among the `count` that Slice or Pad names in input 3; `count` for none.
- */
+/* The joined axis's place among the `count` that Slice or Pad names in input 3, or `count`. */
 static size_t place_among_axes(const comparison *c, size_t count) {
     size_t i = 0;
     while (i < count &&

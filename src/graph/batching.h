@@ -7,7 +7,7 @@
 /* `alone` and `joined` are finished inferences of one stored graph: for one stream, and for `count`
  * (at least 2) such streams, each input and piece of state joined along one axis. Sets `*apart`
  * only if it is certain that each result is then the streams' own results, bit for bit, joined
- * along the one axis on which its two shapes differ. It may take memory from `joined`'s arena. */
+ * along the one axis on which its two shapes differ. */
 g8_status g8_keeps_rows_apart(const g8_inference *alone, const g8_inference *joined, size_t count,
                               bool *apart, g8_error *error);
 

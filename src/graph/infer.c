@@ -181,10 +181,19 @@ static g8_status prepare_node(g8_inference *inference, size_t index, g8_knowledg
             (g8_fact){output->data ? G8_KNOWN : G8_SHAPED, *output};
         pending = pending || !output->data;
     }
-    inference->nodes[index] =
-        (g8_prepared){pending,         prepare.runner, prepare.params,    prepare.params_size,
-                      prepare.weights, weights_size,   prepare.scratch,   prepare.tasks,
-                      prepare.threads, prepare.views,  prepare.overwrites};
+    inference->nodes[index] = (g8_prepared){
+        .pending = pending,
+        .runner = prepare.runner,
+        .params = prepare.params,
+        .params_size = prepare.params_size,
+        .weights = prepare.weights,
+        .weights_size = weights_size,
+        .scratch = prepare.scratch,
+        .tasks = prepare.tasks,
+        .threads = prepare.threads,
+        .views = prepare.views,
+        .overwrites = prepare.overwrites,
+    };
     return G8_OK;
 }
 

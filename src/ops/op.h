@@ -53,9 +53,9 @@ typedef struct g8_prepare {
     size_t scratch;          /* bytes for each task; never less for larger inputs */
     size_t tasks;            /* 1 unless set */
     g8_view *views; /* from g8_views: then every output is a view, and `run` is not called */
-    uint64_t
-        overwrites; /* inputs whose memory output 0 may take over if nothing needs them later.
-                       Set it only for inputs of the output's size, and let `run` allow both. */
+    /* Inputs whose memory output 0 may take over if nothing needs them later. Set it only for
+     * inputs of the output's size, and let `run` allow both. */
+    uint64_t overwrites;
 } g8_prepare;
 
 /* Where an operator keeps weights that can be quantized: `count` products (see

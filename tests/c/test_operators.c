@@ -40,7 +40,6 @@ typedef struct trial {
     g8_tensor tensors[MOST_OPERANDS], outputs[MOST_OPERANDS];
     const g8_tensor *inputs[MOST_OPERANDS];
     g8_attribute attributes[MOST_ATTRIBUTES];
-
     int64_t integers[MOST_ATTRIBUTES][6];
     float floats[MOST_ATTRIBUTES];
     g8_arena arena;

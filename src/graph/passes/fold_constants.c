@@ -74,7 +74,8 @@ static bool settle(const folding *f, g8_node *node) {
     return true;
 }
 
-/* Sets `*fact` to the node's result if input 0 were `assumed` and the result has no 0 in it. */
+/* Sets `*result` to what the node would give if input 0 were `assumed`. With no 0 in it, it has no
+ * free size, and stays as the fact of the node's output. */
 static g8_status try_with(const folding *f, const g8_node *node, g8_fact assumed, g8_fact *result) {
     const g8_fact kept = f->facts[node->inputs[0]];
     f->facts[node->inputs[0]] = assumed;
@@ -159,7 +160,6 @@ static g8_status fold_node(const folding *f, g8_node *node) {
     g8_use_stand_ins(f->survey, node);
     if (!settle(f, node)) {
         for (size_t i = 0; i < node->output_count; i++)
-
             f->facts[node->outputs[i]].knowledge = G8_ABSENT;
         node->op = NULL;
         return G8_OK;
@@ -170,7 +170,6 @@ static g8_status fold_node(const folding *f, g8_node *node) {
         if (node->inputs[i] != G8_NONE)
             recipe_bytes = g8_add(recipe_bytes, f->notes[node->inputs[i]].stored_bytes);
     for (size_t i = 0; i < node->output_count; i++)
-
         G8_TRY(fold_output(f, node, i, recipe_bytes));
     return G8_OK;
 }

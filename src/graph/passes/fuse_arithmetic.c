@@ -18,7 +18,6 @@ typedef struct chain {
 
 static bool can_join(const g8_survey *survey, const bool *floats, const g8_node *node) {
     if (!node->op || !g8_is_arithmetic(node->op) || !g8_can_spell(node->attributes) ||
-
         survey->inference.facts[node->outputs[0]].knowledge == G8_KNOWN)
         return false;
     for (size_t i = 0; i < node->input_count; i++) {

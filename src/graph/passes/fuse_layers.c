@@ -23,7 +23,6 @@ static bool has_flag(const g8_node *node, const char *name) {
 /* The layer takes over the output of the node that alone reads its own. */
 static void absorb(g8_survey *survey, g8_node *layer, g8_node *reader) {
     layer->outputs[0] = reader->outputs[0];
-
     survey->usage[layer->outputs[0]].maker = layer;
     reader->op = NULL;
 }

@@ -26,7 +26,6 @@ static g8_status start_survey(g8_survey *survey) {
         for (size_t i = 0; i < node->input_count; i++)
             count_use(usage, node->inputs[i], node);
         for (size_t i = 0; i < node->output_count; i++)
-
             usage[node->outputs[i]].maker = node;
     }
     for (size_t i = 0; i < g8_result_count(graph); i++)
@@ -83,7 +82,6 @@ g8_status g8_infer_node(g8_survey *survey, const g8_node *node, g8_id guard) {
     inference.nodes += node - survey->graph->nodes;
     const g8_status status = g8_infer(&inference, survey->error);
     for (size_t i = 0; status != G8_OK && i < node->output_count; i++)
-
         inference.facts[node->outputs[i]] = (g8_fact){0};
     return status;
 }
@@ -140,7 +138,6 @@ const bool *g8_find_floats(g8_survey *survey) {
             floats[graph->ports[kind][i].value] = graph->ports[kind][i].port.dtype == G8_FLOAT32;
     for (size_t n = 0; n < graph->node_count; n++)
         for (size_t i = 0; i < graph->nodes[n].output_count; i++)
-
             floats[graph->nodes[n].outputs[i]] = yields_floats(&graph->nodes[n], i, floats);
     return floats;
 }

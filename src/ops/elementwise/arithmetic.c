@@ -228,7 +228,6 @@ static g8_status prepare_mixed_power(g8_prepare *prepare) {
 }
 
 static g8_status prepare_arithmetic(g8_prepare *prepare) {
-
     const int variant = prepare->op->variant;
     const g8_dtype dtype = prepare->inputs[0]->dtype;
     if (variant == G8_POWER && prepare->inputs[1]->dtype != dtype)

@@ -47,8 +47,7 @@ bool g8_is_arithmetic(const g8_op *op);
 /* Whether such an operator's attributes are valid. */
 bool g8_can_spell(g8_attributes attributes);
 
-/* Appends the operator's steps, of which there is at least one, and returns the last one's result.
- */
+/* Appends the operator's steps, at least one, and returns the last one's result. */
 g8_formula_term g8_spell(g8_formula *formula, const g8_application *use);
 
 #endif

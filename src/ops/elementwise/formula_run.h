@@ -40,7 +40,6 @@ typedef struct g8_formula_params {
     uint32_t planes, rows, columns;
     uint32_t tile_rows, tile_columns; /* a tile has whole rows, or part of one */
     uint32_t dtype;                   /* of the output */
-
 } g8_formula_params;
 
 typedef struct g8_tile {

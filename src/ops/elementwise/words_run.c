@@ -74,7 +74,6 @@ static int64_t compute_rare(const g8_kernels *kernels, uint32_t function, int64_
         return g8_float_bits(float_modulo(x, y));
     case G8_FLOAT_POWER:
         return g8_float_bits(float_power(kernels, x, y));
-
     case G8_TO_INTEGER:
         return g8_truncate(x);
     default: /* copying or rounding an integer */

@@ -4,8 +4,7 @@
 
 enum { DATA, INDICES, UPDATES };
 
-/* Checks what all of them share. `dense` is a gather's result, or what a scatter's updates must be.
- */
+/* Checks what all of them share. `dense` is the shape of a gather's result, or of the updates. */
 static g8_status finish(g8_prepare *prepare, const g8_tensor *dense, g8_indexing *common) {
     static const char *const REDUCTIONS[] = {"none", "add", "mul", "max", "min", "mean"};
     const g8_tensor *data = prepare->inputs[DATA], *updates = g8_input(prepare, UPDATES);

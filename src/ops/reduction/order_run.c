@@ -79,9 +79,7 @@ bool g8_run_top(const void *params, const g8_call *call) {
         for (size_t i = p->kept; i-- > 0;) {
             const int64_t word =
                 g8_load_word(call->inputs[0], p->dtype, from + (size_t)heap->index * inner);
-
             g8_store_word(call->outputs[0], p->dtype, to + i * inner, word);
-
             g8_store_word(call->outputs[1], G8_INT64, to + i * inner, heap->index);
             replace_worst(heap, i, heap[i]);
         }

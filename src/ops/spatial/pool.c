@@ -2,8 +2,8 @@
 #include "ops/spatial/pool_run.h"
 #include "ops/spatial/sweep_plan.h"
 
-/* Entry `index` of an attribute that must have `count`, each `least` or more, or else is `least`.
- */
+/* Entry `index` of an attribute that must have `count` entries of `least` or more. An absent
+ * attribute gives `least`. */
 static g8_status read_setting(const g8_prepare *prepare, const char *name, size_t index,
                               size_t count, uint32_t least, uint32_t *value) {
     size_t given;

@@ -66,7 +66,6 @@ static void pool_slab(const g8_elementwise_kernels *kernels, const g8_window *wi
 
 static void pool_axis(const g8_elementwise_kernels *kernels, const g8_window *window,
                       uint32_t pooling, const float *in, float *out) {
-
     const g8_sweep s = window->sweep;
     const bool largest = pooling == G8_POOL_MAX;
     for (size_t first = 0; first < s.outer; first += G8_SWEEP_ROWS) {
