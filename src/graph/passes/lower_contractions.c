@@ -14,7 +14,7 @@ typedef struct lowering {
     bool is_matmul;
     g8_id x, weight_id;
     g8_tensor weight;
-    const g8_tensor *estimate, *larger_estimate; /* of x, at two values of the free sizes */
+    const g8_tensor *estimate, *smaller_estimate; /* of x, at two values of the free sizes */
     g8_term x_term, weight_term, output;
     size_t sizes[G8_LABELS]; /* of the weight's labels */
     g8_term groups;          /* on x, the weight and the output */
@@ -72,7 +72,7 @@ static bool spell_out(lowering *work, g8_equation *equation, size_t x_at) {
 
 /* False for a node that is no product with one constant, or whose own `prepare` will refuse it. */
 static bool read_node(lowering *work, const g8_node *node, const g8_tensor *estimates,
-                      const g8_tensor *larger_estimates) {
+                      const g8_tensor *smaller_estimates) {
     const g8_graph *graph = work->writer.graph;
     work->is_matmul = g8_node_is(node, "MatMul");
     if (!is_contraction(node->op) || node->input_count != 2)
@@ -86,7 +86,7 @@ static bool read_node(lowering *work, const g8_node *node, const g8_tensor *esti
         return false;
     work->weight = *weight;
     work->estimate = &estimates[work->x];
-    work->larger_estimate = &larger_estimates[work->x];
+    work->smaller_estimate = &smaller_estimates[work->x];
 
     g8_equation equation;
     if (work->is_matmul) {
@@ -190,13 +190,13 @@ static g8_id write_reshaped(lowering *work, g8_id value, size_t axes, g8_id size
 static bool may_broadcast(const lowering *work, const g8_term *shared) {
     if (work->is_matmul && !work->groups.count)
         return false;
-    if (!work->estimate->dtype || !work->larger_estimate->dtype)
+    if (!work->estimate->dtype || !work->smaller_estimate->dtype)
         return true;
     for (size_t axis = 0; axis < work->x_term.count; axis++) {
         const size_t label = work->x_term.labels[axis];
         if (g8_has_label(g8_term_labels(shared), label) &&
             (work->estimate->shape[axis] != work->sizes[label] ||
-             work->larger_estimate->shape[axis] != work->sizes[label]))
+             work->smaller_estimate->shape[axis] != work->sizes[label]))
             return true;
     }
     return false;
@@ -323,13 +323,13 @@ static g8_status lower_to_table(lowering *work) {
 }
 
 static g8_status lower_all(g8_graph *graph, g8_arena *arena, g8_error *error) {
-    g8_tensor *estimates = NULL, *larger_estimates = NULL;
+    g8_tensor *estimates = NULL, *smaller_estimates = NULL;
     G8_TRY(g8_estimate_shapes(graph, G8_TYPICAL_SIZE, arena, &estimates, error));
-    G8_TRY(g8_estimate_shapes(graph, 2 * G8_TYPICAL_SIZE, arena, &larger_estimates, error));
+    G8_TRY(g8_estimate_shapes(graph, G8_TYPICAL_SIZE / 2, arena, &smaller_estimates, error));
     /* From the end, so that what is written lies behind. */
     for (size_t index = graph->node_count; index--;) {
         lowering work = {.writer = g8_start_writing(graph, index, error), .arena = arena};
-        if (!read_node(&work, &graph->nodes[index], estimates, larger_estimates))
+        if (!read_node(&work, &graph->nodes[index], estimates, smaller_estimates))
             continue;
         sort_labels(&work);
         G8_TRY(work.summed.count ? lower_to_linear(&work, graph->nodes[index].outputs[0])

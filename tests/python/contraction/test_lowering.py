@@ -49,7 +49,7 @@ def test_any_matmul_with_a_constant_becomes_a_layer(constant_first, x_shape, w_s
     np.testing.assert_allclose(engine.run(x)[0], expected, atol=1e-5, strict=True)
 
 
-@pytest.mark.parametrize("groups", [3, 32, 64])
+@pytest.mark.parametrize("groups", [3, 16, 32])
 @pytest.mark.parametrize("op", ["MatMul", "Einsum"])
 def test_a_free_size_of_one_is_broadcast_to_a_weight_of_any_size(op, groups):
     x, w = normal(1, 5, 8), normal(groups, 8, 4)
