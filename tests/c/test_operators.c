@@ -38,6 +38,7 @@ static float draw_float(void) {
 typedef struct trial {
     const g8_op *op;
     g8_tensor tensors[MOST_OPERANDS], outputs[MOST_OPERANDS];
+    g8_tensor shown[MOST_OPERANDS]; /* to `prepare`, which may count only on its value inputs */
     const g8_tensor *inputs[MOST_OPERANDS];
     g8_attribute attributes[MOST_ATTRIBUTES];
     int64_t integers[MOST_ATTRIBUTES][6];
@@ -75,7 +76,7 @@ static void draw_input(trial *t, size_t index) {
     static const g8_dtype DTYPES[] = {G8_FLOAT32, G8_FLOAT32, G8_FLOAT32, G8_FLOAT32, G8_FLOAT32,
                                       G8_INT64,   G8_INT64,   G8_INT32,   G8_BOOL,    G8_BOOL,
                                       G8_INT8,    G8_UINT8,   G8_INT16,   G8_INT4};
-    const bool is_list = t->op->value_inputs & G8_BIT(index);
+    const bool is_list = g8_is_value_input(t->op, index);
     g8_tensor *x = &t->tensors[index];
     x->dtype = DTYPES[draw(G8_COUNT(DTYPES))];
     if (draw(4))
@@ -85,7 +86,9 @@ static void draw_input(trial *t, size_t index) {
     for (size_t i = 0; x->dtype != G8_INT4 && i < g8_elements(x); i++)
         g8_store_word(x->data, x->dtype, i,
                       x->dtype == G8_FLOAT32 ? g8_float_bits(draw_float()) : draw_integer());
-    t->inputs[index] = index < t->op->inputs || draw(3) ? x : NULL;
+    t->shown[index] = *x;
+    t->shown[index].data = is_list || draw(2) ? x->data : NULL;
+    t->inputs[index] = index < t->op->inputs || draw(3) ? &t->shown[index] : NULL;
 }
 
 static void draw_attributes(trial *t) {
@@ -122,7 +125,7 @@ static uint64_t run(const trial *t, const g8_kernels *kernels, int filling, size
     const void *inputs[MOST_OPERANDS] = {0};
     void *outputs[MOST_OPERANDS] = {0};
     for (size_t i = 0; i < prepare->input_count; i++)
-        inputs[i] = t->inputs[i] ? t->inputs[i]->data : NULL;
+        inputs[i] = t->inputs[i] ? t->tensors[i].data : NULL;
     for (size_t i = 0; i < prepare->output_count; i++)
         outputs[i] = block_of(g8_bytes(&t->outputs[i]), filling);
     if (taken < MOST_OPERANDS && inputs[taken] && outputs[0])
