@@ -114,12 +114,8 @@ class Check:
     def _holds_at(condition: Condition, sizes: Mapping[Any, int]) -> bool:
         try:
             return bool(condition.formula.subs(sizes))
-        except (
-            TypeError,
-            ZeroDivisionError,
-            AssertionError,
-        ):  # it depends on data, or is undefined
-            return True
+        except (TypeError, ZeroDivisionError, AssertionError):
+            return True  # it depends on data, or is undefined
 
     def _try_other_sides(self, traced: Tensors) -> None:
         """For each condition that the trace relied on, compare at sizes where it does not hold."""

@@ -5,7 +5,6 @@ import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
-from importlib import import_module
 from typing import Any, Literal
 
 import torch
@@ -14,7 +13,7 @@ from torch.nn.modules.module import register_module_forward_pre_hook
 
 from gate8.errors import Error, QuantizationWarning
 from gate8.model import Model
-from gate8.torch import private
+from gate8.torch import private, qat
 from gate8.torch.capture import checking, ports
 from gate8.torch.capture.carry import Carry
 from gate8.torch.capture.entry import Entry, Method, Tensors, method_in
@@ -131,15 +130,13 @@ def _private_copy(model: nn.Module) -> nn.Module:
     """What export runs and compares with: in eval mode, and converted if it is in training."""
     model = private.unwrap(model)
     if any(layer.layer_trainer is not None for layer in layers(model).values()):
-        converted: nn.Module = import_module("gate8.torch.qat").convert(model)
-        return converted
+        return qat.convert(model)
     return copy_model(model).eval()
 
 
 def _first_calls(entry: Entry) -> Tensors:
     """Finds the module's state, and returns its outputs for the example."""
     outputs: Tensors = {}
-
     accepted: list[Tensors] = []
 
     def again() -> None:

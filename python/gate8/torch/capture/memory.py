@@ -1,6 +1,5 @@
 """Finds what a module keeps between calls, and reads, sets and restores it."""
 
-import sys
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from types import SimpleNamespace
@@ -14,9 +13,9 @@ from gate8.errors import Error
 from gate8.torch import private
 from gate8.torch.capture.structure import is_container, leaves, rebuilt
 from gate8.torch.layers.base import Layer
+from gate8.torch.weight_calls.user_code import is_library
 
 _NOT_THE_USERS = frozenset({*vars(nn.Module()), *Layer.__annotations__})
-_LIBRARIES = frozenset({"torch", "gate8", "numpy", *sys.stdlib_module_names})
 _LARGEST_COPIED = 2**20  # elements: a larger weight is watched through its version alone
 
 
@@ -31,8 +30,7 @@ class _Holder:
         keys = {key for table in self.tables for key in table}
         for table in self.tables:
             for key, value in table.items():
-                computed = f"{key}_orig" in keys or f"{key}_g" in keys  # pruning, weight_norm
-                if key not in _NOT_THE_USERS and not key.startswith("_flat_") and not computed:
+                if key not in _NOT_THE_USERS and not private.is_derived(key, keys):
                     yield self.prefix + key, value
 
     def put(self, key: str, value: Any) -> None:
@@ -40,7 +38,7 @@ class _Holder:
 
 
 def _is_helper(value: Any) -> bool:
-    own = type(value).__module__.partition(".")[0] not in _LIBRARIES
+    own = not is_library(type(value))
     plain = not isinstance(value, nn.Module | Tensor | type) and not is_container(value)
     return isinstance(value, SimpleNamespace) or (own and plain and hasattr(value, "__dict__"))
 

@@ -18,7 +18,7 @@ from torch.nn.utils import rnn
 from torch.nn.utils.rnn import PackedSequence
 
 from gate8.errors import Error
-from gate8.torch.capture import private
+from gate8.torch import private
 from gate8.torch.layers.recurrent import Sequences
 
 

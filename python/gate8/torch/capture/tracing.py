@@ -17,7 +17,7 @@ from torch.fx.traceback import annotate, preserve_node_meta
 from torch.overrides import TorchFunctionMode
 
 from gate8.errors import Error
-from gate8.torch.capture import private
+from gate8.torch import private
 from gate8.torch.capture.constants import Constants
 from gate8.torch.capture.entry import Entry, Tensors
 from gate8.torch.capture.packing import TracedLengths, traced_packing

@@ -13,8 +13,8 @@ from torch.export import ExportedProgram
 
 from gate8.errors import Error
 from gate8.graph import Constant, Graph, Int4, Slot
+from gate8.torch import private
 from gate8.torch import tracing as layer_calls
-from gate8.torch.capture import private
 from gate8.torch.capture.aten import TRANSLATORS
 from gate8.torch.capture.builder import Builder, Unsupported, Value, stored_dtype
 from gate8.torch.capture.source import Place

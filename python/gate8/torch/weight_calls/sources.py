@@ -13,11 +13,10 @@ from torch import Tensor, nn
 from gate8.graph import Slot
 from gate8.options import FLOAT, Precision
 from gate8.quantizer import complain_of_float
-from gate8.torch import storage
+from gate8.torch import private, storage
 from gate8.torch.layers.base import Layer
-from gate8.torch.private import is_autocasting, own_buffers, plain_tensors
 from gate8.torch.training.trainer import Trainer
-from gate8.torch.weight_calls import private, recipes, user_code
+from gate8.torch.weight_calls import recipes, user_code
 from gate8.torch.weight_calls.layer import CallLayer, Description
 from gate8.torch.weight_calls.layout import Layout
 from gate8.torch.weight_calls.tensors import Origin, Weight, track
@@ -98,7 +97,7 @@ class Source:
         if self.parameter is not None:
             return self.parameter
         layer, known = self.layer, self._dequantized
-        integers = own_buffers(layer).get(self.stored_names[0])
+        integers = private.own_buffers(layer).get(self.stored_names[0])
         if integers is None:
             return self._tracked(layer.own_tensor(self.attribute))
         scale = layer.own_tensor(self.stored_names[1])
@@ -146,7 +145,7 @@ class Source:
 
     def follow(self, keeper: CallLayer) -> None:
         assert self.parameter is not None and keeper.description.recipe is not None
-        with plain_tensors(), torch.no_grad():
+        with private.plain_tensors(), torch.no_grad():
             places = torch.arange(self.parameter.numel()).view(self.parameter.shape)
             places = keeper.layout.to_matrix(
                 recipes.replay(keeper.description.recipe, lambda _: places)
@@ -209,7 +208,7 @@ class Host:
         recipe = weight.origin.recipe
         if len(self.calls) == _MOST_CALLS:
             return f"its weight takes more than {_MOST_CALLS} forms, and the rest are not listed"
-        if weight.dtype != torch.float32 and not is_autocasting():
+        if weight.dtype != torch.float32 and not private.is_autocasting():
             return f"its weight is {weight.dtype}"
         if recipe is None:
             return "gate8 cannot follow how its weight is computed"
@@ -252,7 +251,7 @@ class Host:
     def add(self, call: CallLayer) -> None:
         for layer in call.tied_layers:
             layer.tied_layers.append(call)
-        children = private.children_of(self.module)
+        children = private.own_children(self.module)
         holder = children.get(CALLS) or children.setdefault(CALLS, _Calls())
         assert holder is not None
         holder.train(self.module.training).add_module(call.key, call)
@@ -267,14 +266,14 @@ class Host:
             source.keeper = None if source.keeper is call else source.keeper
         delattr(self.module.get_submodule(CALLS), call.key)
         if not self.calls:
-            del private.children_of(self.module)[CALLS]
+            del private.own_children(self.module)[CALLS]
 
     def shared_tensors(self, call: CallLayer) -> tuple[str, ...]:
         """The names of the call's tensors that are a layer's own."""
         ours, theirs = _stored_names("weight"), call.source.stored_names
-        integers = own_buffers(call).get(ours[0])
-        shares = integers is not None and integers is own_buffers(self.module).get(theirs[0])
-        return ours if shares else ()
+        integers = private.own_buffers(call).get(ours[0])
+        layers_own = private.own_buffers(self.module).get(theirs[0])
+        return ours if integers is not None and integers is layers_own else ()
 
 
 class _Calls(nn.Module):

@@ -10,15 +10,8 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor, nn
 
-from gate8.torch.private import plain_tensors
-from gate8.torch.weight_calls import (
-    equations,
-    layer_functions,
-    private,
-    products,
-    recipes,
-    user_code,
-)
+from gate8.torch.private import plain_tensors, untraced
+from gate8.torch.weight_calls import equations, layer_functions, products, recipes, user_code
 
 if TYPE_CHECKING:
     from gate8.torch.weight_calls.sources import Source
@@ -56,7 +49,7 @@ class Weight(Tensor):
 
     def plain(self) -> Tensor:
         """The same memory, untracked and with no history."""
-        with plain_tensors(), private.untraced():
+        with plain_tensors(), untraced():
             return self.detach()
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Tensor:
@@ -190,7 +183,7 @@ def _apply_while_exporting(
     expanded = any(weight.origin.expansion for weight in weights)
     if alone and not expanded and role is not _Role.IGNORES_VALUES:
         if not _is_symbolic((*args, *kwargs.values())):
-            with private.untraced():
+            with untraced():
                 return _apply(role, function, args, kwargs, weights, alone)
         if role is _Role.REPEATS and (compact := _compact(function, args)) is not None:
             expansion = partial(function, args[0].plain(), *args[1:])
@@ -299,7 +292,7 @@ def _compact(function: Any, args: Any) -> Weight | None:
         for size, count in zip(reversed(weight.shape), reversed(counts), strict=False):
             if size != 1 and (_is_symbolic(count) or count != 1):
                 return None
-    with private.untraced():
+    with untraced():
         for _ in range(len(counts) - weight.dim()):
             weight = _apply(_Role.REARRANGES, Tensor.unsqueeze, (weight, 0), {}, [weight], True)
     compact: Weight = weight

@@ -8,7 +8,7 @@ from types import BuiltinFunctionType, CodeType, FrameType, FunctionType, Method
 
 from torch import nn
 
-from gate8.torch.weight_calls import private
+from gate8.torch import private
 
 _LIBRARIES = {"torch", "numpy", "gate8", *sys.stdlib_module_names} - {"__main__"}
 # These work on parameters as such, even when a module's method calls them.
@@ -25,7 +25,7 @@ def is_library(thing: object) -> bool:
 
 def is_running() -> bool:
     """Whether the caller works for a method of a user's module, not for an optimizer or script."""
-    frame: FrameType | None = private.current_frame()
+    frame: FrameType | None = sys._getframe()
     while frame is not None:
         code, home = frame.f_code, frame.f_globals.get("__name__", "")
         if home.startswith(_TRAINING_TOOLS):
