@@ -193,6 +193,23 @@ class _StandIn:
         return tuple(weights[0].layer.serve_kernel(args[0], args[1] if is_packed else None, hx))
 
 
+class PlainAsParameter(Tensor):
+    """A subclass of which `nn.Parameter` makes an ordinary parameter, not one of that subclass."""
+
+    @property
+    def _is_param(self) -> bool:
+        return False
+
+    @_is_param.setter
+    def _is_param(self, _true: bool) -> None:
+        self.__class__ = nn.Parameter  # type: ignore[assignment]
+
+
+def is_alias(tensor: Tensor, other: Tensor) -> bool:
+    """Whether the two lie in the same storage."""
+    return bool(cast(Any, torch._C)._is_alias_of(tensor, other))
+
+
 def is_autocasting() -> bool:
     return bool(torch._C._is_any_autocast_enabled())
 

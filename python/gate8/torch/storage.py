@@ -19,7 +19,7 @@ from torch import Tensor, nn
 
 from gate8.errors import Error
 from gate8.graph import Constant, Graph, Int4, Node, Slot, operators
-from gate8.torch import calling, private
+from gate8.torch import calling, private, weight_copy
 
 if TYPE_CHECKING:
     from gate8.torch.layers.base import Layer
@@ -62,6 +62,14 @@ def describe(layer: "Layer") -> str:
 
 
 def dequantize(layer: "Layer", weight: str) -> Tensor:
+    """`stored_values` for the user, who is warned that a write to them is lost."""
+    if torch.compiler.is_compiling():
+        return stored_values(layer, weight)
+    with torch.inference_mode(False):
+        return weight_copy.watch(stored_values(layer, weight), layer.layer_name, weight)
+
+
+def stored_values(layer: "Layer", weight: str) -> Tensor:
     """The floats that a quantized weight stands for, laid out as PyTorch's."""
     integers = layer.own_tensor(name_of(weight, Slot.WEIGHT))
     scale = layer.own_tensor(name_of(weight, Slot.SCALE)).detach()

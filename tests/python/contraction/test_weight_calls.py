@@ -197,6 +197,11 @@ def test_an_edit_of_a_parameter_reaches_its_calls():
     before = small(x)
     small.w.data.mul_(2)
     assert torch.equal(small(x), 2 * before)
+    with torch.no_grad():
+        torch._foreach_mul_([small.v, small.w], 2)
+    assert torch.equal(small(x), 4 * before)
+    nn.init.constant_(small.w, 0)
+    assert not small(x).any()
 
 
 @both_owners

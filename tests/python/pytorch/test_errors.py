@@ -1,5 +1,7 @@
 """A mistake gets a message that names the layer and the cure."""
 
+import copy
+import io
 from collections import OrderedDict
 
 import pytest
@@ -8,6 +10,7 @@ from torch import nn
 from torch.ao.quantization import quantize_dynamic
 
 import gate8
+from exporting import Net
 
 X = torch.randn(5, 2, 8)
 
@@ -87,6 +90,60 @@ def test_quantized_layer_keeps_its_dtype_device_and_weight():
     with pytest.raises(gate8.Error, match="^culprit.*float model"):
         small.culprit.weight = nn.Parameter(torch.zeros(8, 8))
     assert torch.equal(small.to("cpu").float().share_memory()(X), before)
+
+
+WRITES = {
+    "method": lambda weight: weight.mul_(2),
+    "data": lambda weight: weight.data.copy_(torch.ones(8, 8)),
+    "new data": lambda weight: setattr(weight, "data", torch.ones(8, 8)),
+    "index": lambda weight: weight.__setitem__(0, 1),
+    "view": lambda weight: weight.detach().t().chunk(2)[1].zero_(),
+    "init": nn.init.normal_,
+    "out": lambda weight: torch.neg(X[0, 0].expand(8, 8), out=weight),
+    "list": lambda weight: torch._foreach_add_([weight], 1),
+}
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+@pytest.mark.parametrize(
+    "forward",
+    [lambda net, x: net.culprit(x), lambda net, x: net.culprit(x) @ net.culprit.weight],
+    ids=["called", "also multiplied"],
+)
+@pytest.mark.parametrize("write", WRITES.values(), ids=WRITES)
+def test_write_to_a_quantized_weight_warns_and_changes_only_the_copy(write, forward, mode):
+    small = gate8.quantize(Net(forward, culprit=nn.Linear(8, 8)))
+    with mode():
+        before, weight, values = small(X), small.culprit.weight, small.culprit.weight.tolist()
+        with pytest.warns(gate8.QuantizationWarning, match="^culprit: weight is a copy.*float"):
+            write(weight)
+        assert weight.tolist() != values == small.culprit.weight.tolist()
+        assert torch.equal(small(X), before)
+
+
+@pytest.mark.filterwarnings("error::gate8.QuantizationWarning")
+def test_quantized_weight_serves_every_other_use_as_a_plain_tensor():
+    weight, file = gate8.quantize(nn.Linear(8, 8)).weight, io.BytesIO()
+    plain = torch.tensor(weight.tolist())
+    torch.save(weight, file)
+    file.seek(0)
+    product = torch.compile(lambda w: w.t() @ X[0].t(), backend="eager", fullgraph=True)
+    assert torch.equal(product(weight), plain.t() @ X[0].t()) and repr(weight) == repr(plain)
+    for made in (
+        weight.clone(),
+        weight * 1,
+        weight.to_sparse().to_dense(),
+        torch.zeros(8, 8).copy_(weight),
+        copy.deepcopy(weight),
+        torch.load(file, weights_only=True),
+    ):
+        assert type(made) is torch.Tensor and torch.equal(made.mul_(2), 2 * plain)
+    exported = gate8.export(Net(lambda _, x: x + weight[0]), X)
+    assert torch.equal(torch.tensor(exported(X)), X + plain[0])
+    layer = nn.Linear(8, 8)
+    layer.weight.data = weight
+    layer.weight = nn.Parameter(weight)
+    assert type(nn.init.zeros_(layer.weight)) is nn.Parameter
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")

@@ -127,7 +127,7 @@ class CallLayer(Layer):
 
     def stored_matrix(self) -> Tensor:
         """The floats that the call multiplies with, once it is quantized."""
-        return storage.dequantize(self, "weight")
+        return storage.stored_values(self, "weight")
 
     def extra_repr(self) -> str:
         return f"{self.description.kind} with {', '.join(self.description.sources)}"

@@ -20,6 +20,7 @@ from gate8.torch.weight_calls import recipes, user_code
 from gate8.torch.weight_calls.layer import CallLayer, Description
 from gate8.torch.weight_calls.layout import Layout
 from gate8.torch.weight_calls.tensors import Origin, Weight, track
+from gate8.torch.weight_copy import warn_of_write
 
 HOST = "weight_host"  # the attribute of a module that has sources
 CALLS = "weight_calls"  # the child that holds its call layers, once there is one
@@ -103,7 +104,7 @@ class Source:
         scale = layer.own_tensor(self.stored_names[1])
         if known is None or known[0] is not integers or known[1] is not scale:
             with torch.inference_mode(False), private.untraced():
-                values = self._tracked(self.layer.weight_values(self.attribute))
+                values = self._tracked(storage.stored_values(layer, self.attribute))
             known = self._dequantized = integers, scale, values
         return known[2]
 
@@ -122,6 +123,8 @@ class Source:
     @contextmanager
     def being_edited(self) -> Iterator[None]:
         """Calls that were quantized from the old values are made again at their next use."""
+        if self.parameter is None and storage.is_quantized(self.layer, self.attribute):
+            warn_of_write(self.layer.layer_name, self.attribute)
         hosts = dict.fromkeys(source.host for source in self.host.registry.sources.values())
         users = [
             (host, call)

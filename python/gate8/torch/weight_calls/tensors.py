@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterable
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from functools import cache, partial
@@ -12,6 +13,7 @@ from torch import Tensor, nn
 
 from gate8.torch.private import plain_tensors, untraced
 from gate8.torch.weight_calls import equations, layer_functions, products, recipes, user_code
+from gate8.torch.weight_copy import tensors_in
 
 if TYPE_CHECKING:
     from gate8.torch.weight_calls.sources import Source
@@ -127,16 +129,6 @@ def _role_of(function: Any) -> _Role:
     return _Role.DROPS_OUT if "dropout" in name else _Role.COMPUTES
 
 
-def _tensors_in(values: Iterable[Any]) -> list[Tensor]:
-    found = []
-    for value in values:
-        if isinstance(value, Tensor):
-            found.append(value)
-        elif isinstance(value, list | tuple):
-            found += _tensors_in(value)
-    return found
-
-
 def _with_weights(value: Any, change: Callable[[Weight], Tensor]) -> Any:
     if isinstance(value, dict):
         return {key: _with_weights(item, change) for key, item in value.items()}
@@ -160,7 +152,7 @@ def _dispatch(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
             return function(*args, **kwargs)
         if role is _Role.REARRANGES and (view := _known_view(function, args, kwargs)) is not None:
             return view
-        tensors = _tensors_in((*args, *kwargs.values()))
+        tensors = tensors_in((*args, *kwargs.values()))
         weights = [tensor for tensor in tensors if isinstance(tensor, Weight)]
         alone = len(weights) == len(tensors)
         if function in layer_functions.RUNNERS and not alone:
@@ -301,15 +293,20 @@ def _compact(function: Any, args: Any) -> Weight | None:
 
 def _write(function: Any, args: Any, kwargs: Any, weights: list[Weight], alone: bool) -> Any:
     """An operation in place, on a weight, on a value computed from weights, or on neither."""
-    target = kwargs.get("out", args[0] if args else None)
+    target = kwargs.get("out")
+    if target is None:  # `nn.init` passes it by keyword, and an optimizer may pass a list
+        target = next(iter((*args, *kwargs.values())))
+    written = [tensor for tensor in tensors_in([target]) if isinstance(tensor, Weight)]
+    edited = [source for x in written for source in x.origin.sources if source.shares_memory(x)]
+    if edited:
+        with ExitStack() as edits:
+            for source in dict.fromkeys(edited):
+                edits.enter_context(source.being_edited())
+            return function(*args, **kwargs)
     if not isinstance(target, Weight):
         if isinstance(target, Tensor):
             args, kwargs = _with_weights((args, kwargs), _for_float_use)
         return function(*args, **kwargs)
-    for source in target.origin.sources:
-        if source.shares_memory(target):
-            with source.being_edited():
-                return function(*args, **kwargs)
     origin = _derive(function, args, kwargs, weights) if alone and "out" not in kwargs else None
     _note_float_use(weights)
     result = function(*args, **kwargs)
