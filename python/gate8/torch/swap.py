@@ -102,12 +102,14 @@ def make_weights_plain(module: nn.Module) -> None:
     if not parametrize.is_parametrized(module):
         return
     # PyTorch's own way edits the module's class, which the user's model shares.
+    names = [name for name, _ in module.get_submodule("parametrizations").named_children()]
     with torch.enable_grad():
-        values = {name: getattr(module, name) for name in module.get_submodule("parametrizations")}  # type: ignore[attr-defined]
+        values = {name: getattr(module, name) for name in names}
     module.__class__ = parametrize.type_before_parametrizations(module)
     del module.parametrizations
-    for name, value in values.items():
-        private.own_parameters(module)[name] = nn.Parameter(value.detach(), value.requires_grad)
+    with private.plain_tensors():
+        for name, value in values.items():
+            private.own_parameters(module)[name] = nn.Parameter(value.detach(), value.requires_grad)
 
 
 def _named_modules(model: nn.Module) -> Iterator[tuple[str, nn.Module]]:

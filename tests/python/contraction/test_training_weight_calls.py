@@ -5,9 +5,10 @@ import sys
 
 import pytest
 import torch
-from torch import distributed
+from torch import distributed, nn
 from torch.nn import functional
 from torch.nn.parallel import DistributedDataParallel
+from torch.nn.utils import parametrizations, prune
 
 import gate8
 from einsum_problems import snr_db
@@ -86,6 +87,55 @@ def test_dropout_of_the_weight_trains_and_then_converts(bare):
     small = gate8.convert(student)
     assert torch.equal(small(x), student.eval()(x))
     assert [record.scheme for record in call_records(small)] == ["static"]
+
+
+def pruned(module, name="weight"):
+    return prune.l1_unstructured(module, name, 0.5)
+
+
+def mix(w, v, x):
+    return torch.einsum("bti,oi->bto", x, w)
+
+
+class AlsoCalling(Calling):
+    def forward(self, x):
+        return self.layer(x) * super().forward(x)
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+@pytest.mark.parametrize("kind", [Calling, AlsoCalling])
+@pytest.mark.parametrize("compute", [pruned, nn.utils.weight_norm, parametrizations.weight_norm])
+def test_a_computed_weight_is_rounded_and_trained_in_its_call(compute, kind):
+    model, x = kind(mix, bare=False), rows()
+    compute(model.layer)
+    student = copy.deepcopy(gate8.prepare_qat(model, [x]))
+    assert 28 < snr_db(model(x), student(x)) < 70
+    for one in (model, student):
+        one(x).square().sum().backward()
+    for own, expected in zip(student.layer.parameters(), model.layer.parameters(), strict=True):
+        assert snr_db(expected.grad, own.grad) > 25
+    small = gate8.convert(train(student, [rows(), rows()]))
+    assert [record.scheme for record in call_records(small)] == ["static"]
+    assert torch.equal(small(x), student.eval()(x))
+    assert {type(one) for one in small.layer.parameters()} == {nn.Parameter}
+
+
+@pytest.mark.parametrize("kind", [Calling, AlsoCalling])
+def test_pruning_between_steps_reaches_the_call(kind):
+    student, x = gate8.prepare_qat(kind(mix, bare=False), [rows()]), rows()
+    for zeros in (384, 576):
+        pruned(student.layer)
+        small = gate8.convert(train(student.train(), [rows(), rows()]))
+        assert (small.layer.weight[student.layer.weight_mask == 0] == 0).sum() == zeros
+        assert torch.equal(small(x), student.eval()(x))
+
+
+@pytest.mark.parametrize("compute", [pruned, parametrizations.weight_norm])
+def test_a_computed_parameter_that_stays_float_is_listed(compute):
+    student = gate8.prepare_qat(compute(Calling(mix, bare=True), "w"), scheme="dynamic")
+    student(rows())
+    (record,) = gate8.report(gate8.convert(student)).layers
+    assert (record.kind, record.scheme, record.bytes) == ("Parameter", "float", 4 * 24 * 32)
 
 
 @both_owners

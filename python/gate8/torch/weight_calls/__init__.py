@@ -152,7 +152,7 @@ def complete_records(model: nn.Module, records: list[LayerRecord]) -> list[Layer
         replace(one, reason="; ".join(filter(None, (one.reason, notes.get(one.name)))) or None)
         for one in records
     ]
-    for path, module, attribute in _bare_parameters(model):
+    for path, module, attribute in (*_bare_parameters(model), *_parametrized_parameters(model)):
         tensor, name = module.get_parameter(attribute), f"{path}.{attribute}".lstrip(".")
         if id(tensor) not in taken and sum(size > 1 for size in tensor.shape) > 1:
             taken.add(id(tensor))
@@ -164,14 +164,29 @@ def complete_records(model: nn.Module, records: list[LayerRecord]) -> list[Layer
 def _bare_parameters(model: nn.Module) -> Iterator[tuple[str, nn.Module, str]]:
     """Those that the user's code uses itself, since no layer of PyTorch's or ours does."""
     for path, module in model.named_modules():
-        own_class = _own_class(module)
-        if user_code.is_library(own_class) and own_class not in _PLAIN_HOLDERS:
+        if not _may_use_parameters(module):
             continue
         taken = storage.tensor_names(module.outline()) if isinstance(module, Layer) else []
         for attribute, tensor in own_parameters(module).items():
             is_weight = tensor is not None and tensor.is_floating_point() and tensor.numel() > 1
             if is_weight and not any(attribute.startswith(name) for name in taken):
                 yield path, module, attribute
+
+
+def _parametrized_parameters(model: nn.Module) -> Iterator[tuple[str, nn.Module, str]]:
+    """What would be bare parameters, had a parametrization not taken them. They are not tracked."""
+    for path, module in model.named_modules():
+        if _may_use_parameters(module) and parametrize.is_parametrized(module):
+            taken = storage.tensor_names(module.outline()) if isinstance(module, Layer) else []
+            for name, holder in module.get_submodule("parametrizations").named_children():
+                for original in () if name in taken else own_parameters(holder):
+                    yield path, module, f"parametrizations.{name}.{original}"
+
+
+def _may_use_parameters(module: nn.Module) -> bool:
+    """Whether the module is the user's, or only holds parameters for the user's code."""
+    own_class = _own_class(module)
+    return not user_code.is_library(own_class) or own_class in _PLAIN_HOLDERS
 
 
 def _own_class(module: nn.Module) -> type:

@@ -5,10 +5,12 @@ import math
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
+from torch.nn.utils import parametrize
 
 from gate8.graph import Slot
 from gate8.options import FLOAT, Precision
@@ -19,7 +21,7 @@ from gate8.torch.training.trainer import Trainer
 from gate8.torch.weight_calls import recipes, user_code
 from gate8.torch.weight_calls.layer import CallLayer, Description
 from gate8.torch.weight_calls.layout import Layout
-from gate8.torch.weight_calls.tensors import Origin, Weight, track
+from gate8.torch.weight_calls.tensors import Origin, Weight, track, untrack
 from gate8.torch.weight_copy import warn_of_write
 
 HOST = "weight_host"  # the attribute of a module that has sources
@@ -52,6 +54,9 @@ class Registry:
 class Source:
     """A layer's weight, or a `parameter` that belongs to no layer."""
 
+    # In QAT: the plain attribute that pruning or `weight_norm` has last set for the weight.
+    _computed: Tensor | None = None
+
     def __init__(self, host: "Host", attribute: str, parameter: Tensor | None = None) -> None:
         self.host = host
         self.attribute = attribute
@@ -64,6 +69,10 @@ class Source:
         self.keeper: CallLayer | None = None  # holds the integers that the parameter stands for
         self._dequantized: tuple[Tensor, Tensor, Tensor] | None = None
         self.track_parameter()
+        self.track_computed()
+        if parametrize.is_parametrized(host.module, attribute):
+            computing = host.module.get_submodule(f"parametrizations.{attribute}")
+            computing.register_forward_hook(partial(_track_result, host.module, attribute))
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "origin": None, "_dequantized": None}
@@ -72,6 +81,8 @@ class Source:
         vars(self).update(state)
         self.origin = self._own_origin()
         self.track_parameter()
+        if self._computed is not None:
+            self._tracked(self._computed)
 
     def _own_origin(self) -> Origin:
         return Origin(recipes.of_weight(self.name), (self,), rearranged=True)
@@ -79,6 +90,16 @@ class Source:
     def track_parameter(self) -> None:
         if self.parameter is not None:
             self._tracked(self.parameter)
+
+    def track_computed(self) -> None:
+        """Reading a plain attribute does not pass `Host.read`, so it is tracked as it is set."""
+        self._computed = vars(self.host.module).get(self.attribute)
+        if self._computed is None:
+            return
+        self._tracked(self._computed)
+        for part in self.host.module.parameters(recurse=False):  # the weight, before it was pruned
+            if isinstance(part, Weight) and part.origin.sources == (self,):
+                untrack(part)
 
     def _tracked(self, tensor: Tensor) -> Tensor:
         return tensor if vars(tensor).get("origin") is self.origin else track(tensor, self.origin)
@@ -115,6 +136,9 @@ class Source:
         if not self.rounds_in_training():
             return self.read()
         assert self.layer.layer_trainer is not None
+        if self._computed is not None:  # it is as old as the layer's last call
+            with private.plain_tensors():
+                private.run_weight_hooks(self.layer)
         return self.layer.layer_trainer.fake_quantized(self.layer, self.attribute)
 
     def shares_memory(self, tensor: Tensor) -> bool:
@@ -159,6 +183,13 @@ class Source:
         self.keeper = keeper
 
 
+def _track_result(layer: nn.Module, attribute: str, _list: Any, _inputs: Any, value: Tensor) -> Any:
+    """The forward hook of a parametrization, whose property does not pass `Host.read` either."""
+    if torch.compiler.is_dynamo_compiling():
+        return torch.compiler.disable(_track_result)(layer, attribute, _list, _inputs, value)
+    return track(value, vars(layer)[HOST].sources[attribute].origin)
+
+
 class Host:
     """The sources of one module, and the calls in which one of them comes first."""
 
@@ -184,6 +215,13 @@ class Host:
             if isinstance(trainer, Trainer) and user_code.is_running():
                 trainer.note_read(cast(Layer, self.module))
         return source.read()
+
+    def note_assignment(self, attribute: str) -> None:
+        """For `Layer.__setattr__`."""
+        if torch.compiler.is_dynamo_compiling():
+            torch.compiler.disable(Host.note_assignment)(self, attribute)
+        elif self.sources[attribute].host is self:
+            self.sources[attribute].track_computed()
 
     def layer_for(self, weight: Weight, layout: Layout, kind: str) -> CallLayer | None:
         """The layer that serves this use of `weight`, made now if need be; None for float."""

@@ -84,6 +84,11 @@ def track(tensor: Tensor, origin: Origin) -> Tensor:
     return tensor
 
 
+def untrack(weight: Weight) -> None:
+    weight.__class__ = nn.Parameter if type(weight) is WeightParameter else Tensor  # type: ignore[assignment]
+    del vars(weight)["origin"]
+
+
 _TRACKED: dict[type, type[Tensor]] = {
     Tensor: Weight,
     Weight: Weight,
@@ -311,8 +316,7 @@ def _write(function: Any, args: Any, kwargs: Any, weights: list[Weight], alone: 
     _note_float_use(weights)
     result = function(*args, **kwargs)
     if origin is None:
-        target.__class__ = Tensor  # type: ignore[assignment]
-        del vars(target)["origin"]
+        untrack(target)
     else:
         target.origin = origin
     return result
