@@ -13,7 +13,7 @@
 
 /* Eight rows against the eight outputs from `column` on. */
 G8_INLINE void matrix_tile(const g8_gemm *gemm, size_t row, size_t column) {
-    const panel *from = panel_at(&gemm->matrix, column / G8_PANEL);
+    const panel from = panel_at(&gemm->matrix, column / G8_PANEL);
     const size_t at = column % G8_PANEL, stride = gemm->rows.stride;
     const int8_t *bytes = (const int8_t *)gemm->rows.data + row * stride;
     vi pairs[4][4] = {0}; /* by pair of rows, then by pair of outputs */
@@ -21,8 +21,8 @@ G8_INLINE void matrix_tile(const g8_gemm *gemm, size_t row, size_t column) {
         int8x16_t weights[4];
         G8_UNROLL
         for (size_t v = 0; v < 2; v++) {
-            const int32x4x2_t zipped = vzipq_s32(vi_load(&from->lines[quad][4 * at + 16 * v]),
-                                                 vi_load(&from->lines[quad + 1][4 * at + 16 * v]));
+            const int32x4x2_t zipped = vzipq_s32(vi_load(line_at(from, quad, at + 4 * v)),
+                                                 vi_load(line_at(from, quad + 1, at + 4 * v)));
             weights[2 * v] = vreinterpretq_s8_s32(zipped.val[0]);
             weights[2 * v + 1] = vreinterpretq_s8_s32(zipped.val[1]);
         }
@@ -42,7 +42,7 @@ G8_INLINE void matrix_tile(const g8_gemm *gemm, size_t row, size_t column) {
         const vi left = pairs[r / 2][2 * v], right = pairs[r / 2][2 * v + 1];
         const vi raw = r % 2 ? vcombine_s32(vget_high_s32(left), vget_high_s32(right))
                              : vcombine_s32(vget_low_s32(left), vget_low_s32(right));
-        sums[i] = vi_sub(raw, vi_mul(vi_load(from->sums + at + v * G8_LANES),
+        sums[i] = vi_sub(raw, vi_mul(vi_load(from.sums + at + v * G8_LANES),
                                      vi_set(gemm->rows.zero_point[row + r])));
     }
     store_tile(gemm, sums, row, column, SQUARE, 2);

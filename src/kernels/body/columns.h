@@ -59,17 +59,17 @@ static inline void multiply_columns(const g8_columns *shared) {
             start = vi_sub(start, vi_dot(vi_set(0), quads[quad], vi_set(0)));
         float *out = job.out + lane;
         for (size_t first = 0; first < job.matrix.outputs; first += COLUMN_TILE) {
-            const panel *from = panel_at(&job.matrix, first / G8_PANEL);
+            const panel from = panel_at(&job.matrix, first / G8_PANEL);
             const size_t at = first % G8_PANEL;
             vi sums[COLUMN_TILE];
             G8_UNROLL
             for (size_t i = 0; i < COLUMN_TILE; i++)
-                sums[i] = vi_add(start, vi_mul(offset, vi_set(from->sums[at + i])));
+                sums[i] = vi_add(start, vi_mul(offset, vi_set(from.sums[at + i])));
             for (size_t quad = 0; quad < count; quad++) {
                 G8_UNROLL
                 for (size_t i = 0; i < COLUMN_TILE; i++)
-                    sums[i] = vi_dot(sums[i], quads[quad],
-                                     vi_load_quad(&from->lines[quad][4 * (at + i)]));
+                    sums[i] =
+                        vi_dot(sums[i], quads[quad], vi_load_quad(line_at(from, quad, at + i)));
             }
             G8_UNROLL
             for (size_t i = 0; i < COLUMN_TILE; i++, out += job.count) {

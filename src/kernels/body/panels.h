@@ -1,13 +1,15 @@
 /* Integer products for any instruction set that multiplies four bytes into each 32-bit lane.
  *
- * Weights lie in panels of 16 outputs. A panel is a header, then for each quad of four inputs one
- * line of 64 bytes: that quad's weights for each output in turn. The including file defines
+ * Weights lie in panels of 16 outputs. A panel is lines of 64 bytes: one of each output's sum, then
+ * for each quad of four inputs one with that quad's weights for each output in turn. The panels of
+ * a tile make a strip, in which their lines alternate: caches deliver one stream of addresses
+ * faster than several. The last strip may be narrower. The including file defines
  *   vq, vq_from(quads)   a quad of activations in each lane, ready for vi_dot
  *   vi_dot(sum, q, w)    sum + the four products in each lane: exact, or off by an amount that
  *                        depends on negative activations alone, which its row_start makes up for
- *   G8_TILE_ROWS, G8_TILE_PANELS   the tile that fills its registers
- *   G8_ROW_PANELS        how many panels one row takes at once
- *   G8_QUAD_UNIT         the lines of a panel are a multiple of this; 1 unless defined
+ *   G8_TILE_ROWS, G8_TILE_PANELS   the tile that fills its registers; at most 8 and 3
+ *   G8_ROW_PANELS        how many panels one row takes at once: one strip, or strips of one panel
+ *   G8_QUAD_UNIT         the quads of a panel are a multiple of this; 1 unless defined
  *   G8_SPELLS_OUT_ROWS   if it has its own row_quad and row_start, for rows that it has recoded */
 #ifndef G8_KERNELS_BODY_PANELS_H
 #define G8_KERNELS_BODY_PANELS_H
@@ -25,9 +27,10 @@
 
 enum { LINE = 64 };
 
+/* Where a panel lies. */
 typedef struct panel {
-    int32_t sums[G8_PANEL]; /* of each output's weights */
-    int8_t lines[][LINE];
+    const int32_t *sums; /* of each output's weights */
+    size_t step;         /* bytes from those to the first line, and on to each next one */
 } panel;
 
 /* Four bytes, in every lane. */
@@ -53,12 +56,28 @@ G8_INLINE size_t quads_in(size_t inputs) {
 }
 
 G8_INLINE size_t panel_size(size_t inputs) {
-    return sizeof(panel) +
-           (quads_in(inputs) + G8_QUAD_UNIT - 1) / G8_QUAD_UNIT * G8_QUAD_UNIT * LINE;
+    return (1 + (quads_in(inputs) + G8_QUAD_UNIT - 1) / G8_QUAD_UNIT * G8_QUAD_UNIT) * LINE;
 }
 
-G8_INLINE const panel *panel_at(const g8_matrix *matrix, size_t index) {
-    return (const panel *)((const char *)matrix->weights + index * panel_size(matrix->inputs));
+G8_INLINE size_t panels_in(const g8_matrix *matrix) {
+    return (matrix->outputs + G8_PANEL - 1) / G8_PANEL;
+}
+
+/* Panel `index` of the `width` that make up the strip from panel `first` on. */
+G8_INLINE panel strip_panel(const g8_matrix *matrix, size_t first, size_t width, size_t index) {
+    const char *strip = (const char *)matrix->weights + first * panel_size(matrix->inputs);
+    return (panel){(const int32_t *)(strip + index * LINE), width * LINE};
+}
+
+G8_INLINE panel panel_at(const g8_matrix *matrix, size_t index) {
+    const size_t first = index - index % G8_TILE_PANELS;
+    return strip_panel(matrix, first, g8_min(panels_in(matrix) - first, G8_TILE_PANELS),
+                       index - first);
+}
+
+/* A quad's weights for one of a panel's outputs, and those after it. */
+G8_INLINE const int8_t *line_at(panel from, size_t quad, size_t output) {
+    return (const int8_t *)(from.sums + output) + (1 + quad) * from.step;
 }
 
 static inline size_t panels_size(size_t outputs, size_t inputs) {
@@ -66,21 +85,22 @@ static inline size_t panels_size(size_t outputs, size_t inputs) {
 }
 
 static inline void pack_panels(const int8_t *weights, size_t outputs, size_t inputs, void *packed) {
+    const g8_matrix matrix = {.weights = packed, .inputs = inputs, .outputs = outputs};
+    memset(packed, 0, panels_size(outputs, inputs));
     for (size_t first = 0; first < outputs; first += G8_PANEL) {
-        panel *to = (panel *)((char *)packed + first / G8_PANEL * panel_size(inputs));
-        memset(to, 0, panel_size(inputs));
+        const panel to = panel_at(&matrix, first / G8_PANEL);
         for (size_t i = 0; i < g8_min(outputs - first, G8_PANEL); i++) {
             const int8_t *row = weights + (first + i) * inputs;
             for (size_t quad = 0; quad < inputs / 4; quad++)
-                memcpy(&to->lines[quad][4 * i], row + 4 * quad, 4);
+                memcpy((void *)line_at(to, quad, i), row + 4 * quad, 4);
             if (inputs % 4)
-                memcpy(&to->lines[inputs / 4][4 * i], row + inputs / 4 * 4, inputs % 4);
+                memcpy((void *)line_at(to, inputs / 4, i), row + inputs / 4 * 4, inputs % 4);
         }
         for (size_t at = 0; at < G8_PANEL; at += G8_LANES) {
             vi sums = vi_set(0);
             for (size_t quad = 0; quad < quads_in(inputs); quad++)
-                sums = vi_dot(sums, vq_from(vi_set(0x01010101)), vi_load(&to->lines[quad][4 * at]));
-            vi_store(to->sums + at, sums);
+                sums = vi_dot(sums, vq_from(vi_set(0x01010101)), vi_load(line_at(to, quad, at)));
+            vi_store((void *)(to.sums + at), sums);
         }
     }
 }
@@ -129,76 +149,150 @@ G8_INLINE void store_tile(const g8_gemm *gemm, const vi *sums, size_t row, size_
                        column + v * G8_LANES, g8_min(left - v * G8_LANES, G8_LANES));
 }
 
-G8_INLINE void dot_tile(const g8_gemm *gemm, size_t row, size_t first_panel, size_t height,
-                        size_t panels) {
-    const size_t width = panels * G8_PANEL_VECTORS;
-    const panel *from[G8_ROW_PANELS];
-    vi sums[32];
-    const uint8_t *bytes = gemm->rows.data + row * gemm->rows.stride;
-    G8_UNROLL
-    for (size_t p = 0; p < panels; p++)
-        from[p] = panel_at(&gemm->matrix, first_panel + p);
-    G8_UNROLL
-    for (size_t r = 0; r < height; r++) {
-        const vi offset = vi_set(-gemm->rows.zero_point[row + r]);
-        G8_UNROLL
-        for (size_t v = 0; v < width; v++)
-            sums[r * width + v] =
-                row_start(bytes + r * gemm->rows.stride,
-                          vi_mul(offset, vi_load(from[v / G8_PANEL_VECTORS]->sums +
-                                                 v % G8_PANEL_VECTORS * G8_LANES)));
-    }
-    const size_t quads = quads_in(gemm->matrix.inputs);
-    size_t quad = 0;
-    do {
-        G8_UNROLL
-        for (size_t r = 0; r < height; r++) {
-            const vq activations = row_quad(bytes + r * gemm->rows.stride, quad);
-            G8_UNROLL
-            for (size_t v = 0; v < width; v++) {
-                const int8_t *line = from[v / G8_PANEL_VECTORS]->lines[quad];
-                sums[r * width + v] = vi_dot(sums[r * width + v], activations,
-                                             vi_load(line + v % G8_PANEL_VECTORS * G8_LANES * 4));
-            }
-        }
-    } while (++quad < quads);
-    store_tile(gemm, sums, row, first_panel * G8_PANEL, height, width);
+/* `height` rows from `row` on, against `panels` panels from `first` on. */
+typedef struct tile {
+    size_t row, height, first, panels;
+} tile;
+
+/* The panel of a tile's vector `v`, as if it began at that vector. */
+G8_INLINE panel tile_panel(const g8_gemm *gemm, tile at, size_t v) {
+    const size_t strip = g8_min(at.panels, G8_TILE_PANELS), vectors = strip * G8_PANEL_VECTORS;
+    const panel start = strip_panel(&gemm->matrix, at.first + v / vectors * strip, strip, 0);
+    return (panel){start.sums + v % vectors * G8_LANES, start.step};
 }
 
-/* Rows [first, last), a multiple of `height`, against all panels: `panels` at a time, and then the
- * few that are left. The panels of a tile stay in the first-level cache for all of those rows. */
-G8_INLINE void dot_band(const g8_gemm *gemm, size_t first, size_t last, size_t height,
-                        size_t panels) {
-    const size_t total = g8_divide_up(gemm->matrix.outputs, G8_PANEL), wide = total / panels;
-    for (size_t i = 0; i < wide; i++)
+G8_INLINE const uint8_t *tile_row(const g8_gemm *gemm, tile at, size_t r) {
+    return gemm->rows.data + (at.row + r) * gemm->rows.stride;
+}
+
+/* What the zero point of the tile's row `r` adds to the sums of its vector `v`. */
+G8_INLINE vi tile_offset(const g8_gemm *gemm, tile at, size_t r, size_t v) {
+    return row_start(tile_row(gemm, at, r), vi_mul(vi_set(-gemm->rows.zero_point[at.row + r]),
+                                                   vi_load(tile_panel(gemm, at, v).sums)));
+}
+
+/* Adds one quad's products to a tile's sums. */
+G8_INLINE void dot_quad(const g8_gemm *gemm, tile at, size_t quad, vi *sums) {
+    const size_t width = at.panels * G8_PANEL_VECTORS;
+    G8_UNROLL
+    for (size_t r = 0; r < at.height; r++) {
+        const vq activations = row_quad(tile_row(gemm, at, r), quad);
+        G8_UNROLL
+        for (size_t v = 0; v < width; v++)
+            sums[r * width + v] = vi_dot(sums[r * width + v], activations,
+                                         vi_load(line_at(tile_panel(gemm, at, v), quad, 0)));
+    }
+}
+
+/* A panel's worth of the next strip, for a tile to prefetch as it goes: another one for each of the
+ * first tiles on a strip. */
+G8_INLINE const char *weights_ahead(const g8_gemm *gemm, tile at) {
+    const size_t next = gemm->backward ? at.first - G8_TILE_PANELS : at.first + G8_TILE_PANELS;
+    const size_t turn = at.row / at.height;
+    const bool wanted = turn < G8_TILE_PANELS && next + turn < panels_in(&gemm->matrix);
+    return (const char *)gemm->matrix.weights +
+           (wanted ? next + turn : at.first) * panel_size(gemm->matrix.inputs);
+}
+
+G8_INLINE void sum_rows(const g8_gemm *gemm, tile at, vi *sums) {
+    const size_t width = at.panels * G8_PANEL_VECTORS;
+    G8_UNROLL
+    for (size_t r = 0; r < at.height; r++) {
+        G8_UNROLL
+        for (size_t v = 0; v < width; v++)
+            sums[r * width + v] = tile_offset(gemm, at, r, v);
+    }
+    const char *ahead = weights_ahead(gemm, at);
+    size_t quad = 0;
+    do {
+        if (at.height == G8_TILE_ROWS)
+            __builtin_prefetch(ahead + quad * LINE, 0, 2);
+        dot_quad(gemm, at, quad, sums);
+    } while (++quad < quads_in(gemm->matrix.inputs));
+}
+
+/* One row is bound by the cache that holds the weights, so going backward it takes even the lines
+ * from the end. If its sums are too few to hide vi_dot's latency, it keeps two of each. */
+G8_INLINE void sum_one_row(const g8_gemm *gemm, tile at, vi *sums) {
+    const size_t width = at.panels * G8_PANEL_VECTORS;
+    const size_t sets = G8_QUAD_UNIT % 2 == 0 && width <= 4 ? 2 : 1;
+    const size_t turn = gemm->backward ? SIZE_MAX : 1;
+    size_t rounds = (quads_in(gemm->matrix.inputs) + sets - 1) / sets;
+    size_t quad = gemm->backward ? rounds * sets - 1 : 0;
+    G8_UNROLL
+    for (size_t v = 0; v < sets * width; v++)
+        sums[v] = vi_set(0);
+    do {
+        G8_UNROLL
+        for (size_t set = 0; set < sets; set++, quad += turn)
+            dot_quad(gemm, at, quad, sums + set * width);
+    } while (--rounds);
+    G8_UNROLL
+    for (size_t v = 0; v < width; v++)
+        sums[v] = vi_add(sets == 2 ? vi_add(sums[v], sums[width + v]) : sums[v],
+                         tile_offset(gemm, at, 0, v));
+}
+
+G8_INLINE void dot_tile(const g8_gemm *gemm, tile at) {
+    vi sums[32];
+    if (at.height == 1)
+        sum_one_row(gemm, at, sums);
+    else
+        sum_rows(gemm, at, sums);
+    store_tile(gemm, sums, at.row, at.first * G8_PANEL, at.height, at.panels * G8_PANEL_VECTORS);
+}
+
+/* A block is G8_ROW_PANELS panels, or the few that are left. They meet all rows in turn, and stay
+ * in the first-level cache meanwhile. This runs block `turn` for the rows [first, last), in tiles
+ * of `height`: `wide` panels at a time while there are that many. */
+G8_INLINE void dot_block(const g8_gemm *gemm, size_t turn, size_t first, size_t last, size_t height,
+                         size_t wide) {
+    const size_t total = panels_in(&gemm->matrix);
+    size_t next = (gemm->backward ? (total - 1) / G8_ROW_PANELS - turn : turn) * G8_ROW_PANELS;
+    const size_t end = g8_min(next + G8_ROW_PANELS, total);
+    for (; next + wide <= end; next += wide)
         for (size_t row = first; row < last; row += height)
-            dot_tile(gemm, row, (gemm->backward ? wide - 1 - i : i) * panels, height, panels);
-    size_t next = wide * panels;
-    for (; panels > 2 && next + 2 <= total; next += 2)
+            dot_tile(gemm, (tile){row, height, next, wide});
+    for (; wide > 2 && next + 2 <= end; next += 2)
         for (size_t row = first; row < last; row += height)
-            dot_tile(gemm, row, next, height, 2);
-    for (; panels > 1 && next < total; next++)
+            dot_tile(gemm, (tile){row, height, next, 2});
+    for (; wide > 1 && next < end; next++)
         for (size_t row = first; row < last; row += height)
-            dot_tile(gemm, row, next, height, 1);
+            dot_tile(gemm, (tile){row, height, next, 1});
+}
+
+/* Kept apart, so that a lone row does not pay for setting up the others. */
+static __attribute__((noinline)) void dot_last_row(const g8_gemm *shared, size_t turn, size_t end) {
+    const g8_gemm gemm = *shared;
+    const size_t row = gemm.rows.count - 1;
+    for (; turn < end; turn++)
+        dot_block(&gemm, turn, row, row + 1, 1, G8_ROW_PANELS);
+}
+
+static __attribute__((noinline)) void dot_many_rows(const g8_gemm *shared, size_t row,
+                                                    size_t blocks) {
+    const g8_gemm gemm = *shared;
+    const size_t count = gemm.rows.count, rest = (count - row) % G8_TILE_ROWS;
+    const size_t four = count - rest, two = count - rest % 4;
+    for (size_t turn = 0; turn < blocks; turn++) {
+        if (row < four)
+            dot_block(&gemm, turn, row, four, G8_TILE_ROWS, G8_TILE_PANELS);
+        if (G8_TILE_ROWS > 4 && rest & 4)
+            dot_block(&gemm, turn, four, four + 4, 4, G8_TILE_PANELS);
+        if (G8_TILE_ROWS > 2 && rest & 2)
+            dot_block(&gemm, turn, two, two + 2, 2, g8_max(G8_TILE_PANELS, G8_ROW_PANELS / 2));
+        if (rest & 1)
+            dot_last_row(shared, turn, turn + 1);
+    }
 }
 
 /* The rows from `row` on, in the tallest tiles that fit. */
-static inline void dot_rows(const g8_gemm *shared, size_t row) {
-    const g8_gemm gemm = *shared;
-    const size_t count = gemm.rows.count;
-    size_t last = count - (count - row) % G8_TILE_ROWS;
-    if (last > row)
-        dot_band(&gemm, row, last, G8_TILE_ROWS, G8_TILE_PANELS);
-    if (G8_TILE_ROWS > 4 && count - last >= 4) {
-        dot_band(&gemm, last, last + 4, 4, G8_TILE_PANELS);
-        last += 4;
-    }
-    if (G8_TILE_ROWS > 2 && count - last >= 2) {
-        dot_band(&gemm, last, last + 2, 2, G8_ROW_PANELS / 2);
-        last += 2;
-    }
-    if (last < count)
-        dot_band(&gemm, last, last + 1, 1, G8_ROW_PANELS);
+G8_INLINE void dot_rows(const g8_gemm *gemm, size_t row) {
+    const size_t blocks = g8_divide_up(panels_in(&gemm->matrix), G8_ROW_PANELS);
+    if (gemm->rows.count - row == 1)
+        dot_last_row(gemm, 0, blocks);
+    else if (row < gemm->rows.count)
+        dot_many_rows(gemm, row, blocks);
 }
 
 static inline void multiply_by_dots(const g8_gemm *gemm) {

@@ -1,5 +1,5 @@
 /* AMX for rows in sixteens, and AVX-512 VNNI for the rest. Sixteen lines of a panel are one tile of
- * weights as they lie. Tiles 0 to 3 hold sums, 4 and 5 activations, 6 and 7 weights. */
+ * weights where they lie. Tiles 0 to 3 hold sums, 4 and 5 activations, 6 and 7 weights. */
 #include "kernels/x86/dot512.h"
 
 #define G8_QUAD_UNIT 16
@@ -37,7 +37,7 @@ static const struct {
 
 static void store_square(const g8_gemm *shared, const int32_t *sums, size_t row, size_t index) {
     const g8_gemm gemm = *shared;
-    const vi weight_sums = vi_load(panel_at(&gemm.matrix, index)->sums);
+    const vi weight_sums = vi_load(panel_at(&gemm.matrix, index).sums);
     for (size_t first = 0; first < TILE; first += 8) {
         vi rows[8];
         G8_UNROLL
@@ -52,18 +52,18 @@ static void store_square(const g8_gemm *shared, const int32_t *sums, size_t row,
 static void tile_block(const g8_gemm *gemm, size_t row, size_t index, bool tall, bool wide) {
     const size_t stride = gemm->rows.stride;
     const uint8_t *top = gemm->rows.data + row * stride;
-    const panel *left = panel_at(&gemm->matrix, index),
-                *right = panel_at(&gemm->matrix, index + wide);
+    const panel left = panel_at(&gemm->matrix, index),
+                right = panel_at(&gemm->matrix, index + wide);
     _tile_zero(0);
     _tile_zero(1);
     _tile_zero(2);
     _tile_zero(3);
     for (size_t at = 0; at < stride; at += LINE) {
         _tile_loadd(4, top + at, stride);
-        _tile_loadd(6, left->lines[at / 4], LINE);
+        _tile_loadd(6, line_at(left, at / 4, 0), left.step);
         _tile_dpbusd(0, 4, 6);
         if (wide) {
-            _tile_loadd(7, right->lines[at / 4], LINE);
+            _tile_loadd(7, line_at(right, at / 4, 0), right.step);
             _tile_dpbusd(1, 4, 7);
         }
         if (tall) {

@@ -1,5 +1,7 @@
 #include "kernels/x86/dot512.h"
 
+#define G8_QUAD_UNIT 2 /* so that a lone row can take two quads at once */
+
 #include "kernels/body/columns.h"
 #include "kernels/body/panels.h"
 

@@ -7,7 +7,7 @@
 #define G8_BYTE_FLIP 0x80
 #define G8_TILE_ROWS 8
 #define G8_TILE_PANELS 3
-#define G8_ROW_PANELS 8
+#define G8_ROW_PANELS 3
 
 typedef vi vq;
 
