@@ -149,21 +149,6 @@ static size_t convolution_rank(const g8_survey *survey, const g8_node *node) {
     return weight->rank;
 }
 
-/* Convolutions compute with the channels last, so two in a row leave them there. */
-static g8_status absorb_layout(const convolution *conv) {
-    static const int64_t TO_LAST[2][4] = {{0, 2, 1}, {0, 2, 3, 1}};
-    g8_node *after = g8_only_reader(conv->survey, conv->node);
-    if (transposes(after, TO_LAST[conv->rank - 3], conv->rank))
-        absorb(conv->survey, conv->node, after);
-    else if (convolution_rank(conv->survey, after) == conv->rank &&
-             !has_flag(after, "channels_last_in") &&
-             after->inputs[G8_LAYER_X] == conv->node->outputs[0])
-        G8_TRY(set_flag(conv->survey, after, "channels_last_in", 1));
-    else
-        return G8_OK;
-    return set_flag(conv->survey, conv->node, "channels_last_out", 1);
-}
-
 static g8_status fuse_convolution(g8_survey *survey, g8_node *node) {
     static const int64_t TO_FIRST[2][4] = {{0, 2, 1}, {0, 3, 1, 2}};
     const g8_tensor *weight = g8_constant(survey->graph, node->inputs[G8_LAYER_PRODUCT]);
@@ -175,8 +160,7 @@ static g8_status fuse_convolution(g8_survey *survey, g8_node *node) {
         G8_TRY(set_flag(survey, node, "channels_last_in", 1));
     }
     G8_TRY(absorb_scaling(&conv));
-    G8_TRY(absorb_activation(&conv));
-    return absorb_layout(&conv);
+    return absorb_activation(&conv);
 }
 
 /* A recurrent layer between two swaps of batch and time takes the other layout. */

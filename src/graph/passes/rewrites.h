@@ -13,6 +13,8 @@ g8_pass g8_merge_constants;
 
 /* Moves transposes and what follows a convolution into the layers next to them. */
 g8_pass g8_fuse_layers;
+/* Keeps the channels last from one convolution to the next, through what lies between. */
+g8_pass g8_fuse_layouts;
 /* Where shapes are fixed, turns each web of slices, joins, transposes, gathers and scatters into
  * one copy, or a view, for each value that leaves it. */
 g8_pass g8_fuse_movement;

@@ -164,6 +164,10 @@ static g8_status read_geometry(g8_prepare *prepare, g8_conv_params *params) {
         G8_TRY(read_axis(prepare, i, x->shape[i + (last_in ? 1 : 2)], params->pad_mode, axis));
         y->shape[i + (last_out ? 1 : 2)] = axis->output;
     }
+    /* With one channel or one position the layouts are the same, and this one needs no copy. */
+    params->channels_last_in |= channels == 1 || params->height.input * params->width.input == 1;
+    params->channels_last_out |=
+        weight->shape[0] == 1 || params->height.output * params->width.output == 1;
     return g8_check_tensor(y, prepare->error);
 }
 

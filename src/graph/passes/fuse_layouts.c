@@ -1,0 +1,237 @@
+/* Convolutions compute with the channels last. A region is a set of values that are joined by nodes
+ * to which the order of the axes makes no difference. If only convolutions and transposes feed it
+ * and read it, all of it keeps the channels last. */
+#include "graph/passes/rewrites.h"
+#include "ops/elementwise/formula.h"
+#include "ops/layers/layers.h"
+
+enum { AXES_INPUT = 3 }; /* of Slice and Pad */
+
+/* By value. Only the entry of a region's leader counts. */
+typedef struct region {
+    g8_id leader;
+    size_t rank;          /* 0 until something decides it */
+    size_t constant_rank; /* the highest among the constants that broadcast against it */
+    bool pinned;          /* something needs it as it is */
+} region;
+
+typedef struct regions {
+    g8_survey *survey;
+    region *of;
+} regions;
+
+static region *region_of(const regions *all, g8_id id) {
+    while (all->of[id].leader != id)
+        id = all->of[id].leader = all->of[all->of[id].leader].leader;
+    return &all->of[id];
+}
+
+static void require_rank(region *one, size_t rank) {
+    one->pinned |= one->rank && rank && one->rank != rank;
+    one->rank = g8_max(one->rank, rank);
+}
+
+static void join(region *one, region *other) {
+    require_rank(one, other->rank);
+    one->constant_rank = g8_max(one->constant_rank, other->constant_rank);
+    one->pinned |= other->pinned;
+    other->leader = one->leader;
+}
+
+/* Where an axis lies once the channels are last. One that is out of range stays so. */
+static int64_t moved_axis(int64_t axis, size_t rank) {
+    const int64_t count = (int64_t)rank;
+    if (axis < -count || axis >= count)
+        return axis;
+    axis += axis < 0 ? count : 0;
+    return axis == 1 ? count - 1 : axis - (axis > 1);
+}
+
+/* The rank of a Transpose that moves the channels last, or with `back` moves them back; else 0. */
+static size_t moves_channels(const g8_node *node, bool back) {
+    size_t rank = 0;
+    const int64_t *perm =
+        g8_node_is(node, "Transpose") ? g8_ints_attribute(node->attributes, "perm", &rank) : NULL;
+    for (size_t axis = 0; axis < rank; axis++) {
+        const int64_t moved = moved_axis((int64_t)axis, rank);
+        if (rank < 3 || (back ? perm[axis] != moved : perm[moved] != (int64_t)axis))
+            return 0;
+    }
+    return rank;
+}
+
+typedef enum side { READS, WRITES } side;
+static const char *const FLAGS[] = {"channels_last_in", "channels_last_out"};
+
+/* The rank of the node's first input or output, if that can have the channels last for free. */
+static size_t free_rank(const g8_graph *graph, const g8_node *node, side which) {
+    if (!g8_node_is(node, "Conv") && !g8_node_is(node, "ConvTranspose"))
+        return moves_channels(node, which == WRITES);
+    const g8_tensor *weight = g8_constant(graph, node->inputs[G8_LAYER_PRODUCT]);
+    const bool fits = weight && weight->rank >= 3;
+    return fits && !g8_int_attribute(node->attributes, FLAGS[which], 0) ? weight->rank : 0;
+}
+
+static bool varies_along_one_axis(const g8_tensor *constant) {
+    size_t count = 0;
+    for (size_t axis = 0; axis < constant->rank; axis++)
+        count += constant->shape[axis] != 1;
+    return count <= 1;
+}
+
+/* How many axes a Slice or a Pad names, or implies; 0 if only a run can tell. */
+static size_t axis_count(const g8_graph *graph, const g8_node *node) {
+    const bool named = g8_node_input(node, AXES_INPUT) != G8_NONE;
+    const g8_tensor *list = g8_constant(graph, node->inputs[named ? AXES_INPUT : 1]);
+    if (!list || list->dtype != G8_INT64 || list->rank != 1)
+        return 0;
+    const size_t count = list->shape[0] / (!named && g8_node_is(node, "Pad") ? 2 : 1);
+    return count <= G8_MAX_RANK ? count : 0;
+}
+
+/* How many of the first inputs share their layout with the outputs. */
+static size_t shared_inputs(const g8_graph *graph, const g8_node *node) {
+    if (g8_node_is(node, "Slice") || g8_node_is(node, "Pad"))
+        return axis_count(graph, node) > 0;
+    if (g8_node_is(node, "Concat") || g8_is_element_wise(node->op))
+        return node->input_count;
+    return g8_node_is(node, "Split");
+}
+
+/* An operand that needs no more than a new shape. */
+static const g8_tensor *broadcast_constant(const g8_graph *graph, const g8_node *node, size_t i) {
+    const g8_tensor *constant = g8_constant(graph, node->inputs[i]);
+    return constant && g8_is_element_wise(node->op) && varies_along_one_axis(constant) ? constant
+                                                                                       : NULL;
+}
+
+static void survey_follower(const regions *all, const g8_node *node, size_t shared) {
+    const g8_graph *graph = all->survey->graph;
+    region *own = region_of(all, node->outputs[0]);
+    size_t joined = 0;
+    for (size_t i = 0; i < shared; i++) {
+        const g8_tensor *constant = broadcast_constant(graph, node, i);
+        if (constant) {
+            own->constant_rank = g8_max(own->constant_rank, constant->rank);
+        } else if (node->inputs[i] != G8_NONE) {
+            join(own, region_of(all, node->inputs[i]));
+            joined++;
+        }
+    }
+    for (size_t i = 1; i < node->output_count; i++)
+        join(own, region_of(all, node->outputs[i]));
+    own->pinned |= !joined;
+    if (g8_node_is(node, "Pad") && g8_node_input(node, AXES_INPUT) == G8_NONE)
+        require_rank(own, axis_count(graph, node));
+}
+
+/* With a `rank` of 0, the node needs the value as it is. */
+static void survey_end(const regions *all, g8_id id, size_t rank) {
+    if (id == G8_NONE)
+        return;
+    require_rank(region_of(all, id), rank);
+    region_of(all, id)->pinned |= !rank;
+}
+
+static void find_regions(const regions *all) {
+    const g8_graph *graph = all->survey->graph;
+    for (g8_id id = 0; id < graph->value_count; id++)
+        all->of[id] = (region){.leader = id, .pinned = !all->survey->usage[id].maker};
+    for (size_t i = 0; i < g8_result_count(graph); i++)
+        survey_end(all, g8_result(graph, i), 0);
+    for (size_t n = 0; n < graph->node_count; n++) {
+        const g8_node *node = &graph->nodes[n];
+        const size_t shared = shared_inputs(graph, node);
+        if (shared)
+            survey_follower(all, node, shared);
+        for (size_t i = shared; i < node->input_count; i++)
+            survey_end(all, node->inputs[i], i ? 0 : free_rank(graph, node, READS));
+        for (size_t i = 0; !shared && i < node->output_count; i++)
+            survey_end(all, node->outputs[i], free_rank(graph, node, WRITES));
+    }
+}
+
+/* The value's rank if it gets the channels last; else 0. */
+static size_t moved_rank(const regions *all, g8_id id) {
+    const region *one = id == G8_NONE ? NULL : region_of(all, id);
+    return one && !one->pinned && one->constant_rank <= one->rank && one->rank <= G8_MAX_RANK
+               ? one->rank
+               : 0;
+}
+
+static g8_status replace_input(g8_survey *survey, g8_node *node, size_t index,
+                               const g8_tensor *constant) {
+    g8_id id;
+    G8_TRY(g8_graph_add_constant(survey->graph, node->name, constant, &id, survey->error));
+    return g8_graph_set_input(survey->graph, node, index, id, survey->error);
+}
+
+static g8_status move_constants(g8_survey *survey, g8_node *node, size_t rank) {
+    for (size_t i = 0; i < node->input_count; i++) {
+        const g8_tensor *constant = broadcast_constant(survey->graph, node, i);
+        if (!constant || g8_elements(constant) == 1)
+            continue;
+        g8_tensor moved = {constant->dtype, rank, {0}, constant->data};
+        const size_t missing = rank - constant->rank;
+        for (size_t axis = 0; axis < rank; axis++)
+            moved.shape[moved_axis((int64_t)axis, rank)] =
+                axis < missing ? 1 : constant->shape[axis - missing];
+        G8_TRY(replace_input(survey, node, i, &moved));
+    }
+    return G8_OK;
+}
+
+static g8_status move_follower(g8_survey *survey, g8_node *node, size_t rank) {
+    if (g8_is_element_wise(node->op))
+        return move_constants(survey, node, rank);
+    if (g8_node_is(node, "Concat") || g8_node_is(node, "Split")) {
+        const int64_t axis = moved_axis(g8_int_attribute(node->attributes, "axis", 0), rank);
+        return g8_set_ints(survey, node, "axis", &axis, 1);
+    }
+    const g8_tensor *named = g8_constant(survey->graph, g8_node_input(node, AXES_INPUT));
+    const size_t count = axis_count(survey->graph, node);
+    int64_t axes[G8_MAX_RANK];
+    for (size_t i = 0; i < count; i++)
+        axes[i] = moved_axis(named ? g8_integer_at(named, i) : (int64_t)i, rank);
+    return replace_input(survey, node, AXES_INPUT, &(g8_tensor){G8_INT64, 1, {count}, axes});
+}
+
+/* A Transpose stays, as a view, since it checks the rank. */
+static g8_status move_ends(const regions *all, g8_node *node) {
+    static const int64_t ON = 1;
+    const size_t ranks[] = {moved_rank(all, g8_node_input(node, 0)),
+                            moved_rank(all, node->outputs[0])};
+    const size_t rank = g8_max(ranks[READS], ranks[WRITES]);
+    if (!rank)
+        return G8_OK;
+    if (!g8_node_is(node, "Transpose")) {
+        for (side which = READS; which <= WRITES; which++)
+            if (ranks[which])
+                G8_TRY(g8_set_ints(all->survey, node, FLAGS[which], &ON, 1));
+        return G8_OK;
+    }
+    size_t count;
+    const int64_t *perm = g8_ints_attribute(node->attributes, "perm", &count);
+    int64_t moved[G8_MAX_RANK];
+    for (int64_t axis = 0; axis < (int64_t)rank; axis++)
+        moved[ranks[WRITES] ? moved_axis(axis, rank) : axis] =
+            ranks[READS] ? moved_axis(perm[axis], rank) : perm[axis];
+    return g8_set_ints(all->survey, node, "perm", moved, rank);
+}
+
+g8_status g8_fuse_layouts(g8_survey *survey) {
+    const g8_graph *graph = survey->graph;
+    const regions all = {
+        survey, g8_arena_take(survey->arena, graph->value_count, sizeof(region), survey->error)};
+    if (!all.of)
+        return G8_ERROR_MEMORY;
+    find_regions(&all);
+    for (size_t n = 0; n < graph->node_count; n++) {
+        g8_node *node = &graph->nodes[n];
+        if (!shared_inputs(graph, node))
+            G8_TRY(move_ends(&all, node));
+        else if (moved_rank(&all, node->outputs[0]))
+            G8_TRY(move_follower(survey, node, moved_rank(&all, node->outputs[0])));
+    }
+    return G8_OK;
+}
