@@ -75,6 +75,8 @@ PyObject *g8_py_list(size_t count, PyObject *(*item)(const void *context, size_t
 
 PyObject *g8_py_build(PyObject *module, PyObject *arguments);
 PyObject *g8_py_describe(PyObject *engine, PyObject *with_constants);
+PyObject *g8_py_save_state(PyObject *session, PyObject *nothing);
+PyObject *g8_py_restore_state(PyObject *session, PyObject *saved);
 extern PyType_Spec g8_py_engine_spec, g8_py_session_spec;
 
 /* Each fills the submodule of its name, `gate8._core.<name>`, and returns 0, or -1 on failure. */

@@ -1,4 +1,4 @@
-/* gate8._core.files: .g8 files and saved state. */
+/* gate8._core.files: .g8 files; and a Session's methods for saved state. */
 #include "binding.h"
 
 #include "format/file.h"
@@ -53,21 +53,20 @@ static PyObject *state_of(g8_session *session) {
     return g8_py_raise(&error);
 }
 
-static PyObject *save_state(PyObject *Py_UNUSED(module), PyObject *arguments) {
-    g8_py_session *stream;
-    if (!PyArg_ParseTuple(arguments, "O!", g8_py.session_type, &stream) || !g8_py_enter(stream))
+PyObject *g8_py_save_state(PyObject *session, PyObject *Py_UNUSED(nothing)) {
+    g8_py_session *stream = (g8_py_session *)session;
+    if (!g8_py_enter(stream))
         return NULL;
     PyObject *bytes = state_of(stream->session);
     stream->busy = false;
     return bytes;
 }
 
-static PyObject *restore_state(PyObject *Py_UNUSED(module), PyObject *arguments) {
-    g8_py_session *stream;
-    const char *bytes;
+PyObject *g8_py_restore_state(PyObject *session, PyObject *saved) {
+    g8_py_session *stream = (g8_py_session *)session;
+    char *bytes;
     Py_ssize_t size;
-    if (!PyArg_ParseTuple(arguments, "O!y#", g8_py.session_type, &stream, &bytes, &size) ||
-        !g8_py_enter(stream))
+    if (PyBytes_AsStringAndSize(saved, &bytes, &size) != 0 || !g8_py_enter(stream))
         return NULL;
     g8_error error;
     const g8_status status = g8_session_restore_state(stream->session, bytes, (size_t)size, &error);
@@ -79,8 +78,6 @@ static PyMethodDef FUNCTIONS[] = {
     {"write", write_model, METH_VARARGS, NULL},
     {"read", read_model, METH_VARARGS, NULL},
     {"load", load_model, METH_VARARGS, NULL},
-    {"save_state", save_state, METH_VARARGS, NULL},
-    {"restore_state", restore_state, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };
 

@@ -379,6 +379,8 @@ static PyMethodDef SESSION_METHODS[] = {
     {"reset", session_reset, METH_NOARGS, NULL},
     {"get_state", session_get_state, METH_NOARGS, NULL},
     {"set_state", FAST(session_set_state), NULL},
+    {"save_state", g8_py_save_state, METH_NOARGS, NULL},
+    {"restore_state", g8_py_restore_state, METH_O, NULL},
     {NULL, NULL, 0, NULL},
 };
 

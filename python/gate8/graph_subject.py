@@ -2,9 +2,8 @@
 
 import os
 from collections.abc import Mapping
-from typing import Any, cast
+from typing import Any
 
-from gate8 import _core
 from gate8.calibration import Feed
 from gate8.errors import Error
 from gate8.model import Model, is_onnx, load
@@ -38,7 +37,7 @@ class GraphSubject:
 
     def observe(self, feed: Feed) -> None:
         self._observer = Observer(self._engine, self._options.assign(self._layers))
-        feed.drive(Model(cast(_core.Engine, self._observer)))
+        feed.drive(Model(self._engine, self._observer))
 
     def build(self, precisions: Mapping[str, Precision], *, quiet: bool = False) -> Model:
         source = self._observer or self._engine

@@ -2,9 +2,8 @@
 
 from dataclasses import dataclass
 from importlib import import_module
-from typing import Any, cast
+from typing import Any
 
-from gate8 import _core
 from gate8.arguments import is_module
 from gate8.model import Model
 from gate8.quantizer import Observer, products_of
@@ -31,7 +30,7 @@ class Traffic:
                 layer.run_through(self._observers[-1].run)
         else:
             self._observers.append(Observer(model.engine, sample=False, tally=True))
-            self.model = Model(cast(_core.Engine, self._observers[0]))
+            self.model = Model(model.engine, self._observers[0])
 
     def counts(self) -> dict[str, Counts]:
         """By layer, so far."""

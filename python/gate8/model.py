@@ -4,13 +4,23 @@ import os
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from importlib import import_module
-from typing import Any
+from typing import Any, Protocol
 
 from gate8 import _core
 from gate8.errors import Error, QuantizationWarning
 from gate8.graph import Array
 from gate8.signature import Signature, Spec
 from gate8.writing import PathLike, as_path, write_file
+
+
+class Runner(Protocol):
+    """What runs a model: its engine, or something that listens in on it."""
+
+    def run(self, *inputs: object) -> tuple[Array, ...]: ...
+    def session(self) -> Any: ...
+    def run_streams(
+        self, sessions: Sequence[Any], inputs: Sequence[Sequence[object]], /
+    ) -> list[tuple[Array, ...]]: ...
 
 
 class Model:
@@ -21,13 +31,14 @@ class Model:
 
     __module__ = "gate8"
 
-    def __init__(self, engine: _core.Engine) -> None:
-        if not hasattr(engine, "describe"):
+    def __init__(self, engine: _core.Engine, runner: Runner | None = None) -> None:
+        if not isinstance(engine, _core.Engine):
             raise Error("a gate8.Model comes from gate8.load(path) or gate8.export(module, inputs)")
         self.engine = engine
+        self.runner: Runner = runner or engine
         self._signature = Signature(engine)
         self._input_count = len(self._signature.inputs)
-        self._run = engine.run
+        self._run = self.runner.run
 
     @property
     def inputs(self) -> tuple[Spec, ...]:
@@ -78,16 +89,17 @@ class Model:
             raise Error("run_streams takes a list of streams, and a list with the inputs of each")
         if isinstance(inputs, Mapping):
             raise Error("run_streams takes a list with the inputs of each stream, not a dict")
-        sessions: list[_core.Session] = []
-        for stream in streams:
-            if not isinstance(stream, Stream) or stream.model.engine is not self.engine:
-                raise Error(f"streams[{len(sessions)}] did not come from this model's stream()")
-            sessions.append(stream._session)
-        signature = self._signature
-        arranged = list(map(signature.arrange, inputs))
+        runner, signature = self.runner, self._signature
+        sessions = [
+            one._session if isinstance(one, Stream) and one.model.runner is runner else None
+            for one in streams
+        ]
+        if None in sessions:
+            raise Error(f"streams[{sessions.index(None)}] did not come from this model's stream()")
+        arranged = signature.arrange_each(list(inputs))
         if len(arranged) != len(sessions):
             raise Error(f"run_streams got {len(sessions)} streams but {len(arranged)} inputs")
-        return list(map(signature.name_outputs, self.engine.run_streams(sessions, arranged)))
+        return signature.name_each(runner.run_streams(sessions, arranged))
 
     def to_bytes(self) -> bytes:
         """The contents of the model's .g8 file, which `gate8.load` also takes."""
@@ -125,10 +137,10 @@ class Model:
         return load, (self.to_bytes(),)
 
     def __copy__(self) -> "Model":
-        return Model(self.engine)
+        return Model(self.engine, self.runner)
 
     def __deepcopy__(self, _memo: object) -> "Model":
-        return Model(self.engine)
+        return Model(self.engine, self.runner)
 
 
 class Stream:
@@ -143,7 +155,7 @@ class Stream:
         self.model = model
         self._signature = model._signature
         self._input_count = model._input_count
-        self._session = model.engine.session()
+        self._session = model.runner.session()
         self._run = self._session.run
 
     def __call__(self, /, *inputs: object, **named: object) -> Any:
@@ -179,14 +191,14 @@ class Stream:
 
     def save_state(self) -> bytes:
         """The state as checksummed bytes, which the C library and gate8-run also read and write."""
-        saved: bytes = _core.files.save_state(self._session)
+        saved: bytes = self._session.save_state()
         return saved
 
     def restore_state(self, saved: bytes) -> None:
         """Go on from what `save_state` gave, in any process and on any machine."""
         if not isinstance(saved, bytes | bytearray | memoryview):
             raise Error(f"restore_state takes the bytes of save_state, not {type(saved).__name__}")
-        _core.files.restore_state(self._session, bytes(saved))
+        self._session.restore_state(bytes(saved))
 
     def __repr__(self) -> str:
         return f"gate8.Stream of {self.model!r}"

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntFlag
 from functools import cached_property
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 
@@ -112,14 +112,6 @@ class Observer:
         """One step of each session."""
         return [session.run(*step) for session, step in zip(sessions, inputs, strict=True)]
 
-    def shapes(self, *inputs: object) -> tuple[tuple[str, tuple[int, ...]], ...]:
-        """As the engine's."""
-        return self.engine.shapes(*inputs)
-
-    def describe(self, with_constants: bool) -> tuple[Any, Any, Any]:
-        """As the engine's."""
-        return self.engine.describe(with_constants)
-
     def ranges(self) -> Array:
         """float32 [products, 2]: the least and greatest input; (inf, -inf) where none came."""
         ranges: Array = _core.quantizing.ranges(self.handle)
@@ -153,6 +145,8 @@ class WatchedSession:
         self.reset = self._session.reset
         self.get_state = self._session.get_state
         self.set_state = self._session.set_state
+        self.save_state = self._session.save_state
+        self.restore_state = self._session.restore_state
 
     def run(self, *inputs: object) -> tuple[Array, ...]:
         """Run once and carry the state on."""

@@ -6,7 +6,7 @@ import itertools
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -131,23 +131,22 @@ def _floats(outputs: Outputs) -> Outputs:
 
 
 class ModelRecorder:
-    """Stands in for a `gate8.Model`'s engine."""
+    """Runs a `gate8.Model`, and hears each call of it and of its streams."""
 
     def __init__(self, model: Model, listener: Listener) -> None:
-        self._engine = model.engine
+        self._runner = model.runner
         self._names = [port.name for port in model.outputs]
         self._listener = listener
         self._numbers = itertools.count()
         self._replayed: dict[str | int, _RecordedSession] = {}
-        self.shapes, self.describe = model.engine.shapes, model.engine.describe
-        self.model = Model(cast(_core.Engine, self))
+        self.model = Model(model.engine, self)
         self._stream: Callable[..., object] | None = None
 
     def run(self, *inputs: object) -> tuple[Array, ...]:
-        return self.hear(Call("", "run", copy_arrays(inputs)), self._engine.run(*inputs))
+        return self.hear(Call("", "run", copy_arrays(inputs)), self._runner.run(*inputs))
 
     def session(self) -> "_RecordedSession":
-        return _RecordedSession(self, self._engine.session(), next(self._numbers))
+        return _RecordedSession(self, self._runner.session(), next(self._numbers))
 
     def run_streams(
         self, sessions: Sequence["_RecordedSession"], inputs: Sequence[Sequence[object]]
@@ -177,7 +176,7 @@ class ModelRecorder:
 class _RecordedSession:
     def __init__(self, recorder: ModelRecorder, session: _core.Session, number: int) -> None:
         self._recorder, self._session, self._number = recorder, session, number
-        self.get_state = session.get_state
+        self.get_state, self.save_state = session.get_state, session.save_state
 
     def run(self, *inputs: object) -> tuple[Array, ...]:
         call = Call(self._number, "run", copy_arrays(inputs))
@@ -190,3 +189,7 @@ class _RecordedSession:
     def set_state(self, *states: object) -> None:
         self._session.set_state(*states)
         self._recorder.hear(Call(self._number, "set_state", copy_arrays(states)), ())
+
+    def restore_state(self, saved: bytes) -> None:
+        self._session.restore_state(saved)
+        self._recorder.hear(Call(self._number, "restore_state", (saved,)), ())

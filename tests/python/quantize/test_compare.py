@@ -99,6 +99,29 @@ def test_drift_follows_the_calls_of_a_stream():
     assert last < first - 10
 
 
+def test_a_function_is_handed_a_whole_model():
+    model, frames = streaming_gru(), normal(6, 1, 16)
+
+    def drive(given):
+        assert gate8.load(given.to_bytes()).inputs == model.inputs
+        assert len(gate8.report(given).layers) == len(gate8.report(model).layers)
+        stream = copy.copy(given).stream()
+        stream(frames[0])
+        saved = stream.save_state()
+        for frame in frames[1:]:
+            stream.restore_state(saved)
+            stream(frame)
+
+    def by_hand(given):
+        stream = given.stream()
+        return np.array([stream(frames[0]), *(stream.copy()(frame) for frame in frames[1:])])
+
+    quantized = gate8.quantize(model, drive)
+    assert {layer.scheme for layer in gate8.report(quantized).layers} == {"static"}
+    (found,) = gate8.compare(model, quantized, drive).snr_db.values()
+    assert found == pytest.approx(snr_db(by_hand(model), by_hand(quantized)))
+
+
 @pytest.mark.parametrize("batch_first", [True, False])
 def test_drift_follows_the_steps_of_sequences(batch_first):
     model, x = nn.GRU(8, 8, batch_first=batch_first).requires_grad_(False), torch.randn(20, 30, 8)
