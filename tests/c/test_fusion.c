@@ -29,6 +29,16 @@ static void a_convolution_takes_in_its_norm_activation_and_transposes(void **sta
         "Conv");
 }
 
+static void channels_stay_last_through_a_residual_block(void **state) {
+    (void)state;
+    const g8_id weight = sketch_constant((g8_tensor){G8_FLOAT32, 3, {4, 1, 4}, NULL});
+    const g8_id trunk = NODE("Conv", swap_last_axes(sketch_input(G8_FREE)), weight);
+    const g8_id sum = NODE("Add", trunk, NODE("Conv", NODE("Tanh", trunk), weight));
+    assert_fuses_to(swap_last_axes(sum), "Conv Tanh Conv Add");
+    assert_int_equal(g8_int_attribute(sketch->nodes[2].attributes, "channels_last_in", 0), 1);
+    assert_int_equal(g8_int_attribute(sketch->nodes[2].attributes, "channels_last_out", 0), 1);
+}
+
 static void moving_nodes_become_one_copy(void **state) {
     (void)state;
     const g8_id x = swap_last_axes(sketch_input(2));
@@ -59,6 +69,7 @@ static void a_spelled_out_layer_norm_becomes_two_nodes(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         SKETCH_TEST(a_convolution_takes_in_its_norm_activation_and_transposes),
+        SKETCH_TEST(channels_stay_last_through_a_residual_block),
         SKETCH_TEST(moving_nodes_become_one_copy),
         SKETCH_TEST(moves_that_cancel_leave_nothing),
         SKETCH_TEST(a_spelled_out_layer_norm_becomes_two_nodes),

@@ -196,27 +196,39 @@ static g8_status move_follower(g8_survey *survey, g8_node *node, size_t rank) {
     return replace_input(survey, node, AXES_INPUT, &(g8_tensor){G8_INT64, 1, {count}, axes});
 }
 
-/* A Transpose stays, as a view, since it checks the rank. */
-static g8_status move_ends(const regions *all, g8_node *node) {
+static g8_status move_convolution(g8_survey *survey, g8_node *node, const size_t ranks[2]) {
     static const int64_t ON = 1;
-    const size_t ranks[] = {moved_rank(all, g8_node_input(node, 0)),
-                            moved_rank(all, node->outputs[0])};
-    const size_t rank = g8_max(ranks[READS], ranks[WRITES]);
-    if (!rank)
-        return G8_OK;
-    if (!g8_node_is(node, "Transpose")) {
-        for (side which = READS; which <= WRITES; which++)
-            if (ranks[which])
-                G8_TRY(g8_set_ints(all->survey, node, FLAGS[which], &ON, 1));
+    for (side which = READS; which <= WRITES; which++)
+        if (ranks[which])
+            G8_TRY(g8_set_ints(survey, node, FLAGS[which], &ON, 1));
+    return G8_OK;
+}
+
+/* One that feeds a region stays, as a view, since it checks the rank. */
+static g8_status move_transpose(g8_survey *survey, g8_node *node, const size_t ranks[2]) {
+    if (!ranks[WRITES] && survey->usage[node->inputs[0]].maker->guard == node->guard) {
+        survey->stand_ins[node->outputs[0]] = node->inputs[0];
         return G8_OK;
     }
-    size_t count;
-    const int64_t *perm = g8_ints_attribute(node->attributes, "perm", &count);
+    size_t rank;
+    const int64_t *perm = g8_ints_attribute(node->attributes, "perm", &rank);
     int64_t moved[G8_MAX_RANK];
     for (int64_t axis = 0; axis < (int64_t)rank; axis++)
         moved[ranks[WRITES] ? moved_axis(axis, rank) : axis] =
             ranks[READS] ? moved_axis(perm[axis], rank) : perm[axis];
-    return g8_set_ints(all->survey, node, "perm", moved, rank);
+    return g8_set_ints(survey, node, "perm", moved, rank);
+}
+
+static g8_status move_node(const regions *all, g8_node *node) {
+    g8_survey *survey = all->survey;
+    const size_t ranks[] = {moved_rank(all, g8_node_input(node, 0)),
+                            moved_rank(all, node->outputs[0])};
+    if (shared_inputs(survey->graph, node))
+        return ranks[WRITES] ? move_follower(survey, node, ranks[WRITES]) : G8_OK;
+    if (!ranks[READS] && !ranks[WRITES])
+        return G8_OK;
+    return g8_node_is(node, "Transpose") ? move_transpose(survey, node, ranks)
+                                         : move_convolution(survey, node, ranks);
 }
 
 g8_status g8_fuse_layouts(g8_survey *survey) {
@@ -226,12 +238,7 @@ g8_status g8_fuse_layouts(g8_survey *survey) {
     if (!all.of)
         return G8_ERROR_MEMORY;
     find_regions(&all);
-    for (size_t n = 0; n < graph->node_count; n++) {
-        g8_node *node = &graph->nodes[n];
-        if (!shared_inputs(graph, node))
-            G8_TRY(move_ends(&all, node));
-        else if (moved_rank(&all, node->outputs[0]))
-            G8_TRY(move_follower(survey, node, moved_rank(&all, node->outputs[0])));
-    }
+    for (size_t n = 0; n < graph->node_count; n++)
+        G8_TRY(move_node(&all, &graph->nodes[n]));
     return G8_OK;
 }

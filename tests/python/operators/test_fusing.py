@@ -126,6 +126,55 @@ def test_what_surrounds_a_convolution(op, spatial, group, tail):
     assert_fusing_changes_nothing(sketch, y)
 
 
+def follow(sketch, random, name, twin, shape):
+    """Applies a random operator that may stand between convolutions. `twin` has the same shape."""
+    rank, axis = len(shape), int(random.integers(-len(shape), len(shape)))
+    size, pads = shape[axis], random.integers(0, 2, 2 * rank).tolist()
+    along = [size, *[1] * (rank - 1 - axis % rank)]
+    choices = [
+        lambda: sketch.node("Add", name, twin),
+        lambda: sketch.node("Mul", floats(*along), name),
+        lambda: sketch.node("Clip", name, None, 0.5),
+        lambda: sketch.node("Where", sketch.node("Less", name, 0.0), twin, name),
+        lambda: sketch.node("Slice", name, [size // 3], [size], [axis]),
+        lambda: sketch.node("Slice", name, [0, shape[1] // 2], [9, 99]),
+        lambda: sketch.node("Pad", name, pads, mode="edge"),
+        lambda: sketch.node("Pad", name, [2, 0], 0.5, [axis]),
+        lambda: sketch.node("Concat", name, twin, axis=axis),
+        lambda: sketch.node("Split", name, [size // 2, -(-size // 2)], outputs=2, axis=axis)[1],
+    ]
+    needs_the_layout = [
+        lambda: sketch.node("Add", name, floats(*shape[1:])),
+        lambda: sketch.node("Add", name, sketch.input(floats(*shape))),
+        lambda: sketch.node("Concat", name, floats(*shape), axis=axis),
+        lambda: sketch.node("Softmax", name, axis=axis),
+    ]
+    chosen = needs_the_layout if random.random() < 0.1 else choices
+    return chosen[random.integers(len(chosen))]()
+
+
+@pytest.mark.parametrize("seed", range(80))
+def test_what_lies_between_convolutions(seed):
+    random, sketch = np.random.default_rng(seed), Sketch(free=seed % 4 > 0)
+    spatial = int(random.integers(1, 3))
+    last, back = [0, *range(2, 2 + spatial), 1], [0, 1 + spatial, *range(1, 1 + spatial)]
+    y = sketch.input(floats(2, *random.choice([1, 3, 5], 1 + spatial)))
+
+    def cross_an_end(y, perm):
+        if random.random() < 0.3:
+            return sketch.node("Transpose", y, perm=perm)
+        weight = floats(random.choice([1, 4, 6]), *[3] * spatial, sketch.apart()[y].shape[1])
+        op = str(random.choice(["Conv", "ConvTranspose"]))
+        return sketch.node(op, y, weight, pads=[1] * 2 * spatial)
+
+    for _ in range(2):
+        y = cross_an_end(y, back)
+        for _ in range(3):
+            y = follow(sketch, random, y, sketch.node("Tanh", y), sketch.apart()[y].shape)
+    also_an_output = [y] if seed % 10 == 0 else []
+    assert_fusing_changes_nothing(sketch, cross_an_end(y, last), *also_an_output)
+
+
 @pytest.mark.parametrize("result", [0, 1])
 def test_a_recurrent_layer_between_transposes(result):
     sketch = Sketch(free=True)
