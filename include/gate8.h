@@ -25,6 +25,7 @@ extern "C" {
 
 #define G8_VERSION "0.1.0"
 #define G8_MAX_RANK 8
+#define G8_MAX_THREADS 256
 #define G8_ANY_RANK ((size_t)-1)
 #define G8_FREE (-1)
 
@@ -205,9 +206,9 @@ G8_API g8_status g8_session_restore_state(g8_session *session, const void *bytes
  * use here. NULL returns to the calling thread alone. Results do not change. */
 G8_API void g8_session_set_pool(g8_session *session, const g8_pool *pool);
 
-/* Fills `*pool` with gate8's own pool of `threads` threads, the caller's included. Idle workers
- * sleep. Sessions may share it: one that finds it busy works alone. It stays usable in the child of
- * a fork. Release it with g8_pool_free. Any thread. */
+/* Fills `*pool` with gate8's own pool of 1 to G8_MAX_THREADS threads, the caller's included. Idle
+ * workers sleep. Sessions may share it: one that finds it busy works alone. It stays usable in the
+ * child of a fork. Release it with g8_pool_free. Any thread. */
 G8_API g8_status g8_pool_create(size_t threads, g8_pool *pool, g8_error *error);
 
 /* Stops the workers of a pool made by g8_pool_create, once no session is running on it. */

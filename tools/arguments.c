@@ -5,8 +5,6 @@
 
 #include "base/sizes.h"
 
-enum { MOST_THREADS = 256 };
-
 const char USAGE[] =
     "usage: gate8-run MODEL.g8 [INPUT.npy ...] [options]\n"
     "\n"
@@ -54,9 +52,9 @@ static g8_status take_option(const option *options, size_t count, char **argv, i
 static g8_status parse_threads(const char *text, size_t *threads, g8_error *error) {
     char *end;
     const long count = strtol(text, &end, 10);
-    if (*end || count < 1 || count > MOST_THREADS)
+    if (*end || count < 1 || count > G8_MAX_THREADS)
         return g8_fail(error, G8_ERROR_ARGUMENT, "--threads takes a number from 1 to %d, not %s",
-                       MOST_THREADS, text);
+                       G8_MAX_THREADS, text);
     *threads = (size_t)count;
     return G8_OK;
 }

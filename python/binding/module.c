@@ -3,14 +3,12 @@
 
 #include "kernels/dispatch.h"
 
-enum { MOST_THREADS = 256 };
-
 g8_py_globals g8_py;
 
 static const g8_kernels *capped_kernels;
 static size_t thread_count = 1;
 /* By their number of threads. A pool is never freed, since another thread may be running on it. */
-static g8_pool pools[MOST_THREADS + 1];
+static g8_pool pools[G8_MAX_THREADS + 1];
 
 PyObject *g8_py_raise(const g8_error *error) {
     PyObject *message = g8_py_text(error->message);
@@ -96,8 +94,8 @@ static PyObject *set_num_threads(PyObject *Py_UNUSED(module), PyObject *argument
     const size_t threads = PyLong_AsSize_t(argument);
     if (PyErr_Occurred())
         return NULL;
-    if (threads < 1 || threads > MOST_THREADS)
-        return PyErr_Format(g8_py.error, "gate8 takes 1 to %d threads", MOST_THREADS);
+    if (threads < 1 || threads > G8_MAX_THREADS)
+        return PyErr_Format(g8_py.error, "gate8 takes 1 to %d threads", G8_MAX_THREADS);
     g8_error error;
     if (!pools[threads].run && g8_pool_create(threads, &pools[threads], &error) != G8_OK)
         return g8_py_raise(&error);

@@ -6,7 +6,7 @@
 #include "base/exact.h"
 #include "kernels/kernels.h"
 
-/* A value in the data that a run cannot take: "<what> <value> is outside [<low>, <high>]". */
+/* A value in the data that a run cannot take, and the range in which it must lie. */
 typedef struct g8_fault {
     const char *what;
     int64_t value;

@@ -7,14 +7,12 @@
 
 #include "base/memory.h"
 
-enum { MOST_THREADS = 256 };
-
 typedef struct team {
     atomic_long user; /* the process in which a session is using the team; or 0 */
     long process;     /* the one in which the threads below live */
     pthread_mutex_t mutex;
     pthread_cond_t wake, done;
-    pthread_t threads[MOST_THREADS];
+    pthread_t threads[G8_MAX_THREADS];
     size_t wanted, started;
 
     /* Guarded by the mutex. */
@@ -82,9 +80,10 @@ static void run(void *context, size_t count, void (*work)(void *, size_t), void 
 }
 
 g8_status g8_pool_create(size_t threads, g8_pool *pool, g8_error *error) {
-    if (!pool || threads < 1 || threads > MOST_THREADS)
+    if (!pool || threads < 1 || threads > G8_MAX_THREADS)
         return g8_fail(error, G8_ERROR_ARGUMENT,
-                       "g8_pool_create needs a pool to fill in, and 1 to %d threads", MOST_THREADS);
+                       "g8_pool_create needs a pool to fill in, and 1 to %d threads",
+                       G8_MAX_THREADS);
     const g8_memory memory = g8_memory_from(NULL);
     team *crew = g8_allocate_zeros(&memory, 1, sizeof *crew, error);
     if (!crew)

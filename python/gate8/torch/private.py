@@ -115,12 +115,6 @@ class ModuleEvents(nn.Module):
     def before_loading(self, checkpoint: dict[str, Any], prefix: str) -> None:
         """`load_state_dict` is about to copy this module's tensors out of `checkpoint`."""
 
-    def __setattr__(self, name: str, value: Any) -> None:
-        super().__setattr__(name, value)
-        host = vars(self).get("weight_host")  # see gate8.torch.weight_calls
-        if host is not None and name in self.weight_shapes:  # type: ignore[operator]
-            host.note_assignment(name)
-
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         self.before_conversion(fn)
         cast(Any, super())._apply(fn, recurse)

@@ -171,7 +171,7 @@ static g8_address address_of(const lowerer *l, g8_place place) {
 
 /* Whether the input has gone into the packed weights, and so need not be stored again. */
 static bool is_packed(const g8_node *node, size_t input) {
-    return node->op->pack && input < 64 && (node->op->value_inputs & G8_BIT(input));
+    return node->op->pack && g8_is_value_input(node->op, input);
 }
 
 static void add_operands(const lowerer *l, g8_lowered_step *step) {

@@ -28,19 +28,19 @@ size_t g8_count_tiles(const g8_contraction *step) {
            g8_divide_up(step->rows.size, step->tile_rows);
 }
 
-g8_tiles g8_task_tiles(const g8_contraction *step, const g8_call *call, size_t tasks) {
+g8_result_tiles g8_task_tiles(const g8_contraction *step, const g8_call *call, size_t tasks) {
     const size_t count = g8_count_tiles(step), share = g8_divide_up(count, tasks);
     float *result = step->home[G8_RESULT] == G8_AT_OUTPUT
                         ? call->outputs[0]
                         : (float *)call->scratch + step->at[G8_RESULT];
-    return (g8_tiles){
+    return (g8_result_tiles){
         .step = step,
         .first = {operand(step, call, G8_LEFT), operand(step, call, G8_RIGHT), result, 0, 0},
         .next = call->task * share,
         .end = g8_min(count, (call->task + 1) * share)};
 }
 
-bool g8_next_tile(g8_tiles *tiles, g8_tile *tile) {
+bool g8_next_tile(g8_result_tiles *tiles, g8_result_tile *tile) {
     if (tiles->next >= tiles->end)
         return false;
     const g8_contraction *step = tiles->step;
@@ -51,11 +51,11 @@ bool g8_next_tile(g8_tiles *tiles, g8_tile *tile) {
     for (size_t side = 0; side < G8_SIDES; side++)
         offsets[side] = offset_at(&step->outer, turn, side) + row * step->rows.stride[side] +
                         column * step->columns.stride[side];
-    *tile = (g8_tile){.left = tiles->first.left + offsets[G8_LEFT],
-                      .right = tiles->first.right + offsets[G8_RIGHT],
-                      .result = tiles->first.result + offsets[G8_RESULT],
-                      .rows = g8_min(step->tile_rows, step->rows.size - row),
-                      .columns = g8_min(step->tile_columns, step->columns.size - column)};
+    *tile = (g8_result_tile){.left = tiles->first.left + offsets[G8_LEFT],
+                             .right = tiles->first.right + offsets[G8_RIGHT],
+                             .result = tiles->first.result + offsets[G8_RESULT],
+                             .rows = g8_min(step->tile_rows, step->rows.size - row),
+                             .columns = g8_min(step->tile_columns, step->columns.size - column)};
     return true;
 }
 
@@ -88,8 +88,8 @@ static strides strides_of(const g8_contraction *step, size_t side) {
     return (strides){axis->stride[side], step->depth.stride[side]};
 }
 
-static void gather(const g8_kernels *kernels, const g8_contraction *step, const g8_lines *lines,
-                   float *out, strides to) {
+static void gather(const g8_kernels *kernels, const g8_contraction *step,
+                   const g8_operand_lines *lines, float *out, strides to) {
     const strides from = strides_of(step, lines->side);
     for (size_t place = lines->from, run = 0; place < lines->to; place += run) {
         const size_t along = place % step->depth.size;
@@ -100,8 +100,8 @@ static void gather(const g8_kernels *kernels, const g8_contraction *step, const 
     }
 }
 
-void g8_point_at_lines(const g8_kernels *kernels, const g8_contraction *step, const g8_lines *lines,
-                       float *room, const float **pointers) {
+void g8_point_at_lines(const g8_kernels *kernels, const g8_contraction *step,
+                       const g8_operand_lines *lines, float *room, const float **pointers) {
     const strides from = strides_of(step, lines->side), dense = {lines->to - lines->from, 1};
     const bool in_place = step->sums.turns == 1 && from.place == 1;
     if (!in_place)
@@ -110,37 +110,39 @@ void g8_point_at_lines(const g8_kernels *kernels, const g8_contraction *step, co
         pointers[i] = in_place ? lines->first + i * from.line + lines->from : room + i * dense.line;
 }
 
-void g8_scatter_tile(const g8_kernels *kernels, const g8_contraction *step, const g8_tile *tile,
-                     const float *dense) {
+void g8_scatter_tile(const g8_kernels *kernels, const g8_contraction *step,
+                     const g8_result_tile *tile, const float *dense) {
     copy_matrix(kernels, dense, (strides){tile->columns, 1}, tile->rows, tile->columns,
                 tile->result,
                 (strides){step->rows.stride[G8_RESULT], step->columns.stride[G8_RESULT]});
 }
 
-static void pack_columns(const g8_kernels *kernels, const g8_contraction *step, const g8_tile *tile,
-                         float *packed) {
+static void pack_columns(const g8_kernels *kernels, const g8_contraction *step,
+                         const g8_result_tile *tile, float *packed) {
     const size_t depth = (size_t)step->sums.turns * step->depth.size, panel = kernels->panel;
     for (size_t column = 0; column < tile->columns; column += panel) {
-        const g8_lines lines = {G8_RIGHT, tile->right + column * step->columns.stride[G8_RIGHT],
-                                g8_min(panel, tile->columns - column), 0, depth};
+        const g8_operand_lines lines = {G8_RIGHT,
+                                        tile->right + column * step->columns.stride[G8_RIGHT],
+                                        g8_min(panel, tile->columns - column), 0, depth};
         if (lines.count < panel)
             memset(packed + column * depth, 0, panel * depth * sizeof(float));
         gather(kernels, step, &lines, packed + column * depth, (strides){1, panel});
     }
 }
 
-static void multiply_tiles(g8_tiles *tiles, const g8_call *call) {
+static void multiply_tiles(g8_result_tiles *tiles, const g8_call *call) {
     const g8_contraction *step = tiles->step;
     const g8_kernels *kernels = call->kernels;
     const size_t depth = (size_t)step->sums.turns * step->depth.size;
     float *scratch = call->scratch, *zeros = scratch + step->zeros_at;
     memset(zeros, 0, g8_round_up(step->tile_columns, kernels->panel) * sizeof(float));
     const float *rows[G8_MAX_TILE_ROWS];
-    for (g8_tile tile, last = {0}; g8_next_tile(tiles, &tile); last = tile) {
+    for (g8_result_tile tile, last = {0}; g8_next_tile(tiles, &tile); last = tile) {
         if (tile.right != last.right || tile.columns != last.columns)
             pack_columns(kernels, step, &tile, scratch + step->packed_at);
         if (tile.left != last.left || tile.rows != last.rows)
-            g8_point_at_lines(kernels, step, &(g8_lines){G8_LEFT, tile.left, tile.rows, 0, depth},
+            g8_point_at_lines(kernels, step,
+                              &(g8_operand_lines){G8_LEFT, tile.left, tile.rows, 0, depth},
                               scratch + step->gathered_at, rows);
         const g8_matrix matrix = {scratch + step->packed_at, zeros, zeros, depth, tile.columns};
         if (step->columns.stride[G8_RESULT] == 1) {
@@ -197,7 +199,7 @@ G8_INLINE void sum_outputs(const g8_contraction *step, const float *left, size_t
     }
 }
 
-G8_INLINE void sum_tile(const g8_contraction *step, const g8_tile *tile, size_t left_stride,
+G8_INLINE void sum_tile(const g8_contraction *step, const g8_result_tile *tile, size_t left_stride,
                         size_t right_stride) {
     const uint32_t *down = step->rows.stride;
     for (size_t row = 0; row < tile->rows; row++)
@@ -221,13 +223,13 @@ G8_INLINE void sum_tile(const g8_contraction *step, const g8_tile *tile, size_t 
 }
 
 void g8_contract_floats(const g8_contraction *step, const g8_call *call, size_t tasks) {
-    g8_tiles tiles = g8_task_tiles(step, call, tasks);
+    g8_result_tiles tiles = g8_task_tiles(step, call, tasks);
     if (step->method == G8_BY_FLOAT_GEMM) {
         multiply_tiles(&tiles, call);
         return;
     }
     const size_t left = step->columns.stride[G8_LEFT], right = step->columns.stride[G8_RIGHT];
-    for (g8_tile tile; g8_next_tile(&tiles, &tile);)
+    for (g8_result_tile tile; g8_next_tile(&tiles, &tile);)
         if (left == 1 && right == 1)
             sum_tile(step, &tile, 1, 1);
         else if (left == 1 && right == 0)

@@ -60,42 +60,42 @@ g8_run_fn g8_run_einsum;
 /* What follows is shared with the integer GEMM. */
 
 /* The unit of work: a block of rows and columns, at one turn of the outer loops. */
-typedef struct g8_tile {
+typedef struct g8_result_tile {
     const float *left;
     const float *right;
     float *result;
     size_t rows;
     size_t columns;
-} g8_tile;
+} g8_result_tile;
 
 /* The tiles [next, end) that are left for one task. Neighbours share their columns if they can. */
-typedef struct g8_tiles {
+typedef struct g8_result_tiles {
     const g8_contraction *step;
-    g8_tile first;
+    g8_result_tile first;
     size_t next;
     size_t end;
-} g8_tiles;
+} g8_result_tiles;
 
 size_t g8_count_tiles(const g8_contraction *step);
-g8_tiles g8_task_tiles(const g8_contraction *step, const g8_call *call, size_t tasks);
-bool g8_next_tile(g8_tiles *tiles, g8_tile *tile);
+g8_result_tiles g8_task_tiles(const g8_contraction *step, const g8_call *call, size_t tasks);
+bool g8_next_tile(g8_result_tiles *tiles, g8_result_tile *tile);
 
 /* `count` rows (left) or columns (right) from `first` on, over the summed places [from, to). */
-typedef struct g8_lines {
+typedef struct g8_operand_lines {
     size_t side;
     const float *first;
     size_t count;
     size_t from;
     size_t to;
-} g8_lines;
+} g8_operand_lines;
 
 /* Points `pointers` at each line's floats, dense: where they lie, or else in `room`. */
-void g8_point_at_lines(const g8_kernels *kernels, const g8_contraction *step, const g8_lines *lines,
-                       float *room, const float **pointers);
+void g8_point_at_lines(const g8_kernels *kernels, const g8_contraction *step,
+                       const g8_operand_lines *lines, float *room, const float **pointers);
 
 /* Writes a tile's dense rows to their places in the result. */
-void g8_scatter_tile(const g8_kernels *kernels, const g8_contraction *step, const g8_tile *tile,
-                     const float *dense);
+void g8_scatter_tile(const g8_kernels *kernels, const g8_contraction *step,
+                     const g8_result_tile *tile, const float *dense);
 
 /* Runs this task's share of a step whose method is not the integer GEMM. */
 void g8_contract_floats(const g8_contraction *step, const g8_call *call, size_t tasks);

@@ -57,7 +57,7 @@ static void narrow(const int16_t *restrict wide, size_t count, int8_t *restrict 
         bytes[done] = (int8_t)wide[done];
 }
 
-static void quantize_columns(const job *work, const g8_tile *tile) {
+static void quantize_columns(const job *work, const g8_result_tile *tile) {
     const g8_kernels *kernels = work->kernels;
     const size_t depth = work->to - work->from, stride = work->step->columns.stride[G8_RIGHT];
     int16_t *rounded = part(work, work->at.rounded);
@@ -67,9 +67,9 @@ static void quantize_columns(const job *work, const g8_tile *tile) {
     memset(scale, 0, padded * sizeof(float));
     memset(part(work, work->at.zeros), 0, padded * sizeof(float));
     for (size_t first = 0; first < tile->columns; first += G8_MAX_TILE_ROWS) {
-        const g8_lines lines = {G8_RIGHT, tile->right + first * stride,
-                                g8_min(G8_MAX_TILE_ROWS, tile->columns - first), work->from,
-                                work->to};
+        const g8_operand_lines lines = {G8_RIGHT, tile->right + first * stride,
+                                        g8_min(G8_MAX_TILE_ROWS, tile->columns - first), work->from,
+                                        work->to};
         const float *columns[G8_MAX_TILE_ROWS];
         g8_point_at_lines(kernels, work->step, &lines, part(work, work->at.gathered), columns);
         for (size_t i = 0; i < lines.count; i++) {
@@ -82,7 +82,7 @@ static void quantize_columns(const job *work, const g8_tile *tile) {
     kernels->pack(weights, tile->columns, depth, part(work, work->at.packed));
 }
 
-static void multiply_tile(const job *work, const g8_tile *tile) {
+static void multiply_tile(const job *work, const g8_result_tile *tile) {
     const g8_kernels *kernels = work->kernels;
     const g8_contraction *step = work->step;
     const size_t depth = work->to - work->from;
@@ -98,7 +98,7 @@ static void multiply_tile(const job *work, const g8_tile *tile) {
                           .out_stride = in_place ? down : tile->columns,
                           .workspace = part(work, work->at.workspace)};
 
-    const g8_lines lines = {G8_LEFT, tile->left, tile->rows, work->from, work->to};
+    const g8_operand_lines lines = {G8_LEFT, tile->left, tile->rows, work->from, work->to};
     const float *rows[G8_MAX_TILE_ROWS];
     g8_point_at_lines(kernels, step, &lines, part(work, work->at.gathered), rows);
     kernels->quantize(rows, depth, (g8_quantizer){0}, &gemm.rows);
@@ -121,8 +121,8 @@ static void contract_integers(const g8_contraction *step, const g8_call *call, s
                 .at = lay_out(call->kernels, depth)};
     for (; work.from < depth; work.from = work.to) {
         work.to = g8_min(depth, work.from + G8_INTEGER_DEPTH);
-        g8_tiles tiles = g8_task_tiles(step, call, tasks);
-        for (g8_tile tile, last = {0}; g8_next_tile(&tiles, &tile); last = tile) {
+        g8_result_tiles tiles = g8_task_tiles(step, call, tasks);
+        for (g8_result_tile tile, last = {0}; g8_next_tile(&tiles, &tile); last = tile) {
             if (tile.right != last.right || tile.columns != last.columns)
                 quantize_columns(&work, &tile);
             multiply_tile(&work, &tile);

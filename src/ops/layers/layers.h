@@ -8,13 +8,15 @@
  *                "auto_pad"; and "pad_mode": "zeros", "reflect", "edge" or "wrap".
  * ConvTranspose  the same, weight included, with "output_padding" and "output_shape" and no
  *                "pad_mode". A row of its product is one input position.
- * Embedding      int32 or int64 indices [...] -> [..., D]; weight [rows, D], no bias. With "wrap"
- * 1, a negative index counts from the end. GRU, LSTM, RNN x [T, B, I] -> y [T, B, directions * H],
- * hidden [directions, B, H], for an LSTM cell [directions, B, H], and last, for training, a tape
- * (G8_TAPE below). Only y is required. "batch_first" 1 swaps T and B in x, y and the tape;
- * "direction" is "forward", "reverse" or "bidirectional". Past a sequence's length, y is zero. An
- * RNN's "nonlinearity" is "tanh" or "relu". GRUCell, LSTMCell, RNNCell x [B, I] -> hidden [B, H],
- * then cell and tape as above, without T and directions.
+ * Embedding      int32 or int64 indices [...] -> [..., D]; weight [rows, D], no bias.
+ *                With "wrap" 1, a negative index counts from the end.
+ * GRU, LSTM, RNN x [T, B, I] -> y [T, B, directions * H]; hidden [directions, B, H]; for an LSTM
+ *                cell [directions, B, H]; and last, for training, a tape (G8_TAPE below). Only y
+ *                is required. "batch_first" 1 swaps T and B in x, y and the tape. "direction" is
+ *                "forward", "reverse" or "bidirectional". Past a sequence's length, y is zero.
+ *                An RNN's "nonlinearity" is "tanh" or "relu".
+ * GRUCell, LSTMCell, RNNCell
+ *                x [B, I] -> hidden [B, H], then cell and tape as above, without T and directions.
  */
 #ifndef G8_OPS_LAYERS_LAYERS_H
 #define G8_OPS_LAYERS_LAYERS_H

@@ -13,6 +13,7 @@ import firmware_figures as figures
 import firmware_rig as rig
 import gate8
 import sample_graphs
+from gate8 import firmware_sizes
 from gate8.graph import Graph, Node, Port
 
 SANITIZED = ("-O0", "-fsanitize=address,undefined", "-fno-sanitize-recover=all")
@@ -125,6 +126,12 @@ def test_no_run_half_recurses_or_needs_more_than_string_h(tmp_path):
     assert not re.findall(r" [bBdDC] .*", symbols), "two streams or models would share these"
     outside = set(re.findall(r" U (?!g8_|__aeabi_)(\S+)", symbols))
     assert "memcpy" in outside and outside <= {"memcpy", "memmove", "memset", "memcmp"}
+
+
+def test_the_report_knows_the_size_of_every_run_half():
+    source = figures.ROOT / "src"
+    halves = {path.relative_to(source).as_posix() for path in source.rglob("*_run.c")}
+    assert halves == set(firmware_sizes.SOURCES)
 
 
 def test_names_from_the_model_never_become_code(tmp_path):

@@ -212,6 +212,9 @@ class Layer(private.ModuleEvents):
         if name in self.OUTLINE_SETTINGS or (call is not None and name in call.names):
             self._forget()
         super().__setattr__(name, value)
+        host = self.__dict__.get("weight_host")
+        if host is not None and name in self.weight_shapes:
+            host.note_assignment(name)
 
     def __prepare_scriptable__(self) -> None:
         raise tracing.no_torchscript(self)
