@@ -65,8 +65,8 @@ typedef struct g8_columns {
     size_t count;
 } g8_columns;
 
-/* One step of `rows` sequences. Both sets of sums are dense rows of all gates. `input_sums` is
- * overwritten with the gates' values; `hidden` and `cell` are dense rows of `width`. */
+/* One step of `rows` sequences. Both sets of sums are dense rows of all gates. `input_sums` may
+ * be overwritten; `hidden` and `cell` are dense rows of `width`. */
 typedef struct g8_step {
     float *input_sums;
     const float *hidden_sums;
@@ -74,6 +74,7 @@ typedef struct g8_step {
     float *cell;
     size_t rows;
     size_t width;
+    bool records; /* leave the gates' values in `input_sums` */
 } g8_step;
 
 typedef void g8_step_fn(const g8_step *step);

@@ -7,7 +7,16 @@
 #include "kernels/body/panels.h"
 #include "kernels/body/quantize.h"
 
-enum { COLUMN_TILE = 8 };
+/* A tile is some outputs, for one vector of rows or two. Two share each load of a weight, and wait
+ * for their scales at the same time. */
+enum { COLUMN_TILE = G8_REGISTERS / 4 };
+
+/* A vector of rows, quantized. */
+typedef struct lane_rows {
+    vq quads[G8_COLUMN_DEPTH / 4];
+    vf scale;
+    vi offset; /* times the sum of an output's weights, makes up for the zero points */
+} lane_rows;
 
 G8_INLINE void scale_columns(const g8_columns *job, const float *in, vf *values,
                              row_scales *scales) {
@@ -43,42 +52,78 @@ G8_INLINE void quantize_columns(const vf *values, size_t count, const row_scales
     }
 }
 
-static inline void multiply_columns(const g8_columns *shared) {
-    const g8_columns job = *shared;
-    const size_t count = quads_in(job.matrix.inputs);
-    for (size_t lane = 0; lane < job.count; lane += G8_LANES) {
-        vf values[G8_COLUMN_DEPTH];
-        vq quads[G8_COLUMN_DEPTH / 4];
-        row_scales scales;
-        scale_columns(&job, job.in + lane, values, &scales);
-        quantize_columns(values, count, &scales, quads);
-        const vf scale = vf_load(scales.scale);
-        const vi offset = vi_sub(vi_set(-G8_BYTE_FLIP), vi_load(scales.zero_point));
-        vi start = vi_set(0); /* makes up for what vi_dot may add whatever the weights */
-        for (size_t quad = 0; quad < count; quad++)
-            start = vi_sub(start, vi_dot(vi_set(0), quads[quad], vi_set(0)));
-        float *out = job.out + lane;
-        for (size_t first = 0; first < job.matrix.outputs; first += COLUMN_TILE) {
-            const panel from = panel_at(&job.matrix, first / G8_PANEL);
-            const size_t at = first % G8_PANEL;
-            vi sums[COLUMN_TILE];
-            G8_UNROLL
-            for (size_t i = 0; i < COLUMN_TILE; i++)
-                sums[i] = vi_add(start, vi_mul(offset, vi_set(from.sums[at + i])));
-            for (size_t quad = 0; quad < count; quad++) {
-                G8_UNROLL
-                for (size_t i = 0; i < COLUMN_TILE; i++)
-                    sums[i] =
-                        vi_dot(sums[i], quads[quad], vi_load_quad(line_at(from, quad, at + i)));
-            }
-            G8_UNROLL
-            for (size_t i = 0; i < COLUMN_TILE; i++, out += job.count) {
-                const vf scaled = vf_mul(vf_from_int(sums[i]), scale);
-                const vf weighted = vf_mul(scaled, vf_set(job.matrix.scale[first + i]));
-                vf_store(out, vf_add(weighted, vf_set(job.matrix.bias[first + i])));
-            }
+/* What vi_dot adds whatever the weights, negated. */
+G8_INLINE vi columns_start(const vq *quads, size_t count) {
+    vi start = vi_set(0);
+#ifdef G8_SPELLS_OUT_ROWS
+    for (size_t quad = 0; quad < count; quad++)
+        start = vi_sub(start, vi_dot(vi_set(0), quads[quad], vi_set(0)));
+#else
+    (void)quads, (void)count;
+#endif
+    return start;
+}
+
+/* The outputs from `first` on, which lie in the panel `from`. */
+G8_INLINE void column_tile(const g8_columns *job, const lane_rows *rows, const vi *starts,
+                           size_t vectors, panel from, size_t first, float *out) {
+    const size_t at = first % G8_PANEL;
+    vi sums[2 * COLUMN_TILE];
+    G8_UNROLL
+    for (size_t i = 0; i < vectors * COLUMN_TILE; i++)
+        sums[i] = vi_add(starts[i % vectors],
+                         vi_mul(rows[i % vectors].offset, vi_set(from.sums[at + i / vectors])));
+    size_t quad = 0;
+    do {
+        G8_UNROLL
+        for (size_t i = 0; i < vectors * COLUMN_TILE; i++)
+            sums[i] = vi_dot(sums[i], rows[i % vectors].quads[quad],
+                             vi_load_quad(line_at(from, quad, at + i / vectors)));
+    } while (++quad < quads_in(job->matrix.inputs));
+    G8_UNROLL
+    for (size_t i = 0; i < COLUMN_TILE; i++) {
+        const vf scale = vf_set(job->matrix.scale[first + i]),
+                 bias = vf_set(job->matrix.bias[first + i]);
+        G8_UNROLL
+        for (size_t v = 0; v < vectors; v++) {
+            const vf scaled = vf_mul(vf_from_int(sums[i * vectors + v]), rows[v].scale);
+            vf_store(out + (first + i) * job->count + v * G8_LANES,
+                     vf_add(vf_mul(scaled, scale), bias));
         }
     }
+}
+
+G8_INLINE void multiply_lanes(const g8_columns *job, size_t lane, size_t vectors) {
+    const size_t count = quads_in(job->matrix.inputs);
+    vf values[2][G8_COLUMN_DEPTH];
+    row_scales scales[2];
+    lane_rows rows[2];
+    vi starts[2];
+    for (size_t v = 0; v < vectors; v++)
+        scale_columns(job, job->in + lane + v * G8_LANES, values[v], &scales[v]);
+    for (size_t v = 0; v < vectors; v++) {
+        quantize_columns(values[v], count, &scales[v], rows[v].quads);
+        rows[v].scale = vf_load(scales[v].scale);
+        rows[v].offset = vi_sub(vi_set(-G8_BYTE_FLIP), vi_load(scales[v].zero_point));
+    }
+    G8_UNROLL
+    for (size_t v = 0; v < vectors; v++)
+        starts[v] = columns_start(rows[v].quads, count);
+    for (size_t index = 0; index < panels_in(&job->matrix); index++) {
+        const panel from = panel_at(&job->matrix, index);
+        const size_t end = g8_min((index + 1) * G8_PANEL, job->matrix.outputs);
+        for (size_t first = index * G8_PANEL; first < end; first += COLUMN_TILE)
+            column_tile(job, rows, starts, vectors, from, first, job->out + lane);
+    }
+}
+
+static inline void multiply_columns(const g8_columns *shared) {
+    const g8_columns job = *shared;
+    size_t lane = 0;
+    for (; lane + 2 * G8_LANES <= job.count; lane += 2 * G8_LANES)
+        multiply_lanes(&job, lane, 2);
+    if (lane < job.count)
+        multiply_lanes(&job, lane, 1);
 }
 
 /* The entries of g8_kernels that panels fill, unless a set packs more. */

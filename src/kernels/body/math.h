@@ -87,27 +87,44 @@ G8_INLINE vf vf_tanh(vf x) {
 /* The first float at which the fraction below reaches 1. */
 #define G8_FAST_TANH_LIMIT 6.9556637f
 
-/* tanh(x / k) / k for k = 1 or 2, by a minimax fraction of degrees 7 and 6. Scaling by powers of
- * two is exact, so k changes the constants and no bit of the result. */
-G8_INLINE vf vf_fast_fraction(vf x, float k) {
-    const float k2 = k * k, k4 = k2 * k2, k6 = k4 * k2, k8 = k4 * k4;
-    x = vf_clamp(x, -k * G8_FAST_TANH_LIMIT, k * G8_FAST_TANH_LIMIT);
-    const vf s = vf_mul(x, x);
-    vf top = vf_horner(vf_add(s, vf_set(606.0784f * k2)), s, 33469.92f * k4);
-    top = vf_mul(vf_horner(top, s, 273664.22f * k6), x);
-    vf bottom = vf_horner(vf_set(37.155f * k2), s, 5685.652f * k4);
-    bottom = vf_horner(vf_horner(bottom, s, 124685.086f * k6), s, 273666.34f * k8);
-    return vf_div(top, bottom);
-}
+/* The most values that vf_fast_gates takes. */
+enum { MOST_GATES = 6 };
 
-/* Within 3e-6; never past +-1, and exactly that past 7. */
-G8_INLINE vf vf_fast_tanh(vf x) {
-    return vf_fast_fraction(x, 1.0f);
-}
-
-/* Within 2e-6; exactly 0 or 1 past 14. */
-G8_INLINE vf vf_fast_sigmoid(vf x) {
-    return vf_add(vf_fast_fraction(x, 2.0f), vf_set(0.5f));
+/* In place: the sigmoid of the first `sigmoids` values, within 2e-6 and exactly 0 or 1 past 14; and
+ * the tanh of the rest, within 3e-6, never past +-1 and exactly that past 7.
+ *
+ * Both are tanh(x / k) / k, for k = 2 or 1, by a minimax fraction of degrees 7 and 6. Scaling by
+ * powers of two is exact, so k changes the constants and no bit of the result. All values pass one
+ * stage before the next, which lets the CPU overlap them. */
+G8_INLINE void vf_fast_gates(vf *x, size_t count, size_t sigmoids) {
+    vf squares[MOST_GATES], bottoms[MOST_GATES];
+    float k2[MOST_GATES];
+    G8_UNROLL
+    for (size_t i = 0; i < count; i++) {
+        const float k = i < sigmoids ? 2.0f : 1.0f;
+        k2[i] = k * k;
+        x[i] = vf_clamp(x[i], -k * G8_FAST_TANH_LIMIT, k * G8_FAST_TANH_LIMIT);
+        squares[i] = vf_mul(x[i], x[i]);
+    }
+    G8_UNROLL
+    for (size_t i = 0; i < count; i++) {
+        const float k4 = k2[i] * k2[i], k6 = k4 * k2[i];
+        const vf s = squares[i];
+        const vf top = vf_horner(vf_add(s, vf_set(606.0784f * k2[i])), s, 33469.92f * k4);
+        x[i] = vf_mul(vf_horner(top, s, 273664.22f * k6), x[i]);
+    }
+    G8_UNROLL
+    for (size_t i = 0; i < count; i++) {
+        const float k4 = k2[i] * k2[i], k6 = k4 * k2[i], k8 = k4 * k4;
+        const vf s = squares[i];
+        const vf bottom = vf_horner(vf_set(37.155f * k2[i]), s, 5685.652f * k4);
+        bottoms[i] = vf_horner(vf_horner(bottom, s, 124685.086f * k6), s, 273666.34f * k8);
+    }
+    G8_UNROLL
+    for (size_t i = 0; i < count; i++) {
+        const vf fraction = vf_div(x[i], bottoms[i]);
+        x[i] = i < sigmoids ? vf_add(fraction, vf_set(0.5f)) : fraction;
+    }
 }
 
 #endif

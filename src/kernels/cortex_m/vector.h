@@ -9,6 +9,7 @@
 #include <stddef.h>
 
 #define G8_LANES ((size_t)4)
+#define G8_REGISTERS 8
 
 typedef float32x4_t vf;
 typedef int32x4_t vi;

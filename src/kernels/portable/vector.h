@@ -8,6 +8,7 @@
 #include <stddef.h>
 
 #define G8_LANES ((size_t)1)
+#define G8_REGISTERS 16 /* for vectors, about: it decides how much a body takes on at once */
 
 typedef float vf;
 typedef int32_t vi;

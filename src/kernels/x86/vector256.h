@@ -8,6 +8,7 @@
 #include <stddef.h>
 
 #define G8_LANES ((size_t)8)
+#define G8_REGISTERS 16
 
 /* Stops gcc from copying an accumulator to another register, or to memory, in each round. */
 #define G8_KEEP_IN_REGISTER(x) __asm__("" : "+x"(x))

@@ -8,6 +8,7 @@
 #include <stddef.h>
 
 #define G8_LANES ((size_t)16)
+#define G8_REGISTERS 32
 
 typedef __m512 vf;
 typedef __m512i vi;

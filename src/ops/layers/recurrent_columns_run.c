@@ -81,7 +81,8 @@ bool g8_run_recurrent_columns(const void *params, const g8_call *call) {
                            g8_scratch_at(call, p->hidden),
                            g8_scratch_at(call, p->cell),
                            1,
-                           s.layer->width * s.lanes};
+                           s.layer->width * s.lanes,
+                           false};
     load_state(&s, call->inputs[G8_RECURRENT_HIDDEN], gates.hidden);
     if (s.layer->cell == G8_CELL_LSTM)
         load_state(&s, call->inputs[G8_RECURRENT_CELL], gates.cell);

@@ -43,7 +43,7 @@ static size_t running_at(const slice *s, size_t step, size_t running) {
 }
 
 /* The row of x, y and the tape for a sequence's step, or for a step in its padding. */
-static size_t row_of(const slice *s, size_t i, size_t step) {
+G8_INLINE size_t row_of(const slice *s, size_t i, size_t step) {
     const g8_sequence sequence = s->sequences[i];
     if (s->direction >= s->params->reversed && step < sequence.length)
         step = sequence.length - 1 - step;
@@ -69,7 +69,7 @@ static void store_state(const slice *s, uint32_t output, size_t width, const flo
 }
 
 /* This direction's part of a row of y or of the tape. */
-static float *output_row(const slice *s, uint32_t output, size_t width, size_t i, size_t step) {
+G8_INLINE float *output_row(const slice *s, uint32_t output, size_t width, size_t i, size_t step) {
     return (float *)s->call->outputs[output] +
            (row_of(s, i, step) * s->layer->directions + s->direction) * width;
 }
@@ -112,6 +112,13 @@ static void record(const slice *s, const g8_step *gates, size_t step) {
     }
 }
 
+static void write_y(const slice *s, size_t running, size_t step) {
+    const size_t width = s->layer->hidden_width;
+    for (size_t i = 0; i < running; i++)
+        memcpy(output_row(s, s->params->y_at, width, i, step), s->hidden + i * width,
+               width * sizeof(float));
+}
+
 static void advance(const slice *s, float *input_sums, size_t running, size_t step) {
     const g8_recurrent_weights *layer = s->layer;
     const g8_product *products = layer->products[s->direction];
@@ -120,7 +127,13 @@ static void advance(const slice *s, float *input_sums, size_t running, size_t st
         products[HIDDEN_PRODUCT].quantized ? &all->fast_gates : &all->precise_gates;
     float *hidden_sums = g8_scratch_at(s->call, s->params->hidden_sums);
     float *between = g8_scratch_at(s->call, s->params->between);
-    g8_step gates = {input_sums, hidden_sums, s->hidden, s->cell, running, layer->width};
+    g8_step gates = {input_sums,
+                     hidden_sums,
+                     s->hidden,
+                     s->cell,
+                     running,
+                     layer->width,
+                     s->params->tape_at != G8_NO_OUTPUT};
     const bool backward = step & 1;
     multiply_dense(s, HIDDEN_PRODUCT, s->hidden, running, hidden_sums, backward);
     if (layer->cell == G8_CELL_GRU) {
@@ -140,11 +153,9 @@ static void advance(const slice *s, float *input_sums, size_t running, size_t st
         multiply_dense(s, THIRD_PRODUCT, between, running, s->hidden, backward);
         all->clean(s->hidden, NULL, running * layer->hidden_width, s->hidden);
     }
-    const size_t width = layer->hidden_width;
-    for (size_t i = 0; s->params->y_at != G8_NO_OUTPUT && i < running; i++)
-        memcpy(output_row(s, s->params->y_at, width, i, step), s->hidden + i * width,
-               width * sizeof(float));
-    if (s->params->tape_at != G8_NO_OUTPUT)
+    if (s->params->y_at != G8_NO_OUTPUT)
+        write_y(s, running, step);
+    if (gates.records)
         record(s, &gates, step);
 }
 

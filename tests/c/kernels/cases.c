@@ -211,7 +211,7 @@ static void check_gates(trial *t, const g8_gate_kernels *kernels) {
     } steps[] = {{kernels->gru, 3, 3},        {kernels->lstm, 4, 4},     {kernels->gru_reset, 3, 2},
                  {kernels->gru_finish, 3, 1}, {kernels->rnn_tanh, 1, 1}, {kernels->rnn_relu, 1, 1}};
     const size_t units = t->rows * t->inputs, sums = units * steps[t->variant].input_gates;
-    g8_step step = {.rows = t->rows, .width = t->inputs};
+    g8_step step = {.rows = t->rows, .width = t->inputs, .records = t->outputs % 2};
     step.input_sums = guarded_floats(t, sums, 12.0f);
     step.hidden_sums = guarded_floats(t, units * steps[t->variant].hidden_gates, 4.0f);
     step.hidden = guarded_floats(t, units, 1.0f);
