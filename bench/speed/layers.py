@@ -82,6 +82,28 @@ def against_peers(wanted: str) -> Iterator[Row]:
         yield row
 
 
+def _with_gradients(call: Call) -> None:
+    torch.set_grad_enabled(True)
+    call()
+    torch.set_grad_enabled(False)
+
+
+def calls_from_pytorch(wanted: str) -> Iterator[Row]:
+    """Each takes its state as an argument, and so has the most tensors to pass."""
+    for kind in (nn.GRUCell, nn.LSTMCell, nn.GRU, nn.LSTM):
+        name = f"{kind.__name__} 128"
+        if wanted not in name:
+            continue
+        module = gate8.quantize(kind(128, 128))
+        x, *states = torch.randn(3, *([1, 1] if issubclass(kind, nn.RNNBase) else [1]), 128)
+        states = states[: 2 if "LSTM" in name else 1]
+        inputs = x, tuple(states) if len(states) == 2 else states[0]
+        model = partial(gate8.export(module, inputs), *(one.numpy() for one in (x, *states)))
+        call = partial(module, *inputs)
+        ours = {"no_grad": call, "with gradients on": partial(_with_gradients, call)}
+        yield race(name, ours, {"gate8.Model": model}, rounds=21)
+
+
 def _on_threads(threads: int, call: Call) -> None:
     gate8.set_num_threads(threads)
     call()

@@ -108,7 +108,7 @@ static double best_rate(const instruction_set *set, const char *block, size_t by
 }
 
 int main(int count, char **arguments) {
-    const size_t largest = (size_t)256 << 20;
+    const size_t largest = (size_t)128 << 20;
     const instruction_set *set = SETS;
     while (count == 2 && set->name && strcmp(set->name, arguments[1]) != 0)
         set++;
@@ -119,7 +119,7 @@ int main(int count, char **arguments) {
     }
     memset(block, 1, largest);
     printf("{\"peak\": %g, \"bandwidth\": {", best_rate(set, NULL, 0));
-    for (size_t bytes = 16 << 10; bytes <= largest; bytes *= 4)
+    for (size_t bytes = 16 << 10; bytes <= largest; bytes *= 2)
         printf("\"%zu\": %g%s", bytes, best_rate(set, block, bytes),
                bytes < largest ? ", " : "}}\n");
     free(block);
