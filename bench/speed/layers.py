@@ -1,6 +1,7 @@
 """Layer workloads: against the peers, and against themselves at other sizes and thread counts."""
 
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 
@@ -110,15 +111,26 @@ def _on_threads(threads: int, call: Call) -> None:
     gate8.set_num_threads(1)
 
 
+def _at_once(helper: ThreadPoolExecutor, first: Call, second: Call) -> None:
+    pending = helper.submit(first)
+    second()
+    pending.result()
+
+
 def two_threads(wanted: str) -> Iterator[Row]:
-    for workload in (one for one in WORKLOADS if wanted in one.name):
-        module, inputs = workload.instance()
-        # A model plans anew when the threads change, so each side has its own.
-        one, two = (
-            partial(_on_threads, threads, _as_model(gate8.quantize(module), inputs))
-            for threads in (1, 2)
-        )
-        yield race(workload.name, {"two threads": two}, {"one thread": one})
+    """Two copies that share nothing show what the machine's second core is worth."""
+    with ThreadPoolExecutor(1) as helper:
+        for workload in (one for one in WORKLOADS if wanted in one.name):
+            module, inputs = workload.instance()
+            # A model plans anew when the threads change, so each side has its own.
+            one, two, copy = (_as_model(gate8.quantize(module), inputs) for _ in range(3))
+            ours: dict[str, Call] = {
+                "two threads": partial(_on_threads, 2, two),
+                "half of two copies at once": partial(_at_once, helper, copy, one),
+            }
+            row = race(workload.name, ours, {"one thread": partial(_on_threads, 1, one)}, rounds=21)
+            row.ours["half of two copies at once"] /= 2
+            yield row
 
 
 def odd_sizes(wanted: str) -> Iterator[Row]:

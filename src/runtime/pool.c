@@ -2,10 +2,15 @@
 #define _POSIX_C_SOURCE 200809L
 
 #include <pthread.h>
+#include <sched.h>
 #include <stdatomic.h>
 #include <unistd.h>
 
 #include "base/memory.h"
+
+/* Waking a thread takes tens of microseconds, as long as a small job. So a thread that is out of
+ * work first yields this many times, about a tenth of a millisecond, and only then sleeps. */
+enum { PATIENCE = 256 };
 
 typedef struct team {
     atomic_long user; /* the process in which a session is using the team; or 0 */
@@ -20,6 +25,7 @@ typedef struct team {
     void *argument;
     size_t count, taken, finished;
     bool stopping;
+    atomic_size_t posted, completed; /* count the jobs; read without the mutex too */
 } team;
 
 /* Called, and returns, with the mutex held. */
@@ -29,16 +35,34 @@ static void take_work(team *crew) {
         pthread_mutex_unlock(&crew->mutex);
         crew->work(crew->argument, worker);
         pthread_mutex_lock(&crew->mutex);
-        if (++crew->finished == crew->count)
+        if (++crew->finished == crew->count) {
+            crew->completed++;
             pthread_cond_signal(&crew->done);
+        }
     }
+}
+
+/* Lets go of the mutex until the count changes, or patience runs out. */
+static void linger(team *crew, const atomic_size_t *count) {
+    const size_t before = *count;
+    pthread_mutex_unlock(&crew->mutex);
+    for (size_t i = 0; i < PATIENCE; i++) {
+        if (*count != before && !pthread_mutex_trylock(&crew->mutex))
+            return;
+        sched_yield();
+    }
+    pthread_mutex_lock(&crew->mutex);
 }
 
 static void *serve(void *context) {
     team *crew = context;
     pthread_mutex_lock(&crew->mutex);
-    for (take_work(crew); !crew->stopping; take_work(crew))
-        pthread_cond_wait(&crew->wake, &crew->mutex);
+    while (!crew->stopping) {
+        take_work(crew);
+        linger(crew, &crew->posted);
+        if (crew->taken == crew->count && !crew->stopping)
+            pthread_cond_wait(&crew->wake, &crew->mutex);
+    }
     pthread_mutex_unlock(&crew->mutex);
     return NULL;
 }
@@ -71,8 +95,11 @@ static void run(void *context, size_t count, void (*work)(void *, size_t), void 
     crew->argument = argument;
     crew->count = count;
     crew->taken = crew->finished = 0;
+    crew->posted++;
     pthread_cond_broadcast(&crew->wake);
     take_work(crew);
+    if (crew->finished < count)
+        linger(crew, &crew->completed);
     while (crew->finished < count)
         pthread_cond_wait(&crew->done, &crew->mutex);
     pthread_mutex_unlock(&crew->mutex);
@@ -89,6 +116,8 @@ g8_status g8_pool_create(size_t threads, g8_pool *pool, g8_error *error) {
     if (!crew)
         return G8_ERROR_MEMORY;
     atomic_init(&crew->user, 0);
+    atomic_init(&crew->posted, 0);
+    atomic_init(&crew->completed, 0);
     crew->wanted = threads - 1;
     start(crew);
     *pool = (g8_pool){threads, run, crew};
