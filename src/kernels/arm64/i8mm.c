@@ -5,7 +5,7 @@
 #define G8_QUAD_UNIT 2
 
 #include "kernels/body/columns.h"
-#include "kernels/body/panels.h"
+#include "kernels/body/tiles.h"
 
 #include "kernels/body/all.h"
 

@@ -1,7 +1,7 @@
 #include "kernels/arm64/dot128.h"
 
 #include "kernels/body/columns.h"
-#include "kernels/body/panels.h"
+#include "kernels/body/tiles.h"
 
 #include "kernels/body/all.h"
 

@@ -126,9 +126,4 @@ static inline void multiply_columns(const g8_columns *shared) {
         multiply_lanes(&job, lane, 1);
 }
 
-/* The entries of g8_kernels that panels fill, unless a set packs more. */
-#define G8_PANEL_KERNELS                                                                           \
-    .packed_size = panels_size, .pack = pack_panels, .workspace_size = no_workspace,               \
-    .multiply_columns = multiply_columns
-
 #endif

@@ -42,7 +42,7 @@ G8_INLINE vi row_start(const uint8_t *row, vi sums) {
 }
 
 #include "kernels/body/columns.h"
-#include "kernels/body/panels.h"
+#include "kernels/body/tiles.h"
 
 #include "kernels/body/all.h"
 

@@ -3,7 +3,7 @@
 #define G8_QUAD_UNIT 2 /* so that a lone row can take two quads at once */
 
 #include "kernels/body/columns.h"
-#include "kernels/body/panels.h"
+#include "kernels/body/tiles.h"
 
 #include "kernels/body/all.h"
 

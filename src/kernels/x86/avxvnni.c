@@ -18,7 +18,7 @@ G8_INLINE vi vi_dot(vi sums, vq activations, vi weights) {
 }
 
 #include "kernels/body/columns.h"
-#include "kernels/body/panels.h"
+#include "kernels/body/tiles.h"
 
 #include "kernels/body/all.h"
 
