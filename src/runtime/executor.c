@@ -62,10 +62,7 @@ bool g8_executor_fits(const g8_executor *executor, const g8_tensor *sources) {
 }
 
 const g8_tensor *g8_executor_result(const g8_executor *executor, size_t index) {
-    const g8_graph *graph = executor->model->program;
-    const size_t outputs = graph->port_count[G8_OUTPUT];
-    const g8_id id = index < outputs ? graph->ports[G8_OUTPUT][index].value
-                                     : graph->ports[G8_STATE][index - outputs].next;
+    const g8_id id = g8_result(executor->model->program, index);
     return &executor->plan.inference.facts[id].tensor;
 }
 

@@ -32,15 +32,10 @@ static size_t bytes_of(const planner *p, g8_id id) {
     return g8_bytes(&p->plan->inference.facts[id].tensor);
 }
 
-static size_t result_count(const g8_graph *graph) {
-    return graph->port_count[G8_OUTPUT] + graph->port_count[G8_STATE];
-}
-
 /* The outputs, then the next state. */
 static g8_transfer result_at(const planner *p, size_t index) {
     const size_t outputs = p->graph->port_count[G8_OUTPUT];
-    const g8_id id = index < outputs ? p->graph->ports[G8_OUTPUT][index].value
-                                     : p->graph->ports[G8_STATE][index - outputs].next;
+    const g8_id id = g8_result(p->graph, index);
     const g8_place to = index < outputs ? (g8_place){G8_IN_OUTPUT, index, 0}
                                         : (g8_place){G8_IN_NEXT, index - outputs, 0};
     return (g8_transfer){id, to, bytes_of(p, id)};
@@ -115,8 +110,8 @@ static void trace_usage(const planner *p) {
         plan->scratch_size = g8_max(plan->scratch_size, prepared->scratch);
         plan->steps[plan->step_count++] = index;
     }
-    for (size_t i = 0; i < result_count(p->graph); i++)
-        p->usages[p->usages[result_at(p, i).value].block].last_use = FOREVER;
+    for (size_t i = 0; i < g8_result_count(p->graph); i++)
+        p->usages[p->usages[g8_result(p->graph, i)].block].last_use = FOREVER;
 }
 
 /* A view may point at a block that has since joined another. */
@@ -155,7 +150,7 @@ static void join_overwritten_blocks(const planner *p) {
 
 static void place_results(const planner *p) {
     g8_plan *plan = p->plan;
-    for (size_t i = 0; i < result_count(p->graph); i++) {
+    for (size_t i = 0; i < g8_result_count(p->graph); i++) {
         const g8_transfer result = result_at(p, i);
         const g8_id block = block_of(p, result.value);
         if (p->usages[block].computed && plan->places[block].region == G8_NOWHERE &&
@@ -208,7 +203,7 @@ g8_status g8_plan_build(const g8_model *model, const g8_tensor *inputs, g8_plan 
                       .places = g8_arena_take(arena, graph->value_count, sizeof(g8_place), error),
                       .steps = g8_arena_take(arena, graph->node_count, sizeof(size_t), error),
                       .transfers =
-                          g8_arena_take(arena, result_count(graph), sizeof(g8_transfer), error)};
+                          g8_arena_take(arena, g8_result_count(graph), sizeof(g8_transfer), error)};
     planner p = {plan, graph, g8_arena_take(arena, graph->value_count, sizeof(usage), error),
                  g8_arena_take(arena, graph->value_count, sizeof(span), error), 0};
     if (!plan->places || !plan->steps || !plan->transfers || !p.usages || !p.live)

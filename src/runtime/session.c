@@ -3,7 +3,7 @@
 #include "runtime/ports.h"
 
 static size_t result_count(const g8_session *session) {
-    return g8_model_count(session->model, G8_OUTPUT) + g8_model_count(session->model, G8_STATE);
+    return g8_result_count(session->model->graph);
 }
 
 g8_status g8_session_create(const g8_model *model, g8_session **session, g8_error *error) {

@@ -96,8 +96,7 @@ static g8_status infer_stored(const crowd *all, g8_inference *inference, g8_tens
     }
     G8_TRY(g8_infer(inference, NULL));
     for (size_t i = 0; i < all->results; i++) {
-        const g8_id id = i < all->outputs ? graph->ports[G8_OUTPUT][i].value
-                                          : graph->ports[G8_STATE][i - all->outputs].next;
+        const g8_id id = g8_result(graph, i);
         if (inference->facts[id].knowledge < G8_SHAPED) /* a source's values decide it */
             return G8_ERROR_UNSUPPORTED;
         tensors[all->sources + i] = inference->facts[id].tensor;
@@ -256,7 +255,7 @@ g8_status g8_run_streams(g8_session *batch, g8_session *const *sessions, size_t 
                  .inputs = ports[G8_INPUT],
                  .outputs = ports[G8_OUTPUT],
                  .sources = ports[G8_INPUT] + ports[G8_STATE],
-                 .results = ports[G8_OUTPUT] + ports[G8_STATE]};
+                 .results = g8_result_count(batch->model->graph)};
     G8_TRY(check_sessions(&all, error));
     G8_TRY(g8_buffer_grow(&batch->arena.memory, &batch->shapes,
                           g8_mul(g8_mul(count, all.results), sizeof(g8_tensor)), 0, error));

@@ -9,6 +9,11 @@
 #include "kernels/body/gates.h"
 #include "kernels/body/quantize.h"
 
+static inline size_t no_workspace(size_t rows, size_t inputs) {
+    (void)rows, (void)inputs;
+    return 0;
+}
+
 #define G8_COMMON_KERNELS                                                                          \
     .lanes = G8_LANES, .panel = G8_PANEL, .row_unit = G8_ROW_UNIT, .round_weights = round_channel, \
     .quantize = quantize_rows, .quantize_wide = quantize_wide_rows, .clean = clean_row,            \

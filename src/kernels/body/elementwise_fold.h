@@ -30,7 +30,7 @@ G8_INLINE vf fold_along(fold_rule rule, const float *in, size_t count) {
         if (v * G8_LANES >= count)
             continue;
         const size_t left = count - v * G8_LANES;
-        const vf x = vf_load_part(in + v * G8_LANES, left < G8_LANES ? left : G8_LANES);
+        const vf x = vf_load_part(in + v * G8_LANES, g8_min(left, G8_LANES));
         partial[v] = vf_select(vf_less(vf_load(LANE), vf_set((float)left)),
                                rule.join(partial[v], rule.term(x)), partial[v]);
     }
@@ -52,7 +52,7 @@ G8_INLINE vf fold_halves(fold_rule rule, vf *partial, size_t count) {
 
 G8_INLINE void fold_rows(fold_rule rule, const float *in, size_t rows, size_t count, float *out) {
     for (size_t first = 0; first < rows; first += G8_LANES) {
-        const size_t group = rows - first < G8_LANES ? rows - first : G8_LANES;
+        const size_t group = g8_min(rows - first, G8_LANES);
         vf square[G8_LANES];
         for (size_t row = 0; row < G8_LANES; row++)
             square[row] = row < group ? fold_along(rule, in + (first + row) * count, count)
@@ -65,13 +65,13 @@ G8_INLINE void fold_rows(fold_rule rule, const float *in, size_t rows, size_t co
 G8_INLINE void fold_columns(fold_rule rule, const float *in, size_t count, size_t inner,
                             float *out) {
     for (size_t first = 0; first < inner; first += G8_LANES) {
-        const size_t lanes = inner - first < G8_LANES ? inner - first : G8_LANES;
+        const size_t lanes = g8_min(inner - first, G8_LANES);
         vf partial[G8_PARTIALS];
         for (size_t v = 0; v < G8_PARTIALS; v++)
             partial[v] = vf_set(rule.identity);
         for (size_t i = 0; i < count; i++) {
             const float *at = in + i * inner + first;
-            const vf x = lanes < G8_LANES ? vf_load_part(at, lanes) : vf_load(at);
+            const vf x = vf_load_some(at, lanes);
             partial[i % G8_PARTIALS] = rule.join(partial[i % G8_PARTIALS], rule.term(x));
         }
         vf_store_part(out + first, fold_halves(rule, partial, G8_PARTIALS), lanes);

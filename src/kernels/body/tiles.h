@@ -15,11 +15,6 @@ G8_INLINE vi row_start(const uint8_t *row, vi sums) {
 }
 #endif
 
-static inline size_t no_workspace(size_t rows, size_t inputs) {
-    (void)rows, (void)inputs;
-    return 0;
-}
-
 /* Stores the finished sums of one row, for `count` outputs from `column` on. */
 G8_INLINE void store_sums(const g8_gemm *gemm, bool raw, vi sums, size_t row, size_t column,
                           size_t count) {

@@ -58,11 +58,6 @@ G8_INLINE void multiply_rows(const g8_gemm *gemm, sum_row_fn *sum) {
     }
 }
 
-static inline size_t no_workspace(size_t rows, size_t inputs) {
-    (void)rows, (void)inputs;
-    return 0;
-}
-
 /* The entries of g8_kernels that know the weights' form. The sums need every register, so a
  * volatile pointer keeps them from being inlined: `noinline` would keep them when unused, too. */
 #define G8_DEFINE_PRODUCTS(suffix, form)                                                           \

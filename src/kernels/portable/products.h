@@ -20,11 +20,6 @@ static inline void pack_plain(const int8_t *weights, size_t outputs, size_t inpu
     memcpy(packed, weights, outputs * inputs);
 }
 
-static inline size_t no_workspace(size_t rows, size_t inputs) {
-    (void)rows, (void)inputs;
-    return 0;
-}
-
 static inline int32_t plain_sum(const g8_gemm *gemm, size_t row, size_t output) {
     const int8_t *bytes = (const int8_t *)gemm->rows.data + row * gemm->rows.stride;
     const int8_t *weights = (const int8_t *)gemm->matrix.weights + output * gemm->matrix.inputs;

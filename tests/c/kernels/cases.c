@@ -232,25 +232,30 @@ static void check_precise_gates(trial *t) {
 }
 
 static void check_unary(trial *t) {
-    const float *in = guarded_floats(t, t->outputs, 6.0f);
-    float *out = guarded_block(t, t->outputs * sizeof *out);
+    float *in = guarded_floats(t, t->outputs, 6.0f);
+    float *out = t->rows % 2 ? in : guarded_block(t, t->outputs * sizeof *out);
     while (timing(t))
         t->kernels->elementwise.unary[t->variant](in, out, t->outputs);
     hand_in_floats(t, out, t->outputs);
 }
 
+/* One operand may repeat along its rows, one may be the same for all rows, and one may be `out`. */
 static void check_binary(trial *t) {
-    const size_t repeating = random_bits(t) % 3, count = t->rows * t->outputs;
+    const size_t repeating = random_bits(t) % 3, shared = random_bits(t) % 4;
+    const size_t overwritten = random_bits(t) % 3, count = t->rows * t->outputs;
+    float *out = guarded_block(t, count * sizeof *out);
     g8_operand operands[2];
     for (size_t i = 0; i < 2; i++) {
         const size_t width = i == repeating ? 1 : t->outputs;
-        operands[i] = (g8_operand){guarded_floats(t, t->rows * width, 4.0f), width, i == repeating};
+        float *data = guarded_floats(t, (i == shared ? 1 : t->rows) * width, 4.0f);
+        operands[i] = (g8_operand){data, i == shared ? 0 : width, i == repeating};
+        if (i == overwritten && i != repeating && i != shared)
+            out = data;
     }
-    const g8_pair pair = {operands[0], operands[1], guarded_block(t, count * sizeof(float)),
-                          t->rows, t->outputs};
+    const g8_pair pair = {operands[0], operands[1], out, t->rows, t->outputs};
     while (timing(t))
         g8_apply(&t->kernels->elementwise, (g8_function)t->variant, &pair);
-    hand_in_floats(t, pair.out, count);
+    hand_in_floats(t, out, count);
 }
 
 static void check_fold(trial *t) {
