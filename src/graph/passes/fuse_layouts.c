@@ -93,9 +93,9 @@ static size_t axis_count(const g8_graph *graph, const g8_node *node) {
 static size_t shared_inputs(const g8_graph *graph, const g8_node *node) {
     if (g8_node_is(node, "Slice") || g8_node_is(node, "Pad"))
         return axis_count(graph, node) > 0;
-    if (g8_node_is(node, "Concat") || g8_is_element_wise(node->op))
-        return node->input_count;
-    return g8_node_is(node, "Split");
+    if (g8_node_is(node, "Split") || g8_node_is(node, "CastLike"))
+        return 1;
+    return g8_node_is(node, "Concat") || g8_is_element_wise(node->op) ? node->input_count : 0;
 }
 
 /* An operand that needs no more than a new shape. */
@@ -167,7 +167,7 @@ static g8_status replace_input(g8_survey *survey, g8_node *node, size_t index,
 }
 
 static g8_status move_constants(g8_survey *survey, g8_node *node, size_t rank) {
-    for (size_t i = 0; i < node->input_count; i++) {
+    for (size_t i = 0; i < shared_inputs(survey->graph, node); i++) {
         const g8_tensor *constant = broadcast_constant(survey->graph, node, i);
         if (!constant || g8_elements(constant) == 1)
             continue;

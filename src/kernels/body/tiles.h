@@ -178,14 +178,14 @@ static __attribute__((noinline)) void dot_many_rows(const g8_gemm *shared, size_
                                                     size_t blocks) {
     const g8_gemm gemm = *shared;
     const size_t count = gemm.rows.count, rest = (count - row) % G8_TILE_ROWS;
-    const size_t four = count - rest, two = count - rest % 4;
     for (size_t turn = 0; turn < blocks; turn++) {
-        if (row < four)
-            dot_block(&gemm, turn, row, four, G8_TILE_ROWS, G8_TILE_PANELS);
+        if (row < count - rest)
+            dot_block(&gemm, turn, row, count - rest, G8_TILE_ROWS, G8_TILE_PANELS);
         if (G8_TILE_ROWS > 4 && rest & 4)
-            dot_block(&gemm, turn, four, four + 4, 4, G8_TILE_PANELS);
+            dot_block(&gemm, turn, count - rest, count - rest + 4, 4, G8_TILE_PANELS);
         if (G8_TILE_ROWS > 2 && rest & 2)
-            dot_block(&gemm, turn, two, two + 2, 2, g8_max(G8_TILE_PANELS, G8_ROW_PANELS / 2));
+            dot_block(&gemm, turn, count - rest % 4, count - rest % 4 + 2, 2,
+                      g8_max(G8_TILE_PANELS, G8_ROW_PANELS / 2));
         if (rest & 1)
             dot_last_row(shared, turn, turn + 1);
     }

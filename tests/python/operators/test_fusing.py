@@ -1,5 +1,7 @@
 """A graph that is fused at load gives the bits of its nodes, run one at a time."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -131,10 +133,12 @@ def follow(sketch, random, name, twin, shape):
     rank, axis = len(shape), int(random.integers(-len(shape), len(shape)))
     size, pads = shape[axis], random.integers(0, 2, 2 * rank).tolist()
     along = [size, *[1] * (rank - 1 - axis % rank)]
+    cast_like = partial(sketch.node, "CastLike", floats(3))
     choices = [
         lambda: sketch.node("Add", name, twin),
         lambda: sketch.node("Mul", floats(*along), name),
         lambda: sketch.node("Clip", name, None, 0.5),
+        lambda: sketch.node("CastLike", name, floats(1, 1, 1, 1, 2)),
         lambda: sketch.node("Where", sketch.node("Less", name, 0.0), twin, name),
         lambda: sketch.node("Slice", name, [size // 3], [size], [axis]),
         lambda: sketch.node("Slice", name, [0, shape[1] // 2], [9, 99]),
@@ -148,6 +152,7 @@ def follow(sketch, random, name, twin, shape):
         lambda: sketch.node("Add", name, sketch.input(floats(*shape))),
         lambda: sketch.node("Concat", name, floats(*shape), axis=axis),
         lambda: sketch.node("Softmax", name, axis=axis),
+        lambda: sketch.node("Add", name, sketch.node("Slice", cast_like(name), [1], [2], [0])),
     ]
     chosen = needs_the_layout if random.random() < 0.1 else choices
     return chosen[random.integers(len(chosen))]()
