@@ -65,7 +65,7 @@ def onnx_tests():
 def layers():
     builders = {"branch": sample_graphs.build([])}
     builders["branch"].output("y", sample_graphs.branch(builders["branch"]))
-    for layer in [*sample_graphs.LAYERS, fusable]:
+    for layer in [*sample_graphs.LAYERS, fusable, region]:
         for name in sample_graphs.PRECISIONS:
             builders[f"{name}_{layer.__name__}"] = sample_graphs.build([layer], [name])
     for name, builder in builders.items():
@@ -90,6 +90,15 @@ def fusable(b):
     y = b.node("BatchNormalization", [sample_graphs.conv_2d(b), *statistics])
     y = b.node("Transpose", [b.node("PRelu", [y, b.floats((2, 1, 1))])], perm=[0, 2, 3, 1])
     return b.node("Mul", [y, b.node("Sigmoid", [b.node("Add", [y, b.floats(2)])])])
+
+
+def region(b):
+    """Each kind of node through which the channels stay last."""
+    y = b.node("Pad", [sample_graphs.conv_2d(b), b.constant(np.array([0, 0, 1, 0] * 2))])
+    first, second = b.node("Split", [y], outputs=2, axis=1)
+    y = b.node("Concat", [b.node("Mul", [first, second]), y], axis=1)
+    y = b.node("Slice", [y, *(b.constant(np.array([at])) for at in (1, 3, 1))])
+    return b.layer("Conv", [b.node("Add", [y, b.floats((2, 1, 1))]), *b.product(2, 1, 1, 2)])
 
 
 def main(folder):
