@@ -18,7 +18,7 @@ G8_INLINE vq vq_from(vi quads) {
 /* Given the intrinsic, gcc copies every accumulator twice in each round, and spills them. */
 G8_INLINE vi vi_dot(vi sums, vq activations, vi weights) {
 #if defined(__AVX512VNNI__) && !defined(__clang__)
-    __asm__("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(activations), "v"(weights));
+    __asm__("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(activations), "vm"(weights));
     return sums;
 #else
     return _mm512_dpbusd_epi32(sums, activations, weights);
