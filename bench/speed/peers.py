@@ -3,6 +3,7 @@
 import copy
 import io
 import logging
+import os
 import sys
 import tempfile
 from collections.abc import Callable, Mapping
@@ -34,6 +35,8 @@ def _openvino_request(model: bytes, feed: Mapping[str, Any]) -> Any:
         "PERFORMANCE_HINT": "LATENCY",
         "ENABLE_CPU_PINNING": "NO",
     }
+    if os.environ.get("ONEDNN_MAX_CPU_ISA") == "AVX2":  # it would pick bfloat16 still, and fail
+        settings["INFERENCE_PRECISION_HINT"] = "f32"
     return core.compile_model(network, "CPU", settings).create_infer_request()
 
 
