@@ -76,9 +76,8 @@ def against_peers(wanted: str) -> Iterator[Row]:
             "static": _as_model(gate8.quantize(module, [inputs]), inputs),
             "in PyTorch": partial(dynamic, *inputs),
         }
-        row = race(
-            workload.name, ours, peers.pytorch(module, inputs) | peers.runtimes(module, inputs)
-        )
+        others = peers.pytorch(module, inputs) | peers.runtimes(module, inputs)
+        row = race(workload.name, ours, others, rounds=21)
         row.bound = workload.bound(module)
         yield row
 

@@ -17,14 +17,16 @@ def _cells(row: Row, with_bound: bool) -> list[str]:
     cells = [row.name, f"{_time(row.others[row.rival])} ({row.rival})"]
     cells += [f"{_time(time)} ({row.ratio(name):.2f}x)" for name, time in row.ours.items()]
     if with_bound and row.bound:
-        cells.append(f"{_time(row.bound)} ({row.bound / next(iter(row.ours.values())):.0%})")
+        median = next(iter(row.ours.values()))
+        shares = f"{row.bound / median:.0%}, {row.bound / (row.best or median):.0%}"
+        cells.append(f"{_time(row.bound)} ({shares})")
     return cells
 
 
 def tables(section: Section) -> str:
     """Ours beside the fastest of the others; then all of the others, if there are several."""
     ours, with_bound = list(section.rows[0].ours), bool(section.rows[0].bound)
-    headings = ["microseconds", "against", *ours, *(["bound (share reached)"] * with_bound)]
+    headings = ["microseconds", "against", *ours, *(["bound (median, best)"] * with_bound)]
     lines = [f"### {section.title}", "", _line(headings), _line(["---"] * len(headings))]
     lines += [_line(_cells(row, with_bound)) for row in section.rows]
     if section.has_mean:

@@ -20,6 +20,7 @@ class Row:
     ours: dict[str, float]
     others: dict[str, float]
     bound: float | None = None  # the least time that the machine's limits allow
+    best: float | None = None  # the fastest burst of the first of ours
     scale: float = 1.0  # multiplies each ratio, where the two sides do unequal work
 
     @property
@@ -48,7 +49,7 @@ def seconds(call: Call, repeats: int = 1) -> float:
     return (perf_counter() - start) / repeats
 
 
-def medians(calls: Mapping[str, Call], rounds: int) -> dict[str, float]:
+def bursts(calls: Mapping[str, Call], rounds: int) -> dict[str, list[float]]:
     """In each round, each contender in turn makes a burst of calls, with warm caches."""
     for call in calls.values():
         call()
@@ -61,11 +62,12 @@ def medians(calls: Mapping[str, Call], rounds: int) -> dict[str, float]:
                 continue
             if first[name] < 2 * _BURST_SECONDS:
                 call()
-            times[name].append(seconds(call, 1 + int(_BURST_SECONDS / first[name])))
+            times[name].append(1e6 * seconds(call, 1 + int(_BURST_SECONDS / first[name])))
     gc.enable()
-    return {name: 1e6 * statistics.median(taken) for name, taken in times.items()}
+    return times
 
 
 def race(name: str, ours: Mapping[str, Call], others: Mapping[str, Call], rounds: int = 11) -> Row:
-    times = medians({**ours, **others}, rounds)
-    return Row(name, {key: times[key] for key in ours}, {key: times[key] for key in others})
+    times = bursts({**ours, **others}, rounds)
+    mine, theirs = ({key: statistics.median(times[key]) for key in side} for side in (ours, others))
+    return Row(name, mine, theirs, best=min(times[next(iter(ours))]))
