@@ -147,23 +147,30 @@ G8_INLINE void dot_tile(const g8_gemm *gemm, tile at) {
     store_tile(gemm, sums, at.row, at.first * G8_PANEL, at.height, at.panels * G8_PANEL_VECTORS);
 }
 
+/* Covers the panels from `at.first` to `end`, as far as whole tiles do, for the rows from `at.row`
+ * to `last`. Returns the first panel that is left. */
+G8_INLINE size_t dot_tiles(const g8_gemm *gemm, tile at, size_t last, size_t end) {
+    for (; at.first + at.panels <= end; at.first += at.panels)
+        for (size_t row = at.row; row < last; row += at.height)
+            dot_tile(gemm, (tile){row, at.height, at.first, at.panels});
+    return at.first;
+}
+
 /* A block is G8_ROW_PANELS panels, or the few that are left. They meet all rows in turn, and stay
  * in the first-level cache meanwhile. This runs block `turn` for the rows [first, last), in tiles
- * of `height`: `wide` panels at a time while there are that many. */
+ * of `height`: `wide` panels at a time while there are that many, and then fewer. */
 G8_INLINE void dot_block(const g8_gemm *gemm, size_t turn, size_t first, size_t last, size_t height,
                          size_t wide) {
     const size_t total = panels_in(&gemm->matrix);
     size_t next = (gemm->backward ? (total - 1) / G8_ROW_PANELS - turn : turn) * G8_ROW_PANELS;
     const size_t end = g8_min(next + G8_ROW_PANELS, total);
-    for (; next + wide <= end; next += wide)
-        for (size_t row = first; row < last; row += height)
-            dot_tile(gemm, (tile){row, height, next, wide});
-    for (; wide > 2 && next + 2 <= end; next += 2)
-        for (size_t row = first; row < last; row += height)
-            dot_tile(gemm, (tile){row, height, next, 2});
-    for (; wide > 1 && next < end; next++)
-        for (size_t row = first; row < last; row += height)
-            dot_tile(gemm, (tile){row, height, next, 1});
+    next = dot_tiles(gemm, (tile){first, height, next, wide}, last, end);
+    if (wide / 2 > 2)
+        next = dot_tiles(gemm, (tile){first, height, next, wide / 2}, last, end);
+    if (wide > 2)
+        next = dot_tiles(gemm, (tile){first, height, next, 2}, last, end);
+    if (wide > 1)
+        dot_tiles(gemm, (tile){first, height, next, 1}, last, end);
 }
 
 /* Kept apart, so that a lone row does not pay for setting up the others. */

@@ -10,7 +10,7 @@
 #define G8_BYTE_FLIP 0
 #define G8_TILE_ROWS 2
 #define G8_TILE_PANELS 3
-#define G8_ROW_PANELS 3
+#define G8_ROW_PANELS 6 /* on Zen 3, the third cache fills two streams faster than one */
 #define G8_SPELLS_OUT_ROWS
 
 typedef struct vq {
