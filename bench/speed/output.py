@@ -62,8 +62,6 @@ def chart(sections: list[Section], machine: str, path: Path) -> None:
         panel.set_title(section.title, loc="left", fontsize=10)
         panel.spines[["top", "right"]].set_visible(False)
     panels[-1].set_xlim(0, 1.45 * panels[-1].get_xlim()[1])
-    panels[-1].set_xlabel(
-        f"times as fast as the fastest peer, on {machine.split(';')[0]}", fontsize=9
-    )
+    figure.supxlabel(f"times as fast as the fastest peer, on {machine.split(';')[0]}", fontsize=9)
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "gate8"}):
         figure.savefig(path, metadata={"Date": None} if path.suffix == ".svg" else None)
