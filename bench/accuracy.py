@@ -19,8 +19,8 @@ from accuracy_peers import Result
 from accuracy_tasks import TASKS, Array, ModuleTask, Outcome, StreamTask, Task, published, snr_db
 
 import gate8
-from gate8 import quantizer
-from gate8.quantizer import Method
+from gate8.calibration import quantizer
+from gate8.calibration.quantizer import Method
 
 Column = Callable[[Task, Path], Result]
 

@@ -17,7 +17,7 @@ if(NOT CMAKE_SCRIPT_MODE_FILE)
   return()
 endif()
 
-set(table "#include \"format/firmware/export.h\"\n\nconst g8_source g8_firmware_sources[] = {\n")
+set(table "#include \"firmware/export.h\"\n\nconst g8_source g8_firmware_sources[] = {\n")
 foreach(file IN LISTS files)
   file(READ ${file} text)
   string(REPLACE "\r" "" text "${text}")

@@ -15,7 +15,7 @@ endif()
 # Marks the functions of gate8.h as the only ones to export.
 target_compile_definitions(gate8_objects PRIVATE G8_BUILD_SHARED)
 # Quantizing, training and C export are reached from Python alone.
-set(runtime "$<FILTER:$<TARGET_OBJECTS:gate8_objects>,EXCLUDE,/src/(quantize|train|format/firmware)/>")
+set(runtime "$<FILTER:$<TARGET_OBJECTS:gate8_objects>,EXCLUDE,/src/(quantize|train|firmware)/>")
 
 add_library(gate8_static STATIC ${runtime})
 add_library(gate8_shared SHARED ${runtime})

@@ -1,7 +1,7 @@
 /* gate8._core.firmware: the C export. */
 #include "binding.h"
 
-#include "format/firmware/export.h"
+#include "firmware/export.h"
 
 /* From cmake/firmware.cmake. */
 extern const g8_source g8_firmware_sources[];

@@ -11,11 +11,11 @@ from gate8.errors import Error, QuantizationWarning
 from gate8.machine import get_num_threads, isa, set_num_threads
 
 if TYPE_CHECKING:
+    from gate8.api import quantize
     from gate8.c_library import get_include, get_library_dir
-    from gate8.comparison import compare
+    from gate8.comparison.measuring import compare
     from gate8.contraction import einsum
     from gate8.model import Model, Stream, load
-    from gate8.quantization import quantize
     from gate8.reporting import report
     from gate8.torch.capture import export
     from gate8.torch.qat import convert, prepare_qat
@@ -44,7 +44,7 @@ __all__ = [
 _HOMES = {
     "Model": "model",
     "Stream": "model",
-    "compare": "comparison",
+    "compare": "comparison.measuring",
     "convert": "torch.qat",
     "einsum": "contraction",
     "export": "torch.capture",
@@ -52,7 +52,7 @@ _HOMES = {
     "get_library_dir": "c_library",
     "load": "model",
     "prepare_qat": "torch.qat",
-    "quantize": "quantization",
+    "quantize": "api",
     "report": "reporting",
 }
 

@@ -8,9 +8,9 @@ from typing import Any, Protocol
 
 from gate8 import _core
 from gate8.errors import Error, QuantizationWarning
+from gate8.files import PathLike, as_path, write_file
 from gate8.graph import Array
 from gate8.signature import Signature, Spec
-from gate8.writing import PathLike, as_path, write_file
 
 
 class Runner(Protocol):
@@ -126,7 +126,7 @@ class Model:
 
         `shapes` fixes the inputs' shapes, by name; the default is the example's.
         """
-        return import_module("gate8.firmware").export_c(self, folder, name, shapes)
+        return import_module("gate8.firmware.export").export_c(self, folder, name, shapes)
 
     def __repr__(self) -> str:
         kinds = {"inputs": self.inputs, "outputs": self.outputs, "states": self.states}

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gate8 import _core
-from gate8.arguments import is_packed
+from gate8.containers import is_packed
 from gate8.errors import Error
 from gate8.graph import Port, Shape, ports_of
 

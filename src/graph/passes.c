@@ -1,7 +1,7 @@
 #include "graph/passes.h"
 
-#include "graph/passes/contractions.h"
 #include "graph/passes/rewrites.h"
+#include "graph/simplify/contractions.h"
 
 g8_status g8_simplify(g8_graph *graph, g8_error *error) {
     G8_TRY(g8_graph_prune(graph, error));

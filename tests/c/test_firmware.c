@@ -1,6 +1,6 @@
 /* The C export under an allocator that gives garbage and can refuse. What the exported code does is
  * tested from Python, which has the runtime's real sources. */
-#include "format/firmware/folder.h"
+#include "firmware/folder.h"
 #include "kernels/dispatch.h"
 #include "support/ledger.h"
 #include "support/sketch.h"
@@ -30,7 +30,7 @@ static g8_model *new_model(void) {
 /* `text` stands in for the layer's run half, and must come out unchanged as the last file. */
 static g8_status export_with(const g8_model *model, const char *text, g8_error *error) {
     const g8_source runtime[] = {{"kernels/cortex_m/set.h", ""},
-                                 {"format/firmware/program_run.h", ""},
+                                 {"firmware/program_run.h", ""},
                                  {text ? "ops/layers/linear_run.c" : NULL, text},
                                  {NULL, NULL}};
     const g8_export_request request = {model, "net", &(g8_tensor){G8_FLOAT32, 3, {2, 6, 4}, NULL},

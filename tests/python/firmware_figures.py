@@ -1,6 +1,6 @@
 """The models of docs/microcontrollers.md, and what measures them.
 
-Run this file to print that page's figures. With --sizes it rewrites gate8/firmware_sizes.py
+Run this file to print that page's figures. With --sizes it rewrites gate8/firmware/sizes.py
 instead: do that after changing a run half or a kernel.
 """
 
@@ -78,7 +78,7 @@ def print_figures(scratch):
 
 ALL_KERNELS = """
 #include "kernels/cortex_m/set.h"
-#include "format/firmware/entries.h"
+#include "firmware/entries.h"
 #define NAME(id, member, body, signature) .member = body,
 const g8_kernels all = {G8_ENTRIES(NAME)};
 void (*const nibbles)(const g8_gemm *) = multiply_nibbles;
@@ -142,9 +142,9 @@ def write_sizes(scratch):
         name: (sum(map(sizes.get, reached((kernels, name)))), depth((kernels, name)))
         for name in re.findall(r"R_ARM_ABS32\s+(\w+)", tables)
     }
-    entry = (640, 40 + by_source["format/firmware/program_run.c"][1])
+    entry = (640, 40 + by_source["firmware/program_run.c"][1])
     text = SIZES.format(entry=entry, sources=lines(by_source), kernels=lines(by_kernel))
-    (ROOT / "python/gate8/firmware_sizes.py").write_text(text)
+    (ROOT / "python/gate8/firmware/sizes.py").write_text(text)
 
 
 if __name__ == "__main__":

@@ -6,11 +6,11 @@ from dataclasses import replace
 from torch import nn
 
 from gate8 import options, reporting
-from gate8.calibration import Feed
+from gate8.calibration.data import Feed
+from gate8.calibration.quantizer import Observer, complain_of_float, quantize_engine
 from gate8.errors import Error
 from gate8.graph import Graph
 from gate8.options import FLOAT, Options, Precision
-from gate8.quantizer import Observer, complain_of_float, quantize_engine
 from gate8.reporting import LayerRecord
 from gate8.torch import private, weight_calls
 from gate8.torch.copying import copy_model

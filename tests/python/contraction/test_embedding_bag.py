@@ -10,9 +10,9 @@ from torch.nn import functional
 import gate8
 import oracle
 from einsum_problems import normal
+from gate8.calibration.quantizer import quantize_engine
 from gate8.graph import Graph, Node, Port
 from gate8.options import Precision
-from gate8.quantizer import quantize_engine
 
 TABLE = normal(12, 19)
 

@@ -13,7 +13,7 @@ import firmware_figures as figures
 import firmware_rig as rig
 import gate8
 import sample_graphs
-from gate8 import firmware_sizes
+from gate8.firmware import sizes as firmware_sizes
 from gate8.graph import Graph, Node, Port
 
 SANITIZED = ("-O0", "-fsanitize=address,undefined", "-fno-sanitize-recover=all")

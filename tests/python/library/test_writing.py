@@ -8,7 +8,7 @@ import pytest
 
 import gate8
 import sample_graphs
-from gate8.writing import write_file, write_folder
+from gate8.files import write_file, write_folder
 
 
 @contextmanager

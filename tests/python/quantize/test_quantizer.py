@@ -8,9 +8,10 @@ from hypothesis import strategies as st
 from torch import nn
 
 import gate8
-from gate8 import _core, quantizer
+from gate8 import _core
+from gate8.calibration import quantizer
+from gate8.calibration.quantizer import Method, Observer, round_weights, static_quantizer
 from gate8.graph import Graph, Int4, Node, Port, Slot
-from gate8.quantizer import Method, Observer, round_weights, static_quantizer
 from small_graphs import chain, normal, slots_of, snr_db
 
 LIMITS = {4: 7, 8: 127, 16: 32512}

@@ -8,7 +8,8 @@ from torch.utils.data import DataLoader
 
 import gate8
 from cases import CASES, GruWithHidden, tensors_in
-from gate8 import calibration, trials
+from gate8.calibration import data as calibration
+from gate8.calibration import reference_run as trials
 from small_graphs import chain, normal, snr_db, streaming_gru
 
 

@@ -8,7 +8,7 @@ import onnx
 
 from gate8.errors import Error
 from gate8.graph import Array, Attribute, Graph, Node, Shape, operators
-from gate8.onnx.names import Names
+from gate8.graph.names import Names
 from gate8.onnx.reader.source import OpenModel, dtype_of, shape_of
 
 Operand: TypeAlias = str | Array | np.generic | list[int]  # a value's name, or a new constant

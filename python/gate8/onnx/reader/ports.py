@@ -11,7 +11,7 @@ import onnx
 from gate8.arrays import coerce
 from gate8.errors import Error
 from gate8.graph import Array, Port, Shape
-from gate8.onnx.names import Names
+from gate8.graph.names import Names
 from gate8.onnx.reader.builder import Builder
 from gate8.onnx.reader.layers import RECURRENCES
 from gate8.onnx.reader.source import (

@@ -14,14 +14,14 @@ from onnx import helper
 
 from gate8 import _core
 from gate8.errors import Error
+from gate8.files import PathLike, as_path, write_file
 from gate8.graph import Graph, Port, Shape
+from gate8.graph.names import Names
 from gate8.model import Model
-from gate8.onnx.names import Names
 from gate8.onnx.reader.ports import INITIAL_STATE_NOTE
 from gate8.onnx.reader.source import output_shapes
 from gate8.onnx.writer.builder import Builder, Value, declare
 from gate8.onnx.writer.translator import Translator
-from gate8.writing import PathLike, as_path, write_file
 
 __all__ = ["to_proto", "write"]
 

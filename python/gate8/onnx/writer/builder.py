@@ -11,7 +11,7 @@ from onnx import helper, numpy_helper
 
 from gate8.errors import Error
 from gate8.graph import Array
-from gate8.onnx.names import Names
+from gate8.graph.names import Names
 from gate8.onnx.reader.source import subgraphs
 
 # A Python number takes the type of the other operands, a list is int64, and None is left out.

@@ -10,12 +10,12 @@ from functools import partial
 
 import numpy as np
 
+from gate8.calibration.quantizer import warn
 from gate8.onnx.writer import arithmetic, operators, plain, recurrence, windows
 from gate8.onnx.writer.arithmetic import add_in_order, clean, flush, multiplier
 from gate8.onnx.writer.builder import Value
 from gate8.onnx.writer.call import Call, Product, Spelling
 from gate8.onnx.writer.recurrence import Direction, Recurrence
-from gate8.quantizer import warn
 
 State = list[Value]  # hidden and, for an LSTM, cell
 

@@ -7,7 +7,7 @@ from functools import lru_cache
 import torch
 from torch import Tensor
 
-from gate8.quantizer import static_quantizer
+from gate8.calibration.quantizer import static_quantizer
 
 Range = tuple[float, float]
 UNSEEN = (0.0, 0.0)

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from gate8 import _core
+from gate8.calibration.quantizer import round_weights
 from gate8.graph import Array, Constant
-from gate8.quantizer import round_weights
 from gate8.torch import storage
 
 

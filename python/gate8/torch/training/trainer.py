@@ -17,11 +17,11 @@ from torch import Tensor
 from torch.nn import functional
 
 from gate8 import _core
-from gate8.calibration import NotFiniteError
+from gate8.calibration.data import NotFiniteError
+from gate8.calibration.quantizer import products_of, quantize_engine
 from gate8.errors import Error
 from gate8.graph import Constant, Graph, Node, Port, Slot
 from gate8.options import FLOAT, Precision
-from gate8.quantizer import products_of, quantize_engine
 from gate8.torch import calling, private, storage
 from gate8.torch.training import ranges, recurrence, simulation
 from gate8.torch.training.rounding import Activations, round_weight, straight_through

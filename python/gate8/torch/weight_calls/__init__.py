@@ -14,10 +14,10 @@ from torch import nn
 from torch.nn.utils import parametrize
 
 from gate8 import options
+from gate8.calibration.quantizer import quantize_engine
 from gate8.errors import Error
 from gate8.graph import Graph
 from gate8.options import FLOAT, Precision
-from gate8.quantizer import quantize_engine
 from gate8.reporting import LayerRecord
 from gate8.torch import storage
 from gate8.torch.layers.base import Layer

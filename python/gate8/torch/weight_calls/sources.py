@@ -12,9 +12,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
+from gate8.calibration.quantizer import complain_of_float
 from gate8.graph import Slot
 from gate8.options import FLOAT, Precision
-from gate8.quantizer import complain_of_float
 from gate8.torch import private, storage
 from gate8.torch.layers.base import Layer
 from gate8.torch.training.trainer import Trainer

@@ -1,0 +1,226 @@
+"""The C quantizer: observing an engine's products, and making a quantized engine.
+
+Products are numbered as `[product for node in graph.nodes for product in node.products()]`.
+"""
+
+import sys
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from enum import IntFlag
+from functools import cached_property
+from typing import cast
+
+import numpy as np
+
+from gate8 import _core
+from gate8.calibration.data import NotFiniteError
+from gate8.errors import Error, QuantizationWarning
+from gate8.graph import Array, Constant, Int4
+from gate8.options import FLOAT, Precision
+
+Precisions = Precision | Mapping[str, Precision]  # for all layers, or by name; the rest stay float
+
+
+class Method(IntFlag):
+    """The ways in which observed rows improve a layer: see `src/quantize/tuning.h`."""
+
+    CLIP = 1
+    BALANCE = 2
+    ROUND_FOR_DATA = 4
+
+
+METHODS = ~Method(0)  # bench/accuracy.py measures each by leaving it out
+
+
+@dataclass(frozen=True)
+class Stored:
+    """A constant in one of a product's slots."""
+
+    id: int
+    name: str
+    bytes: int
+    elements: int
+
+
+@dataclass(frozen=True)
+class Product:
+    """One matrix of weights in an engine. 32 bits means float."""
+
+    node: int
+    layer: str
+    kind: str
+    reason: str
+    weights: int
+    activations: int
+    depth: int  # the inputs that each output sums; 0 for a table
+    slots: tuple[Stored | None, ...]  # by `graph.Slot`; None unless it is a constant
+
+
+def products_of(engine: _core.Engine) -> list[Product]:
+    """Every product of an engine, in order."""
+    return [
+        Product(node, layer, kind, reason, weights, activations, depth, _stored(slots))
+        for node, layer, kind, reason, weights, activations, depth, slots in (
+            _core.quantizing.products(engine)
+        )
+    ]
+
+
+def _stored(slots: Sequence[tuple[int, str, int, int] | None]) -> tuple[Stored | None, ...]:
+    return tuple(slot and Stored(*slot) for slot in slots)
+
+
+class Observer:
+    """Runs like its engine, float or quantized, and sees the rows that enter each product.
+
+    Its memory is bounded. `precisions` says what the layers will become: a static one raises
+    `NotFiniteError` on a NaN or an infinity, where others skip the row. With `sample=False` it
+    keeps ranges alone, which is cheap. With `tally` it counts clipped inputs too.
+    """
+
+    runs = 0  # of all observers, to tell whether a function ran a model at all
+
+    def __init__(
+        self,
+        engine: _core.Engine,
+        precisions: Precisions = FLOAT,
+        *,
+        sample: bool = True,
+        tally: bool = False,
+    ) -> None:
+        self.engine = engine
+        self.precisions = precisions
+        self.handle = _core.quantizing.observer(engine, sample, tally)
+        self._idle: list[WatchedSession] = []
+
+    def run(self, *inputs: object) -> tuple[Array, ...]:
+        """Run once from the initial state."""
+        session = self._idle.pop() if self._idle else self.session()
+        session.reset()
+        outputs = session.run(*inputs)
+        self._idle.append(session)
+        return outputs
+
+    def session(self) -> "WatchedSession":
+        """A stream whose rows are seen too."""
+        return WatchedSession(self)
+
+    def run_streams(
+        self, sessions: Sequence["WatchedSession"], inputs: Sequence[Sequence[object]]
+    ) -> list[tuple[Array, ...]]:
+        """One step of each session."""
+        return [session.run(*step) for session, step in zip(sessions, inputs, strict=True)]
+
+    def ranges(self) -> Array:
+        """float32 [products, 2]: the least and greatest input; (inf, -inf) where none came."""
+        ranges: Array = _core.quantizing.ranges(self.handle)
+        return ranges
+
+    def counts(self) -> Array:
+        """int64 [products, 3]: inputs seen, those that a static range clipped, multiply-adds."""
+        counts: Array = _core.quantizing.counts(self.handle)
+        return counts
+
+    def check(self) -> None:
+        """Raise if a static layer has met a NaN or an infinity since the last check."""
+        layers = []
+        while (index := _core.quantizing.take_fault(self.handle)) is not None:
+            layers.append(self._products[index].layer)
+        for layer in layers:
+            if _precision_of(self.precisions, layer).scheme == "static":
+                raise NotFiniteError(layer)
+
+    @cached_property
+    def _products(self) -> list[Product]:
+        return products_of(self.engine)
+
+
+class WatchedSession:
+    """A session of an observer."""
+
+    def __init__(self, observer: Observer) -> None:
+        self._observer = observer
+        self._session: _core.Session = _core.quantizing.session(observer.handle)
+        self.reset = self._session.reset
+        self.get_state = self._session.get_state
+        self.set_state = self._session.set_state
+        self.save_state = self._session.save_state
+        self.restore_state = self._session.restore_state
+
+    def run(self, *inputs: object) -> tuple[Array, ...]:
+        """Run once and carry the state on."""
+        outputs = self._session.run(*inputs)
+        Observer.runs += 1
+        self._observer.check()
+        return outputs
+
+
+def quantize_engine(
+    source: _core.Engine | Observer,
+    precisions: Precisions,
+    *,
+    ranges: Array | None = None,
+    strict: bool = False,
+    quiet: bool = False,
+) -> _core.Engine:
+    """A copy of a float engine with its layers quantized. Nodes keep their order and names.
+
+    Given an observer, it chooses ranges, balance and rounding from what that saw. Given
+    an engine, it rounds to nearest and takes static scales from `ranges`, which are like
+    `Observer.ranges`. A static layer with no range becomes dynamic and warns; a layer that must
+    stay float warns, or raises if `strict`. `quiet` drops the warnings and keeps the reasons.
+    """
+    engine, handle = (
+        (source.engine, source.handle) if isinstance(source, Observer) else (source, None)
+    )
+
+    def request(layer: str) -> tuple[int, int, bool, str]:
+        asked = _precision_of(precisions, layer)
+        return asked.weights, asked.activations, asked.scheme == "static", asked.reason
+
+    result, complaints = _core.quantizing.quantize(engine, request, handle, METHODS, ranges)
+    for layer, reason, stays_float in dict.fromkeys(complaints):
+        if stays_float:
+            complain_of_float(layer, reason, strict=strict, quiet=quiet)
+        elif not quiet:
+            warn(
+                f"{layer or 'the model'}: {reason}. Add calibration inputs that use it, or pass "
+                f'overrides={{"{layer}": {{"scheme": "dynamic"}}}}.'
+            )
+    return cast(_core.Engine, result)
+
+
+def complain_of_float(layer: str, reason: str, *, strict: bool, quiet: bool = False) -> None:
+    """Say that a layer cannot be quantized: a warning, or with `strict` an error."""
+    cure = f'Pass overrides={{"{layer}": "float"}} to accept that.'
+    if strict:
+        raise Error(f"{layer or 'the model'} cannot be quantized: {reason}. {cure}")
+    if not quiet:
+        warn(f"{layer or 'the model'} stays float: {reason}. {cure}")
+
+
+def warn(message: str) -> None:
+    """A `QuantizationWarning` that points at the first caller outside gate8."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "gate8":
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, QuantizationWarning, stacklevel=level)
+
+
+def round_weights(weight: Array, bits: int) -> tuple[Constant, Array]:
+    """The integers and scales that `quantize_engine` gives a weight when it has no observer.
+
+    A channel that is not finite gets a NaN scale.
+    """
+    rounded, scales = _core.quantizing.round_weights(weight, bits)
+    return Int4(rounded, tuple(weight.shape)) if bits == 4 else rounded, scales
+
+
+def static_quantizer(low: float, high: float, bits: int) -> Array:
+    """float32 [2]: the scale and zero point that `quantize_engine` gives a range."""
+    return np.array(_core.quantizing.static_quantizer(low, high, bits), np.float32)
+
+
+def _precision_of(precisions: Precisions, layer: str) -> Precision:
+    return precisions if isinstance(precisions, Precision) else precisions.get(layer, FLOAT)

@@ -1,0 +1,173 @@
+"""How far a model's outputs lie from a reference's, over the same data, in bounded memory."""
+
+import math
+import pickle
+import tempfile
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import IO, Any, Generic, TypeVar
+
+import numpy as np
+
+from gate8.calibration.data import Feed
+from gate8.calibration.recording import Call, Listener, Outputs, recorder_of
+from gate8.containers import arrays_in, is_module
+from gate8.errors import Error
+from gate8.graph import Array
+
+_SPOOL_BYTES = 64 << 20
+_BYTES_PER_ITEM = 1024  # of Python's own
+
+Item = TypeVar("Item")
+Watcher = Callable[[int, str, Array, Array], None]  # the call's number, a name, expected, actual
+
+
+@dataclass
+class Deviation:
+    """The energy of a reference, and of the differences from it."""
+
+    signal: float = 0.0
+    noise: float = 0.0
+
+    def add(self, expected: Array, actual: Array) -> None:
+        """Elements that only one side has count wholly as noise."""
+        signal = noise = math.nan
+        if expected.shape == actual.shape:
+            with np.errstate(all="ignore"):
+                signal, noise = _energy(expected.ravel()), _energy((expected - actual).ravel())
+        if not math.isfinite(signal + noise):
+            signal, noise = (float(part.sum()) for part in energies(expected, actual))
+        self.signal += signal
+        self.noise += noise
+
+    @property
+    def snr_db(self) -> float:
+        """Infinite if there is no difference."""
+        return decibels(self.signal, self.noise)
+
+
+def _energy(values: Array) -> float:
+    return float(np.einsum("i,i", values, values, dtype=np.float64))
+
+
+def energies(expected: Array, actual: Array) -> tuple[Array, Array]:
+    """The squares of `expected` and of the errors. Where `expected` is not finite, both are 0."""
+    wanted, got = np.asarray(expected, np.float64), np.asarray(actual, np.float64)
+    if wanted.shape != got.shape:
+        size = max(wanted.size, got.size)
+        wanted, got = (np.pad(side.ravel(), (0, size - side.size)) for side in (wanted, got))
+    if not (finite := np.isfinite(wanted)).all():
+        wanted, got = np.where(finite, wanted, 0), np.where(finite, got, 0)
+    noise = np.square(wanted - got)
+    return np.square(wanted), np.where(np.isnan(noise), np.inf, noise)
+
+
+def decibels(signal: float, noise: float) -> float:
+    """The ratio of two energies."""
+    if noise == 0:
+        return math.inf
+    return 10 * math.log10(signal / noise) if signal / noise > 0 else -math.inf
+
+
+class _Spool(Generic[Item]):
+    """A list whose end overflows into a temporary file. Append first, then read."""
+
+    def __init__(self) -> None:
+        self._held: list[Item] = []
+        self._room = _SPOOL_BYTES
+        self._file: IO[bytes] | None = None
+        self._spilled = 0
+
+    def append(self, item: Item, size: int) -> None:
+        self._room -= size + _BYTES_PER_ITEM
+        if self._room > 0:
+            self._held.append(item)
+            return
+        try:
+            if self._file is None:
+                self._file = tempfile.TemporaryFile()  # noqa: SIM115
+                weakref.finalize(self, self._file.close)
+            pickle.dump(item, self._file, pickle.HIGHEST_PROTOCOL)
+        except (OSError, pickle.PicklingError, TypeError, AttributeError) as cause:
+            raise Error(
+                f"the data does not fit in a temporary file ({cause}). Pass less."
+            ) from cause
+        self._spilled += 1
+
+    def __iter__(self) -> Iterator[Item]:
+        yield from self._held
+        place = 0
+        for _ in range(self._spilled):
+            assert self._file is not None
+            self._file.seek(place)
+            item = pickle.load(self._file)
+            place = self._file.tell()
+            yield item
+
+
+class Trial:
+    """A reference's calls and outputs, against which other models are measured.
+
+    A function drives each model anew, so that state which it passes back is that model's own. If
+    it does not repeat itself, the calls that it first made are replayed, as an iterable's are.
+    Modules are used up: `fresh_reference` makes a new one, and `measure` takes a new one.
+    """
+
+    def __init__(self, fresh_reference: Callable[[], Any], feed: Feed) -> None:
+        self._feed = feed
+        self._calls: _Spool[Call] = _Spool()
+        self._outputs: _Spool[Outputs] = _Spool()
+        self.names: dict[str, None] = {}  # of the outputs, in order
+        reference = fresh_reference()
+        self._of_module = is_module(reference)
+        feed.drive(recorder_of(reference, self._record).model)
+        if not self.names:
+            raise Error(
+                f"the {feed.noun} gave no outputs to measure. A function must run the model that "
+                "it is handed, and the model must return tensors."
+            )
+        self._drives = feed.function is not None
+        if self._drives:
+            repeats = False
+            with suppress(StopIteration):  # it drew on an iterator, which is now spent
+                repeats = not any(one.noise for one in self.measure(fresh_reference()).values())
+            self._drives = repeats
+
+    def _record(self, call: Call, outputs: Outputs) -> None:
+        self.names.update(dict.fromkeys(outputs))
+        given = arrays_in((call.arguments, call.keywords))
+        self._calls.append(call, sum(array.nbytes for array in given))
+        self._outputs.append(outputs, sum(array.nbytes for array in outputs.values()))
+
+    def measure(self, model: Any, watcher: Watcher | None = None) -> dict[str, Deviation]:
+        """Run `model` over the data, and compare each of its outputs with the reference's."""
+        deviations = {name: Deviation() for name in self.names}
+        remaining = enumerate(self._outputs)
+        same_kind = is_module(model) == self._of_module
+
+        def hear(_: Call, outputs: Outputs) -> None:
+            number, expected = next(remaining, (0, {}))
+            if list(outputs) != list(expected) and len(outputs) == len(expected):
+                outputs = dict(zip(expected, outputs.values(), strict=True))  # named otherwise
+            for name, wanted in expected.items():
+                got = outputs.get(name, wanted.ravel()[:0])
+                deviations[name].add(wanted, got)
+                if watcher:
+                    watcher(number, name, wanted, got)
+
+        if self._drives and same_kind:
+            self._feed.drive(recorder_of(model, hear).model)
+        else:
+            self.replay(model, hear)
+        for _, expected in remaining:
+            for name, wanted in expected.items():
+                deviations[name].add(wanted, np.zeros(0))
+        return deviations
+
+    def replay(self, model: Any, listener: Listener) -> None:
+        """Make the reference's calls of `model`."""
+        recorder = recorder_of(model, listener)
+        for call in self._calls:
+            recorder.replay(call)

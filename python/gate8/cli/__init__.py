@@ -1,0 +1,5 @@
+"""The `gate8` command."""
+
+from gate8.cli.arguments import main
+
+__all__ = ["main"]

@@ -1,0 +1,1 @@
+"""`gate8.compare`: where a quantized model loses its accuracy."""

@@ -1,0 +1,268 @@
+"""`gate8.compare`: where a quantized model loses its accuracy."""
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from gate8.calibration.counters import Counts, Traffic
+from gate8.calibration.data import Feed
+from gate8.calibration.recording import Call, Outputs
+from gate8.calibration.reference_run import Deviation, Trial, energies
+from gate8.comparison import page
+from gate8.comparison.drift import Drift, Timeline
+from gate8.comparison.pairing import GraphPair, ModulePair, copy_module
+from gate8.containers import is_module
+from gate8.display.json_values import json_value
+from gate8.display.progress import Progress
+from gate8.display.tables import Table
+from gate8.errors import Error
+from gate8.files import PathLike, write_file
+from gate8.graph import Array, Graph, Node
+from gate8.model import Model
+from gate8.precision.graph_subject import as_model
+from gate8.reporting import LayerRecord, report
+
+
+@dataclass(frozen=True)
+class LayerComparison:
+    """One layer. A figure is None if the layer never ran, or the reference has none like it."""
+
+    name: str
+    kind: str
+    scheme: str
+    weights: int
+    activations: int
+    snr_db: float | None  # its own output, from the inputs that it has in the reference
+    output_snr_db: float | None  # the model's worst output, when no other layer is quantized
+    clipped: float  # the share of its inputs that lie outside a static range
+
+
+@dataclass(frozen=True, repr=False)
+class Comparison:
+    """Prints as a table, shows in a notebook, and saves as a page. Higher dB is closer."""
+
+    snr_db: dict[str, float]  # by output
+    layers: list[LayerComparison]
+    drift: list[Drift]
+
+    def save(self, path: PathLike) -> None:
+        """Write one HTML page, with plots, that needs no other file."""
+        write_file(path, page.document("gate8 comparison", self._repr_html_()))
+
+    def as_dict(self) -> dict[str, Any]:
+        """Plain data for JSON, in which an infinite figure is the text "inf" or "-inf"."""
+        return dict(json_value(asdict(self), not_finite=str))
+
+    def __repr__(self) -> str:
+        return f"{self._output_table().text()}\n\n{self._layer_table().text()}"
+
+    def _repr_html_(self) -> str:
+        bars = [
+            (layer.name, layer.output_snr_db)
+            for layer in self.layers
+            if layer.output_snr_db is not None and layer.output_snr_db < math.inf
+        ]
+        return page.body(
+            self._output_table(),
+            self._layer_table(),
+            sorted(bars, key=lambda bar: bar[1]),
+            self.drift,
+        )
+
+    def _output_table(self) -> Table:
+        ends = {drift.output: drift.ends_db() for drift in self.drift}
+        rows = [
+            [name, *map(_decibel_text, (snr_db, *ends.get(name, (None, None))))]
+            for name, snr_db in self.snr_db.items()
+        ]
+        return Table(["output", "SNR", "first tenth", "last tenth"], rows, range(1, 4))
+
+    def _layer_table(self) -> Table:
+        rows = [
+            [layer.name, layer.kind, layer.scheme, f"{layer.weights}/{layer.activations}"]
+            + [_decibel_text(layer.snr_db), _decibel_text(layer.output_snr_db)]
+            + [f"{layer.clipped:.3%}" if layer.scheme == "static" else "-"]
+            for layer in self.layers
+        ]
+        headings = ["layer", "kind", "scheme", "bits", "own SNR", "output SNR", "clipped"]
+        return Table(headings, rows, range(3, 7))
+
+
+def compare(
+    reference: Any,
+    quantized: Any,
+    data: Any,
+    *,
+    state: Mapping[str, str] | None = None,
+    fixed: Mapping[str, Any] | None = None,
+) -> Comparison:
+    """Measure a quantized model against its reference, as a whole and layer by layer.
+
+    Both are modules, or both are `gate8.Model`s or their files, or the second was exported from a
+    quantized copy of the first. Neither is changed. `data` takes the forms of calibration data, and
+    is run once for each layer. `state` and `fixed` are for a reference that is an ONNX model.
+    """
+    if not is_module(reference):
+        reference = as_model(reference, "compare", state, fixed)
+    quantized = _runnable(quantized) if is_module(quantized) else as_model(quantized, "compare")
+    _check_alike(reference, quantized)
+    with Progress("Comparing") as progress:
+        trial = Trial(lambda: _fresh(reference), Feed(data, "data"))
+        pair = _pair(reference, quantized, trial)
+        records = report(quantized).layers
+        judged = [one.name for one in records if one.name in pair.names and one.scheme != "float"]
+        twins = _Twins()
+        if pair.names:
+            twins.listen(pair, trial)
+        progress.advance()
+        streams = isinstance(quantized, Model) and bool(quantized.states)
+        clock = _Clock([] if streams else twins.sequences)
+        traffic = Traffic(_fresh(quantized))
+        whole = trial.measure(traffic.model, clock.watch)
+        effects = {}
+        for name in judged:
+            progress.advance(f"Comparing {name}")
+            effects[name] = min(one.snr_db for one in trial.measure(pair.alone(name)).values())
+    counts = traffic.counts()
+    layers = [
+        _layer(one, twins.own.get(one.name), effects.get(one.name), counts.get(one.name, Counts()))
+        for one in records
+    ]
+    return Comparison({name: one.snr_db for name, one in whole.items()}, layers, clock.drift())
+
+
+def _runnable(module: Any) -> Any:
+    """What a model that is being trained would become."""
+    layers = import_module("gate8.torch.swap").layers(module).values()
+    if any(layer.layer_trainer for layer in layers):
+        return import_module("gate8.torch.qat").convert(module)
+    return module
+
+
+def _fresh(model: Any) -> Any:
+    return copy_module(model) if is_module(model) else model
+
+
+def _check_alike(reference: Any, quantized: Any) -> None:
+    if is_module(reference):
+        return
+    if is_module(quantized):
+        raise Error("a module can be compared only with a module: pass the float one first")
+    for kind in ("inputs", "outputs"):
+        first, second = ([one.name for one in getattr(m, kind)] for m in (reference, quantized))
+        if len(first) != len(second):
+            raise Error(
+                f"the reference's {kind} are {first}, but the quantized model's are {second}. "
+                "Pass the model that was quantized, with the same state= and fixed=."
+            )
+
+
+def _pair(reference: Any, quantized: Any, trial: Trial) -> ModulePair | GraphPair:
+    if is_module(quantized):
+        return ModulePair(reference, quantized, trial)
+    if is_module(reference):
+        return GraphPair.of_export(reference, quantized, trial)
+    return GraphPair(Graph.of(reference.engine), Graph.of(quantized.engine))
+
+
+def _layer(
+    record: LayerRecord, own: Deviation | None, effect: float | None, counts: Counts
+) -> LayerComparison:
+    if record.scheme == "float":
+        own, effect = Deviation(), math.inf
+    elif own is None and effect == math.inf:
+        effect = None
+    return LayerComparison(
+        record.name,
+        record.kind,
+        record.scheme,
+        record.weights,
+        record.activations,
+        own.snr_db if own else None,
+        effect,
+        counts.clipped / (counts.inputs or 1),
+    )
+
+
+def _decibel_text(value: float | None) -> str:
+    return "-" if value is None else "exact" if value == math.inf else f"{value:.1f} dB"
+
+
+@dataclass(frozen=True)
+class _Sequences:
+    """What a call's last recurrent layer ran over."""
+
+    steps: int
+    batch: int
+    batch_first: bool
+
+    def time_axis(self, shape: tuple[int, ...]) -> int | None:
+        if len(shape) < (2 if self.batch == 1 else 3) or self.steps < 2:
+            return None
+        axes = [int(self.batch_first), *range(len(shape))]
+        return next((axis for axis in axes if shape[axis] == self.steps), None)
+
+
+class _Twins:
+    """Each layer's own error, and the sequences of each call."""
+
+    def __init__(self) -> None:
+        self.own: dict[str, Deviation] = {}
+        self.sequences: list[_Sequences | None] = []
+        self._latest: _Sequences | None = None
+
+    def listen(self, pair: ModulePair | GraphPair, trial: Trial) -> None:
+        twinned = pair.twinned(self._hear_layer)
+
+        def hear_call(_: Call, outputs: Outputs) -> None:
+            twinned.hear(outputs)
+            self.sequences.append(self._latest)
+            self._latest = None
+
+        trial.replay(twinned.model, hear_call)
+
+    def _hear_layer(self, node: Node, expected: Array, actual: Array) -> None:
+        self.own.setdefault(node.name, Deviation()).add(expected, actual)
+        if node.op in ("GRU", "LSTM", "RNN"):
+            first = bool(node.attributes.get("batch_first"))
+            self._latest = _Sequences(expected.shape[first], expected.shape[not first], first)
+
+
+class _Clock:
+    """Sorts each output's error by call, and by step where it has an axis of time."""
+
+    def __init__(self, sequences: list[_Sequences | None]) -> None:
+        self._sequences = sequences
+        self._lines: dict[str, defaultdict[str, Timeline]] = {
+            "call": defaultdict(Timeline),
+            "step": defaultdict(Timeline),
+        }
+
+    def watch(self, call: int, name: str, expected: Array, actual: Array) -> None:
+        if min(expected.ndim, actual.ndim) > 1 and expected.shape[-1] != actual.shape[-1]:
+            raise Error(
+                f"{name} has shape {expected.shape} in the reference, but {actual.shape} in the "
+                "quantized model. Pass the model that was quantized."
+            )
+        signal, noise = energies(expected, actual)
+        line = self._lines["call"][name]
+        line.add(line.length, np.atleast_1d(signal.sum()), np.atleast_1d(noise.sum()), signal.size)
+        sequences = self._sequences[call] if call < len(self._sequences) else None
+        axis = sequences.time_axis(signal.shape) if sequences else None
+        if axis is not None:
+            others = tuple(other for other in range(signal.ndim) if other != axis)
+            each = signal.size // signal.shape[axis]
+            self._lines["step"][name].add(0, signal.sum(others), noise.sum(others), each)
+
+    def drift(self) -> list[Drift]:
+        drifts = (
+            line.drift(name, unit)
+            for unit, lines in self._lines.items()
+            for name, line in lines.items()
+        )
+        return [drift for drift in drifts if len(drift.starts) > 1]

@@ -1,0 +1,1 @@
+"""What users read: tables, progress bars and JSON."""

@@ -1,0 +1,36 @@
+/* The firmware's kernel set on this machine, and finding which of its entries a step calls. */
+#ifndef G8_FIRMWARE_TRACING_H
+#define G8_FIRMWARE_TRACING_H
+
+#include "firmware/entries.h"
+#include "runtime/plan.h"
+
+#define G8_NUMBER_ENTRY(id, member, body, signature) G8_ENTRY_##id,
+enum { G8_ENTRIES(G8_NUMBER_ENTRY) G8_ENTRY_COUNT };
+
+/* How a step's integer weights lie. Each form has its own table of kernels. */
+typedef enum g8_form { G8_AS_BYTES, G8_AS_NIBBLES, G8_FORM_COUNT } g8_form;
+
+typedef struct g8_trace {
+    bool called[G8_ENTRY_COUNT];
+    uint64_t multiply_adds;
+} g8_trace;
+
+/* What to plan with: the layout of kernels/cortex_m, and room for its widest vectors. */
+extern const g8_kernels g8_firmware_kernels;
+
+/* The same, but it packs weights of 4 bits two to a byte. */
+g8_kernels g8_nibble_kernels(void);
+
+/* As an initializer writes them: "fast_gates.gru", and "fast_gru". */
+const char *g8_entry_member(size_t entry);
+const char *g8_entry_body(size_t entry, g8_form form);
+
+/* Whether the node takes integers that only a call supplies. No other data can be refused. */
+bool g8_takes_integers(const g8_plan *plan, const g8_node *node);
+
+/* Runs a step of a plan for g8_firmware_kernels on made-up data, and adds what it does to `trace`.
+ * Float data never changes which kernels a step calls. Lengths do, so it tries several. */
+g8_status g8_trace_step(const g8_plan *plan, size_t step, g8_trace *trace, g8_error *error);
+
+#endif
