@@ -1,5 +1,8 @@
 """The one exception and the one warning that gate8 raises."""
 
+import sys
+import warnings
+
 
 class Error(Exception):
     """Anything that a user can cause. The message names the layer, input or file, and the cure."""
@@ -11,3 +14,11 @@ class QuantizationWarning(UserWarning):
     """gate8 carried on, but not quite as asked: a layer stayed float, say."""
 
     __module__ = "gate8"
+
+
+def warn(message: str) -> None:
+    """A `QuantizationWarning` that points at the first caller outside gate8."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "gate8":
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, QuantizationWarning, stacklevel=level)

@@ -6,11 +6,11 @@ from importlib import import_module
 from typing import Any
 
 from gate8 import _core
-from gate8.calibration.quantizer import Product, products_of
 from gate8.containers import is_module
 from gate8.display.tables import Table
 from gate8.errors import Error
 from gate8.graph import Slot
+from gate8.graph.products import Product, products_of
 
 
 @dataclass(frozen=True)

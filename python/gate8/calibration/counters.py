@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from importlib import import_module
 from typing import Any
 
-from gate8.calibration.quantizer import Observer, products_of
+from gate8.calibration.quantizer import Observer
 from gate8.containers import is_module
+from gate8.graph.products import products_of
 from gate8.model import Model
 
 

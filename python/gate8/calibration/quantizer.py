@@ -3,10 +3,7 @@
 Products are numbered as `[product for node in graph.nodes for product in node.products()]`.
 """
 
-import sys
-import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from enum import IntFlag
 from functools import cached_property
 from typing import cast
@@ -15,8 +12,9 @@ import numpy as np
 
 from gate8 import _core
 from gate8.calibration.data import NotFiniteError
-from gate8.errors import Error, QuantizationWarning
+from gate8.errors import Error, warn
 from gate8.graph import Array, Constant, Int4
+from gate8.graph.products import Product, products_of
 from gate8.options import FLOAT, Precision
 
 Precisions = Precision | Mapping[str, Precision]  # for all layers, or by name; the rest stay float
@@ -31,44 +29,6 @@ class Method(IntFlag):
 
 
 METHODS = ~Method(0)  # bench/accuracy.py measures each by leaving it out
-
-
-@dataclass(frozen=True)
-class Stored:
-    """A constant in one of a product's slots."""
-
-    id: int
-    name: str
-    bytes: int
-    elements: int
-
-
-@dataclass(frozen=True)
-class Product:
-    """One matrix of weights in an engine. 32 bits means float."""
-
-    node: int
-    layer: str
-    kind: str
-    reason: str
-    weights: int
-    activations: int
-    depth: int  # the inputs that each output sums; 0 for a table
-    slots: tuple[Stored | None, ...]  # by `graph.Slot`; None unless it is a constant
-
-
-def products_of(engine: _core.Engine) -> list[Product]:
-    """Every product of an engine, in order."""
-    return [
-        Product(node, layer, kind, reason, weights, activations, depth, _stored(slots))
-        for node, layer, kind, reason, weights, activations, depth, slots in (
-            _core.quantizing.products(engine)
-        )
-    ]
-
-
-def _stored(slots: Sequence[tuple[int, str, int, int] | None]) -> tuple[Stored | None, ...]:
-    return tuple(slot and Stored(*slot) for slot in slots)
 
 
 class Observer:
@@ -198,14 +158,6 @@ def complain_of_float(layer: str, reason: str, *, strict: bool, quiet: bool = Fa
         raise Error(f"{layer or 'the model'} cannot be quantized: {reason}. {cure}")
     if not quiet:
         warn(f"{layer or 'the model'} stays float: {reason}. {cure}")
-
-
-def warn(message: str) -> None:
-    """A `QuantizationWarning` that points at the first caller outside gate8."""
-    frame, level = sys._getframe(), 1
-    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "gate8":
-        frame, level = frame.f_back, level + 1
-    warnings.warn(message, QuantizationWarning, stacklevel=level)
 
 
 def round_weights(weight: Array, bits: int) -> tuple[Constant, Array]:

@@ -5,8 +5,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from gate8.calibration.data import Feed
-from gate8.calibration.quantizer import Observer, products_of, quantize_engine
+from gate8.calibration.quantizer import Observer, quantize_engine
 from gate8.errors import Error
+from gate8.graph.products import products_of
 from gate8.model import Model, is_onnx, load
 from gate8.options import Layer, Options, Precision
 

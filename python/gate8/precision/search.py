@@ -15,10 +15,9 @@ import numpy as np
 
 from gate8.calibration.counters import Traffic
 from gate8.calibration.data import Feed
-from gate8.calibration.quantizer import warn
 from gate8.calibration.reference_run import Trial
 from gate8.display.progress import Progress
-from gate8.errors import Error
+from gate8.errors import Error, warn
 from gate8.graph import Array
 from gate8.options import FLOAT, Precision
 from gate8.reporting import report

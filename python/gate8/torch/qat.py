@@ -7,8 +7,7 @@ from torch import nn
 
 from gate8.api import choose_precisions
 from gate8.calibration.data import Feed
-from gate8.calibration.quantizer import warn
-from gate8.errors import Error
+from gate8.errors import Error, warn
 from gate8.options import FLOAT, Options, Precision
 from gate8.torch import private, subject, weight_calls
 from gate8.torch.copying import Model, copy_model

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from gate8.calibration.quantizer import warn
+from gate8.errors import warn
 from gate8.torch import private
 
 

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 import gate8
 from einsum_problems import assert_within, exact, graph_of, normal, problems, snr_db
-from gate8.calibration.quantizer import products_of
 from gate8.graph import Graph, Node
+from gate8.graph.products import products_of
 
 
 def lowered(nodes, shape, constants, outputs=("y",)):

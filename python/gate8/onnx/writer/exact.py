@@ -10,7 +10,7 @@ from functools import partial
 
 import numpy as np
 
-from gate8.calibration.quantizer import warn
+from gate8.errors import warn
 from gate8.onnx.writer import arithmetic, operators, plain, recurrence, windows
 from gate8.onnx.writer.arithmetic import add_in_order, clean, flush, multiplier
 from gate8.onnx.writer.builder import Value

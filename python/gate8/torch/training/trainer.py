@@ -18,9 +18,10 @@ from torch.nn import functional
 
 from gate8 import _core
 from gate8.calibration.data import NotFiniteError
-from gate8.calibration.quantizer import products_of, quantize_engine
+from gate8.calibration.quantizer import quantize_engine
 from gate8.errors import Error
 from gate8.graph import Constant, Graph, Node, Port, Slot
+from gate8.graph.products import products_of
 from gate8.options import FLOAT, Precision
 from gate8.torch import calling, private, storage
 from gate8.torch.training import ranges, recurrence, simulation
