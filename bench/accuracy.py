@@ -1,4 +1,4 @@
-"""Accuracy and size on real tasks: the tables of docs/accuracy.md.
+"""Accuracy and size on real tasks: the tables of docs/guides/accuracy.md.
 
 python bench/accuracy.py peers|methods|methods4|hour [TASK ...]
 """
@@ -156,7 +156,9 @@ def main() -> None:
     parser.add_argument("tasks", nargs="*", help=f"of {', '.join(TASKS)}; all by default")
     parser.add_argument("--cache", type=Path, default=Path(__file__).parents[1] / "build/accuracy")
     arguments = parser.parse_args()
-    data = Path(os.environ.get("GATE8_DATA") or parser.error("set GATE8_DATA: see docs/data.md"))
+    data = Path(
+        os.environ.get("GATE8_DATA") or parser.error("set GATE8_DATA: see docs/internals/data.md")
+    )
     if unknown := set(arguments.tasks) - set(TASKS):
         parser.error(f"there is no task {min(unknown)}")
     arguments.cache.mkdir(parents=True, exist_ok=True)

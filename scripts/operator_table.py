@@ -1,10 +1,10 @@
-"""Rewrites the table in docs/operators.md from the C core's table of operators."""
+"""Rewrites the table in docs/reference/operators.md from the C core's table of operators."""
 
 from pathlib import Path
 
 from gate8.graph import operators
 
-PAGE = Path(__file__).parents[1] / "docs/operators.md"
+PAGE = Path(__file__).parents[1] / "docs/reference/operators.md"
 HEAD = "| operator | inputs | outputs | attributes |\n|---|---|---|---|\n"
 
 

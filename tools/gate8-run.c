@@ -1,4 +1,4 @@
-/* gate8-run: runs a .g8 model on .npy files. See docs/running.md. */
+/* gate8-run: runs a .g8 model on .npy files. See docs/guides/running.md. */
 #include <stdio.h>
 #include <stdlib.h>
 

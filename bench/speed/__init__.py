@@ -1,4 +1,4 @@
-"""The benchmark behind docs/performance.md: python -m bench.speed --help."""
+"""The benchmark behind docs/reference/performance.md: python -m bench.speed --help."""
 
 import sys
 from pathlib import Path

@@ -78,7 +78,7 @@ def main() -> None:
     else:
         names = [name for name in SECTIONS if name in (arguments.sections or SECTIONS)]
         if not arguments.sections and not os.environ.get("GATE8_DATA"):
-            print("GATE8_DATA is not set, so the streaming models are left out: see docs/data.md")
+            print("no GATE8_DATA, so no streaming models: see docs/internals/data.md")
             names = [name for name in names if SECTIONS[name][1] != "models"]
         machine, sections = measure(names, arguments.rows)
     if arguments.json:

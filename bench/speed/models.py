@@ -19,7 +19,7 @@ from .race import Call, Row, race
 
 def _data() -> Path:
     if not os.environ.get("GATE8_DATA"):
-        raise SystemExit("the streaming models need GATE8_DATA: see docs/data.md")
+        raise SystemExit("the streaming models need GATE8_DATA: see docs/internals/data.md")
     return Path(os.environ["GATE8_DATA"])
 
 

@@ -1,4 +1,4 @@
-/* Turns a model into C sources for firmware: docs/microcontrollers.md. */
+/* Turns a model into C sources for firmware: docs/guides/microcontrollers.md. */
 #ifndef G8_FIRMWARE_EXPORT_H
 #define G8_FIRMWARE_EXPORT_H
 

@@ -1,4 +1,4 @@
-/* The fields that gate8's files are made of: numbers, texts and tensors. See docs/format.md. */
+/* The numbers, texts and tensors that gate8's files are made of: docs/reference/format.md. */
 #ifndef G8_FORMAT_BYTES_H
 #define G8_FORMAT_BYTES_H
 

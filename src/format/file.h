@@ -1,4 +1,4 @@
-/* A graph as a .g8 file. docs/format.md specifies it. */
+/* A graph as a .g8 file. docs/reference/format.md specifies it. */
 #ifndef G8_FORMAT_FILE_H
 #define G8_FORMAT_FILE_H
 

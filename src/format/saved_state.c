@@ -1,4 +1,4 @@
-/* A stream's state as checked bytes. docs/format.md specifies them. */
+/* A stream's state as checked bytes. docs/reference/format.md specifies them. */
 #include <string.h>
 
 #include "format/header.h"

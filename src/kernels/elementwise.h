@@ -1,4 +1,4 @@
-/* The kernels of the operators that have no weights. docs/operators.md states their errors. */
+/* The kernels of the operators without weights. Their errors: docs/reference/operators.md. */
 #ifndef G8_KERNELS_ELEMENTWISE_H
 #define G8_KERNELS_ELEMENTWISE_H
 

@@ -4,7 +4,7 @@
 
 #include "quantize/rounding.h"
 
-/* docs/accuracy.md measures each. These numbers are those of gate8.quantizer.Method. */
+/* docs/guides/accuracy.md measures each. These numbers are those of gate8.quantizer.Method. */
 typedef enum g8_method { G8_CLIP = 1, G8_BALANCE = 2, G8_ROUND_FOR_DATA = 4 } g8_method;
 
 typedef struct g8_tuning {

@@ -28,11 +28,11 @@ def seeded():
 
 @pytest.fixture(scope="session")
 def data():
-    """The folder of public models and data sets that docs/data.md describes."""
+    """The folder of public models and data sets that docs/internals/data.md describes."""
     folder = os.environ.get("GATE8_DATA")
     if folder and Path(folder).is_dir():
         return Path(folder)
-    message = "GATE8_DATA does not name a folder: see docs/data.md"
+    message = "GATE8_DATA does not name a folder: see docs/internals/data.md"
     return pytest.fail(message) if os.environ.get("CI") else pytest.skip(message)
 
 

@@ -1,4 +1,4 @@
-"""The models of docs/microcontrollers.md, and what measures them.
+"""The models of docs/guides/microcontrollers.md, and what measures them.
 
 Run this file to print that page's figures. With --sizes it rewrites gate8/firmware/sizes.py
 instead: do that after changing a run half or a kernel.

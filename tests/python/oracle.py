@@ -1,4 +1,4 @@
-"""docs/numerics.md in NumPy. It shares no code with gate8, and gives the same bits."""
+"""docs/reference/numerics.md in NumPy. It shares no code with gate8, and gives the same bits."""
 
 from dataclasses import dataclass
 from itertools import product as every

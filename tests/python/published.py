@@ -1,7 +1,7 @@
 """Silero VAD, DTLN and GTCRN as their authors publish them, and the frames that each is fed.
 
 This needs NumPy and ONNX Runtime only, so the benchmark and the tests share it. `data` is always
-the folder that docs/data.md describes, and audio is float, mono, at 16 kHz.
+the folder that docs/internals/data.md describes, and audio is float, mono, at 16 kHz.
 """
 
 import wave

@@ -1,5 +1,5 @@
 /* Exponentials, and what every body needs, over the vector layer that the including file chose.
- * Each function keeps NaN. docs/numerics.md states the same arithmetic. */
+ * Each function keeps NaN. docs/reference/numerics.md states the same arithmetic. */
 #ifndef G8_KERNELS_BODY_MATH_H
 #define G8_KERNELS_BODY_MATH_H
 

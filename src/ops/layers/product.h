@@ -1,6 +1,6 @@
 /* The one thing that every layer with weights does: rows of activations times a matrix, plus a
  * bias, in whichever precision the node's constants say. Calibration, quantization and the report
- * know products and no single operator. docs/numerics.md gives the arithmetic. */
+ * know products and no single operator. docs/reference/numerics.md gives the arithmetic. */
 #ifndef G8_OPS_LAYERS_PRODUCT_H
 #define G8_OPS_LAYERS_PRODUCT_H
 

@@ -1,4 +1,4 @@
-"""Recurrent layers against the oracle and PyTorch, and the promises of docs/numerics.md."""
+"""Recurrent layers against the oracle, PyTorch and the promises of docs/reference/numerics.md."""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,4 @@
-"""The .g8 file and the saved state, against docs/format.md."""
+"""The .g8 file and the saved state, against docs/reference/format.md."""
 
 import os
 import struct
@@ -30,7 +30,7 @@ def sealed(body, magic=b"\x89G8M\r\n\x1a\n"):
 def by_the_specification(
     values=3, nodes=1, rank=1, op="Mul", name=b"x\0", operand=2, dtype=1, size=2, padding=b"\0"
 ):
-    """y = x * [3, 5], written from docs/format.md. The arguments are ways to spoil it."""
+    """y = x * [3, 5], written from docs/reference/format.md. The arguments are ways to spoil it."""
     body = number(values) + number(nodes)
     body += b"\1" + name + b"\1\1\0\1" + number(rank) + b"\1" + text("n") + b"\2"
     body += b"\1" + text("y") + b"\1\3\0" + b"\0"

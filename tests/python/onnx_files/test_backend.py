@@ -16,7 +16,7 @@ from onnx_models import exported, run_ort
 
 CLAIMED_TYPES = {TensorProto.FLOAT, TensorProto.INT64, TensorProto.INT32, TensorProto.BOOL}
 
-# The tests of what docs/onnx.md says is refused, and the words that each refusal must have.
+# The tests of what docs/guides/onnx.md says is refused, and the words that each refusal must have.
 REFUSALS = {
     "test_(batchnorm.*training_mode|training_dropout)": "training_mode",
     "test_convtranspose_3d": "3 axes",

@@ -114,5 +114,5 @@ def test_cast_like_takes_the_type_of_its_second_input():
 
 def test_the_docs_list_the_operators_that_can_be_read():
     listed = textwrap.fill(", ".join(f"`{name}`" for name in supported_operators()), 100)
-    page = (Path(__file__).parents[3] / "docs/onnx.md").read_text()
-    assert f"-->\n{listed}\n<!--" in page, f"docs/onnx.md should list:\n{listed}"
+    page = (Path(__file__).parents[3] / "docs/guides/onnx.md").read_text()
+    assert f"-->\n{listed}\n<!--" in page, f"docs/guides/onnx.md should list:\n{listed}"

@@ -1,4 +1,4 @@
-"""docs/operators.md lists the operators that the C core has."""
+"""docs/reference/operators.md lists the operators that the C core has."""
 
 import runpy
 from pathlib import Path

@@ -9,18 +9,18 @@ import pytest
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
 EXPECTED = {
-    "case1_gru_qat": r"accuracy: (9\d|100)\.\d%\nthe same bits as in training: True",
-    "case2_packed_qat": r"epoch 3: accuracy in int8 (9\d|100)\.",
-    "case3_crnn_static": r"lstm +LSTM +static",
-    "case4_state_in_and_out": r"mean error: 0\.00",
-    "case5_fwfm": r"trained: [01]\.\d+% from float",
-    "case6_stateful_cell": r"bits: True\nwrote",
+    "gru_qat": r"accuracy: (9\d|100)\.\d%\nthe same bits as in training: True",
+    "packed_sequence_qat": r"epoch 3: accuracy in int8 (9\d|100)\.",
+    "crnn_static": r"lstm +LSTM +static",
+    "state_in_and_out": r"mean error: 0\.00",
+    "einsum_ranking": r"trained: [01]\.\d+% from float",
+    "stateful_cell_export": r"bits: True\nwrote",
     "demo": r"int8 static +(9\d|100)\.\d%(.|\n)*gives the same bits",
 }
 
 
 def test_every_script_is_listed():
-    assert {path.stem for path in EXAMPLES.glob("case*.py")} == EXPECTED.keys() - {"demo"}
+    assert {path.stem for path in EXAMPLES.glob("*.py")} == EXPECTED.keys()
 
 
 @pytest.mark.filterwarnings("error::gate8.QuantizationWarning")

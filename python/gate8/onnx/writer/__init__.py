@@ -2,7 +2,7 @@
 
 `translator` walks the graph, and `operators` spells the nodes without weights. The layers come in
 two forms: `plain` puts ONNX's own layers behind DequantizeLinear, and `exact` spells out the
-arithmetic of docs/numerics.md.
+arithmetic of docs/reference/numerics.md.
 """
 
 import json

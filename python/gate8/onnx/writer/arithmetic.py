@@ -1,4 +1,4 @@
-"""The arithmetic of docs/numerics.md in ONNX's operators, one rounding to a node.
+"""The arithmetic of docs/reference/numerics.md in ONNX's operators, one rounding to a node.
 
 The twin of each function here is in `src/kernels/body`, and the tests hold the two to equal bits.
 """

@@ -1,6 +1,6 @@
 """Quantize a cell that keeps its own state, and export it for a device and for ONNX Runtime.
 
-Usage: python case6_stateful_cell.py [FOLDER]
+Usage: python stateful_cell_export.py [FOLDER]
 """
 
 import sys
