@@ -11,7 +11,7 @@ from torch import Tensor, from_numpy, is_grad_enabled
 from gate8 import _core
 from gate8.errors import Error
 from gate8.graph import Array, Port
-from gate8.torch import private
+from gate8.torch.internals import eager
 
 if TYPE_CHECKING:
     from gate8.torch.layers.base import Layer
@@ -29,7 +29,7 @@ class Call:
         self.names = frozenset(self._graph.constants) - set(layer.outline().constants)
         tensors = [layer.own_tensor(name) for name in self.names]
         self._parameters = [tensor for tensor in tensors if tensor.is_floating_point()]
-        with private.plain_tensors():
+        with eager.plain_tensors():
             self._watched = tuple(tensor for tensor in tensors if not tensor.is_inference())
         self._versions = self._versions_now()
         # A layer that was left in float has gradients, from a trainer that is made when needed.
@@ -74,12 +74,12 @@ class Call:
         return attached
 
     def _versions_now(self) -> tuple[int, ...]:
-        with private.plain_tensors():
-            return tuple(map(private.version_of, self._watched))
+        with eager.plain_tensors():
+            return tuple(map(eager.version_of, self._watched))
 
     def _make_shortcut(self) -> Any:
         exchange = getattr(Tensor, "__dlpack_c_exchange_api__", None)
-        pytorch = Tensor, exchange, private.VERSION
+        pytorch = Tensor, exchange, eager.VERSION
         engine = self.engine.session(), len(self._graph.nodes)
         return _core.tensors.caller(*engine, *pytorch, self._watched, self._versions)
 
@@ -120,7 +120,7 @@ class _NoWayBack(torch.autograd.Function):
         raise no_gradient(context.layer_name)
 
 
-_block = private.direct_apply(_NoWayBack)
+_block = eager.direct_apply(_NoWayBack)
 
 
 def no_gradient(name: str) -> Error:
@@ -155,7 +155,7 @@ def check_inputs(
             raise layer.layer_error(f"{port.name} is sparse or nested. Make it a dense tensor.")
         wanted = _DTYPES[port.dtype]
         if wanted.is_floating_point:
-            fits = x.dtype in (torch.float16, torch.bfloat16) and private.is_autocasting()
+            fits = x.dtype in (torch.float16, torch.bfloat16) and eager.is_autocasting()
         else:
             fits = x.dtype == torch.int32
         if x.dtype != wanted and not fits:

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from gate8.torch import private
+from gate8.torch.internals import eager
 
 Model = TypeVar("Model", bound=nn.Module)
 
@@ -32,9 +32,7 @@ def copy_model(model: Model) -> Model:
     copied, such as a lock or an open file.
     """
     modules = {id(module) for module in model.modules()}
-    hooks = [
-        hook for one in model.modules() for t in private.hook_tables(one) for hook in t.values()
-    ]
+    hooks = [hook for one in model.modules() for t in eager.hook_tables(one) for hook in t.values()]
     shared: list[object] = [hook for hook in hooks if not _belongs_to(modules, hook)]
     with torch.inference_mode(False), _CutHistory():
         try:
@@ -47,7 +45,7 @@ def copy_model(model: Model) -> Model:
         id(part): copies.get(id(part), part) for part in (*model.modules(), *model.parameters())
     }
     for module in result.modules():
-        for table in (vars(module), *private.hook_tables(module)):
+        for table in (vars(module), *eager.hook_tables(module)):
             for key, value in table.items():
                 if isinstance(value, FunctionType):
                     table[key] = _redirected(value, parts)

@@ -9,8 +9,9 @@ from gate8.api import choose_precisions
 from gate8.calibration.data import Feed
 from gate8.errors import Error, warn
 from gate8.options import FLOAT, Options, Precision
-from gate8.torch import private, subject, weight_calls
+from gate8.torch import subject, weight_calls
 from gate8.torch.copying import Model, copy_model
+from gate8.torch.internals import eager
 from gate8.torch.layers.base import Layer
 from gate8.torch.swap import (
     ADDED_LATER,
@@ -73,7 +74,7 @@ def convert(model: Model, *, inplace: bool = False) -> Model:
             "to quantize a float model without training, call gate8.quantize."
         )
     _require_data(model)
-    inner: Model = private.unwrap(model)  # type: ignore[assignment]
+    inner: Model = eager.unwrap(model)  # type: ignore[assignment]
     result = copy_model(inner).eval().cpu()
     for module in result.modules():  # `cpu` misses a state that is kept in a plain attribute
         kept = {name: value for name, value in vars(module).items() if torch.is_tensor(value)}
@@ -111,7 +112,7 @@ def finish_training(layer: Layer) -> None:
     graph = layer.to_graph()
     layer.layer_trainer = None
     for name in BUFFERS:
-        private.own_buffers(layer).pop(name, None)
+        eager.own_buffers(layer).pop(name, None)
     layer.adopt_graph(graph)
 
 

@@ -19,7 +19,8 @@ from torch import Tensor, nn
 
 from gate8.errors import Error
 from gate8.graph import Constant, Graph, Int4, Node, Slot, operators
-from gate8.torch import calling, private, weight_copy
+from gate8.torch import calling, weight_copy
+from gate8.torch.internals import eager
 
 if TYPE_CHECKING:
     from gate8.torch.layers.base import Layer
@@ -48,12 +49,12 @@ def tensor_names(outline: Graph) -> list[str]:
 
 
 def is_quantized(layer: "Layer", weight: str) -> bool:
-    return name_of(weight, Slot.WEIGHT) in private.own_buffers(layer)
+    return name_of(weight, Slot.WEIGHT) in eager.own_buffers(layer)
 
 
 def describe(layer: "Layer") -> str:
     """The layer's precision in a few words, such as "static int8"."""
-    buffers = private.own_buffers(layer)
+    buffers = eager.own_buffers(layer)
     stored = [buffers.get(name_of(weight, Slot.WEIGHT)) for weight in layer.weight_shapes]
     types = {_TYPE_NAMES[integers.dtype] for integers in stored if integers is not None}
     is_static = any(name_of(weight, Slot.QUANTIZER) in buffers for weight in layer.weight_shapes)
@@ -74,7 +75,7 @@ def stored_values(layer: "Layer", weight: str) -> Tensor:
     integers = layer.own_tensor(name_of(weight, Slot.WEIGHT))
     scale = layer.own_tensor(name_of(weight, Slot.SCALE)).detach()
     stored = to_floats(integers, scale, _stored_shape(layer, weight))
-    balance = private.own_buffers(layer).get(name_of(weight, Slot.BALANCE))
+    balance = eager.own_buffers(layer).get(name_of(weight, Slot.BALANCE))
     if balance is not None:
         stored *= balance.view(stored.shape[1:] if len(balance) == stored[0].numel() else -1)
     return layer.from_stored_layout(stored).contiguous()
@@ -213,7 +214,7 @@ def _keys(layer: "Layer") -> list[str]:
 
 
 def _held(layer: "Layer") -> dict[str, Tensor]:
-    own = {**private.own_parameters(layer), **private.own_buffers(layer)}
+    own = {**eager.own_parameters(layer), **eager.own_buffers(layer)}
     names = [name for name in tensor_names(layer.outline()) if not is_quantized(layer, name)]
     names += [name for name in _keys(layer) if own.get(name) is not None]
     return {name: layer.own_tensor(name) for name in dict.fromkeys(names)}
@@ -228,7 +229,7 @@ def _stored_shape(layer: "Layer", weight: str) -> tuple[int, ...]:
 def _assemble(layer: "Layer", tensors: Mapping[str, Tensor]) -> Graph:
     shapes = {name_of(w, Slot.WEIGHT): _stored_shape(layer, w) for w in layer.weight_shapes}
     constants: dict[str, Constant] = {}
-    with private.plain_tensors():
+    with eager.plain_tensors():
         for name, tensor in tensors.items():
             if name in layer.weight_shapes:
                 tensor = layer.to_stored_layout(tensor.detach())
@@ -246,7 +247,7 @@ def _hold(layer: "Layer", tensors: Mapping[str, Tensor]) -> None:
     Scales are parameters, so that `next(model.parameters())` is still a float tensor, and
     `requires_grad_` still says whether the layer's outputs take part in a backward pass.
     """
-    parameters, buffers = private.own_parameters(layer), private.own_buffers(layer)
+    parameters, buffers = eager.own_parameters(layer), eager.own_buffers(layer)
     before = {name: {**parameters, **buffers}.get(name) for name in _keys(layer)}
     trainable = any(tensor is not None and tensor.requires_grad for tensor in before.values())
     shared = [tensor for other in layer.tied_layers for tensor in _held(other).values()]

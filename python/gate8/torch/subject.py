@@ -12,8 +12,9 @@ from gate8.errors import Error
 from gate8.graph import Graph
 from gate8.options import FLOAT, Options, Precision
 from gate8.reporting import LayerRecord
-from gate8.torch import private, weight_calls
+from gate8.torch import weight_calls
 from gate8.torch.copying import copy_model
+from gate8.torch.internals import eager
 from gate8.torch.layers.base import Layer
 from gate8.torch.swap import layers, swap, unsupported_layers
 
@@ -134,7 +135,7 @@ def complain_of_unsupported(
 
 def layer_records(model: nn.Module) -> list[LayerRecord]:
     """A record for each layer with weights of a float, QAT or quantized model, in its order."""
-    model = private.unwrap(model)
+    model = eager.unwrap(model)
     if not layers(model):
         model = swap(model)
     others = {other.module: other for other in unsupported_layers(model)}
@@ -147,7 +148,7 @@ def layer_records(model: nn.Module) -> list[LayerRecord]:
                 LayerRecord(other.name, other.kind, "float", 32, 32, size, size, other.reason)
             )
         elif isinstance(module, Layer) and module.weight_shapes:
-            own = {**private.own_parameters(module), **private.own_buffers(module)}
+            own = {**eager.own_parameters(module), **eager.own_buffers(module)}
             tied = {name for name, tensor in own.items() if id(tensor) in counted}
             tied |= {name + suffix for name in tied for suffix in ("_integers", "_scale")}
             counted |= {id(tensor) for tensor in own.values() if tensor is not None}

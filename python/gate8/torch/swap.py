@@ -10,8 +10,8 @@ from torch.nn.parameter import is_lazy
 from torch.nn.utils import parametrize
 
 from gate8.errors import Error
-from gate8.torch import private
 from gate8.torch.copying import Model, copy_model
+from gate8.torch.internals import eager
 from gate8.torch.layers import convolution, embedding, linear, normalization, recurrent
 from gate8.torch.layers.base import Layer, swapped_class
 
@@ -60,7 +60,7 @@ def swap(model: Model, *, for_training: bool = False) -> Model:
     """
     if not isinstance(model, nn.Module):
         raise Error(f"the model must be a torch.nn.Module, not {type(model).__name__}")
-    inner: Model = private.unwrap(model)  # type: ignore[assignment]
+    inner: Model = eager.unwrap(model)  # type: ignore[assignment]
     for name, module in _named_modules(inner):
         _check(name, module, for_training)
     swapped = copy_model(inner).eval()
@@ -87,7 +87,7 @@ def unsupported_layers(model: nn.Module) -> list[Unsupported]:
     found = []
     for name, module in _named_modules(model):
         kind = next((k for k in (*_UNSUPPORTED, *FAMILIES) if isinstance(module, k)), None)
-        if kind is None or isinstance(module, Layer | private.BatchNormBase):
+        if kind is None or isinstance(module, Layer | eager.BatchNormBase):
             continue
         size = sum(parameter.nbytes for parameter in module.parameters())
         reason = ADDED_LATER if kind in FAMILIES else f"gate8 has no integer {kind.__name__}"
@@ -98,7 +98,7 @@ def unsupported_layers(model: nn.Module) -> list[Unsupported]:
 
 def make_weights_plain(module: nn.Module) -> None:
     """Replace each weight that is computed from others by a parameter with its present value."""
-    private.remove_weight_hooks(module)
+    eager.remove_weight_hooks(module)
     if not parametrize.is_parametrized(module):
         return
     # PyTorch's own way edits the module's class, which the user's model shares.
@@ -107,9 +107,9 @@ def make_weights_plain(module: nn.Module) -> None:
         values = {name: getattr(module, name) for name in names}
     module.__class__ = parametrize.type_before_parametrizations(module)
     del module.parametrizations
-    with private.plain_tensors():
+    with eager.plain_tensors():
         for name, value in values.items():
-            private.own_parameters(module)[name] = nn.Parameter(value.detach(), value.requires_grad)
+            eager.own_parameters(module)[name] = nn.Parameter(value.detach(), value.requires_grad)
 
 
 def _named_modules(model: nn.Module) -> Iterator[tuple[str, nn.Module]]:
@@ -124,7 +124,7 @@ def _named_modules(model: nn.Module) -> Iterator[tuple[str, nn.Module]]:
 
 
 def _family(module: nn.Module) -> type[Layer] | None:
-    if isinstance(module, private.BatchNormBase) and module.running_mean is None:
+    if isinstance(module, eager.BatchNormBase) and module.running_mean is None:
         return None  # it has no fixed arithmetic
     return next((FAMILIES[base] for base in type(module).__mro__ if base in FAMILIES), None)
 

@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from gate8.errors import Error
-from gate8.torch import calling, private
+from gate8.torch import calling
+from gate8.torch.internals import eager
 
 if TYPE_CHECKING:
     from gate8.torch.layers.base import Layer
@@ -47,7 +48,7 @@ def run(layer: "Layer", inputs: Sequence[Tensor | None]) -> Sequence[Tensor]:
         raise no_torchscript(layer)
     anchors = []
     if torch.is_grad_enabled() and not torch.compiler.is_exporting():
-        tensors = [*private.own_parameters(layer).values(), *inputs]
+        tensors = [*eager.own_parameters(layer).values(), *inputs]
         anchors = [x for x in tensors if x is not None and x.requires_grad]
     in_training = layer.layer_trainer is not None and not torch.compiler.is_exporting()
     if in_training or (anchors and layer.weight_shapes and not layer.is_quantized()):

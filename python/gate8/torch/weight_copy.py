@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from gate8.errors import warn
-from gate8.torch import private
+from gate8.torch.internals import eager
 
 
 def warn_of_write(layer: str, weight: str) -> None:
@@ -36,7 +36,7 @@ def watch(values: Tensor, layer: str, weight: str) -> Tensor:
     return values
 
 
-class WeightCopy(private.PlainAsParameter):
+class WeightCopy(eager.PlainAsParameter):
     """Its views are of its class. Anything else that is made from it is a plain tensor."""
 
     names: ClassVar[tuple[str, str]]  # of the layer and the weight
@@ -47,23 +47,23 @@ class WeightCopy(private.PlainAsParameter):
     ) -> Any:
         kwargs = kwargs or {}
         if torch.compiler.is_dynamo_compiling():
-            with private.plain_tensors():
+            with eager.plain_tensors():
                 return function(*args, **kwargs)
         copies = [x for x in tensors_in((*args, *kwargs.values())) if type(x) is cls]
         # They are plain during the call, so that pickling, tracing and other subclasses see none.
         _set_class(copies, Tensor)
-        versions = list(map(private.version_of, copies))
+        versions = list(map(eager.version_of, copies))
         try:
             result = function(*args, **kwargs)
         except BaseException:
             _set_class(copies, cls)
             raise
         is_replaced = function == _SET_DATA and any(copy is args[0] for copy in copies)
-        if is_replaced or list(map(private.version_of, copies)) != versions:
+        if is_replaced or list(map(eager.version_of, copies)) != versions:
             warn_of_write(*cls.names)  # once: they stay plain
             return result
         plain = [x for x in tensors_in([result]) if type(x) is Tensor]
-        views = [x for x in plain if any(private.is_alias(x, copy) for copy in copies)]
+        views = [x for x in plain if any(eager.is_alias(x, copy) for copy in copies)]
         _set_class([*copies, *views], cls)
         return result
 

@@ -11,8 +11,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gate8.torch import private
 from gate8.torch.capture.structure import leaves, rebuilt
+from gate8.torch.internals import eager, tracer
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Constants:
             return
         given = [leaf for _, leaf in leaves("", (args, kwargs))]
         if all(x is not result and self._is_constant(x) for x in given):
-            version = private.version_of(result)
+            version = eager.version_of(result)
             self._calls[id(result)] = _Call(result, version, function, (args, kwargs))
 
     def value_of(self, tensor: Tensor) -> Tensor | None:
@@ -53,9 +53,9 @@ class Constants:
     def _is_constant(self, value: Any) -> bool:
         if isinstance(value, slice):
             return all(map(self._is_constant, (value.start, value.stop, value.step)))
-        if isinstance(value, Tensor) and private.is_traced(value):
+        if isinstance(value, Tensor) and tracer.is_traced(value):
             call = self._calls.get(id(value))
-            return call is not None and call.version == private.version_of(value)
+            return call is not None and call.version == eager.version_of(value)
         return not isinstance(value, torch.SymInt | torch.SymFloat | torch.SymBool)
 
     def _real(self, _name: str, value: Any) -> Any:

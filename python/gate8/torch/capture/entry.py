@@ -12,10 +12,10 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence, pad_packed_sequence
 
 from gate8.errors import Error
-from gate8.torch import private
 from gate8.torch.capture.builder import Unsupported, dtype_name, stored_dtype, unique
 from gate8.torch.capture.memory import Memory
 from gate8.torch.capture.structure import leaves, rebuilt
+from gate8.torch.internals import eager
 
 Method: TypeAlias = str | Callable[..., Any] | None
 Tensors: TypeAlias = dict[str, Tensor]
@@ -103,7 +103,7 @@ class Entry:
 
 def method_in(model: nn.Module, method: Method) -> Method:
     """A bound method or a part of the model by its path, which a copy has too."""
-    for path, module in private.unwrap(model).named_modules():
+    for path, module in eager.unwrap(model).named_modules():
         if method is module:
             return path or None
         if callable(method) and getattr(method, "__self__", None) is module:

@@ -13,7 +13,7 @@ from torch.nn.modules.module import register_module_forward_pre_hook
 
 from gate8.errors import Error, QuantizationWarning
 from gate8.model import Model
-from gate8.torch import private, qat
+from gate8.torch import qat
 from gate8.torch.capture import checking, ports
 from gate8.torch.capture.carry import Carry
 from gate8.torch.capture.entry import Entry, Method, Tensors, method_in
@@ -22,6 +22,7 @@ from gate8.torch.capture.sizes import Axis, Shapes, Survey, read_shapes, varied
 from gate8.torch.capture.tracing import DependsOnData, Frozen, Untraceable, trace
 from gate8.torch.capture.translation import Translation, translate
 from gate8.torch.copying import copy_model
+from gate8.torch.internals import eager
 from gate8.torch.swap import layers, swap
 
 
@@ -128,7 +129,7 @@ def _guarded(model: nn.Module, method: Method) -> Iterator[None]:
 
 def _private_copy(model: nn.Module) -> nn.Module:
     """What export runs and compares with: in eval mode, and converted if it is in training."""
-    model = private.unwrap(model)
+    model = eager.unwrap(model)
     if any(layer.layer_trainer is not None for layer in layers(model).values()):
         return qat.convert(model)
     return copy_model(model).eval()

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor, nn
 
 from gate8.errors import Error
-from gate8.torch import private
 from gate8.torch.capture.structure import is_container, leaves, rebuilt
+from gate8.torch.internals import eager, tracer
 from gate8.torch.layers.base import Layer
 from gate8.torch.weight_calls.user_code import is_library
 
@@ -30,7 +30,7 @@ class _Holder:
         keys = {key for table in self.tables for key in table}
         for table in self.tables:
             for key, value in table.items():
-                if key not in _NOT_THE_USERS and not private.is_derived(key, keys):
+                if key not in _NOT_THE_USERS and not tracer.is_derived(key, keys):
                     yield self.prefix + key, value
 
     def put(self, key: str, value: Any) -> None:
@@ -47,7 +47,7 @@ def _holders(model: nn.Module) -> dict[str, _Holder]:
     found = [
         _Holder(
             f"{path}." if path else "",
-            [vars(module), private.own_buffers(module), private.own_parameters(module)],
+            [vars(module), eager.own_buffers(module), eager.own_parameters(module)],
         )
         for path, module in model.named_modules()
         if not isinstance(module, Layer) or hasattr(module, "float_class")
@@ -64,7 +64,7 @@ def _holders(model: nn.Module) -> dict[str, _Holder]:
 
 def _copy(_name: str, leaf: Any) -> Any:
     if isinstance(leaf, Tensor):
-        with private.plain_tensors():
+        with eager.plain_tensors():
             is_weight = isinstance(leaf, nn.Parameter) or leaf.dtype in (torch.int8, torch.uint8)
             return leaf if is_weight and leaf.numel() > _LARGEST_COPIED else leaf.detach().clone()
     return leaf.copy() if isinstance(leaf, np.ndarray) else leaf
@@ -82,7 +82,7 @@ class _Snapshot:
     @staticmethod
     def of(name: str, value: Any) -> "_Snapshot":
         found, copied = dict(leaves(name, value)), rebuilt(name, value, _copy)
-        versions = {key: private.version_of(x) for key, x in found.items() if isinstance(x, Tensor)}
+        versions = {key: eager.version_of(x) for key, x in found.items() if isinstance(x, Tensor)}
         return _Snapshot(copied, found, dict(leaves(name, copied)), versions)
 
     def tensors(self) -> dict[str, Tensor]:

@@ -18,7 +18,7 @@ from torch.nn.utils import rnn
 from torch.nn.utils.rnn import PackedSequence
 
 from gate8.errors import Error
-from gate8.torch import private
+from gate8.torch.internals import eager
 from gate8.torch.layers.recurrent import Sequences
 
 
@@ -68,7 +68,7 @@ def _pack(
 ) -> PackedSequence:
     lengths = lengths.tensor if isinstance(lengths, TracedLengths) else lengths
     lengths = (lengths if isinstance(lengths, Tensor) else torch.tensor(lengths)).long()
-    private.assume(lengths.shape[0] == input.shape[0 if batch_first else 1])
+    eager.assume(lengths.shape[0] == input.shape[0 if batch_first else 1])
     steps = torch.arange(input.shape[1 if batch_first else 0])
     batch_sizes = (steps[:, None] < lengths).sum(1)
     assert _TRACING.batches is not None
@@ -98,7 +98,7 @@ def _unpack(
     padded, lengths = _padded(batch_first, sequence)
     axis = int(batch_first)
     steps = lengths.max().item() if total_length is None else total_length
-    private.assume(steps >= 1)
+    eager.assume(steps >= 1)
     padded = torch.ops.gate8.fit_length(padded, axis, steps)
     inside = torch.arange(steps).unsqueeze(1 - axis) < lengths.unsqueeze(axis)
     inside = inside[(..., *[None] * (padded.ndim - 2))]

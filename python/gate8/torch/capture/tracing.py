@@ -17,7 +17,6 @@ from torch.fx.traceback import annotate, preserve_node_meta
 from torch.overrides import TorchFunctionMode
 
 from gate8.errors import Error
-from gate8.torch import private
 from gate8.torch.capture.constants import Constants
 from gate8.torch.capture.entry import Entry, Tensors
 from gate8.torch.capture.packing import TracedLengths, traced_packing
@@ -25,6 +24,7 @@ from gate8.torch.capture.shadows import shadowed
 from gate8.torch.capture.sizes import Axis, axes_of
 from gate8.torch.capture.source import Place, locate
 from gate8.torch.capture.substitutes import SUBSTITUTES
+from gate8.torch.internals import eager, tracer
 
 PLACE = "gate8_place"  # a key of each node's `meta["custom"]`: an index into `Trace.places`
 
@@ -95,9 +95,9 @@ class _Recorder(TorchFunctionMode):
 
     def start(self, traced: Tensors) -> None:
         self.sizes = {axis: axis.size_in(traced) for axis in axes_of(traced)}
-        self.symbols = {private.formula_of(size): axis for axis, size in self.sizes.items()}
+        self.symbols = {tracer.formula_of(size): axis for axis, size in self.sizes.items()}
         if traced:
-            self.rewrite = private.watch_assumptions(next(iter(traced.values())), self._notice)
+            self.rewrite = tracer.watch_assumptions(next(iter(traced.values())), self._notice)
 
     def here(self) -> Place:
         return locate(traceback.walk_stack(None), self.names)
@@ -108,7 +108,7 @@ class _Recorder(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name, kwargs = getattr(func, "__name__", ""), kwargs or {}
-        if name in private.MODE_SWITCHES:
+        if name in tracer.MODE_SWITCHES:
             return None
         if name == "__get__" and func.__self__.__name__ == "data":
             return args[0].detach()
@@ -134,7 +134,7 @@ class _Recorder(TorchFunctionMode):
 
     def read(self, name: str, tensor: Tensor, *args: Any, **kwargs: Any) -> Any:
         """Answer one of `_READS`, or return NotImplemented to leave that to the tracer."""
-        with private.untraced():
+        with eager.untraced():
             if (known := self.constants.value_of(tensor)) is not None:
                 return getattr(known, name)(*args, **kwargs)
         if name == "__bool__" and self.here().code.startswith("assert "):
@@ -151,7 +151,7 @@ class _Recorder(TorchFunctionMode):
         listed = listed[0] if listed and isinstance(listed[0], Sequence) else listed
         sample = self.example if listed else self.sample
         for size in [input.shape[dim] for dim in listed if input.ndim] or input.shape:
-            formula = private.formula_of(size)
+            formula = tracer.formula_of(size)
             symbols = self.symbols.keys() & getattr(formula, "free_symbols", ())
             axes = [self.symbols[symbol] for symbol in symbols]
             if axes and formula.subs({s: self.symbols[s].size_in(sample) for s in symbols}) == 1:
@@ -161,7 +161,7 @@ class _Recorder(TorchFunctionMode):
         by_python = not self.calling or self.calling in _LOOPS
         if condition is not None:
             self.conditions.append(Condition(condition, self.here(), by_python))
-        frozen = [a for a in self.grown if isinstance(private.formula_of(self.sizes[a]), int)]
+        frozen = [a for a in self.grown if isinstance(tracer.formula_of(self.sizes[a]), int)]
         if frozen:
             self.stop(Frozen(self.here(), frozen, "python" if by_python else "operator"))
 
@@ -205,7 +205,7 @@ def _record(entry: Entry, recorder: _Recorder, free: Collection[Axis]) -> Trace:
     def call(tensors: list[Tensor]) -> list[Tensor]:
         traced = dict(zip(recorder.sample, tensors, strict=True))
         recorder.start(traced)
-        lists = private.replaced_tolist(partial(recorder.read, "tolist"))
+        lists = tracer.replaced_tolist(partial(recorder.read, "tolist"))
         with preserve_node_meta(), traced_packing(), lists, recorder:
             result = entry.run(traced)
         outputs[:] = result.outputs
@@ -233,7 +233,7 @@ def _record(entry: Entry, recorder: _Recorder, free: Collection[Axis]) -> Trace:
         entry.memory.restore()
     if recorder.stopped:
         raise recorder.stopped
-    formulas = {axis: private.formula_of(size) for axis, size in recorder.sizes.items()}
+    formulas = {axis: tracer.formula_of(size) for axis, size in recorder.sizes.items()}
     conditions = [replace(x, formula=recorder.rewrite(x.formula)) for x in recorder.conditions]
     return Trace(program, outputs, list(recorder.places), formulas, conditions)
 
@@ -244,7 +244,7 @@ def quiet_tracer() -> Iterator[None]:
     level = logging.root.manager.disable
     logging.disable(logging.ERROR)
     try:
-        with private.sizes_stay_symbolic(), redirect_stderr(io.StringIO()):
+        with tracer.sizes_stay_symbolic(), redirect_stderr(io.StringIO()):
             yield
     finally:
         logging.disable(level)

@@ -13,12 +13,12 @@ from torch.export import ExportedProgram
 
 from gate8.errors import Error
 from gate8.graph import Constant, Graph, Int4, Slot
-from gate8.torch import private
 from gate8.torch import tracing as layer_calls
 from gate8.torch.capture.aten import TRANSLATORS
 from gate8.torch.capture.builder import Builder, Unsupported, Value, stored_dtype
 from gate8.torch.capture.source import Place
 from gate8.torch.capture.tracing import PLACE, Trace, Untraceable, quiet_tracer
+from gate8.torch.internals import tracer
 from gate8.torch.layers.recurrent import Sequences
 
 _SYMBOLIC = {torch.SymInt: torch.int64, torch.SymFloat: torch.float32, torch.SymBool: torch.bool}
@@ -49,7 +49,7 @@ def translate(trace: Trace, model: nn.Module, inputs: Sequence[str]) -> Translat
 
 
 def _translator(target: Any) -> Any:
-    name, overload = private.names_of(target)
+    name, overload = tracer.names_of(target)
     return TRANSLATORS.get(f"{name}.{overload}", TRANSLATORS.get(name))
 
 
@@ -69,7 +69,7 @@ def _needed(program: ExportedProgram) -> list[fx.Node]:
 def _is_plain(program: ExportedProgram) -> bool:
     """Whether nothing is written in place, and the table knows every call."""
     return all(_is_ours(node.target) for node in _needed(program)) and not any(
-        private.writes_in_place(node.target) and not _is_ours(node.target)
+        tracer.writes_in_place(node.target) and not _is_ours(node.target)
         for node in program.graph.nodes
     )
 
@@ -85,7 +85,7 @@ def _dtype_of(traced: Any) -> torch.dtype:
 
 
 def _shape_of(traced: Any) -> tuple[int | None, ...]:
-    sizes = map(private.formula_of, getattr(traced, "shape", ()))
+    sizes = map(tracer.formula_of, getattr(traced, "shape", ()))
     return tuple(size if isinstance(size, int) else None for size in sizes)
 
 
@@ -119,7 +119,7 @@ class _Walk:
             try:
                 self.values[node] = self._translate(node)
             except Unsupported as form:
-                name = private.names_of(node.target)[0]
+                name = tracer.names_of(node.target)[0]
                 self.unsupported.setdefault(f"{name} {form}".strip(), place)
                 self.values[node] = self._stand_in(node.meta.get("val"))
             for added in self.builder.graph.nodes[first:]:
@@ -131,7 +131,7 @@ class _Walk:
                 "and export the rest with method=."
             )
         results: Any = self.program.graph.output_node().args[0]
-        formulas = [[*map(private.formula_of, node.meta["val"].shape)] for node in results]
+        formulas = [[*map(tracer.formula_of, node.meta["val"].shape)] for node in results]
         values = [self.values[node] for node in results]
         return Translation(self.builder, values, formulas, self.steps, self.value_places)
 
@@ -149,7 +149,7 @@ class _Walk:
 
     def _translate(self, node: fx.Node) -> Any:
         g, traced = self.builder, node.meta.get("val")
-        if type(traced) in _SYMBOLIC and (fixed := private.value_if_fixed(traced)) is not None:
+        if type(traced) in _SYMBOLIC and (fixed := tracer.value_if_fixed(traced)) is not None:
             return fixed
         if isinstance(traced, bool | int | float):
             return traced
@@ -165,7 +165,7 @@ class _Walk:
         if node.target is torch.ops.gate8.layer.default:
             values = self._inline(*arguments)
             if isinstance(layer := layer_calls.layer_of(arguments[0]), Sequences):
-                self.steps.append(private.formula_of(results[0].shape[int(layer.batch_first)]))
+                self.steps.append(tracer.formula_of(results[0].shape[int(layer.batch_first)]))
         elif self._is_constant(node):
             values = self._fold(node)
         elif (translator := _translator(node.target)) is None:
@@ -176,7 +176,7 @@ class _Walk:
             try:
                 values = translator(g, *arguments, **options)
             except TypeError as cause:  # an overload that the translator does not know
-                raise Unsupported(f"in the form {private.names_of(node.target)[1]!r}") from cause
+                raise Unsupported(f"in the form {tracer.names_of(node.target)[1]!r}") from cause
             values = [
                 g.cast(value, _dtype_of(result))
                 for value, result in zip(values if several else [values], results, strict=False)
@@ -186,7 +186,7 @@ class _Walk:
 
     def _is_constant(self, node: fx.Node) -> bool:
         tags = getattr(node.target, "tags", None)
-        name = private.names_of(node.target)[0]
+        name = tracer.names_of(node.target)[0]
         return (
             tags is not None
             and torch.Tag.nondeterministic_seeded not in tags

@@ -15,14 +15,15 @@ from torch.compiler import is_compiling
 from gate8 import _core
 from gate8.errors import Error
 from gate8.graph import Array, Graph, Slot
-from gate8.torch import calling, private, storage, tracing
-from gate8.torch.private import is_jit_tracing
+from gate8.torch import calling, storage, tracing
+from gate8.torch.internals import eager
+from gate8.torch.internals.eager import is_jit_tracing
 from gate8.torch.training.trainer import Trainer
 
 Runner = Callable[..., tuple[Array, ...]]
 
 
-class Layer(private.ModuleEvents):
+class Layer(eager.ModuleEvents):
     """A module whose work is a graph. A family supplies `outline` and `output_shapes`."""
 
     # The attributes that `outline` reads: setting one rebuilds the engine.
@@ -78,7 +79,7 @@ class Layer(private.ModuleEvents):
 
     def to_graph(self) -> Graph:
         """What this layer computes now. The constants may share memory with its tensors."""
-        with private.plain_tensors():
+        with eager.plain_tensors():
             if self.layer_trainer is not None:
                 return self.layer_trainer.to_graph(self)
             return storage.read_graph(self)
@@ -97,7 +98,7 @@ class Layer(private.ModuleEvents):
         self.layer_runner = runner
         self.layer_call = None
 
-    @private.compiled_only_inline
+    @eager.compiled_only_inline
     def run_graph(self, *inputs: Tensor | None) -> Sequence[Tensor]:
         """The one way in which a layer runs. Takes every input of the graph, in order.
 
@@ -147,7 +148,7 @@ class Layer(private.ModuleEvents):
 
     def own_tensor(self, name: str) -> Tensor:
         """A parameter, a buffer or a computed weight, as a plain module would give it."""
-        for table in (private.own_parameters(self), private.own_buffers(self)):
+        for table in (eager.own_parameters(self), eager.own_buffers(self)):
             if (tensor := table.get(name)) is not None:
                 return tensor
         computed: Tensor = object.__getattribute__(self, name)
@@ -164,7 +165,7 @@ class Layer(private.ModuleEvents):
 
     def require_size(self, tensor: Tensor | None, axis: int, size: Any) -> None:
         """For `output_shapes`: checks a size, or tells the tracer what a symbolic one must be."""
-        if tensor is not None and not private.assume_equal(tensor.shape[axis], size):
+        if tensor is not None and not eager.assume_equal(tensor.shape[axis], size):
             raise self.layer_error(
                 f"an input has shape {tuple(tensor.shape)}. Pass one with {size} on axis {axis}."
             )

@@ -8,13 +8,14 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from gate8.graph import Attribute, Graph, Node, Port
-from gate8.torch import calling, private
+from gate8.torch import calling
+from gate8.torch.internals import eager
 from gate8.torch.layers.base import Layer
 
 _PAD_MODES = {"zeros": "zeros", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
 
 
-class Convolution(Layer, private.ConvBase):
+class Convolution(Layer, eager.ConvBase):
     """What the four share."""
 
     OUTLINE_SETTINGS = frozenset(
@@ -83,13 +84,13 @@ class Convolution(Layer, private.ConvBase):
         return self.run_graph(x)[0]
 
 
-class _Direct(private.ConvolutionEvents, Convolution):
+class _Direct(eager.ConvolutionEvents, Convolution):
     def forward(self, input: Tensor) -> Tensor:
         return self._run_batched_or_not(input)
 
     def convolve(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor | None:
         own = self.weight  # a new tensor at each reading, if it is computed
-        with private.plain_tensors():
+        with eager.plain_tensors():
             is_own = bias is self.bias and (weight is own or weight.equal(own))
         return self._run_batched_or_not(x) if is_own else None
 
@@ -109,7 +110,7 @@ class _Transposed(Convolution):
         if output_size is None:
             return self._run_batched_or_not(input)
         try:
-            private.output_padding(self, input, output_size)
+            eager.output_padding(self, input, output_size)
         except ValueError as cause:
             raise self.layer_error(f"{cause}. Pass an output_size in that range.") from None
         # One more position, of zeros, adds nothing to any sum and reaches past every valid size.

@@ -7,11 +7,11 @@ import numpy as np
 from torch import Tensor, nn
 
 from gate8.graph import Graph, Node, Port
-from gate8.torch import private
+from gate8.torch.internals import eager
 from gate8.torch.layers.base import Layer
 
 
-class BatchNorm(Layer, private.BatchNormBase):
+class BatchNorm(Layer, eager.BatchNormBase):
     OUTLINE_SETTINGS = frozenset({"eps"})
 
     def outline(self) -> Graph:

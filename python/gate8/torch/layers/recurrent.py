@@ -8,8 +8,8 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence, pad_packed_sequence
 
 from gate8.graph import Attribute, Graph, Node, Port, Slot
-from gate8.torch import private
 from gate8.torch.calling import require_tensor
+from gate8.torch.internals import eager
 from gate8.torch.layers.base import Layer
 
 
@@ -72,7 +72,7 @@ class Recurrence(Layer):
         return self.layer_error(f"input has shape {tuple(x.shape)}. Pass {wanted}.")
 
 
-class Sequences(Recurrence, private.FlatWeightEvents, nn.RNNBase):
+class Sequences(Recurrence, eager.FlatWeightEvents, nn.RNNBase):
     """A node for each of `num_layers`.
 
     The graph takes the input, the lengths, and then each of `STATES` for one node after another.
@@ -113,7 +113,7 @@ class Sequences(Recurrence, private.FlatWeightEvents, nn.RNNBase):
         self._require_shapes(inputs, [(batch,), *states * self.num_layers])
         return [(*shape[:2], directions * widths[0]), *states * self.num_layers]
 
-    @private.compiled_only_inline
+    @eager.compiled_only_inline
     def forward(self, input: Any, hx: Any = None) -> tuple[Any, Any]:
         states = self._states_in(hx)
         results: Sequence[Any]

@@ -11,7 +11,7 @@ from torch import Tensor
 from gate8 import _core
 from gate8.errors import Error
 from gate8.graph import Node
-from gate8.torch import private
+from gate8.torch.internals import eager
 from gate8.torch.training.rounding import Activations
 from gate8.torch.training.snapshot import Snapshot
 
@@ -85,7 +85,7 @@ class _Recurrence(torch.autograd.Function):
                 f"{context.run.layer_name}: the C backward pass has no gradient of its own. For "
                 "create_graph=True, call gate8.torch.qat.simulate(model) first."
             )
-        with private.without_autocast(torch.device("cpu")):
+        with eager.without_autocast(torch.device("cpu")):
             backward = _Backward(context.run, context.saved_tensors, gradients)
             return None, *backward.gradients(context.needs_input_grad[1:])
 

@@ -23,7 +23,8 @@ from gate8.errors import Error
 from gate8.graph import Constant, Graph, Node, Port, Slot
 from gate8.graph.products import products_of
 from gate8.options import FLOAT, Precision
-from gate8.torch import calling, private, storage
+from gate8.torch import calling, storage
+from gate8.torch.internals import eager
 from gate8.torch.training import ranges, recurrence, simulation
 from gate8.torch.training.rounding import Activations, round_weight, straight_through
 from gate8.torch.training.snapshot import Snapshot
@@ -73,7 +74,7 @@ class Trainer:
             self._plan(layer, precision, strict, quiet=False)
             like = layer.own_tensor(next(iter(layer.weight_shapes))).detach()
             code = [_SCHEMES.index(precision.scheme), precision.weights, precision.activations]
-            private.own_buffers(layer).update(
+            eager.own_buffers(layer).update(
                 {
                     PRECISION: like.new_tensor(code),
                     RANGES: like.new_zeros(len(layer.weight_shapes), 2),
@@ -140,21 +141,21 @@ class Trainer:
     def fake_quantized(self, layer: "Layer", name: str) -> Tensor:
         """What a weight's integers stand for, with a gradient that passes straight through."""
         self.note_read(layer)
-        with private.plain_tensors():
+        with eager.plain_tensors():
             weight = layer.own_tensor(name)
             return self._fake_weight(layer, name, weight, weight.is_cpu and not self.simulates)
 
     def run(self, layer: "Layer", inputs: Sequence[Any]) -> Sequence[Tensor]:
         """As `Layer.run_graph`."""
         outline = self._outline = self._outline or layer.outline()
-        with private.plain_tensors():
+        with eager.plain_tensors():
             values: Values = {n: layer.own_tensor(n) for n in storage.tensor_names(outline)}
             device = next(iter(values.values())).device
             checked = calling.check_inputs(layer, outline.inputs, inputs, device)
             values |= {port.value: x for port, x in zip(outline.inputs, checked, strict=True)}
             values |= {n: torch.as_tensor(a, device=device) for n, a in outline.constants.items()}
             try:
-                with private.without_autocast(device):
+                with eager.without_autocast(device):
                     self._run_nodes(layer, outline, values, device.type == "cpu")
             except NotFiniteError:
                 raise
@@ -300,7 +301,7 @@ class Trainer:
         return rounding
 
     def _observes(self, layer: "Layer") -> bool:
-        return (layer.training or self.is_calibrating) and USES in private.own_buffers(layer)
+        return (layer.training or self.is_calibrating) and USES in eager.own_buffers(layer)
 
     def _observe(self, layer: "Layer", seen: Mapping[str, list[Tensor]]) -> None:
         calls = int(layer.own_tensor(USES)[CALLS].add_(1))

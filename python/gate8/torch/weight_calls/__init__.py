@@ -20,8 +20,8 @@ from gate8.graph import Graph
 from gate8.options import FLOAT, Precision
 from gate8.reporting import LayerRecord
 from gate8.torch import storage
+from gate8.torch.internals.eager import own_parameters
 from gate8.torch.layers.base import Layer
-from gate8.torch.private import own_parameters
 from gate8.torch.training.trainer import Trainer
 from gate8.torch.weight_calls import checkpoints, equations, user_code
 from gate8.torch.weight_calls.layer import CallLayer

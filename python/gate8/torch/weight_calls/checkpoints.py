@@ -17,7 +17,7 @@ from gate8.errors import Error
 from gate8.graph import Slot
 from gate8.options import FLOAT, Precision
 from gate8.torch import storage
-from gate8.torch.private import own_parameters
+from gate8.torch.internals.eager import own_parameters
 from gate8.torch.weight_calls import recipes
 from gate8.torch.weight_calls.layer import DESCRIPTION, CallLayer, Description
 from gate8.torch.weight_calls.sources import CALLS, HOST, Host, Source

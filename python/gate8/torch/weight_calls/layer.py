@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from gate8.graph import Graph, Node, Port, Slot
-from gate8.torch import private, storage
+from gate8.torch import storage
+from gate8.torch.internals import eager
 from gate8.torch.layers.base import Layer
 from gate8.torch.weight_calls.layout import Layout
 
@@ -93,7 +94,7 @@ class CallLayer(Layer):
         recipe = self.description.recipe
         if recipe is None or self.description.refusal:
             return torch.zeros(()).expand(self.layout.matrix_shape)  # only its size is reported
-        with private.plain_tensors():
+        with eager.plain_tensors():
             value = self.registry.replay(recipe) if self.given is None else self.given
             return self.layout.to_matrix(value.float())
 

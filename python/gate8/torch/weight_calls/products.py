@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from gate8.errors import Error
-from gate8.torch.private import assume_equal
+from gate8.torch.internals.eager import assume_equal
 from gate8.torch.weight_calls import equations
 from gate8.torch.weight_calls.layout import Layout, Pairing, pair, rearrange, table_layout
 

@@ -15,7 +15,8 @@ from torch.nn.utils import parametrize
 from gate8.calibration.quantizer import complain_of_float
 from gate8.graph import Slot
 from gate8.options import FLOAT, Precision
-from gate8.torch import private, storage
+from gate8.torch import storage
+from gate8.torch.internals import eager
 from gate8.torch.layers.base import Layer
 from gate8.torch.training.trainer import Trainer
 from gate8.torch.weight_calls import recipes, user_code
@@ -119,12 +120,12 @@ class Source:
         if self.parameter is not None:
             return self.parameter
         layer, known = self.layer, self._dequantized
-        integers = private.own_buffers(layer).get(self.stored_names[0])
+        integers = eager.own_buffers(layer).get(self.stored_names[0])
         if integers is None:
             return self._tracked(layer.own_tensor(self.attribute))
         scale = layer.own_tensor(self.stored_names[1])
         if known is None or known[0] is not integers or known[1] is not scale:
-            with torch.inference_mode(False), private.untraced():
+            with torch.inference_mode(False), eager.untraced():
                 values = self._tracked(storage.stored_values(layer, self.attribute))
             known = self._dequantized = integers, scale, values
         return known[2]
@@ -137,8 +138,8 @@ class Source:
             return self.read()
         assert self.layer.layer_trainer is not None
         if self._computed is not None:  # it is as old as the layer's last call
-            with private.plain_tensors():
-                private.run_weight_hooks(self.layer)
+            with eager.plain_tensors():
+                eager.run_weight_hooks(self.layer)
         return self.layer.layer_trainer.fake_quantized(self.layer, self.attribute)
 
     def shares_memory(self, tensor: Tensor) -> bool:
@@ -172,7 +173,7 @@ class Source:
 
     def follow(self, keeper: CallLayer) -> None:
         assert self.parameter is not None and keeper.description.recipe is not None
-        with private.plain_tensors(), torch.no_grad():
+        with eager.plain_tensors(), torch.no_grad():
             places = torch.arange(self.parameter.numel()).view(self.parameter.shape)
             places = keeper.layout.to_matrix(
                 recipes.replay(keeper.description.recipe, lambda _: places)
@@ -249,7 +250,7 @@ class Host:
         recipe = weight.origin.recipe
         if len(self.calls) == _MOST_CALLS:
             return f"its weight takes more than {_MOST_CALLS} forms, and the rest are not listed"
-        if weight.dtype != torch.float32 and not private.is_autocasting():
+        if weight.dtype != torch.float32 and not eager.is_autocasting():
             return f"its weight is {weight.dtype}"
         if recipe is None:
             return "gate8 cannot follow how its weight is computed"
@@ -292,7 +293,7 @@ class Host:
     def add(self, call: CallLayer) -> None:
         for layer in call.tied_layers:
             layer.tied_layers.append(call)
-        children = private.own_children(self.module)
+        children = eager.own_children(self.module)
         holder = children.get(CALLS) or children.setdefault(CALLS, _Calls())
         assert holder is not None
         holder.train(self.module.training).add_module(call.key, call)
@@ -307,13 +308,13 @@ class Host:
             source.keeper = None if source.keeper is call else source.keeper
         delattr(self.module.get_submodule(CALLS), call.key)
         if not self.calls:
-            del private.own_children(self.module)[CALLS]
+            del eager.own_children(self.module)[CALLS]
 
     def shared_tensors(self, call: CallLayer) -> tuple[str, ...]:
         """The names of the call's tensors that are a layer's own."""
         ours, theirs = _stored_names("weight"), call.source.stored_names
-        integers = private.own_buffers(call).get(ours[0])
-        layers_own = private.own_buffers(self.module).get(theirs[0])
+        integers = eager.own_buffers(call).get(ours[0])
+        layers_own = eager.own_buffers(self.module).get(theirs[0])
         return ours if integers is not None and integers is layers_own else ()
 
 

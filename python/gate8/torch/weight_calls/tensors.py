@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor, nn
 
-from gate8.torch.private import plain_tensors, untraced
+from gate8.torch.internals.eager import plain_tensors, untraced
 from gate8.torch.weight_calls import equations, layer_functions, products, recipes, user_code
 from gate8.torch.weight_copy import tensors_in
 

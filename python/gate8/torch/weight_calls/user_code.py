@@ -8,7 +8,7 @@ from types import BuiltinFunctionType, CodeType, FrameType, FunctionType, Method
 
 from torch import nn
 
-from gate8.torch import private
+from gate8.torch.internals import eager
 
 _LIBRARIES = {"torch", "numpy", "gate8", *sys.stdlib_module_names} - {"__main__"}
 # These work on parameters as such, even when a module's method calls them.
@@ -30,7 +30,7 @@ def is_running() -> bool:
         code, home = frame.f_code, frame.f_globals.get("__name__", "")
         if home.startswith(_TRAINING_TOOLS):
             return False
-        if code is private.MODULE_CALL:
+        if code is eager.MODULE_CALL:
             return True
         if code.co_argcount and home.partition(".")[0] not in _LIBRARIES:
             first = frame.f_locals.get(code.co_varnames[0])

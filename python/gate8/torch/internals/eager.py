@@ -1,14 +1,15 @@
-"""Every use of a private PyTorch name, so that a new release has one file to be checked against."""
+"""The private PyTorch names that quantizing, training and running a module need.
 
-from collections.abc import Callable, Container, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+This module imports only what `import torch` has already loaded.
+"""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
 from operator import attrgetter
 from typing import Any, Self, TypeVar, cast
 
 import torch
 from torch import Tensor, nn
-from torch._subclasses.fake_tensor import FakeTensor, is_fake
-from torch.fx.experimental import _config
 from torch.nn.utils import prune
 from torch.nn.utils.spectral_norm import SpectralNorm
 from torch.nn.utils.weight_norm import WeightNorm
@@ -19,8 +20,6 @@ ConvBase = nn.modules.conv._ConvNd
 
 # On the stack whenever a module is being called.
 MODULE_CALL = nn.Module._call_impl.__code__
-# What `no_grad` and `autocast` call, as a torch function mode sees it.
-MODE_SWITCHES = frozenset({"_set_grad_enabled", "_enter_autocast", "_exit_autocast"})
 
 # Counts the changes in place. An inference tensor has no such count.
 VERSION = "_version"
@@ -37,9 +36,11 @@ def compiled_only_inline(function: Function) -> Function:
 
     Otherwise, where it gives up on a caller, it tries each of our inner functions in turn.
     """
-    frames = torch._C._dynamo.eval_frame
-    skip = frames._FrameAction.SKIP
-    frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+    # Only a hint: with a PyTorch that lacks these names, compiling takes longer.
+    with suppress(AttributeError, TypeError):
+        frames = torch._C._dynamo.eval_frame
+        skip = frames._FrameAction.SKIP
+        frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
     return function
 
 
@@ -56,12 +57,6 @@ def own_buffers(module: nn.Module) -> dict[str, Tensor | None]:
 def own_children(module: nn.Module) -> dict[str, nn.Module | None]:
     """The module's own table, not a copy."""
     return module._modules
-
-
-def is_derived(attribute: str, others: Container[str]) -> bool:
-    """Whether PyTorch keeps it up from the others: for pruning, `weight_norm` or cuDNN."""
-    is_computed = f"{attribute}_orig" in others or f"{attribute}_g" in others
-    return is_computed or attribute.startswith("_flat_")
 
 
 def hook_tables(module: nn.Module) -> list[dict[Any, Any]]:
@@ -230,87 +225,10 @@ def direct_apply(function: type[torch.autograd.Function]) -> Callable[..., Any]:
     return apply
 
 
-def sizes_stay_symbolic() -> AbstractContextManager[Any]:
-    """Stops the tracer from assuming that a free size is at least 2."""
-    patch: AbstractContextManager[Any] = _config.patch(backed_size_oblivious=True)  # type: ignore[attr-defined]
-    return patch
-
-
-def is_traced(tensor: Tensor) -> bool:
-    """Whether the tensor has a shape only, and no values."""
-    return is_fake(tensor)
-
-
 def untraced() -> AbstractContextManager[Any]:
     """Within it, operations on real tensors give real tensors, even while exporting."""
     context: AbstractContextManager[Any] = _python_dispatch._disable_current_modes()
     return context
-
-
-@contextmanager
-def replaced_tolist(replacement: Callable[[Tensor], Any]) -> Iterator[None]:
-    """A traced tensor's `tolist` passes no hook. `replacement` may return NotImplemented."""
-    original = FakeTensor.tolist
-
-    def tolist(tensor: FakeTensor) -> Any:
-        result = replacement(tensor)
-        return original(tensor) if result is NotImplemented else result
-
-    FakeTensor.tolist = tolist  # type: ignore[assignment]
-    try:
-        yield
-    finally:
-        FakeTensor.tolist = original  # type: ignore[method-assign]
-
-
-def formula_of(size: Any) -> Any:
-    """A symbolic size as a sympy expression in the inputs' sizes, or as an int if it is fixed."""
-    if not isinstance(size, torch.SymInt):
-        return size
-    formula = size.node.expr
-    return int(formula) if formula.is_number else formula
-
-
-def value_if_fixed(symbolic: Any) -> bool | int | float | None:
-    """The value of a SymInt, SymFloat or SymBool that depends on nothing."""
-    formula = symbolic.node.expr
-    return None if formula.free_symbols else symbolic.node.pytype(formula)
-
-
-def watch_assumptions(traced: Any, notice: Callable[[Any], None]) -> Callable[[Any], Any]:
-    """Calls `notice` with each condition that the trace relies on, or None when it settles a size.
-
-    Returns a function that rewrites a condition in terms of the sizes that are still free.
-    """
-    environment = traced.fake_mode.shape_env
-    settle = environment._set_replacement
-
-    class Conditions(list[Any]):
-        def append(self, guard: Any) -> None:
-            super().append(guard)
-            notice(guard.expr)
-
-    def settle_and_notice(symbol: Any, *rest: Any) -> None:
-        is_news = symbol not in environment.replacements  # looking a size up settles it again
-        settle(symbol, *rest)
-        if is_news:
-            notice(None)
-
-    environment.guards = Conditions(environment.guards)
-    environment._set_replacement = settle_and_notice
-    return environment.replace  # type: ignore[no-any-return]
-
-
-def writes_in_place(operator: Any) -> bool:
-    return isinstance(operator, torch._ops.OpOverload) and operator._schema.is_mutable
-
-
-def names_of(operator: Any) -> tuple[str, str]:
-    """An operator's name and its overload's: ("max", "dim"). Python's functions work on sizes."""
-    if not isinstance(operator, torch._ops.OpOverload):
-        return operator.__name__, "size"
-    space, name = operator._schema.name.split("::")
-    return name if space == "aten" else f"{space}.{name}", operator._overloadname
 
 
 def assume(condition: Any) -> None:
