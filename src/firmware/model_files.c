@@ -208,7 +208,7 @@ static void print_run(g8_folder *folder, g8_fixed_ports ports) {
 
 void g8_write_program(g8_folder *folder, g8_fixed_ports ports, const g8_lowered *lowered) {
     g8_begin_file(folder);
-    g8_print(folder, "#include \"@_g8_format_firmware_program_run.h\"\n\n"
+    g8_print(folder, "#include \"@_g8_firmware_program_run.h\"\n\n"
                      "#include <string.h>\n\n"
                      "#include \"@.h\"\n\n"
                      "/* Define these to choose a memory: __attribute__((section(\".dtcm\"))). */\n"

@@ -102,7 +102,7 @@ def test_the_sources_are_the_runtimes_own_and_only_those_needed(tmp_path):
     assert sorted(report.files) == sorted(path.name for path in tmp_path.iterdir())
     copied = {path.name.removeprefix("kws_g8_"): path for path in tmp_path.glob("kws_g8_*")}
     assert sorted(name for name in copied if name.endswith(".c")) == [
-        "format_firmware_program_run.c",
+        "firmware_program_run.c",
         "ops_layers_linear_run.c",
         "ops_layers_product_run.c",
         "tables.c",
