@@ -1,25 +1,35 @@
-# `make demo` and `make test` do all of their own set-up: Debian's packages, and .venv.
+# `make demo`, `make check` and `make test` do all of their own set-up: Debian's packages, and .venv.
 VENV := $(CURDIR)/.venv
 export PATH := $(VENV)/bin:$(PATH)
 unexport MAKEFLAGS # ninja would look for make's job server, which is not passed to it
 PIP := $(VENV)/bin/python -m pip --quiet --disable-pip-version-check
 JOBS := $(shell getconf _NPROCESSORS_ONLN)
 C_FILES = $(shell find include src tools python/binding tests examples bench -name '*.[ch]' -o -name '*.cpp')
-CHECKS := test-python test-release tidy test-sanitized test-arm test-c test-threads lint
+CHECKS := test-python test-release tidy test-sanitized test-arm test-c test-threads lint docs
+QUICK_TESTS := $(addprefix tests/python/,layers library operators pytorch runtime)
 
-.PHONY: demo test bench format install test-tools c-tests clean $(CHECKS)
+.PHONY: demo check test bench format install test-quick test-tools c-tests clean $(CHECKS)
 
 demo: install
 	python examples/demo.py
 
+# Runs targets side by side, on a build that is done.
+TOGETHER = @$(MAKE) --no-print-directory --jobs=$(JOBS) --output-sync=target --old-file=install \
+  --old-file=c-tests
+
+check: install
+	scripts/system-packages check
+	$(TOGETHER) test-quick lint
+
 test: c-tests
-	@$(MAKE) --no-print-directory --jobs=$(JOBS) --output-sync=target --old-file=c-tests $(CHECKS)
+	$(TOGETHER) $(CHECKS)
 
 bench: install
 	$(PIP) install openvino matplotlib
 	python -m bench.speed $(ARGS)
 
-format: test-tools $(VENV)/ready
+format: $(VENV)/ready
+	scripts/system-packages check
 	clang-format -i $(C_FILES)
 	ruff format
 
@@ -47,6 +57,9 @@ c-tests: test-tools install
 test-c: c-tests
 	ctest --test-dir build/dev --output-on-failure
 
+test-quick: install
+	python -m pytest -q --numprocesses=2 --dist=loadfile $(QUICK_TESTS)
+
 test-python: c-tests
 	python -m pytest -q --numprocesses=2 --dist=loadfile --durations=5
 
@@ -68,11 +81,15 @@ test-arm: c-tests
 test-release: c-tests
 	scripts/check-release
 
-lint: c-tests
+lint: install
 	clang-format --dry-run --Werror $(C_FILES)
 	ruff format --check
 	ruff check
+	python scripts/floors.py
 	mypy
+
+docs: install
+	mkdocs build --strict --quiet --site-dir build/site
 
 tidy: c-tests
 	scripts/tidy
