@@ -1,7 +1,7 @@
 /* Between graphs and the nested lists of gate8/graph.py. */
 #include "binding.h"
 
-#include "graph/passes.h"
+#include "graph/simplify/simplify.h"
 
 typedef struct builder {
     g8_graph *graph;

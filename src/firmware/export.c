@@ -40,9 +40,9 @@ static g8_status check_name(const char *name, g8_error *error) {
 static g8_status check_nothing_decides(const g8_model *model, const g8_tensor *inputs,
                                        g8_error *error) {
     for (g8_port_kind kind = G8_INPUT; kind <= G8_STATE; kind++)
-        for (size_t i = 0; kind != G8_OUTPUT && i < model->program->port_count[kind]; i++) {
-            const g8_binding *binding = &model->program->ports[kind][i];
-            if (!model->decisive[binding->value] || (kind == G8_INPUT && !inputs[i].dtype))
+        for (size_t i = 0; kind != G8_OUTPUT && i < model->fused->port_count[kind]; i++) {
+            const g8_binding *binding = &model->fused->ports[kind][i];
+            if (!model->shape_determining[binding->value] || (kind == G8_INPUT && !inputs[i].dtype))
                 continue;
             g8_error_set(error,
                          "its values decide a shape, a branch or a layer's weights, and exported C "

@@ -142,7 +142,7 @@ static g8_address address_of(const lowerer *l, g8_place place) {
     switch (place.region) {
     case G8_NOWHERE:
         return address;
-    case G8_IN_FIXED: {
+    case G8_IN_CONSTANT: {
         const g8_tensor *tensor = tensor_of(l, (g8_id)place.index);
         const g8_stretch stretch = {tensor->data, g8_bytes(tensor), 0, "constant",
                                     l->graph->values[place.index].name};

@@ -44,7 +44,7 @@ void g8_put_tensor(g8_encoder *encoder, const g8_tensor *tensor) {
     g8_put_bytes(encoder, tensor->data, bytes);
 }
 
-void g8_reject(g8_decoder *decoder, const char *what) {
+void g8_fail_decoding(g8_decoder *decoder, const char *what) {
     if (decoder->status == G8_OK)
         decoder->status = g8_fail(decoder->error, G8_ERROR_FORMAT, "malformed before byte %zu: %s",
                                   decoder->at, what);
@@ -52,7 +52,7 @@ void g8_reject(g8_decoder *decoder, const char *what) {
 
 const void *g8_get_bytes(g8_decoder *decoder, size_t size) {
     if (size > decoder->size - decoder->at)
-        g8_reject(decoder, "a field runs past the end");
+        g8_fail_decoding(decoder, "a field runs past the end");
     if (decoder->status != G8_OK)
         return NULL;
     decoder->at += size;
@@ -66,13 +66,13 @@ uint64_t g8_get_number(g8_decoder *decoder, uint64_t most) {
         if (!byte)
             return 0;
         if ((shift == 63 && *byte > 1) || (shift && !*byte))
-            g8_reject(decoder, "a number has too many bytes");
+            g8_fail_decoding(decoder, "a number has too many bytes");
         number |= (uint64_t)(*byte & 127) << shift;
         if (*byte < 128)
             break;
     }
     if (number > most)
-        g8_reject(decoder, "a number is out of range");
+        g8_fail_decoding(decoder, "a number is out of range");
     return decoder->status == G8_OK ? number : 0;
 }
 
@@ -85,7 +85,7 @@ int64_t g8_get_signed(g8_decoder *decoder) {
 g8_dtype g8_get_dtype(g8_decoder *decoder) {
     const g8_dtype dtype = (g8_dtype)g8_get_number(decoder, G8_INT4);
     if (!g8_dtype_name(dtype))
-        g8_reject(decoder, "a dtype is unknown");
+        g8_fail_decoding(decoder, "a dtype is unknown");
     return dtype;
 }
 
@@ -96,7 +96,7 @@ size_t g8_get_count(g8_decoder *decoder, size_t limit, const char *items) {
             g8_fail(decoder->error, G8_ERROR_LIMIT, "%llu %s are past the limit of %zu",
                     (unsigned long long)count, items, limit);
     if (count > decoder->size - decoder->at)
-        g8_reject(decoder, "a list runs past the end");
+        g8_fail_decoding(decoder, "a list runs past the end");
     return decoder->status == G8_OK ? (size_t)count : 0;
 }
 
@@ -126,7 +126,7 @@ const char *g8_get_text(g8_decoder *decoder) {
     for (const unsigned char *at = start; *at;) {
         const size_t length = character_length(at);
         if (!length) {
-            g8_reject(decoder, "a text is not UTF-8");
+            g8_fail_decoding(decoder, "a text is not UTF-8");
             return "";
         }
         at += length;
@@ -146,18 +146,18 @@ g8_tensor g8_get_tensor(g8_decoder *decoder) {
     const size_t gap = padding_before(decoder->at, size);
     const void *padding = g8_get_bytes(decoder, gap);
     if (padding && memcmp(padding, ZEROS, gap) != 0)
-        g8_reject(decoder, "padding is not zero");
+        g8_fail_decoding(decoder, "padding is not zero");
     const unsigned char *data = g8_get_bytes(decoder, size);
     if (data && tensor.dtype == G8_BOOL)
         for (size_t i = 0; i < size; i++)
             if (data[i] > 1)
-                g8_reject(decoder, "a bool is neither 0 nor 1");
+                g8_fail_decoding(decoder, "a bool is neither 0 nor 1");
     tensor.data = (void *)data;
     return tensor;
 }
 
 g8_status g8_finish_decoding(g8_decoder *decoder) {
     if (decoder->at != decoder->size)
-        g8_reject(decoder, "bytes follow the last field");
+        g8_fail_decoding(decoder, "bytes follow the last field");
     return decoder->status;
 }

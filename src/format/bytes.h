@@ -33,7 +33,7 @@ typedef struct g8_decoder {
 } g8_decoder;
 
 /* Fails the decoder, unless it has failed already. `what` is a clause, as in "a name is empty". */
-void g8_reject(g8_decoder *decoder, const char *what);
+void g8_fail_decoding(g8_decoder *decoder, const char *what);
 
 /* These point into the decoder's bytes, which may be unaligned. NULL after a failure. */
 const void *g8_get_bytes(g8_decoder *decoder, size_t size);

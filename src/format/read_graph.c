@@ -53,7 +53,7 @@ static g8_attribute get_attribute(parser *parse) {
             numbers[i] = g8_get_signed(decoder);
         attribute.data = numbers;
     } else {
-        g8_reject(decoder, "an attribute has no type");
+        g8_fail_decoding(decoder, "an attribute has no type");
     }
     return attribute;
 }

@@ -81,7 +81,7 @@ static g8_knowledge knowledge_of(const g8_inference *inference, g8_id id) {
 }
 
 /* The most that the node's inputs let us find out about its outputs. */
-static g8_knowledge reach(const g8_inference *inference, const g8_node *node) {
+static g8_knowledge best_knowledge(const g8_inference *inference, const g8_node *node) {
     g8_knowledge most = G8_KNOWN;
     for (size_t i = 0; i < node->input_count; i++) {
         const g8_knowledge known = knowledge_of(inference, node->inputs[i]);
@@ -95,7 +95,8 @@ static g8_knowledge reach(const g8_inference *inference, const g8_node *node) {
     return most;
 }
 
-static void settle_outputs(g8_inference *inference, const g8_node *node, g8_knowledge knowledge) {
+static void set_output_knowledge(g8_inference *inference, const g8_node *node,
+                                 g8_knowledge knowledge) {
     for (size_t i = 0; i < node->output_count; i++)
         inference->facts[node->outputs[i]] = (g8_fact){.knowledge = knowledge};
 }
@@ -199,7 +200,7 @@ static g8_status prepare_node(g8_inference *inference, size_t index, g8_knowledg
 
 static g8_status infer_node(g8_inference *inference, size_t index, g8_error *error) {
     const g8_node *node = &inference->graph->nodes[index];
-    g8_knowledge most = reach(inference, node);
+    g8_knowledge most = best_knowledge(inference, node);
     const bool guarded = node->guard != G8_NONE;
     const g8_fact guard = guarded ? inference->facts[node->guard] : (g8_fact){0};
     if (guard.knowledge == G8_KNOWN) {
@@ -213,12 +214,12 @@ static g8_status infer_node(g8_inference *inference, size_t index, g8_error *err
         const g8_status status =
             most == G8_KNOWN ? prepare_node(inference, index, most, error) : G8_ERROR_INPUT;
         if (status != G8_OK)
-            settle_outputs(inference, node, G8_UNKNOWN);
+            set_output_knowledge(inference, node, G8_UNKNOWN);
         return status == G8_ERROR_MEMORY ? status : G8_OK;
     }
     if (most == G8_SHAPED || most == G8_KNOWN)
         return prepare_node(inference, index, most, error);
-    settle_outputs(inference, node, most);
+    set_output_knowledge(inference, node, most);
     return G8_OK;
 }
 
@@ -233,17 +234,18 @@ g8_status g8_infer(g8_inference *inference, g8_error *error) {
     return G8_OK;
 }
 
-void g8_mark_decisive(const g8_graph *graph, bool *decisive) {
+void g8_mark_shape_determining(const g8_graph *graph, bool *shape_determining) {
     for (size_t index = graph->node_count; index-- > 0;) {
         const g8_node *node = &graph->nodes[index];
         bool needed = false;
         for (size_t i = 0; i < node->output_count; i++)
-            needed = needed || (decisive[node->outputs[i]] && !node->op->reads_shapes_only);
+            needed =
+                needed || (shape_determining[node->outputs[i]] && !node->op->reads_shapes_only);
         for (size_t i = 0; i < node->input_count; i++)
             if (node->inputs[i] != G8_NONE && (needed || g8_is_value_input(node->op, i)))
-                decisive[node->inputs[i]] = true;
+                shape_determining[node->inputs[i]] = true;
         if (node->guard != G8_NONE)
-            decisive[node->guard] = true;
+            shape_determining[node->guard] = true;
     }
 }
 

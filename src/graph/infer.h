@@ -58,8 +58,8 @@ g8_status g8_infer(g8_inference *inference, g8_error *error);
 g8_status g8_pack_weights(const g8_graph *graph, const g8_kernels *kernels, g8_arena *arena,
                           g8_weights **weights, g8_error *error);
 
-/* Sets `decisive[id]` for each value whose contents decide a shape, a guard or packed weights. */
-void g8_mark_decisive(const g8_graph *graph, bool *decisive);
+/* Marks, by value, those whose contents decide a shape, a guard or packed weights. */
+void g8_mark_shape_determining(const g8_graph *graph, bool *shape_determining);
 
 /* Turns a run's fault into a message. */
 g8_status g8_fail_with_fault(g8_error *error, const g8_fault *fault);

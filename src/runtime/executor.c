@@ -50,7 +50,7 @@ static bool same_source(const g8_fact *planned, const g8_tensor *source) {
 bool g8_executor_fits(const g8_executor *executor, const g8_tensor *sources) {
     if (!executor->planned)
         return false;
-    const g8_graph *graph = executor->model->program;
+    const g8_graph *graph = executor->model->fused;
     const g8_fact *facts = executor->plan.inference.facts;
     for (size_t i = 0; i < graph->port_count[G8_INPUT]; i++)
         if (!same_source(&facts[graph->ports[G8_INPUT][i].value], sources++))
@@ -62,18 +62,18 @@ bool g8_executor_fits(const g8_executor *executor, const g8_tensor *sources) {
 }
 
 const g8_tensor *g8_executor_result(const g8_executor *executor, size_t index) {
-    const g8_id id = g8_result(executor->model->program, index);
+    const g8_id id = g8_result(executor->model->fused, index);
     return &executor->plan.inference.facts[id].tensor;
 }
 
 /* `buffers` matters only from G8_IN_INPUT on. */
 static void *address_of(const g8_executor *executor, const g8_buffers *buffers, g8_place place) {
-    const size_t *counts = executor->model->program->port_count;
+    const size_t *counts = executor->model->fused->port_count;
     void *base = NULL;
     switch (place.region) {
     case G8_NOWHERE:
         return NULL;
-    case G8_IN_FIXED:
+    case G8_IN_CONSTANT:
         base = executor->plan.inference.facts[place.index].tensor.data;
         break;
     case G8_IN_ARENA:
@@ -108,7 +108,7 @@ static void bind_operands(g8_executor *executor, const g8_id *ids, size_t count,
 
 static g8_status bind_steps(g8_executor *executor, g8_error *error) {
     const g8_plan *plan = &executor->plan;
-    const g8_graph *graph = executor->model->program;
+    const g8_graph *graph = executor->model->fused;
     size_t count = 0; /* over all nodes, so that every plan of a model takes the same room */
     for (size_t i = 0; i < graph->node_count; i++)
         count += graph->nodes[i].input_count + graph->nodes[i].output_count;
@@ -163,7 +163,7 @@ g8_status g8_executor_reserve(g8_executor *executor, const g8_tensor *sources, g
     G8_TRY(g8_executor_plan(executor, sources, error));
     executor->planned = false;
     G8_TRY(take_memory(executor, executor->plan.arena_bound, error));
-    const size_t slack = executor->model->program->node_count * PLAN_SLACK_PER_NODE;
+    const size_t slack = executor->model->fused->node_count * PLAN_SLACK_PER_NODE;
     G8_TRY(g8_arena_rewind(&executor->arena, g8_add(executor->arena.taken, slack), error));
     return g8_executor_plan(executor, sources, error);
 }
@@ -203,7 +203,7 @@ static const g8_fault *run_step(const g8_executor *executor, const g8_bound_step
 
 g8_status g8_executor_run(g8_executor *executor, g8_buffers buffers, g8_error *error) {
     const g8_plan *plan = &executor->plan;
-    const g8_node *nodes = executor->model->program->nodes;
+    const g8_node *nodes = executor->model->fused->nodes;
     for (size_t i = 0; i < executor->patch_count; i++)
         *executor->patches[i].operand = address_of(executor, &buffers, executor->patches[i].place);
     for (size_t step = 0; step < plan->step_count; step++) {

@@ -23,7 +23,7 @@ typedef struct g8_buffers {
     void *const *results;     /* the outputs, then the next state */
 } g8_buffers;
 
-/* Whether the plan is for sources of these types, shapes and decisive values. */
+/* Whether the plan is for sources of these types, shapes and shape-determining values. */
 bool g8_executor_fits(const g8_executor *executor, const g8_tensor *sources);
 
 /* Plans for sources that have been checked against their ports. */

@@ -1,20 +1,20 @@
 #include "runtime/model.h"
 
-#include "graph/passes.h"
+#include "graph/fuse/fuse.h"
 #include "kernels/dispatch.h"
 
 static g8_status make_ready(g8_model *model, g8_error *error) {
     G8_TRY(g8_graph_validate(model->graph, error));
     for (size_t i = 0; i < model->graph->node_count; i++)
         model->graph->nodes[i].origin = i;
-    G8_TRY(g8_graph_copy(model->graph, &model->program, error));
-    G8_TRY(g8_fuse(model->program, error));
-    model->decisive =
-        g8_arena_take(&model->arena, model->program->value_count, sizeof(bool), error);
-    if (!model->decisive)
+    G8_TRY(g8_graph_copy(model->graph, &model->fused, error));
+    G8_TRY(g8_fuse(model->fused, error));
+    model->shape_determining =
+        g8_arena_take(&model->arena, model->fused->value_count, sizeof(bool), error);
+    if (!model->shape_determining)
         return G8_ERROR_MEMORY;
-    g8_mark_decisive(model->program, model->decisive);
-    return g8_pack_weights(model->program, model->kernels, &model->arena, &model->weights, error);
+    g8_mark_shape_determining(model->fused, model->shape_determining);
+    return g8_pack_weights(model->fused, model->kernels, &model->arena, &model->weights, error);
 }
 
 g8_status g8_model_create(g8_graph *graph, const g8_kernels *kernels, g8_model **model,
@@ -39,7 +39,7 @@ void g8_model_free(g8_model *model) {
         return;
     const g8_memory memory = model->arena.memory;
     g8_graph_free(model->graph);
-    g8_graph_free(model->program);
+    g8_graph_free(model->fused);
     g8_arena_free(&model->arena);
     g8_release(&memory, model);
 }

@@ -5,12 +5,12 @@
 #include "graph/infer.h"
 
 struct g8_model {
-    g8_graph *graph;   /* as it is stored, described and quantized */
-    g8_graph *program; /* as it runs: after g8_fuse */
+    g8_graph *graph; /* as it is stored, described and quantized */
+    g8_graph *fused; /* as it runs: after g8_fuse */
     const g8_kernels *kernels;
     g8_arena arena;
-    g8_weights *weights; /* by node of `program` */
-    bool *decisive;      /* by value of `program`: see g8_mark_decisive */
+    g8_weights *weights;     /* by node of `fused` */
+    bool *shape_determining; /* by value of `fused`: see g8_mark_shape_determining */
 };
 
 /* Validates the graph and packs its weights. Takes `graph` over, even if it fails. */

@@ -43,15 +43,15 @@ static g8_transfer result_at(const planner *p, size_t index) {
 
 static g8_status take_sources(const g8_model *model, const g8_tensor *tensors, g8_port_kind kind,
                               g8_plan *plan, g8_error *error) {
-    for (size_t i = 0; i < model->program->port_count[kind]; i++) {
-        const g8_id id = model->program->ports[kind][i].value;
+    for (size_t i = 0; i < model->fused->port_count[kind]; i++) {
+        const g8_id id = model->fused->ports[kind][i].value;
         g8_fact *fact = &plan->inference.facts[id];
         *fact = (g8_fact){tensors[i].dtype ? G8_SHAPED : G8_ABSENT, tensors[i]};
         fact->tensor.data = NULL;
         if (fact->knowledge == G8_ABSENT)
             continue;
         plan->places[id] = (g8_place){kind == G8_INPUT ? G8_IN_INPUT : G8_IN_STATE, i, 0};
-        if (!model->decisive[id])
+        if (!model->shape_determining[id])
             continue;
         G8_TRY(g8_check_data(kind, g8_model_port(model, kind, i), &tensors[i], error));
         fact->knowledge = G8_KNOWN;
@@ -77,12 +77,12 @@ static g8_status check_results(const g8_plan *plan, g8_port_kind kind, g8_error 
 }
 
 /* Lists the steps, resolves views, and finds when each block is last read. */
-static void trace_usage(const planner *p) {
+static void find_lifetimes(const planner *p) {
     g8_plan *plan = p->plan;
     for (g8_id id = 0; id < p->graph->value_count; id++) {
         p->usages[id].block = id;
         if (plan->inference.facts[id].knowledge == G8_KNOWN)
-            plan->places[id] = (g8_place){G8_IN_FIXED, id, 0};
+            plan->places[id] = (g8_place){G8_IN_CONSTANT, id, 0};
     }
     for (size_t index = 0; index < p->graph->node_count; index++) {
         const g8_node *node = &p->graph->nodes[index];
@@ -196,7 +196,7 @@ static void place_the_rest(planner *p) {
 
 g8_status g8_plan_build(const g8_model *model, const g8_tensor *inputs, g8_plan *plan,
                         g8_error *error) {
-    const g8_graph *graph = model->program;
+    const g8_graph *graph = model->fused;
     g8_arena *arena = plan->inference.arena;
     *plan = (g8_plan){.inference = {graph, model->kernels, model->weights, plan->inference.threads,
                                     plan->inference.watcher, arena, NULL, NULL},
@@ -216,7 +216,7 @@ g8_status g8_plan_build(const g8_model *model, const g8_tensor *inputs, g8_plan 
     G8_TRY(check_results(plan, G8_OUTPUT, error));
     G8_TRY(check_results(plan, G8_STATE, error));
 
-    trace_usage(&p);
+    find_lifetimes(&p);
     join_overwritten_blocks(&p);
     place_results(&p);
     place_the_rest(&p);

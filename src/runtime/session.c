@@ -70,14 +70,14 @@ void g8_session_watch(g8_session *session, g8_watcher *watcher) {
     session->executor.planned = false;
 }
 
-g8_status g8_session_claim(g8_session *session, size_t index, size_t bytes, g8_error *error) {
+g8_status g8_session_grow_back(g8_session *session, size_t index, size_t bytes, g8_error *error) {
     g8_buffer *back = &session->owned[index].back;
     G8_TRY(g8_buffer_grow(&session->arena.memory, back, bytes, 0, error));
     session->results[index] = back->data;
     return G8_OK;
 }
 
-g8_status g8_session_match(g8_session *session, size_t index, g8_error *error) {
+g8_status g8_session_grow_front(g8_session *session, size_t index, g8_error *error) {
     g8_double_buffer *both = &session->owned[index];
     const size_t outputs = g8_model_count(session->model, G8_OUTPUT);
     const size_t kept = index < outputs ? 0 : both->front.capacity;
@@ -129,16 +129,16 @@ static g8_status begin(g8_session *session, const g8_tensor *inputs, size_t inpu
 }
 
 /* Gives each result from `first` on a buffer of the session's own. */
-static g8_status claim_results(g8_session *session, size_t first, g8_error *error) {
+static g8_status grow_back_buffers(g8_session *session, size_t first, g8_error *error) {
     for (size_t i = first; i < result_count(session); i++)
-        G8_TRY(g8_session_claim(session, i, g8_bytes(g8_executor_result(&session->executor, i)),
-                                error));
+        G8_TRY(g8_session_grow_back(session, i, g8_bytes(g8_executor_result(&session->executor, i)),
+                                    error));
     return G8_OK;
 }
 
-static g8_status match_results(g8_session *session, size_t first, g8_error *error) {
+static g8_status grow_front_buffers(g8_session *session, size_t first, g8_error *error) {
     for (size_t i = first; i < result_count(session); i++)
-        G8_TRY(g8_session_match(session, i, error));
+        G8_TRY(g8_session_grow_front(session, i, error));
     return G8_OK;
 }
 
@@ -148,10 +148,10 @@ static g8_status advance(g8_session *session, size_t first_owned, g8_error *erro
     for (size_t i = 0; i < g8_model_count(model, G8_INPUT); i++)
         G8_TRY(g8_check_data(G8_INPUT, g8_model_port(model, G8_INPUT, i), &session->sources[i],
                              error));
-    G8_TRY(claim_results(session, first_owned, error));
+    G8_TRY(grow_back_buffers(session, first_owned, error));
     const g8_buffers buffers = {session->sources, session->results};
     G8_TRY(g8_executor_run(&session->executor, buffers, error));
-    G8_TRY(match_results(session, first_owned, error));
+    G8_TRY(grow_front_buffers(session, first_owned, error));
     const size_t outputs = g8_model_count(model, G8_OUTPUT);
     for (size_t i = outputs; i < result_count(session); i++)
         session->state[i - outputs] =
@@ -165,8 +165,8 @@ g8_status g8_session_reserve(g8_session *session, const g8_tensor *inputs, size_
     G8_TRY(check_count(session, G8_INPUT, inputs, input_count, error));
     G8_TRY(g8_session_prepare(session, inputs, error));
     G8_TRY(g8_executor_reserve(&session->executor, session->sources, error));
-    G8_TRY(claim_results(session, 0, error));
-    return match_results(session, 0, error);
+    G8_TRY(grow_back_buffers(session, 0, error));
+    return grow_front_buffers(session, 0, error);
 }
 
 g8_status g8_session_shapes(g8_session *session, const g8_tensor *inputs, size_t input_count,

@@ -20,7 +20,7 @@ struct g8_session {
     void **results;          /* where the run at hand puts the outputs, then the next state */
     g8_double_buffer *owned; /* for the outputs, then the state */
     /* For g8_run_streams. */
-    struct g8_joining *joining;
+    struct g8_batch_layout *layout;
     g8_buffer joined; /* the streams' sources and results, as one batch */
     g8_buffer shapes; /* of each stream's results */
     bool listed;      /* finds a session that is given twice */
@@ -36,11 +36,11 @@ g8_status g8_state_start(g8_session *session, const g8_tensor *inputs, g8_error 
 g8_status g8_state_check(const g8_session *session, const g8_tensor *inputs, g8_error *error);
 
 /* Points `results[index]` at a back buffer of `bytes`. */
-g8_status g8_session_claim(g8_session *session, size_t index, size_t bytes, g8_error *error);
+g8_status g8_session_grow_back(g8_session *session, size_t index, size_t bytes, g8_error *error);
 
 /* Makes the front buffer of a result as large as its back one, so that the next run need not
  * allocate. State keeps its contents; an output's are lost. */
-g8_status g8_session_match(g8_session *session, size_t index, g8_error *error);
+g8_status g8_session_grow_front(g8_session *session, size_t index, g8_error *error);
 
 /* Swaps a result's buffers, and returns it as a tensor of that type and shape. */
 g8_tensor g8_session_commit(g8_session *session, size_t index, const g8_tensor *shape);

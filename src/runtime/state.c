@@ -104,7 +104,7 @@ g8_status g8_session_set_state(g8_session *session, const g8_tensor *states, siz
         const size_t bytes = g8_bytes(&states[i]);
         if (bytes && !states[i].data)
             return g8_check_data(G8_STATE, g8_model_port(model, G8_STATE, i), &states[i], error);
-        G8_TRY(g8_session_claim(session, outputs + i, bytes, error));
+        G8_TRY(g8_session_grow_back(session, outputs + i, bytes, error));
         if (bytes)
             memcpy(session->results[outputs + i], states[i].data, bytes);
     }

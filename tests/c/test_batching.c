@@ -4,7 +4,7 @@
 
 #include "graph/batching.h"
 #include "kernels/dispatch.h"
-#include "support/sketch.h"
+#include "support/graph_builder.h"
 
 enum { STREAMS = 3, ROWS = 2 };
 
@@ -12,7 +12,7 @@ static g8_id x;
 
 static g8_inference infer_for(size_t batch, g8_arena *arena) {
     g8_error error;
-    g8_inference inference = {.graph = sketch, .kernels = &g8_scalar_kernels, .arena = arena};
+    g8_inference inference = {.graph = built_graph, .kernels = &g8_scalar_kernels, .arena = arena};
     assert_int_equal(g8_inference_start(&inference, &error), G8_OK);
     inference.facts[x] = (g8_fact){G8_SHAPED, {G8_FLOAT32, 3, {batch, 6, 4}, NULL}};
     if (g8_infer(&inference, &error) != G8_OK)
@@ -21,36 +21,36 @@ static g8_inference infer_for(size_t batch, g8_arena *arena) {
 }
 
 static void start(void) {
-    assert_int_equal(start_sketch(NULL), 0);
-    x = sketch_input(G8_FREE);
+    assert_int_equal(start_graph(NULL), 0);
+    x = add_input(G8_FREE);
 }
 
 static bool is_apart(g8_id result) {
-    finish_sketch(result);
-    g8_arena arena = {.memory = sketch->arena.memory};
+    finish_graph(result);
+    g8_arena arena = {.memory = built_graph->arena.memory};
     const g8_inference alone = infer_for(ROWS, &arena),
                        joined = infer_for((size_t)STREAMS * ROWS, &arena);
     bool apart = false;
     assert_int_equal(g8_keeps_rows_apart(&alone, &joined, STREAMS, &apart, NULL), G8_OK);
     g8_arena_free(&arena);
-    free_sketch(NULL);
+    free_graph(NULL);
     return apart;
 }
 
 #define APART(result) (start(), is_apart(result))
-#define AT sketch_integer
+#define AT add_integer
 
 static g8_id along(int64_t axis, g8_id made) {
-    return sketch_ints(made, "axis", &axis, 1);
+    return add_ints(made, "axis", &axis, 1);
 }
 
 static g8_id einsum(const char *equation, g8_id a, g8_id b) {
-    return sketch_attribute(NODE("Einsum", a, b),
-                            (g8_attribute){"equation", G8_TEXT, strlen(equation), equation});
+    return add_attribute(NODE("Einsum", a, b),
+                         (g8_attribute){"equation", G8_TEXT, strlen(equation), equation});
 }
 
 static g8_id zeros(size_t rows, size_t columns) {
-    return sketch_constant((g8_tensor){G8_FLOAT32, 2, {rows, columns}, NULL});
+    return add_constant((g8_tensor){G8_FLOAT32, 2, {rows, columns}, NULL});
 }
 
 static g8_id batch_size(void) {
@@ -58,13 +58,13 @@ static g8_id batch_size(void) {
 }
 
 static g8_id as_float(g8_id id) {
-    return sketch_ints(NODE("Cast", id), "to", &(int64_t){1}, 1);
+    return add_ints(NODE("Cast", id), "to", &(int64_t){1}, 1);
 }
 
 static g8_id gru(int64_t batch_first) {
     const g8_id y = NODE("GRU", x, G8_NONE, G8_NONE, G8_NONE, zeros(6, 4), G8_NONE, G8_NONE,
                          G8_NONE, G8_NONE, zeros(6, 2));
-    return sketch_ints(y, "batch_first", &batch_first, 1);
+    return add_ints(y, "batch_first", &batch_first, 1);
 }
 
 static g8_id shifted(int64_t axis) {
@@ -76,7 +76,7 @@ static void an_operator_along_an_axis_mixes_rows_only_along_the_batch(void **sta
     for (int64_t axis = 0; axis < 2; axis++) {
         assert_int_equal(APART(along(axis, NODE("Softmax", x))), axis);
         assert_int_equal(APART(along(axis, NODE("Concat", x, x))), axis);
-        assert_int_equal(APART(along(axis, NODE("LayerNormalization", x, sketch_number(1)))), axis);
+        assert_int_equal(APART(along(axis, NODE("LayerNormalization", x, add_number(1)))), axis);
         assert_int_equal(APART(NODE("CumSum", x, AT(axis - 3))), axis);
         assert_int_equal(APART(NODE("Slice", x, AT(-1), AT(INT64_MIN), AT(axis), AT(-1))), axis);
         assert_int_equal(APART(NODE("Sub", x, NODE("ReduceMean", x, AT(axis)))), axis);

@@ -1,11 +1,11 @@
 /* Einsum on random equations, in buffers of the exact size, and its passes when memory runs out. */
-#include "support/sketch.h"
+#include "support/graph_builder.h"
 
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "graph/passes.h"
+#include "graph/simplify/simplify.h"
 #include "kernels/dispatch.h"
 #include "ops/contraction/equation.h"
 
@@ -87,7 +87,7 @@ static g8_prepare prepared(const char *op, const problem *task, const g8_kernels
                           .output_count = 1,
                           .kernels = kernels,
                           .threads = 1,
-                          .arena = &sketch->arena,
+                          .arena = &built_graph->arena,
                           .outputs = output,
                           .tasks = 1};
     assert_int_equal(prepare.op->prepare(&prepare), G8_OK);
@@ -140,8 +140,8 @@ static void release(void *context, void *block) {
 }
 
 static g8_id einsum(const char *equation, g8_id first, g8_id second) {
-    return sketch_attribute(NODE("Einsum", first, second),
-                            (g8_attribute){"equation", G8_TEXT, strlen(equation), equation});
+    return add_attribute(NODE("Einsum", first, second),
+                         (g8_attribute){"equation", G8_TEXT, strlen(equation), equation});
 }
 
 static void the_passes_report_each_failed_allocation(void **state) {
@@ -149,29 +149,29 @@ static void the_passes_report_each_failed_allocation(void **state) {
     const g8_memory memory = g8_memory_from(&(g8_options){{allocate_a_few, release, &left}, 0, 0});
     g8_status status = G8_ERROR_MEMORY;
     for (size_t granted = 0; status != G8_OK; granted++) {
-        free_sketch(state);
+        free_graph(state);
         left = SIZE_MAX;
-        assert_int_equal(g8_graph_create(&memory, &sketch, NULL), G8_OK);
-        const g8_id x = sketch_input(G8_FREE);
-        const g8_id square = sketch_constant((g8_tensor){G8_FLOAT32, 2, {6, 6}, NULL});
+        assert_int_equal(g8_graph_create(&memory, &built_graph, NULL), G8_OK);
+        const g8_id x = add_input(G8_FREE);
+        const g8_id square = add_constant((g8_tensor){G8_FLOAT32, 2, {6, 6}, NULL});
         const g8_id pairs = einsum("bfgd,fg->bfgd", einsum("bfd,bgd->bfgd", x, x), square);
-        const g8_id sums = NODE("ReduceSum", pairs, sketch_integer(1));
-        const g8_id block = sketch_constant((g8_tensor){G8_FLOAT32, 3, {6, 4, 2}, NULL});
+        const g8_id sums = NODE("ReduceSum", pairs, add_integer(1));
+        const g8_id block = add_constant((g8_tensor){G8_FLOAT32, 3, {6, 4, 2}, NULL});
         const g8_id scaled = einsum("b...gd,gdo->b...gdo", sums, block);
-        finish_sketch(NODE("Add", einsum("...gdo,gdo->...", scaled, block), sketch_number(1)));
+        finish_graph(NODE("Add", einsum("...gdo,gdo->...", scaled, block), add_number(1)));
         left = granted;
-        status = g8_simplify(sketch, NULL);
+        status = g8_simplify(built_graph, NULL);
         assert_true(status == G8_OK || status == G8_ERROR_MEMORY);
         assert_true(status != G8_OK || granted > 10);
     }
     left = SIZE_MAX;
-    assert_int_equal(g8_graph_validate(sketch, NULL), G8_OK);
+    assert_int_equal(g8_graph_validate(built_graph, NULL), G8_OK);
 }
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        SKETCH_TEST(einsums_are_right_and_keep_within_their_scratch),
-        SKETCH_TEST(the_passes_report_each_failed_allocation),
+        GRAPH_TEST(einsums_are_right_and_keep_within_their_scratch),
+        GRAPH_TEST(the_passes_report_each_failed_allocation),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -2,28 +2,28 @@
  * tested from Python, which has the runtime's real sources. */
 #include "firmware/folder.h"
 #include "kernels/dispatch.h"
-#include "support/ledger.h"
-#include "support/sketch.h"
+#include "support/counting_allocator.h"
+#include "support/graph_builder.h"
 
 #include <string.h>
 
-static ledger book;
+static allocation_counter counter;
 
-static g8_memory watched_memory(void) {
-    const g8_options options = options_for(&book);
+static g8_memory counted_memory(void) {
+    const g8_options options = options_for(&counter);
     return g8_memory_from(&options);
 }
 
 /* Two Linear layers with 4-bit weights. */
 static g8_model *new_model(void) {
-    const g8_memory memory = watched_memory();
-    assert_int_equal(g8_graph_create(&memory, &sketch, NULL), G8_OK);
-    const g8_id weight = sketch_constant((g8_tensor){G8_INT4, 2, {64, 4}, NULL});
-    const g8_id scale = sketch_constant((g8_tensor){G8_FLOAT32, 1, {64}, NULL});
-    finish_sketch(NODE("Linear", NODE("Linear", sketch_input(2), weight, scale),
-                       sketch_constant((g8_tensor){G8_INT4, 2, {64, 64}, NULL}), scale));
+    const g8_memory memory = counted_memory();
+    assert_int_equal(g8_graph_create(&memory, &built_graph, NULL), G8_OK);
+    const g8_id weight = add_constant((g8_tensor){G8_INT4, 2, {64, 4}, NULL});
+    const g8_id scale = add_constant((g8_tensor){G8_FLOAT32, 1, {64}, NULL});
+    finish_graph(NODE("Linear", NODE("Linear", add_input(2), weight, scale),
+                      add_constant((g8_tensor){G8_INT4, 2, {64, 64}, NULL}), scale));
     g8_model *model;
-    assert_int_equal(g8_model_create(sketch, &g8_scalar_kernels, &model, NULL), G8_OK);
+    assert_int_equal(g8_model_create(built_graph, &g8_scalar_kernels, &model, NULL), G8_OK);
     return model;
 }
 
@@ -35,7 +35,7 @@ static g8_status export_with(const g8_model *model, const char *text, g8_error *
                                  {NULL, NULL}};
     const g8_export_request request = {model, "net", &(g8_tensor){G8_FLOAT32, 3, {2, 6, 4}, NULL},
                                        runtime};
-    g8_arena arena = {.memory = watched_memory()};
+    g8_arena arena = {.memory = counted_memory()};
     g8_export result;
     const g8_status status = g8_export_c(&request, &arena, &result, error);
     if (status == G8_OK) {
@@ -50,18 +50,18 @@ static g8_status export_with(const g8_model *model, const char *text, g8_error *
 static void any_allocation_may_fail(void **state) {
     (void)state;
     g8_model *model = new_model();
-    const size_t before = book.live;
+    const size_t before = counter.live;
     g8_status status = G8_ERROR_MEMORY;
     size_t attempt = 0;
     for (; status == G8_ERROR_MEMORY; attempt++) {
         g8_error error = {""};
-        book.refused = book.requests + attempt + 1;
+        counter.refused = counter.requests + attempt + 1;
         status = export_with(model, "int x;", &error);
-        assert_int_equal(book.live, before);
-        assert_int_equal(status == G8_OK, book.requests < book.refused);
+        assert_int_equal(counter.live, before);
+        assert_int_equal(status == G8_OK, counter.requests < counter.refused);
         assert_true(status == G8_OK || strstr(error.message, "out of memory"));
     }
-    book.refused = 0;
+    counter.refused = 0;
     assert_int_equal(status, G8_OK);
     assert_true(attempt > 10);
     g8_model_free(model);
@@ -74,7 +74,7 @@ static void a_file_of_any_length_ends_where_it_should(void **state) {
     for (size_t length = 0; length < LONGEST; text[length++] = 'x') {
         g8_source file;
         g8_export result = {.files = &file};
-        g8_arena arena = {.memory = watched_memory()};
+        g8_arena arena = {.memory = counted_memory()};
         g8_folder folder = {.name = "net", .result = &result, .arena = &arena};
         g8_begin_file(&folder);
         for (size_t i = 0; i < length; i++)

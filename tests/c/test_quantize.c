@@ -13,7 +13,7 @@
 #include "kernels/dispatch.h"
 #include "quantize/quantize.h"
 #include "runtime/model.h"
-#include "support/ledger.h"
+#include "support/counting_allocator.h"
 
 enum { ROWS = 150, MOST_DEPTH = 530, MOST_CHANNELS = 35 };
 
@@ -137,23 +137,23 @@ static void calibrated_layers_of_any_size_stay_close_to_float(void **state) {
 
 static void any_allocation_may_fail(void **state) {
     (void)state;
-    ledger book = {0};
-    const g8_options options = options_for(&book);
+    allocation_counter counter = {0};
+    const g8_options options = options_for(&counter);
     const g8_memory memory = g8_memory_from(&options);
     const layer *made = make_layer(MOST_CHANNELS, 100);
     g8_graph *graph = linear_graph(made, &memory), *quantized = NULL;
-    const size_t live = book.live;
+    const size_t live = counter.live;
     size_t failures = 0;
     for (bool refused = true; refused; failures += refused) {
         g8_error error = {""};
-        book.requests = 0;
-        book.refused = failures + 1;
+        counter.requests = 0;
+        counter.refused = failures + 1;
         const g8_status status = calibrate(graph, made, 8, &quantized, &error);
-        refused = book.requests >= book.refused;
+        refused = counter.requests >= counter.refused;
         assert_int_equal(status, refused ? G8_ERROR_MEMORY : G8_OK);
         assert_true(refused == (error.message[0] != 0) && refused == (quantized == NULL));
         g8_graph_free(quantized);
-        assert_int_equal(book.live, live);
+        assert_int_equal(counter.live, live);
     }
     assert_true(failures > 8);
     g8_graph_free(graph);

@@ -94,7 +94,7 @@ static bool substitute_factor(g8_expression *expression, size_t factor,
     g8_equation *equation = &expression->equation;
     if (equation->count - 1 + source->equation.count > G8_MAX_OPERANDS)
         return false;
-    /* The source's output labels become the reader's, and its summed ones get unused letters. */
+    /* The source's output labels become the consumer's, and its summed ones get unused letters. */
     uint8_t renamed[G8_LABELS];
     memset(renamed, G8_ELLIPSIS, sizeof renamed);
     for (size_t axis = 0; axis < source->equation.output.count; axis++)
@@ -176,33 +176,33 @@ static pair cheapest_pair(const g8_expression *expression, double *cost) {
     return best;
 }
 
-/* Replaces the pair with its product, which it also writes if there is a writer. */
-static void multiply_pair(g8_expression *expression, const pair *both, g8_writer *writer) {
+/* Replaces the pair with its product, which it also writes if there is a emitter. */
+static void multiply_pair(g8_expression *expression, const pair *both, g8_emitter *emitter) {
     g8_equation *equation = &expression->equation, step = {0};
     const size_t members[2] = {both->first, both->second};
-    const char *own_name = writer ? writer->name : NULL;
+    const char *own_name = emitter ? emitter->name : NULL;
     g8_id operands[2];
     for (; step.count < 2 && members[step.count] != NO_FACTOR; step.count++) {
         const g8_factor *factor = &expression->factors[members[step.count]];
         step.operands[step.count] = equation->operands[members[step.count]];
         operands[step.count] = factor->value;
-        if (writer && factor->is_constant) /* the layer is reported under the user's name for it */
-            writer->name = factor->reader;
+        if (emitter && factor->is_constant) /* the layer is reported under the user's name for it */
+            emitter->name = factor->consumer;
     }
     product_term(equation, both, &step.output);
     equation->operands[both->first] = step.output;
     g8_factor *product = &expression->factors[both->first];
     *product = (g8_factor){.value = G8_NONE, .estimate = shape_of(&step.output, both->sizes)};
-    if (writer && g8_use_letters(&step, G8_ELLIPSIS))
-        product->value = g8_write_einsum(writer, &step, operands);
+    if (emitter && g8_use_letters(&step, G8_ELLIPSIS))
+        product->value = g8_emit_einsum(emitter, &step, operands);
     if (both->second != NO_FACTOR)
         remove_factor(expression, both->second);
-    if (writer)
-        writer->name = own_name;
+    if (emitter)
+        emitter->name = own_name;
 }
 
 /* Multiplies until one factor is left, and returns the cost. */
-static double multiply_out(g8_expression *expression, g8_writer *writer) {
+static double multiply_out(g8_expression *expression, g8_emitter *emitter) {
     double total = 0;
     do {
         double cost;
@@ -210,7 +210,7 @@ static double multiply_out(g8_expression *expression, g8_writer *writer) {
         if (cost >= G8_IMPOSSIBLE)
             return G8_IMPOSSIBLE;
         total += cost;
-        multiply_pair(expression, &best, writer);
+        multiply_pair(expression, &best, emitter);
     } while (expression->equation.count > 1);
     return total;
 }
@@ -220,9 +220,9 @@ double g8_expression_cost(const g8_expression *expression) {
     return multiply_out(&rest, NULL);
 }
 
-g8_id g8_write_expression(g8_writer *writer, const g8_expression *expression) {
+g8_id g8_emit_expression(g8_emitter *emitter, const g8_expression *expression) {
     g8_expression rest = *expression;
-    multiply_out(&rest, writer);
+    multiply_out(&rest, emitter);
     const g8_term *output = &expression->equation.output;
     int64_t new_axes[G8_MAX_RANK];
     size_t count = 0;
@@ -231,6 +231,6 @@ g8_id g8_write_expression(g8_writer *writer, const g8_expression *expression) {
             new_axes[count++] = (int64_t)axis;
     if (!count)
         return rest.factors[0].value;
-    const g8_id inputs[] = {rest.factors[0].value, g8_write_integers(writer, new_axes, count)};
-    return g8_write_node(writer, "Unsqueeze", inputs, 2, (g8_attributes){0});
+    const g8_id inputs[] = {rest.factors[0].value, g8_emit_integers(emitter, new_axes, count)};
+    return g8_emit_node(emitter, "Unsqueeze", inputs, 2, (g8_attributes){0});
 }

@@ -2,7 +2,7 @@
 #ifndef G8_GRAPH_SIMPLIFY_EXPRESSION_H
 #define G8_GRAPH_SIMPLIFY_EXPRESSION_H
 
-#include "graph/passes/writer.h"
+#include "graph/rewrite/emitter.h"
 
 /* The cost of an expression that cannot be split within the limit on rank. */
 #define G8_IMPOSSIBLE 1e300
@@ -10,7 +10,7 @@
 typedef struct g8_factor {
     g8_id value;
     g8_tensor estimate;
-    const char *reader; /* the name of the node that it came with */
+    const char *consumer; /* the name of the node that it came with */
     bool is_constant;
 } g8_factor;
 
@@ -28,10 +28,10 @@ bool g8_is_layer(const g8_expression *expression);
 /* Puts `source`'s factors wherever `expression` has `value`. False leaves it no good. */
 bool g8_substitute(g8_expression *expression, g8_id value, const g8_expression *source);
 
-/* The work of what g8_write_expression would write, in visits to one float. */
+/* The work of what g8_emit_expression would write, in visits to one float. */
 double g8_expression_cost(const g8_expression *expression);
 
 /* For an expression whose cost is not G8_IMPOSSIBLE. Returns its value. */
-g8_id g8_write_expression(g8_writer *writer, const g8_expression *expression);
+g8_id g8_emit_expression(g8_emitter *emitter, const g8_expression *expression);
 
 #endif

@@ -1,4 +1,4 @@
-#include "graph/passes/rewrites.h"
+#include "graph/simplify/passes.h"
 
 /* About what a node takes in a file, and a constant too small to think about. */
 enum { NODE_BYTES = 96, SMALL_BYTES = 256 };
@@ -12,13 +12,13 @@ typedef struct value_note {
 } value_note;
 
 typedef struct folding {
-    g8_survey *survey;
+    g8_pass *pass;
     g8_fact *facts;
     value_note *notes;
 } folding;
 
-static void take_notes(const folding *f) {
-    const g8_graph *graph = f->survey->graph;
+static void annotate_values(const folding *f) {
+    const g8_graph *graph = f->pass->graph;
     for (g8_id id = 0; id < graph->value_count; id++)
         f->notes[id].stored_bytes = g8_constant(graph, id) ? g8_bytes(g8_constant(graph, id)) : 0;
     for (size_t kind = G8_INPUT; kind <= G8_STATE; kind++) {
@@ -52,14 +52,14 @@ static bool is_absent(const folding *f, g8_id id) {
 
 /* 1 or 0 for a known condition; else -1. */
 static int truth_of(const folding *f, g8_id id) {
-    const g8_tensor *value = g8_shape_of(f->survey, id);
+    const g8_tensor *value = g8_shape_of(f->pass, id);
     if (!value || !value->data || value->dtype != G8_BOOL || g8_elements(value) != 1)
         return -1;
     return g8_integer_at(value, 0) != 0;
 }
 
 /* Drops a guard that is true and inputs that are absent. Returns false if the node never runs. */
-static bool settle(const folding *f, g8_node *node) {
+static bool drop_known_guard_and_inputs(const folding *f, g8_node *node) {
     if (is_absent(f, node->guard) || truth_of(f, node->guard) == 0)
         return false;
     if (truth_of(f, node->guard) == 1)
@@ -79,7 +79,7 @@ static bool settle(const folding *f, g8_node *node) {
 static g8_status try_with(const folding *f, const g8_node *node, g8_fact assumed, g8_fact *result) {
     const g8_fact kept = f->facts[node->inputs[0]];
     f->facts[node->inputs[0]] = assumed;
-    const g8_status status = g8_infer_node(f->survey, node, G8_NONE);
+    const g8_status status = g8_infer_node(f->pass, node, G8_NONE);
     f->facts[node->inputs[0]] = kept;
     g8_fact *fact = &f->facts[node->outputs[0]];
     *result = *fact;
@@ -103,9 +103,10 @@ static g8_status infer_fixed_sizes(const folding *f, const g8_node *node) {
     return G8_OK;
 }
 
-/* Under a guard that is still open, this finds what the node gives if it runs; it need not work. */
+/* Under a guard that is not known yet, this finds what the node gives if it runs; it need not work.
+ */
 static g8_status infer(const folding *f, const g8_node *node) {
-    const g8_status status = g8_infer_node(f->survey, node, G8_NONE);
+    const g8_status status = g8_infer_node(f->pass, node, G8_NONE);
     if (status == G8_ERROR_MEMORY || (status != G8_OK && node->guard == G8_NONE))
         return status;
     if (node->op->inputs && f->facts[node->outputs[0]].knowledge == G8_UNKNOWN)
@@ -120,15 +121,16 @@ static g8_id passed_on(const folding *f, const g8_node *node, size_t index) {
     if (g8_node_is(node, "If") && truth_of(f, node->inputs[0]) >= 0)
         return g8_node_input(node,
                              1 + index + (truth_of(f, node->inputs[0]) ? 0 : node->output_count));
-    const g8_view *views = f->survey->inference.nodes[node - f->survey->graph->nodes].views;
-    const g8_tensor *output = g8_shape_of(f->survey, node->outputs[index]);
+    const g8_view *views = f->pass->inference.nodes[node - f->pass->graph->nodes].views;
+    const g8_tensor *output = g8_shape_of(f->pass, node->outputs[index]);
     const g8_id input = views && output ? node->inputs[views[index].input] : G8_NONE;
-    const g8_tensor *shape = g8_shape_of(f->survey, input);
+    const g8_tensor *shape = g8_shape_of(f->pass, input);
     return shape && g8_same_shape(shape, output) ? input : G8_NONE;
 }
 
-/* A known value that is much larger than its recipe stays a recipe: a session follows it once. */
-static g8_status fold_output(const folding *f, g8_node *node, size_t index, size_t recipe_bytes) {
+/* A known value that is much larger than the constants and nodes that compute it is not stored:
+ * a session computes it once, when it plans. */
+static g8_status fold_output(const folding *f, g8_node *node, size_t index, size_t source_bytes) {
     const g8_id id = node->outputs[index];
     g8_fact *fact = &f->facts[id];
     value_note *note = &f->notes[id];
@@ -143,52 +145,52 @@ static g8_status fold_output(const folding *f, g8_node *node, size_t index, size
     }
     const g8_id same = passed_on(f, node, index);
     const bool known = fact->knowledge == G8_KNOWN;
-    note->stored_bytes = recipe_bytes;
-    if (same != G8_NONE && (!known || g8_constant(f->survey->graph, same))) {
-        f->survey->stand_ins[id] = same;
+    note->stored_bytes = source_bytes;
+    if (same != G8_NONE && (!known || g8_constant(f->pass->graph, same))) {
+        f->pass->replacements[id] = same;
         f->notes[same].is_weight |= note->is_weight;
     } else if (known && (note->is_weight ||
-                         g8_bytes(&fact->tensor) <= g8_add(g8_mul(recipe_bytes, 2), SMALL_BYTES))) {
+                         g8_bytes(&fact->tensor) <= g8_add(g8_mul(source_bytes, 2), SMALL_BYTES))) {
         note->stored_bytes = g8_bytes(&fact->tensor);
-        G8_TRY(g8_graph_set_constant(f->survey->graph, id, &fact->tensor, f->survey->error));
-        return g8_graph_add_value(f->survey->graph, "", &node->outputs[index], f->survey->error);
+        G8_TRY(g8_graph_set_constant(f->pass->graph, id, &fact->tensor, f->pass->error));
+        return g8_graph_add_value(f->pass->graph, "", &node->outputs[index], f->pass->error);
     }
     return G8_OK;
 }
 
 static g8_status fold_node(const folding *f, g8_node *node) {
-    g8_use_stand_ins(f->survey, node);
-    if (!settle(f, node)) {
+    g8_apply_replacements(f->pass, node);
+    if (!drop_known_guard_and_inputs(f, node)) {
         for (size_t i = 0; i < node->output_count; i++)
             f->facts[node->outputs[i]].knowledge = G8_ABSENT;
         node->op = NULL;
         return G8_OK;
     }
     G8_TRY(infer(f, node));
-    size_t recipe_bytes = NODE_BYTES;
+    size_t source_bytes = NODE_BYTES;
     for (size_t i = 0; i < node->input_count && !node->op->reads_shapes_only; i++)
         if (node->inputs[i] != G8_NONE)
-            recipe_bytes = g8_add(recipe_bytes, f->notes[node->inputs[i]].stored_bytes);
+            source_bytes = g8_add(source_bytes, f->notes[node->inputs[i]].stored_bytes);
     for (size_t i = 0; i < node->output_count; i++)
-        G8_TRY(fold_output(f, node, i, recipe_bytes));
+        G8_TRY(fold_output(f, node, i, source_bytes));
     return G8_OK;
 }
 
-g8_status g8_fold_constants(g8_survey *survey) {
-    g8_graph *graph = survey->graph;
+g8_status g8_fold_constants(g8_pass *pass) {
+    g8_graph *graph = pass->graph;
     const folding f = {
-        survey, survey->inference.facts,
-        g8_arena_take(survey->arena, graph->value_count, sizeof(value_note), survey->error)};
+        pass, pass->inference.facts,
+        g8_arena_take(pass->arena, graph->value_count, sizeof(value_note), pass->error)};
     if (!f.notes)
         return G8_ERROR_MEMORY;
-    take_notes(&f);
+    annotate_values(&f);
     for (size_t n = 0; n < graph->node_count; n++)
         G8_TRY(fold_node(&f, &graph->nodes[n]));
     for (size_t kind = G8_OUTPUT; kind <= G8_STATE; kind++) {
         for (size_t i = 0; i < graph->port_count[kind]; i++) {
             const g8_binding *binding = &graph->ports[kind][i];
             if (is_absent(&f, kind == G8_STATE ? binding->next : binding->value))
-                return g8_fail(survey->error, G8_ERROR_MODEL,
+                return g8_fail(pass->error, G8_ERROR_MODEL,
                                "%s: it is computed only in a branch that is never taken",
                                binding->port.name);
         }

@@ -2,14 +2,14 @@
  * and its result arranged as the output. Each arrangement that changes nothing is left out. */
 #include <string.h>
 
-#include "graph/passes/survey.h"
-#include "graph/passes/writer.h"
-#include "graph/simplify/contractions.h"
-#include "graph/simplify/estimate.h"
+#include "graph/rewrite/emitter.h"
+#include "graph/rewrite/pass.h"
+#include "graph/simplify/passes.h"
+#include "graph/simplify/shape_probe.h"
 #include "ops/layers/layers.h"
 
 typedef struct lowering {
-    g8_writer writer;
+    g8_emitter emitter;
     g8_arena *arena;
     bool is_matmul;
     g8_id x, weight_id;
@@ -45,7 +45,7 @@ static size_t extent(const lowering *work, const g8_term *term) {
 
 /* Fits the equation to the ranks. If x's is not known, it is taken to have the weight's broadcast
  * axes, and an ellipsis stays in front of those for any more. */
-static bool spell_out(lowering *work, g8_equation *equation, size_t x_at) {
+static bool expand_ellipses(lowering *work, g8_equation *equation, size_t x_at) {
     const g8_term *x = &equation->operands[x_at], *weight = &equation->operands[1 - x_at];
     const bool open = !work->estimate->dtype && has_ellipsis(x);
     const size_t broadcast = has_ellipsis(weight) ? work->weight.rank + 1 - weight->count : 0;
@@ -73,7 +73,7 @@ static bool spell_out(lowering *work, g8_equation *equation, size_t x_at) {
 /* False for a node that is no product with one constant, or whose own `prepare` will refuse it. */
 static bool read_node(lowering *work, const g8_node *node, const g8_tensor *estimates,
                       const g8_tensor *smaller_estimates) {
-    const g8_graph *graph = work->writer.graph;
+    const g8_graph *graph = work->emitter.graph;
     work->is_matmul = g8_node_is(node, "MatMul");
     if (!is_contraction(node->op) || node->input_count != 2)
         return false;
@@ -102,7 +102,7 @@ static bool read_node(lowering *work, const g8_node *node, const g8_tensor *esti
                                  NULL) != G8_OK) {
         return false;
     }
-    return spell_out(work, &equation, x_at);
+    return expand_ellipses(work, &equation, x_at);
 }
 
 static void sort_labels(lowering *work) {
@@ -126,8 +126,8 @@ static void find_strides(const g8_term *term, const size_t *shape, size_t *strid
 
 /* A constant of `result`'s shape that holds `source` with its labels in the order of `to`: summed
  * over those that `to` lacks, and repeated along those that it adds. */
-static g8_id write_rearranged(lowering *work, const g8_tensor *source, const g8_term *from,
-                              const g8_term *to, g8_tensor result) {
+static g8_id emit_rearranged(lowering *work, const g8_tensor *source, const g8_term *from,
+                             const g8_term *to, g8_tensor result) {
     size_t read[G8_LABELS] = {0}, written[G8_LABELS] = {0}, shape[G8_MAX_RANK];
     for (size_t axis = 0; axis < to->count; axis++)
         shape[axis] = work->sizes[to->labels[axis]];
@@ -137,9 +137,9 @@ static g8_id write_rearranged(lowering *work, const g8_tensor *source, const g8_
     for (size_t label = 0; label < G8_LETTERS; label++)
         g8_term_extend(&loops, from, read[label] ? g8_label(label) : 0);
 
-    float *out = g8_arena_take(work->arena, extent(work, to), sizeof *out, work->writer.error);
+    float *out = g8_arena_take(work->arena, extent(work, to), sizeof *out, work->emitter.error);
     if (!out) {
-        work->writer.status = G8_ERROR_MEMORY;
+        work->emitter.status = G8_ERROR_MEMORY;
         return G8_NONE;
     }
     for (size_t i = 0; i < extent(work, to); i++)
@@ -159,31 +159,31 @@ static g8_id write_rearranged(lowering *work, const g8_tensor *source, const g8_
         }
     }
     result.data = out;
-    return g8_write_constant(&work->writer, &result);
+    return g8_emit_constant(&work->emitter, &result);
 }
 
-static g8_id write_arranged(lowering *work, g8_id value, const g8_term *from, const g8_term *to) {
-    return g8_write_einsum(&work->writer, &(g8_equation){1, {*from}, *to}, &value);
+static g8_id emit_arranged(lowering *work, g8_id value, const g8_term *from, const g8_term *to) {
+    return g8_emit_einsum(&work->emitter, &(g8_equation){1, {*from}, *to}, &value);
 }
 
-static g8_id write_sizes(lowering *work, const g8_term *term) {
+static g8_id emit_sizes(lowering *work, const g8_term *term) {
     int64_t sizes[G8_MAX_RANK];
     for (size_t i = 0; i < term->count; i++)
         sizes[i] = (int64_t)work->sizes[term->labels[i]];
-    return g8_write_integers(&work->writer, sizes, term->count);
+    return g8_emit_integers(&work->emitter, sizes, term->count);
 }
 
 /* Gives the last `axes` axes of a value of any rank the shape `sizes`. */
-static g8_id write_reshaped(lowering *work, g8_id value, size_t axes, g8_id sizes) {
+static g8_id emit_reshaped(lowering *work, g8_id value, size_t axes, g8_id sizes) {
     const int64_t end = -(int64_t)axes, zero = 0, one = 1;
     const g8_attribute leading = {"end", G8_INTS, 1, &end}, along = {"axis", G8_INTS, 1, &zero},
                        literal = {"allowzero", G8_INTS, 1, &one};
-    g8_writer *writer = &work->writer;
-    const g8_id front = g8_write_node(writer, "Shape", &value, 1, (g8_attributes){&leading, 1});
+    g8_emitter *emitter = &work->emitter;
+    const g8_id front = g8_emit_node(emitter, "Shape", &value, 1, (g8_attributes){&leading, 1});
     const g8_id shape =
-        g8_write_node(writer, "Concat", (g8_id[]){front, sizes}, 2, (g8_attributes){&along, 1});
-    return g8_write_node(writer, "Reshape", (g8_id[]){value, shape}, 2,
-                         (g8_attributes){&literal, 1});
+        g8_emit_node(emitter, "Concat", (g8_id[]){front, sizes}, 2, (g8_attributes){&along, 1});
+    return g8_emit_node(emitter, "Reshape", (g8_id[]){value, shape}, 2,
+                        (g8_attributes){&literal, 1});
 }
 
 /* Whether x may have size 1 where the weight has more. */
@@ -202,31 +202,31 @@ static bool may_broadcast(const lowering *work, const g8_term *shared) {
     return false;
 }
 
-/* The only reader of the node's output, if that is an Add of a constant; else NULL. */
+/* The only consumer of the node's output, if that is an Add of a constant; else NULL. */
 static g8_node *find_add(const lowering *work, const g8_tensor **addend) {
-    const g8_graph *graph = work->writer.graph;
-    const g8_node *node = &graph->nodes[work->writer.position];
+    const g8_graph *graph = work->emitter.graph;
+    const g8_node *node = &graph->nodes[work->emitter.position];
     const g8_id value = node->outputs[0];
     for (size_t i = 0; i < g8_result_count(graph); i++)
         if (g8_result(graph, i) == value)
             return NULL;
     g8_node *add = NULL;
-    for (size_t index = work->writer.position + 1; index < graph->node_count; index++) {
-        g8_node *reader = &graph->nodes[index];
-        for (size_t i = 0; reader->op && i < reader->input_count; i++) {
-            if (reader->inputs[i] != value)
+    for (size_t index = work->emitter.position + 1; index < graph->node_count; index++) {
+        g8_node *consumer = &graph->nodes[index];
+        for (size_t i = 0; consumer->op && i < consumer->input_count; i++) {
+            if (consumer->inputs[i] != value)
                 continue;
-            if (add || !g8_node_is(reader, "Add") || reader->guard != node->guard)
+            if (add || !g8_node_is(consumer, "Add") || consumer->guard != node->guard)
                 return NULL;
-            add = reader;
-            *addend = g8_constant(graph, reader->inputs[1 - i]);
+            add = consumer;
+            *addend = g8_constant(graph, consumer->inputs[1 - i]);
         }
     }
     return add && *addend && (*addend)->dtype == G8_FLOAT32 ? add : NULL;
 }
 
 /* Takes over an addition that varies along the layer's channels only, and its output. */
-static g8_id write_bias(lowering *work, const g8_term *channels, g8_id *output) {
+static g8_id emit_bias(lowering *work, const g8_term *channels, g8_id *output) {
     const g8_tensor *addend = NULL;
     g8_node *add = find_add(work, &addend);
     if (!add || addend->rank > work->output.count)
@@ -242,21 +242,21 @@ static g8_id write_bias(lowering *work, const g8_term *channels, g8_id *output) 
     }
     add->op = NULL;
     *output = add->outputs[0];
-    return write_rearranged(work, addend, &term, channels,
-                            (g8_tensor){G8_FLOAT32, 1, {extent(work, channels)}, NULL});
+    return emit_rearranged(work, addend, &term, channels,
+                           (g8_tensor){G8_FLOAT32, 1, {extent(work, channels)}, NULL});
 }
 
 static g8_attribute text_attribute(const char *name, const char *text) {
     return (g8_attribute){name, G8_TEXT, strlen(text), text};
 }
 
-static g8_id write_linear(lowering *work, g8_id rows, const g8_term *channels, g8_id *output) {
+static g8_id emit_linear(lowering *work, g8_id rows, const g8_term *channels, g8_id *output) {
     g8_id inputs[G8_LAYER_PRODUCT + G8_SLOT_BIAS + 1] = {rows, G8_NONE, G8_NONE, G8_NONE};
     const g8_term matrix = joined(channels, &work->summed);
-    inputs[G8_LAYER_PRODUCT + G8_SLOT_WEIGHT] = write_rearranged(
+    inputs[G8_LAYER_PRODUCT + G8_SLOT_WEIGHT] = emit_rearranged(
         work, &work->weight, &work->weight_term, &matrix,
         (g8_tensor){G8_FLOAT32, 2, {extent(work, channels), extent(work, &work->summed)}, NULL});
-    inputs[G8_LAYER_PRODUCT + G8_SLOT_BIAS] = write_bias(work, channels, output);
+    inputs[G8_LAYER_PRODUCT + G8_SLOT_BIAS] = emit_bias(work, channels, output);
 
     const int64_t groups = (int64_t)extent(work, &work->groups);
     g8_attribute attributes[2];
@@ -265,8 +265,8 @@ static g8_id write_linear(lowering *work, g8_id rows, const g8_term *channels, g
         attributes[count++] = (g8_attribute){"groups", G8_INTS, 1, &groups};
     if (!work->is_matmul || work->groups.count)
         attributes[count++] = text_attribute("kind", work->is_matmul ? "MatMul" : "Einsum");
-    return g8_write_node(&work->writer, "Linear", inputs, G8_COUNT(inputs),
-                         (g8_attributes){attributes, count});
+    return g8_emit_node(&work->emitter, "Linear", inputs, G8_COUNT(inputs),
+                        (g8_attributes){attributes, count});
 }
 
 static g8_status lower_to_linear(lowering *work, g8_id output) {
@@ -278,57 +278,57 @@ static g8_status lower_to_linear(lowering *work, g8_id output) {
     const g8_term before = joined(&free_axes, &shared), after = joined(&free_axes, &channels);
     const size_t grouped = work->groups.count > 0;
 
-    g8_id value = write_arranged(work, work->x, &work->x_term, &before);
+    g8_id value = emit_arranged(work, work->x, &work->x_term, &before);
     if (may_broadcast(work, &shared))
-        value = g8_write_node(&work->writer, "Expand", (g8_id[]){value, write_sizes(work, &shared)},
-                              2, (g8_attributes){0});
+        value = g8_emit_node(&work->emitter, "Expand", (g8_id[]){value, emit_sizes(work, &shared)},
+                             2, (g8_attributes){0});
     if (shared.count != grouped + 1) {
         const int64_t sizes[] = {(int64_t)extent(work, &work->groups),
                                  (int64_t)extent(work, &work->summed)};
-        value = write_reshaped(work, value, shared.count,
-                               g8_write_integers(&work->writer, sizes + !grouped, grouped + 1));
+        value = emit_reshaped(work, value, shared.count,
+                              g8_emit_integers(&work->emitter, sizes + !grouped, grouped + 1));
     }
-    value = write_linear(work, value, &channels, &output);
+    value = emit_linear(work, value, &channels, &output);
     if (work->groups.count > 1 || work->channels.count != 1)
-        value = write_reshaped(work, value, grouped + 1, write_sizes(work, &channels));
-    value = write_arranged(work, value, &after, &work->output);
-    return g8_finish_writing(&work->writer, value, output);
+        value = emit_reshaped(work, value, grouped + 1, emit_sizes(work, &channels));
+    value = emit_arranged(work, value, &after, &work->output);
+    return g8_finish_emitting(&work->emitter, value, output);
 }
 
 /* The node stays, and reads its weight from a table, which the quantizer may round. */
 static g8_status lower_to_table(lowering *work) {
     enum { LEAST_ROW = 8 }; /* narrower rows would spend as much on scales as they save */
-    g8_writer *writer = &work->writer;
+    g8_emitter *emitter = &work->emitter;
     const size_t elements = g8_elements(&work->weight), first = work->weight.shape[0];
     const size_t rows = elements / first >= LEAST_ROW ? first : 1;
-    int32_t *every_row = g8_arena_take(work->arena, rows, sizeof *every_row, writer->error);
+    int32_t *every_row = g8_arena_take(work->arena, rows, sizeof *every_row, emitter->error);
     if (!every_row)
         return G8_ERROR_MEMORY;
     for (size_t row = 0; row < rows; row++)
         every_row[row] = (int32_t)row;
     const g8_tensor table = {G8_FLOAT32, 2, {rows, elements / rows}, work->weight.data};
-    g8_id inputs[2] = {g8_write_constant(writer, &(g8_tensor){G8_INT32, 1, {rows}, every_row})};
-    inputs[1] = g8_write_constant(writer, &table);
+    g8_id inputs[2] = {g8_emit_constant(emitter, &(g8_tensor){G8_INT32, 1, {rows}, every_row})};
+    inputs[1] = g8_emit_constant(emitter, &table);
     const g8_attribute attributes[] = {
         text_attribute("kind", "Einsum"),
         text_attribute("reason", "no index is summed, so only the weight is quantized")};
-    g8_id weight = g8_write_node(writer, "Embedding", inputs, 2, (g8_attributes){attributes, 2});
+    g8_id weight = g8_emit_node(emitter, "Embedding", inputs, 2, (g8_attributes){attributes, 2});
     if (!g8_same_shape(&table, &work->weight))
-        weight = g8_write_node(writer, "Reshape",
-                               (g8_id[]){weight, write_sizes(work, &work->weight_term)}, 2,
-                               (g8_attributes){0});
-    g8_id *operands = writer->graph->nodes[writer->position].inputs;
+        weight = g8_emit_node(emitter, "Reshape",
+                              (g8_id[]){weight, emit_sizes(work, &work->weight_term)}, 2,
+                              (g8_attributes){0});
+    g8_id *operands = emitter->graph->nodes[emitter->position].inputs;
     operands[operands[0] == work->x] = weight;
-    return writer->status;
+    return emitter->status;
 }
 
 static g8_status lower_all(g8_graph *graph, g8_arena *arena, g8_error *error) {
     g8_tensor *estimates = NULL, *smaller_estimates = NULL;
-    G8_TRY(g8_estimate_shapes(graph, G8_TYPICAL_SIZE, arena, &estimates, error));
-    G8_TRY(g8_estimate_shapes(graph, G8_TYPICAL_SIZE / 2, arena, &smaller_estimates, error));
+    G8_TRY(g8_probe_shapes(graph, G8_TYPICAL_SIZE, arena, &estimates, error));
+    G8_TRY(g8_probe_shapes(graph, G8_TYPICAL_SIZE / 2, arena, &smaller_estimates, error));
     /* From the end, so that what is written lies behind. */
     for (size_t index = graph->node_count; index--;) {
-        lowering work = {.writer = g8_start_writing(graph, index, error), .arena = arena};
+        lowering work = {.emitter = g8_start_emitting(graph, index, error), .arena = arena};
         if (!read_node(&work, &graph->nodes[index], estimates, smaller_estimates))
             continue;
         sort_labels(&work);

@@ -1,6 +1,6 @@
 #include <string.h>
 
-#include "graph/passes/rewrites.h"
+#include "graph/simplify/passes.h"
 
 /* Of some bytes from all over the tensor. */
 static size_t hash_of(const g8_tensor *tensor) {
@@ -16,10 +16,10 @@ static bool are_equal(const g8_tensor *a, const g8_tensor *b) {
     return a->dtype == b->dtype && g8_same_shape(a, b) && !memcmp(a->data, b->data, g8_bytes(a));
 }
 
-g8_status g8_merge_constants(g8_survey *survey) {
-    const g8_graph *graph = survey->graph;
+g8_status g8_merge_constants(g8_pass *pass) {
+    const g8_graph *graph = pass->graph;
     const size_t slots = g8_max(g8_mul(graph->value_count, 2), 1);
-    g8_id *table = g8_arena_take(survey->arena, slots, sizeof *table, survey->error);
+    g8_id *table = g8_arena_take(pass->arena, slots, sizeof *table, pass->error);
     if (!table)
         return G8_ERROR_MEMORY;
     for (size_t slot = 0; slot < slots; slot++)
@@ -33,7 +33,7 @@ g8_status g8_merge_constants(g8_survey *survey) {
             slot = (slot + 1) % slots;
         if (table[slot] == G8_NONE)
             table[slot] = id;
-        survey->stand_ins[id] = table[slot];
+        pass->replacements[id] = table[slot];
     }
     return G8_OK;
 }

@@ -31,11 +31,11 @@ void free_frame(frame *made) {
         free(made->inputs[i].data);
 }
 
-g8_model *load_kept(ledger *book) {
-    const g8_options options = options_for(book);
+g8_model *load_kept(allocation_counter *counter) {
+    const g8_options options = options_for(counter);
     g8_model *model;
     g8_error error;
-    if (g8_model_load(KEPT_FILE, book ? &options : NULL, &model, &error) != G8_OK)
+    if (g8_model_load(KEPT_FILE, counter ? &options : NULL, &model, &error) != G8_OK)
         fail_msg("%s", error.message);
     return model;
 }

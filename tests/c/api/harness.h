@@ -8,7 +8,7 @@
 
 #include <cmocka.h>
 
-#include "../support/ledger.h"
+#include "../support/counting_allocator.h"
 
 #define KEPT_FILE "tests/files/version1.g8"
 
@@ -23,8 +23,8 @@ typedef struct frame {
 frame make_frame(size_t batch, size_t steps, unsigned seed);
 void free_frame(frame *made);
 
-/* The kept model; `book` may be NULL. */
-g8_model *load_kept(ledger *book);
+/* The kept model; `counter` may be NULL. */
+g8_model *load_kept(allocation_counter *counter);
 g8_session *new_session(const g8_model *model);
 
 /* The caller frees it. */

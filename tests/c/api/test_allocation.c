@@ -5,37 +5,37 @@
 static void nothing_smaller_allocates_after_reserve(void **unused) {
     (void)unused;
     enum { BATCH = 5, STEPS = 17 };
-    ledger book = {0};
-    g8_model *model = load_kept(&book);
+    allocation_counter counter = {0};
+    g8_model *model = load_kept(&counter);
     g8_session *session = new_session(model);
     const g8_tensor largest[INPUTS] = {[X] = {G8_FLOAT32, 3, {BATCH, STEPS, WIDTH}, NULL},
                                        [TOKENS] = {G8_INT64, 2, {BATCH, STEPS}, NULL},
                                        [LENGTHS] = {G8_INT64, 1, {BATCH}, NULL}};
     assert_ok(g8_session_reserve(session, largest, INPUTS, NULL));
-    const size_t reserved = book.requests;
+    const size_t reserved = counter.requests;
     for (size_t batch = 1; batch <= BATCH; batch++) {
         g8_session_reset(session);
         for (size_t steps = 1; steps <= STEPS; steps++) {
             frame given = make_frame(batch, steps, 0);
             given.inputs[LENGTHS].dtype = steps % 3 ? G8_INT64 : 0;
             assert_true(step(session, &given));
-            assert_int_equal(book.requests, reserved);
+            assert_int_equal(counter.requests, reserved);
             free_frame(&given);
         }
     }
     g8_session_free(session);
     g8_model_free(model);
-    assert_int_equal(book.live, 0);
+    assert_int_equal(counter.live, 0);
 }
 
 static void a_steady_stream_allocates_in_its_first_call_only(void **unused) {
     (void)unused;
-    ledger book = {0};
-    g8_model *model = load_kept(&book);
+    allocation_counter counter = {0};
+    g8_model *model = load_kept(&counter);
     g8_session *session = new_session(model);
     frame given = make_frame(1, 1, 0);
     assert_true(step(session, &given));
-    const size_t after_first = book.requests;
+    const size_t after_first = counter.requests;
     for (int call = 0; call < 20; call++) {
         static char saved[4096];
         size_t size;
@@ -44,7 +44,7 @@ static void a_steady_stream_allocates_in_its_first_call_only(void **unused) {
         if (call == 10)
             g8_session_reset(session);
     }
-    assert_int_equal(book.requests, after_first);
+    assert_int_equal(counter.requests, after_first);
     free_frame(&given);
     g8_session_free(session);
     g8_model_free(model);
@@ -55,18 +55,18 @@ static void each_allocation_of_a_load_may_fail(void **unused) {
     g8_status status = G8_ERROR_MEMORY;
     size_t refused = 0;
     while (status != G8_OK) {
-        ledger book = {.refused = ++refused};
-        const g8_options options = options_for(&book);
+        allocation_counter counter = {.refused = ++refused};
+        const g8_options options = options_for(&counter);
         g8_model *model;
         g8_error error;
         status = g8_model_load(KEPT_FILE, &options, &model, &error);
-        assert_int_equal(status, book.requests < refused ? G8_OK : G8_ERROR_MEMORY);
+        assert_int_equal(status, counter.requests < refused ? G8_OK : G8_ERROR_MEMORY);
         if (status != G8_OK) {
             assert_null(model);
             assert_says(&error, "out of memory");
         }
         g8_model_free(model);
-        assert_int_equal(book.live, 0);
+        assert_int_equal(counter.live, 0);
     }
     assert_true(refused > 100);
 }
@@ -131,17 +131,17 @@ static uint64_t live(const g8_model *model) {
 
 static void each_allocation_of_a_stream_may_fail_and_loses_nothing(void **unused) {
     (void)unused;
-    ledger book = {0};
-    g8_model *model = load_kept(&book);
-    const size_t of_model = book.live;
-    book.requests = 0;
+    allocation_counter counter = {0};
+    g8_model *model = load_kept(&counter);
+    const size_t of_model = counter.live;
+    counter.requests = 0;
     const uint64_t expected = live(model);
-    const size_t requests = book.requests;
+    const size_t requests = counter.requests;
     assert_true(requests > 100);
-    for (book.refused = 1; book.refused <= requests; book.refused++) {
-        book.requests = 0;
+    for (counter.refused = 1; counter.refused <= requests; counter.refused++) {
+        counter.requests = 0;
         assert_int_equal(live(model), expected);
-        assert_int_equal(book.live, of_model);
+        assert_int_equal(counter.live, of_model);
     }
     g8_model_free(model);
 }

@@ -3,9 +3,9 @@
 
 #include "harness.h"
 
-/* `twin` gets the same good calls as `session` and nothing else, so it shows what is right. */
+/* `reference` gets the same good calls as `session` and nothing else, so it shows what is right. */
 static g8_model *model;
-static g8_session *session, *twin;
+static g8_session *session, *reference;
 static frame given;
 static g8_tensor outputs[2 * OUTPUTS];
 static g8_error error;
@@ -14,7 +14,7 @@ static int set_up(void **unused) {
     (void)unused;
     model = load_kept(NULL);
     session = new_session(model);
-    twin = new_session(model);
+    reference = new_session(model);
     given = make_frame(2, 4, 0);
     return 0;
 }
@@ -22,14 +22,14 @@ static int set_up(void **unused) {
 static int tear_down(void **unused) {
     (void)unused;
     free_frame(&given);
-    g8_session_free(twin);
+    g8_session_free(reference);
     g8_session_free(session);
     g8_model_free(model);
     return 0;
 }
 
 static uint64_t step_both(void) {
-    const uint64_t expected = step(twin, &given);
+    const uint64_t expected = step(reference, &given);
     assert_true(expected);
     assert_int_equal(step(session, &given), expected);
     return expected;
@@ -97,9 +97,9 @@ static void a_failed_step_of_many_streams_moves_none(void **unused) {
     assert_int_equal(g8_run_streams(batch, streams, 2, inputs, outputs, &error), G8_ERROR_INPUT);
     *token = 0;
     assert_ok(g8_run_streams(batch, streams, 2, inputs, outputs, &error));
-    assert_int_equal(digest(outputs, OUTPUTS), step(twin, &given));
-    g8_session_reset(twin);
-    assert_int_equal(digest(outputs + OUTPUTS, OUTPUTS), step(twin, &frames[1]));
+    assert_int_equal(digest(outputs, OUTPUTS), step(reference, &given));
+    g8_session_reset(reference);
+    assert_int_equal(digest(outputs + OUTPUTS, OUTPUTS), step(reference, &frames[1]));
     free_frame(&frames[1]);
     g8_session_free(streams[1]);
     g8_session_free(batch);
@@ -112,7 +112,7 @@ static void own_buffers_get_the_same_bits(void **unused) {
         outputs[i].data = malloc(bytes_of(&outputs[i]));
     for (int call = 0; call < 3; call++) {
         assert_ok(g8_session_run_into(session, given.inputs, INPUTS, outputs, OUTPUTS, &error));
-        assert_int_equal(digest(outputs, OUTPUTS), step(twin, &given));
+        assert_int_equal(digest(outputs, OUTPUTS), step(reference, &given));
     }
     outputs[0].shape[0]--;
     assert_int_equal(g8_session_run_into(session, given.inputs, INPUTS, outputs, OUTPUTS, &error),
@@ -124,11 +124,11 @@ static void own_buffers_get_the_same_bits(void **unused) {
 static void an_output_may_be_the_next_input(void **unused) {
     (void)unused;
     assert_ok(g8_session_run(session, given.inputs, INPUTS, outputs, OUTPUTS, &error));
-    assert_true(step(twin, &given));
+    assert_true(step(reference, &given));
     frame fed = given;
     for (int call = 0; call < 3; call++) {
         fed.inputs[X] = outputs[OUTPUTS - 1]; /* it has the shape of x */
-        const uint64_t expected = step(twin, &fed);
+        const uint64_t expected = step(reference, &fed);
         assert_ok(g8_session_run(session, fed.inputs, INPUTS, outputs, OUTPUTS, &error));
         assert_int_equal(digest(outputs, OUTPUTS), expected);
     }
@@ -153,7 +153,7 @@ static void saved_state_continues_in_another_model_of_the_file(void **unused) {
 static void state_saved_at_the_start_leaves_the_batch_open(void **unused) {
     (void)unused;
     size_t size;
-    unsigned char *bytes = save(twin, &size);
+    unsigned char *bytes = save(reference, &size);
     frame wider = make_frame(3, 4, 1);
     assert_true(step(session, &wider));
     assert_ok(g8_session_restore_state(session, bytes, size, &error));
@@ -185,9 +185,9 @@ static void damaged_state_is_refused_and_changes_nothing(void **unused) {
 static void state_is_set_whole_or_not_at_all(void **unused) {
     (void)unused;
     g8_tensor states[STATES];
-    assert_true(step(twin, &given));
+    assert_true(step(reference, &given));
     for (size_t i = 0; i < STATES; i++)
-        assert_ok(g8_session_get_state(twin, i, &states[i], &error));
+        assert_ok(g8_session_get_state(reference, i, &states[i], &error));
     const uint64_t before = state_digest(session);
     states[STATES - 1].shape[1]--;
     assert_int_equal(g8_session_set_state(session, states, STATES, &error), G8_ERROR_INPUT);

@@ -44,8 +44,8 @@ static void *stream_kept(void *argument) {
 
 static void sessions_share_a_model_while_others_load(void **unused) {
     (void)unused;
-    ledger book = {0};
-    g8_model *model = load_kept(&book);
+    allocation_counter counter = {0};
+    g8_model *model = load_kept(&counter);
     worker workers[THREADS];
     for (unsigned i = 0; i < THREADS; i++)
         workers[i] = (worker){.model = i % 3 ? model : NULL, .seed = i};
@@ -57,7 +57,7 @@ static void sessions_share_a_model_while_others_load(void **unused) {
         assert_int_equal(workers[i].result, alone.result);
     }
     g8_model_free(model);
-    assert_int_equal(book.live, 0);
+    assert_int_equal(counter.live, 0);
 }
 
 static void add_product(g8_graph *graph, size_t channels, g8_id *slots) {

@@ -122,7 +122,7 @@ static bool run_and_replay(const g8_model *model, g8_session *session, g8_tensor
     const bool ran = run_once(model, session, sources, outputs);
     if (ran && !refused && !listing) {
         replay(model->graph, &g8_scalar_kernels, 1, sources, outputs);
-        replay(model->program, model->kernels, 3, sources, outputs);
+        replay(model->fused, model->kernels, 3, sources, outputs);
     }
     for (size_t i = 0; i < g8_model_count(model, G8_STATE); i++)
         free(states[i].data);

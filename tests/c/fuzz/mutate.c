@@ -6,7 +6,7 @@
 #include "format/file.h"
 #include "format/header.h"
 #include "fuzz.h"
-#include "graph/passes.h"
+#include "graph/fuse/fuse.h"
 
 size_t LLVMFuzzerMutate(uint8_t *data, size_t size, size_t room);
 

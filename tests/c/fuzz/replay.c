@@ -78,19 +78,20 @@ static g8_status infer_with(g8_inference *inference, const g8_tensor *sources, v
     G8_TRY(g8_pack_weights(graph, inference->kernels, inference->arena, &weights, NULL));
     inference->weights = weights;
     G8_TRY(g8_inference_start(inference, NULL));
-    bool *decisive = g8_arena_take(inference->arena, graph->value_count, sizeof(bool), NULL);
-    if (!decisive)
+    bool *shape_determining =
+        g8_arena_take(inference->arena, graph->value_count, sizeof(bool), NULL);
+    if (!shape_determining)
         return G8_ERROR_MEMORY;
-    g8_mark_decisive(graph, decisive);
+    g8_mark_shape_determining(graph, shape_determining);
     for (g8_port_kind kind = G8_INPUT; kind <= G8_STATE; kind++)
         for (size_t i = 0; kind != G8_OUTPUT && i < graph->port_count[kind]; i++, sources++) {
             const g8_id id = graph->ports[kind][i].value;
             g8_fact *fact = &inference->facts[id];
-            *fact = (g8_fact){!sources->dtype ? G8_ABSENT
-                              : decisive[id]  ? G8_KNOWN
-                                              : G8_SHAPED,
+            *fact = (g8_fact){!sources->dtype         ? G8_ABSENT
+                              : shape_determining[id] ? G8_KNOWN
+                                                      : G8_SHAPED,
                               *sources};
-            if (!decisive[id]) {
+            if (!shape_determining[id]) {
                 blocks[id] = exact_copy(sources->data, g8_bytes(sources));
                 fact->tensor.data = NULL;
             }

@@ -1,6 +1,6 @@
 /* Finds the strided copies that do what a list of single elements' moves does. */
-#ifndef G8_GRAPH_FUSE_BLOCKS_H
-#define G8_GRAPH_FUSE_BLOCKS_H
+#ifndef G8_GRAPH_FUSE_STRIDED_BLOCKS_H
+#define G8_GRAPH_FUSE_STRIDED_BLOCKS_H
 
 #include "ops/movement/copy.h"
 

@@ -1,8 +1,17 @@
-/* The passes over MatMul and Einsum. Both reorder float sums, and prune after themselves. */
-#ifndef G8_GRAPH_SIMPLIFY_CONTRACTIONS_H
-#define G8_GRAPH_SIMPLIFY_CONTRACTIONS_H
+/* The passes of g8_simplify, each in the file of its name. */
+#ifndef G8_GRAPH_SIMPLIFY_PASSES_H
+#define G8_GRAPH_SIMPLIFY_PASSES_H
 
-#include "graph/graph.h"
+#include "graph/rewrite/pass.h"
+
+/* Computes what does not depend on the inputs, resolves guards, and drops nodes that do nothing. */
+g8_pass_fn g8_fold_constants;
+
+/* Stores equal constants once. */
+g8_pass_fn g8_merge_constants;
+
+/* The other two reorder float sums. They insert nodes, so they do not run under g8_run_pass, and
+ * prune the graph themselves. */
 
 /* Folds sums, diagonals, transposes and element-wise products into the einsums next to them where
  * that saves work, and splits what results into pairs of operands, the cheapest first. */

@@ -1,13 +1,13 @@
 /* Convolutions compute with the channels last. A region is a set of values that are joined by nodes
  * to which the order of the axes makes no difference. If only convolutions and transposes feed it
  * and read it, all of it keeps the channels last. */
-#include "graph/passes/rewrites.h"
+#include "graph/fuse/passes.h"
 #include "ops/elementwise/formula.h"
 #include "ops/layers/layers.h"
 
 enum { AXES_INPUT = 3 }; /* of Slice and Pad */
 
-/* By value. Only the entry of a region's leader counts. */
+/* By value. Only the entry of a region's leader (as in union-find) counts. */
 typedef struct region {
     g8_id leader;
     size_t rank;          /* 0 until something decides it */
@@ -16,7 +16,7 @@ typedef struct region {
 } region;
 
 typedef struct regions {
-    g8_survey *survey;
+    g8_pass *pass;
     region *of;
 } regions;
 
@@ -105,8 +105,8 @@ static const g8_tensor *broadcast_constant(const g8_graph *graph, const g8_node 
                                                                                        : NULL;
 }
 
-static void survey_follower(const regions *all, const g8_node *node, size_t shared) {
-    const g8_graph *graph = all->survey->graph;
+static void join_operands(const regions *all, const g8_node *node, size_t shared) {
+    const g8_graph *graph = all->pass->graph;
     region *own = region_of(all, node->outputs[0]);
     size_t joined = 0;
     for (size_t i = 0; i < shared; i++) {
@@ -126,7 +126,7 @@ static void survey_follower(const regions *all, const g8_node *node, size_t shar
 }
 
 /* With a `rank` of 0, the node needs the value as it is. */
-static void survey_end(const regions *all, g8_id id, size_t rank) {
+static void mark_boundary(const regions *all, g8_id id, size_t rank) {
     if (id == G8_NONE)
         return;
     require_rank(region_of(all, id), rank);
@@ -134,20 +134,20 @@ static void survey_end(const regions *all, g8_id id, size_t rank) {
 }
 
 static void find_regions(const regions *all) {
-    const g8_graph *graph = all->survey->graph;
+    const g8_graph *graph = all->pass->graph;
     for (g8_id id = 0; id < graph->value_count; id++)
-        all->of[id] = (region){.leader = id, .pinned = !all->survey->usage[id].maker};
+        all->of[id] = (region){.leader = id, .pinned = !all->pass->uses[id].producer};
     for (size_t i = 0; i < g8_result_count(graph); i++)
-        survey_end(all, g8_result(graph, i), 0);
+        mark_boundary(all, g8_result(graph, i), 0);
     for (size_t n = 0; n < graph->node_count; n++) {
         const g8_node *node = &graph->nodes[n];
         const size_t shared = shared_inputs(graph, node);
         if (shared)
-            survey_follower(all, node, shared);
+            join_operands(all, node, shared);
         for (size_t i = shared; i < node->input_count; i++)
-            survey_end(all, node->inputs[i], i ? 0 : free_rank(graph, node, READS));
+            mark_boundary(all, node->inputs[i], i ? 0 : free_rank(graph, node, READS));
         for (size_t i = 0; !shared && i < node->output_count; i++)
-            survey_end(all, node->outputs[i], free_rank(graph, node, WRITES));
+            mark_boundary(all, node->outputs[i], free_rank(graph, node, WRITES));
     }
 }
 
@@ -159,16 +159,16 @@ static size_t moved_rank(const regions *all, g8_id id) {
                : 0;
 }
 
-static g8_status replace_input(g8_survey *survey, g8_node *node, size_t index,
+static g8_status replace_input(g8_pass *pass, g8_node *node, size_t index,
                                const g8_tensor *constant) {
     g8_id id;
-    G8_TRY(g8_graph_add_constant(survey->graph, node->name, constant, &id, survey->error));
-    return g8_graph_set_input(survey->graph, node, index, id, survey->error);
+    G8_TRY(g8_graph_add_constant(pass->graph, node->name, constant, &id, pass->error));
+    return g8_graph_set_input(pass->graph, node, index, id, pass->error);
 }
 
-static g8_status move_constants(g8_survey *survey, g8_node *node, size_t rank) {
-    for (size_t i = 0; i < shared_inputs(survey->graph, node); i++) {
-        const g8_tensor *constant = broadcast_constant(survey->graph, node, i);
+static g8_status move_constants(g8_pass *pass, g8_node *node, size_t rank) {
+    for (size_t i = 0; i < shared_inputs(pass->graph, node); i++) {
+        const g8_tensor *constant = broadcast_constant(pass->graph, node, i);
         if (!constant || g8_elements(constant) == 1)
             continue;
         g8_tensor moved = {constant->dtype, rank, {0}, constant->data};
@@ -176,38 +176,38 @@ static g8_status move_constants(g8_survey *survey, g8_node *node, size_t rank) {
         for (size_t axis = 0; axis < rank; axis++)
             moved.shape[moved_axis((int64_t)axis, rank)] =
                 axis < missing ? 1 : constant->shape[axis - missing];
-        G8_TRY(replace_input(survey, node, i, &moved));
+        G8_TRY(replace_input(pass, node, i, &moved));
     }
     return G8_OK;
 }
 
-static g8_status move_follower(g8_survey *survey, g8_node *node, size_t rank) {
+static g8_status move_inner_node(g8_pass *pass, g8_node *node, size_t rank) {
     if (g8_is_element_wise(node->op))
-        return move_constants(survey, node, rank);
+        return move_constants(pass, node, rank);
     if (g8_node_is(node, "Concat") || g8_node_is(node, "Split")) {
         const int64_t axis = moved_axis(g8_int_attribute(node->attributes, "axis", 0), rank);
-        return g8_set_ints(survey, node, "axis", &axis, 1);
+        return g8_set_ints(pass, node, "axis", &axis, 1);
     }
-    const g8_tensor *named = g8_constant(survey->graph, g8_node_input(node, AXES_INPUT));
-    const size_t count = axis_count(survey->graph, node);
+    const g8_tensor *named = g8_constant(pass->graph, g8_node_input(node, AXES_INPUT));
+    const size_t count = axis_count(pass->graph, node);
     int64_t axes[G8_MAX_RANK];
     for (size_t i = 0; i < count; i++)
         axes[i] = moved_axis(named ? g8_integer_at(named, i) : (int64_t)i, rank);
-    return replace_input(survey, node, AXES_INPUT, &(g8_tensor){G8_INT64, 1, {count}, axes});
+    return replace_input(pass, node, AXES_INPUT, &(g8_tensor){G8_INT64, 1, {count}, axes});
 }
 
-static g8_status move_convolution(g8_survey *survey, g8_node *node, const size_t ranks[2]) {
+static g8_status move_convolution(g8_pass *pass, g8_node *node, const size_t ranks[2]) {
     static const int64_t ON = 1;
     for (side which = READS; which <= WRITES; which++)
         if (ranks[which])
-            G8_TRY(g8_set_ints(survey, node, FLAGS[which], &ON, 1));
+            G8_TRY(g8_set_ints(pass, node, FLAGS[which], &ON, 1));
     return G8_OK;
 }
 
 /* One that feeds a region stays, as a view, since it checks the rank. */
-static g8_status move_transpose(g8_survey *survey, g8_node *node, const size_t ranks[2]) {
-    if (!ranks[WRITES] && survey->usage[node->inputs[0]].maker->guard == node->guard) {
-        survey->stand_ins[node->outputs[0]] = node->inputs[0];
+static g8_status move_transpose(g8_pass *pass, g8_node *node, const size_t ranks[2]) {
+    if (!ranks[WRITES] && pass->uses[node->inputs[0]].producer->guard == node->guard) {
+        pass->replacements[node->outputs[0]] = node->inputs[0];
         return G8_OK;
     }
     size_t rank;
@@ -216,25 +216,25 @@ static g8_status move_transpose(g8_survey *survey, g8_node *node, const size_t r
     for (int64_t axis = 0; axis < (int64_t)rank; axis++)
         moved[ranks[WRITES] ? moved_axis(axis, rank) : axis] =
             ranks[READS] ? moved_axis(perm[axis], rank) : perm[axis];
-    return g8_set_ints(survey, node, "perm", moved, rank);
+    return g8_set_ints(pass, node, "perm", moved, rank);
 }
 
 static g8_status move_node(const regions *all, g8_node *node) {
-    g8_survey *survey = all->survey;
+    g8_pass *pass = all->pass;
     const size_t ranks[] = {moved_rank(all, g8_node_input(node, 0)),
                             moved_rank(all, node->outputs[0])};
-    if (shared_inputs(survey->graph, node))
-        return ranks[WRITES] ? move_follower(survey, node, ranks[WRITES]) : G8_OK;
+    if (shared_inputs(pass->graph, node))
+        return ranks[WRITES] ? move_inner_node(pass, node, ranks[WRITES]) : G8_OK;
     if (!ranks[READS] && !ranks[WRITES])
         return G8_OK;
-    return g8_node_is(node, "Transpose") ? move_transpose(survey, node, ranks)
-                                         : move_convolution(survey, node, ranks);
+    return g8_node_is(node, "Transpose") ? move_transpose(pass, node, ranks)
+                                         : move_convolution(pass, node, ranks);
 }
 
-g8_status g8_fuse_layouts(g8_survey *survey) {
-    const g8_graph *graph = survey->graph;
+g8_status g8_keep_channels_last(g8_pass *pass) {
+    const g8_graph *graph = pass->graph;
     const regions all = {
-        survey, g8_arena_take(survey->arena, graph->value_count, sizeof(region), survey->error)};
+        pass, g8_arena_take(pass->arena, graph->value_count, sizeof(region), pass->error)};
     if (!all.of)
         return G8_ERROR_MEMORY;
     find_regions(&all);

@@ -1,11 +1,11 @@
 /* An Einsum, a MatMul, a Mul, a ReduceSum, a Transpose and an Unsqueeze are each a sum of products
- * of their inputs: an expression. One whose readers are all expressions can be substituted into
+ * of their inputs: an expression. One whose consumers are all expressions can be substituted into
  * them. That is done wherever it lowers the estimated work, and the longer expressions are then
  * written out a pair of factors at a time, so that a large tensor in between is never built. */
-#include "graph/passes/survey.h"
-#include "graph/simplify/contractions.h"
-#include "graph/simplify/estimate.h"
+#include "graph/rewrite/pass.h"
 #include "graph/simplify/expression.h"
+#include "graph/simplify/passes.h"
+#include "graph/simplify/shape_probe.h"
 
 /* A reordering of products must save this share of the work, since the sizes are guesses. */
 static const double LEAST_SAVING = 0.2;
@@ -20,10 +20,10 @@ typedef struct link {
 typedef struct chains {
     g8_graph *graph;
     g8_arena *arena;
-    g8_tensor *estimates; /* by value */
-    bool *pinned;         /* by value: something other than an expression needs it */
-    link *links;          /* by node */
-    const link **makers;  /* by value: NULL unless it is an expression's */
+    g8_tensor *estimates;   /* by value */
+    bool *pinned;           /* by value: something other than an expression needs it */
+    link *links;            /* by node */
+    const link **producers; /* by value: NULL unless it is an expression's */
     g8_error *error;
 } chains;
 
@@ -152,10 +152,10 @@ static bool read_equation(const chains *work, const g8_node *node, g8_equation *
 static void see_through_unsqueezes(const chains *work, const g8_node *node,
                                    g8_expression *expression) {
     for (size_t i = 0; i < node->input_count; i++) {
-        const link *source = work->makers[node->inputs[i]];
-        const g8_node *maker = source ? &work->graph->nodes[source - work->links] : NULL;
+        const link *source = work->producers[node->inputs[i]];
+        const g8_node *producer = source ? &work->graph->nodes[source - work->links] : NULL;
         g8_expression merged = *expression;
-        if (maker && g8_node_is(maker, "Unsqueeze") && maker->guard == node->guard &&
+        if (producer && g8_node_is(producer, "Unsqueeze") && producer->guard == node->guard &&
             g8_substitute(&merged, node->inputs[i], source->expression))
             *expression = merged;
     }
@@ -178,7 +178,7 @@ static g8_status read_link(chains *work, size_t index) {
         expression.factors[i] =
             (g8_factor){id, work->estimates[id], node->name, g8_constant(work->graph, id) != NULL};
         largest = g8_max(largest, g8_elements(&work->estimates[id]));
-        const link *source = work->makers[id];
+        const link *source = work->producers[id];
         if (source && source->in_chain && !g8_is_layer(source->expression))
             here->in_chain = true;
     }
@@ -186,18 +186,18 @@ static g8_status read_link(chains *work, size_t index) {
     *result = g8_expression_shape(&expression);
     here->in_chain = here->in_chain || g8_elements(result) > largest;
     see_through_unsqueezes(work, node, &expression);
-    work->makers[node->outputs[0]] = here;
+    work->producers[node->outputs[0]] = here;
     here->expression = g8_arena_copy(work->arena, &expression, 1, sizeof expression, work->error);
     return here->expression ? G8_OK : G8_ERROR_MEMORY;
 }
 
 static g8_status read_links(chains *work) {
     const g8_graph *graph = work->graph;
-    G8_TRY(g8_estimate_shapes(graph, G8_TYPICAL_SIZE, work->arena, &work->estimates, work->error));
+    G8_TRY(g8_probe_shapes(graph, G8_TYPICAL_SIZE, work->arena, &work->estimates, work->error));
     work->pinned = g8_arena_take(work->arena, graph->value_count, sizeof(bool), work->error);
     work->links = g8_arena_take(work->arena, graph->node_count, sizeof(link), work->error);
-    work->makers = g8_arena_take(work->arena, graph->value_count, sizeof(link *), work->error);
-    if (!work->pinned || !work->links || !work->makers)
+    work->producers = g8_arena_take(work->arena, graph->value_count, sizeof(link *), work->error);
+    if (!work->pinned || !work->links || !work->producers)
         return G8_ERROR_MEMORY;
     for (size_t i = 0; i < g8_result_count(graph); i++)
         work->pinned[g8_result(graph, i)] = true;
@@ -206,9 +206,9 @@ static g8_status read_links(chains *work) {
     return G8_OK;
 }
 
-static bool reads(const link *reader, g8_id value) {
-    for (size_t i = 0; reader->expression && i < reader->expression->equation.count; i++)
-        if (reader->expression->factors[i].value == value)
+static bool reads(const link *consumer, g8_id value) {
+    for (size_t i = 0; consumer->expression && i < consumer->expression->equation.count; i++)
+        if (consumer->expression->factors[i].value == value)
             return true;
     return false;
 }
@@ -222,18 +222,18 @@ static bool substitution_pays(const chains *work, size_t index) {
     const bool multiplies = source->expression->equation.count > 1;
     double before = g8_expression_cost(source->expression), after = 0;
     for (size_t later = index + 1; later < work->graph->node_count; later++) {
-        const link *reader = &work->links[later];
-        if (!reads(reader, value))
+        const link *consumer = &work->links[later];
+        if (!reads(consumer, value))
             continue;
         /* Plain element-wise code is left to the passes that fuse it. */
-        const bool takes_views = reader->is_einsum && !g8_is_layer(reader->expression);
+        const bool takes_views = consumer->is_einsum && !g8_is_layer(consumer->expression);
         if ((!source->in_chain && (multiplies || !takes_views)) ||
             nodes[later].guard != nodes[index].guard)
             return false;
-        g8_expression merged = *reader->expression;
+        g8_expression merged = *consumer->expression;
         if (!g8_substitute(&merged, value, source->expression))
             return false;
-        before += g8_expression_cost(reader->expression);
+        before += g8_expression_cost(consumer->expression);
         after += g8_expression_cost(&merged);
     }
     return after <= before * (multiplies ? 1 - LEAST_SAVING : 1);
@@ -243,12 +243,12 @@ static void substitute(chains *work, size_t index) {
     link *source = &work->links[index];
     const g8_id value = work->graph->nodes[index].outputs[0];
     for (size_t later = index + 1; later < work->graph->node_count; later++) {
-        link *reader = &work->links[later];
-        if (!reads(reader, value))
+        link *consumer = &work->links[later];
+        if (!reads(consumer, value))
             continue;
-        g8_substitute(reader->expression, value, source->expression);
-        reader->changed = true;
-        reader->is_einsum = reader->is_einsum || reader->expression->equation.count > 1;
+        g8_substitute(consumer->expression, value, source->expression);
+        consumer->changed = true;
+        consumer->is_einsum = consumer->is_einsum || consumer->expression->equation.count > 1;
     }
     source->expression = NULL;
 }
@@ -266,8 +266,9 @@ static g8_status fold_all(chains *work) {
             g8_expression_cost(here->expression) >= G8_IMPOSSIBLE)
             continue;
         const g8_id output = graph->nodes[index].outputs[0];
-        g8_writer writer = g8_start_writing(graph, index, work->error);
-        G8_TRY(g8_finish_writing(&writer, g8_write_expression(&writer, here->expression), output));
+        g8_emitter emitter = g8_start_emitting(graph, index, work->error);
+        G8_TRY(
+            g8_finish_emitting(&emitter, g8_emit_expression(&emitter, here->expression), output));
     }
     return g8_graph_prune(graph, work->error);
 }

@@ -1,6 +1,6 @@
-#include "graph/simplify/estimate.h"
+#include "graph/simplify/shape_probe.h"
 
-#include "graph/passes/survey.h"
+#include "graph/rewrite/pass.h"
 #include "kernels/dispatch.h"
 
 static void assume_sizes(const g8_binding *binding, size_t free_size, g8_fact *facts) {
@@ -13,31 +13,31 @@ static bool rank_follows_sizes(const g8_node *node) {
            (g8_node_is(node, "Squeeze") && g8_node_input(node, 1) == G8_NONE);
 }
 
-g8_status g8_estimate_shapes(const g8_graph *graph, size_t free_size, g8_arena *arena,
-                             g8_tensor **shapes, g8_error *error) {
-    g8_inference trial = {.graph = graph, .kernels = &g8_scalar_kernels, .arena = arena};
-    G8_TRY(g8_inference_start(&trial, error));
+g8_status g8_probe_shapes(const g8_graph *graph, size_t free_size, g8_arena *arena,
+                          g8_tensor **shapes, g8_error *error) {
+    g8_inference probe = {.graph = graph, .kernels = &g8_scalar_kernels, .arena = arena};
+    G8_TRY(g8_inference_start(&probe, error));
     *shapes = g8_arena_take(arena, graph->value_count, sizeof **shapes, error);
-    bool *doubtful = g8_arena_take(arena, graph->value_count, sizeof *doubtful, error);
-    if (!*shapes || !doubtful)
+    bool *rank_varies = g8_arena_take(arena, graph->value_count, sizeof *rank_varies, error);
+    if (!*shapes || !rank_varies)
         return G8_ERROR_MEMORY;
     for (g8_port_kind kind = G8_INPUT; kind <= G8_STATE; kind++)
         for (size_t i = 0; kind != G8_OUTPUT && i < graph->port_count[kind]; i++)
-            assume_sizes(&graph->ports[kind][i], free_size, trial.facts);
+            assume_sizes(&graph->ports[kind][i], free_size, probe.facts);
     /* A model may refuse these sizes; what was found up to that node stands. */
-    if (g8_infer(&trial, error) == G8_ERROR_MEMORY)
+    if (g8_infer(&probe, error) == G8_ERROR_MEMORY)
         return G8_ERROR_MEMORY;
 
     for (size_t index = 0; index < graph->node_count; index++) {
         const g8_node *node = &graph->nodes[index];
-        bool doubt = rank_follows_sizes(node);
+        bool varies = rank_follows_sizes(node);
         for (size_t i = 0; i < node->input_count; i++)
-            doubt = doubt || (node->inputs[i] != G8_NONE && doubtful[node->inputs[i]]);
+            varies = varies || (node->inputs[i] != G8_NONE && rank_varies[node->inputs[i]]);
         for (size_t i = 0; i < node->output_count; i++)
-            doubtful[node->outputs[i]] = doubt;
+            rank_varies[node->outputs[i]] = varies;
     }
     for (g8_id id = 0; id < graph->value_count; id++)
-        if (trial.facts[id].knowledge >= G8_SHAPED && !doubtful[id])
-            (*shapes)[id] = trial.facts[id].tensor;
+        if (probe.facts[id].knowledge >= G8_SHAPED && !rank_varies[id])
+            (*shapes)[id] = probe.facts[id].tensor;
     return G8_OK;
 }

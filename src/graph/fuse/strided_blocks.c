@@ -1,6 +1,6 @@
 /* Starts from the runs of neighbours, and then, in rounds, joins blocks of one shape that lie at
  * even distances, in the input and the output alike, into a block with one more axis. */
-#include "graph/fuse/blocks.h"
+#include "graph/fuse/strided_blocks.h"
 
 #include <string.h>
 

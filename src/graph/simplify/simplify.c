@@ -1,0 +1,13 @@
+#include "graph/simplify/simplify.h"
+
+#include "graph/simplify/passes.h"
+
+g8_status g8_simplify(g8_graph *graph, g8_error *error) {
+    G8_TRY(g8_graph_prune(graph, error));
+    G8_TRY(g8_run_pass(graph, g8_fold_constants, error));
+    G8_TRY(g8_fold_einsum_chains(graph, error));
+    G8_TRY(g8_run_pass(graph, g8_fold_constants, error));
+    G8_TRY(g8_lower_contractions(graph, error));
+    G8_TRY(g8_run_pass(graph, g8_fold_constants, error));
+    return g8_run_pass(graph, g8_merge_constants, error);
+}
