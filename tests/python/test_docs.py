@@ -7,10 +7,11 @@ from pathlib import Path
 
 import pytest
 
+import gate8
 import native
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES = [*sorted(ROOT.glob("[RC]*.md")), *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def blocks(page):
@@ -35,3 +36,8 @@ def test_the_links_of_a_page_lead_somewhere(page):
     prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(), flags=re.S)
     targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", prose)
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_api_page_has_every_public_name():
+    listed = re.findall(r"^::: gate8\.(\w+)$", (ROOT / "docs/reference/api.md").read_text(), re.M)
+    assert sorted(listed) == sorted(gate8.__all__)
