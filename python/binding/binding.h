@@ -22,7 +22,7 @@ typedef struct g8_py_session {
     PyObject base;
     g8_py_engine *engine;
     g8_session *session;
-    PyObject *watcher_owner; /* keeps the session's watcher alive; or NULL */
+    PyObject *observer_owner; /* keeps the session's row observer alive; or NULL */
     bool busy;
 } g8_py_session;
 
@@ -52,8 +52,8 @@ const g8_pool *g8_py_pool(void);
 PyObject *g8_py_wrap_model(g8_model *model);
 /* An Engine from a graph, which it takes over likewise. Releases the GIL. */
 PyObject *g8_py_wrap_graph(g8_graph *graph);
-/* A Session of an Engine. `owner` holds `watcher`; both may be NULL. */
-PyObject *g8_py_new_session(g8_py_engine *engine, g8_watcher *watcher, PyObject *owner);
+/* A Session of an Engine. `owner` holds `row_observer`; both may be NULL. */
+PyObject *g8_py_new_session(g8_py_engine *engine, g8_row_observer *row_observer, PyObject *owner);
 
 /* Claims a Session for this thread, until the caller clears `busy`. */
 bool g8_py_enter(g8_py_session *session);

@@ -13,9 +13,9 @@ typedef struct shared_observer {
     PyThread_type_lock lock;
 } shared_observer;
 
-/* One session's watcher. */
+/* One session's row observer. */
 typedef struct tap {
-    g8_watcher watcher;
+    g8_row_observer row_observer;
     shared_observer *shared;
     PyObject *handle; /* holds `shared` */
 } tap;
@@ -59,33 +59,34 @@ static PyObject *new_observer(PyObject *Py_UNUSED(module), PyObject *arguments) 
     return handle;
 }
 
-static void see(g8_watcher *watcher, const g8_sighting *sighting) {
-    const shared_observer *shared = ((tap *)watcher)->shared;
+static void observe(g8_row_observer *row_observer, const g8_observed_rows *observed) {
+    const shared_observer *shared = ((tap *)row_observer)->shared;
     PyThread_acquire_lock(shared->lock, WAIT_LOCK);
-    g8_observer_see(shared->observer, watcher->node, sighting);
+    g8_observer_record(shared->observer, row_observer->node, observed);
     PyThread_release_lock(shared->lock);
 }
 
 static void end_tap(PyObject *owner) {
-    tap *watcher = PyCapsule_GetPointer(owner, TAP);
-    Py_DECREF(watcher->handle);
-    PyMem_Free(watcher);
+    tap *row_observer = PyCapsule_GetPointer(owner, TAP);
+    Py_DECREF(row_observer->handle);
+    PyMem_Free(row_observer);
 }
 
 static PyObject *new_session(PyObject *Py_UNUSED(module), PyObject *handle) {
     shared_observer *shared = PyCapsule_GetPointer(handle, OBSERVER);
     if (!shared)
         return NULL;
-    tap *watcher = PyMem_Malloc(sizeof *watcher);
-    if (!watcher)
+    tap *row_observer = PyMem_Malloc(sizeof *row_observer);
+    if (!row_observer)
         return PyErr_NoMemory();
-    PyObject *owner = PyCapsule_New(watcher, TAP, end_tap);
+    PyObject *owner = PyCapsule_New(row_observer, TAP, end_tap);
     if (!owner) {
-        PyMem_Free(watcher);
+        PyMem_Free(row_observer);
         return NULL;
     }
-    *watcher = (tap){{.see = see}, shared, Py_NewRef(handle)};
-    PyObject *session = g8_py_new_session((g8_py_engine *)shared->engine, &watcher->watcher, owner);
+    *row_observer = (tap){{.observe = observe}, shared, Py_NewRef(handle)};
+    PyObject *session =
+        g8_py_new_session((g8_py_engine *)shared->engine, &row_observer->row_observer, owner);
     Py_DECREF(owner);
     return session;
 }
@@ -112,8 +113,8 @@ static void write_range(g8_observer *observer, size_t site, void *table) {
 
 static void write_counts(g8_observer *observer, size_t site, void *table) {
     uint64_t *row = (uint64_t *)table + 3 * site;
-    row[0] = observer->tallies[site].inputs;
-    row[1] = observer->tallies[site].clipped;
+    row[0] = observer->counters[site].inputs;
+    row[1] = observer->counters[site].clipped;
     row[2] = g8_observed_work(observer, site);
 }
 
@@ -133,10 +134,10 @@ static PyObject *take_fault(PyObject *Py_UNUSED(module), PyObject *handle) {
     const g8_observer *observer = shared->observer;
     size_t site = 0;
     PyThread_acquire_lock(shared->lock, WAIT_LOCK);
-    while (site < observer->sites.count && !observer->tallies[site].faulted)
+    while (site < observer->sites.count && !observer->counters[site].had_non_finite)
         site++;
     if (site < observer->sites.count)
-        observer->tallies[site].faulted = false;
+        observer->counters[site].had_non_finite = false;
     PyThread_release_lock(shared->lock);
     return site < observer->sites.count ? PyLong_FromSize_t(site) : Py_NewRef(Py_None);
 }
@@ -238,15 +239,14 @@ static bool read_job(PyObject *ask, PyObject *table, g8_arena *arena, g8_quantiz
     return table == Py_None || !sites.count || read_ranges(table, sites.count, arena, job);
 }
 
-static PyObject *list_complaints(const g8_quantization *job) {
+static PyObject *list_warnings(const g8_quantization *job) {
     PyObject *list = PyList_New(0);
     for (size_t node = 0; list && node < job->graph->node_count; node++) {
         const g8_request *request = &job->requests[node];
-        if (!request->complaint)
+        if (!request->warning)
             continue;
-        PyObject *item =
-            Py_BuildValue("NsO", g8_py_text(job->graph->nodes[node].name), request->complaint,
-                          request->stays_float ? Py_True : Py_False);
+        PyObject *item = Py_BuildValue("NsO", g8_py_text(job->graph->nodes[node].name),
+                                       request->warning, request->stays_float ? Py_True : Py_False);
         if (!item || PyList_Append(list, item) < 0)
             Py_CLEAR(list);
         Py_XDECREF(item);
@@ -265,10 +265,10 @@ static PyObject *run_job(const g8_quantization *job, PyThread_type_lock lock) {
         PyThread_release_lock(lock);
     PyEval_RestoreThread(saved);
     PyObject *engine = status == G8_OK ? g8_py_wrap_graph(graph) : g8_py_raise(&error);
-    return engine ? Py_BuildValue("NN", engine, list_complaints(job)) : NULL;
+    return engine ? Py_BuildValue("NN", engine, list_warnings(job)) : NULL;
 }
 
-/* (engine, ask, observer or None, methods, ranges or None) -> (engine, complaints) */
+/* (engine, ask, observer or None, methods, ranges or None) -> (engine, warnings) */
 static PyObject *quantize(PyObject *Py_UNUSED(module), PyObject *arguments) {
     PyObject *engine, *ask, *handle, *table;
     g8_quantization job = {0};

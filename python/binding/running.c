@@ -326,18 +326,18 @@ PyObject *g8_py_wrap_graph(g8_graph *graph) {
     return status == G8_OK ? g8_py_wrap_model(model) : g8_py_raise(&error);
 }
 
-PyObject *g8_py_new_session(g8_py_engine *engine, g8_watcher *watcher, PyObject *owner) {
+PyObject *g8_py_new_session(g8_py_engine *engine, g8_row_observer *row_observer, PyObject *owner) {
     g8_py_session *stream = (g8_py_session *)PyType_GenericAlloc(g8_py.session_type, 0);
     if (!stream)
         return NULL;
     stream->engine = (g8_py_engine *)Py_NewRef((PyObject *)engine);
-    stream->watcher_owner = Py_XNewRef(owner);
+    stream->observer_owner = Py_XNewRef(owner);
     stream->session = new_session(engine->model);
     if (!stream->session) {
         Py_DECREF(stream);
         return NULL;
     }
-    g8_session_watch(stream->session, watcher);
+    g8_session_observe(stream->session, row_observer);
     return (PyObject *)stream;
 }
 
@@ -358,7 +358,7 @@ static void free_engine(PyObject *self) {
 static void free_session(PyObject *self) {
     g8_py_session *stream = (g8_py_session *)self;
     g8_session_free(stream->session);
-    Py_XDECREF(stream->watcher_owner);
+    Py_XDECREF(stream->observer_owner);
     Py_DECREF(stream->engine);
     free_object(self);
 }

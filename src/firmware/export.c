@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "firmware/parts.h"
+#include "firmware/writers.h"
 #include "runtime/session.h"
 
 enum { LONGEST_NAME = 40, OWN_FILES = 4 };
@@ -122,10 +122,10 @@ static void count_costs(g8_fixed_ports ports, const g8_lowered *lowered, g8_expo
                              lowered->step_count * NARROWED(g8_program_step, 2) +
                              lowered->operand_count * sizeof(g8_address) +
                              lowered->copy_count * sizeof(g8_program_copy);
-    for (g8_form form = 0; form < G8_FORM_COUNT; form++) {
+    for (g8_weight_storage storage = 0; storage < G8_STORAGE_COUNT; storage++) {
         result->constant_bytes +=
-            lowered->uses_form[form] * NARROWED(g8_kernels, G8_ENTRY_COUNT + 1);
-        result->multiply_adds += lowered->traces[form].multiply_adds;
+            lowered->uses_storage[storage] * NARROWED(g8_kernels, G8_ENTRY_COUNT + 1);
+        result->multiply_adds += lowered->usage[storage].multiply_adds;
     }
     size_t widest = 1;
     for (const g8_fixed_port *port = ports.all; port < ports.all + ports.count; port++)
@@ -163,7 +163,7 @@ g8_status g8_export_c(const g8_export_request *request, g8_arena *arena, g8_expo
     size_t sources = 0;
     while (request->runtime[sources].path)
         sources++;
-    const size_t parts = sources + (size_t)G8_FORM_COUNT * G8_ENTRY_COUNT;
+    const size_t parts = sources + (size_t)G8_STORAGE_COUNT * G8_ENTRY_COUNT;
     *result =
         (g8_export){.files = g8_arena_take(arena, sources + OWN_FILES, sizeof(g8_source), error),
                     .parts = g8_arena_take(arena, parts, sizeof(char *), error)};

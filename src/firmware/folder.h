@@ -24,7 +24,7 @@ void g8_end_file(g8_folder *folder, const char *ending);
 void g8_write_span(g8_folder *folder, const char *text, size_t length);
 /* As printf, but `@` in the format stands for the model's name, and `$` for that in capitals. */
 void g8_print(g8_folder *folder, const char *format, ...) G8_PRINTF(2);
-/* Any name, spelled so that it is harmless inside a comment. */
+/* Any name, escaped so that it is harmless inside a comment. */
 void g8_print_escaped(g8_folder *folder, const char *name);
 /* The items of a uint32_t array that holds these bytes, and then zeros up to `padded` bytes. */
 void g8_print_words(g8_folder *folder, const void *data, size_t bytes, size_t padded);

@@ -42,17 +42,19 @@ static const g8_tensor *tensor_of(const lowerer *l, g8_id id) {
     return &l->plan->inference.facts[id].tensor;
 }
 
-static size_t add_constant(const lowerer *l, g8_stretch stretch) {
+static size_t add_constant(const lowerer *l, g8_firmware_constant constant) {
     g8_lowered *out = l->out;
-    if (!stretch.bytes)
+    if (!constant.bytes)
         return 0;
-    for (const g8_stretch *old = out->stretches; old < out->stretches + out->stretch_count; old++)
-        if (old->bytes == stretch.bytes && !memcmp(old->data, stretch.data, stretch.bytes))
+    for (const g8_firmware_constant *old = out->constants;
+         old < out->constants + out->constant_count; old++)
+        if (old->bytes == constant.bytes && !memcmp(old->data, constant.data, constant.bytes))
             return old->offset;
-    stretch.offset = out->constant_bytes;
-    out->constant_bytes = g8_add(stretch.offset, g8_round_up(stretch.bytes, G8_FIRMWARE_ALIGNMENT));
-    out->stretches[out->stretch_count++] = stretch;
-    return stretch.offset;
+    constant.offset = out->constant_bytes;
+    out->constant_bytes =
+        g8_add(constant.offset, g8_round_up(constant.bytes, G8_FIRMWARE_ALIGNMENT));
+    out->constants[out->constant_count++] = constant;
+    return constant.offset;
 }
 
 static void take_span(lowerer *l, span taken) {
@@ -144,9 +146,9 @@ static g8_address address_of(const lowerer *l, g8_place place) {
         return address;
     case G8_IN_CONSTANT: {
         const g8_tensor *tensor = tensor_of(l, (g8_id)place.index);
-        const g8_stretch stretch = {tensor->data, g8_bytes(tensor), 0, "constant",
-                                    l->graph->values[place.index].name};
-        address = (g8_address){G8_BASE_CONSTANTS, (uint32_t)add_constant(l, stretch)};
+        const g8_firmware_constant constant = {tensor->data, g8_bytes(tensor), 0, "constant",
+                                               l->graph->values[place.index].name};
+        address = (g8_address){G8_BASE_CONSTANTS, (uint32_t)add_constant(l, constant)};
         break;
     }
     case G8_IN_ARENA:
@@ -199,11 +201,11 @@ static bool has_only_4_bit_weights(const lowerer *l, const g8_node *node) {
     return products->count && node->op->pack;
 }
 
-/* Only the packed block says where its parts lie, so a step can take it in either form. */
+/* Only the packed block says where its parts lie, so a step can take bytes or nibbles. */
 static g8_status add_weights(lowerer *l, size_t index, g8_lowered_step *step) {
     const g8_prepared *prepared = &l->plan->inference.nodes[index];
-    g8_stretch weights = {prepared->weights, prepared->weights_size, 0, "weights",
-                          step->node->name};
+    g8_firmware_constant weights = {prepared->weights, prepared->weights_size, 0, "weights",
+                                    step->node->name};
     if (has_only_4_bit_weights(l, step->node)) {
         const g8_kernels kernels = g8_nibble_kernels();
         if (!l->nibbles)
@@ -211,7 +213,7 @@ static g8_status add_weights(lowerer *l, size_t index, g8_lowered_step *step) {
         if (l->nibbles[index].data && l->nibbles[index].size < weights.bytes) {
             weights.data = l->nibbles[index].data;
             weights.bytes = l->nibbles[index].size;
-            step->form = G8_AS_NIBBLES;
+            step->storage = G8_AS_NIBBLES;
         }
     }
     step->fields.weights = (uint32_t)add_constant(l, weights);
@@ -223,8 +225,8 @@ static g8_status add_step(lowerer *l, size_t at) {
     const g8_prepared *prepared = &l->plan->inference.nodes[index];
     g8_lowered_step *step = &l->out->steps[l->out->step_count++];
     *step = (g8_lowered_step){.node = node_at(l, at), .runner = prepared->runner};
-    const g8_stretch params = {prepared->params, prepared->params_size, 0, prepared->runner->params,
-                               step->node->name};
+    const g8_firmware_constant params = {prepared->params, prepared->params_size, 0,
+                                         prepared->runner->params, step->node->name};
     step->fields.params = (uint32_t)add_constant(l, params);
     step->fields.tasks = (uint32_t)prepared->tasks;
     G8_TRY(add_weights(l, index, step));
@@ -236,8 +238,8 @@ static g8_status add_step(lowerer *l, size_t at) {
     step->fields.pointers = (uint32_t)take_gap(l, operands * G8_POINTER_ROOM, at, at);
     l->span_count = lasting;
 
-    l->out->uses_form[step->form] = true;
-    return g8_trace_step(l->plan, at, &l->out->traces[step->form], l->error);
+    l->out->uses_storage[step->storage] = true;
+    return g8_record_kernel_usage(l->plan, at, &l->out->usage[step->storage], l->error);
 }
 
 /* First the copies that leave the state alone, since they may read it; then those into it. */
@@ -262,12 +264,12 @@ static void add_copies(const lowerer *l) {
 static void add_initial_state(const lowerer *l) {
     for (size_t i = 0; i < l->graph->port_count[G8_STATE]; i++) {
         const unsigned char *data = l->state[i].data;
-        const g8_stretch stretch = {data, g8_bytes(&l->state[i]), 0, "initial state",
-                                    l->graph->ports[G8_STATE][i].port.name};
+        const g8_firmware_constant constant = {data, g8_bytes(&l->state[i]), 0, "initial state",
+                                               l->graph->ports[G8_STATE][i].port.name};
         size_t zeros = 0;
-        while (zeros < stretch.bytes && !data[zeros])
+        while (zeros < constant.bytes && !data[zeros])
             zeros++;
-        l->out->initial[i] = zeros == stretch.bytes ? SIZE_MAX : add_constant(l, stretch);
+        l->out->initial[i] = zeros == constant.bytes ? SIZE_MAX : add_constant(l, constant);
     }
 }
 
@@ -278,13 +280,14 @@ g8_status g8_lower(const g8_plan *plan, const g8_tensor *state, g8_arena *arena,
     size_t operands = 0;
     for (size_t i = 0; i < graph->node_count; i++)
         operands += graph->nodes[i].input_count + graph->nodes[i].output_count;
-    const size_t stretches = graph->value_count + 2 * steps + states;
-    *lowered = (g8_lowered){.steps = g8_arena_take(arena, steps, sizeof(g8_lowered_step), error),
-                            .operands = g8_arena_take(arena, operands, sizeof(g8_address), error),
-                            .copies = g8_arena_take(arena, plan->transfer_count + states,
-                                                    sizeof(g8_program_copy), error),
-                            .stretches = g8_arena_take(arena, stretches, sizeof(g8_stretch), error),
-                            .initial = g8_arena_take(arena, states, sizeof(size_t), error)};
+    const size_t constants = graph->value_count + 2 * steps + states;
+    *lowered = (g8_lowered){
+        .steps = g8_arena_take(arena, steps, sizeof(g8_lowered_step), error),
+        .operands = g8_arena_take(arena, operands, sizeof(g8_address), error),
+        .copies =
+            g8_arena_take(arena, plan->transfer_count + states, sizeof(g8_program_copy), error),
+        .constants = g8_arena_take(arena, constants, sizeof(g8_firmware_constant), error),
+        .initial = g8_arena_take(arena, states, sizeof(size_t), error)};
     lowerer l = {.plan = plan,
                  .graph = graph,
                  .state = state,
@@ -293,7 +296,7 @@ g8_status g8_lower(const g8_plan *plan, const g8_tensor *state, g8_arena *arena,
                  .uses = g8_arena_take(arena, states, sizeof(state_use), error),
                  .arena = arena,
                  .error = error};
-    if (!lowered->steps || !lowered->operands || !lowered->copies || !lowered->stretches ||
+    if (!lowered->steps || !lowered->operands || !lowered->copies || !lowered->constants ||
         !lowered->initial || !l.spans || !l.uses)
         return G8_ERROR_MEMORY;
 

@@ -2,24 +2,24 @@
 #ifndef G8_FIRMWARE_LOWERING_H
 #define G8_FIRMWARE_LOWERING_H
 
+#include "firmware/kernel_usage.h"
 #include "firmware/program_run.h"
-#include "firmware/tracing.h"
 
 /* Of every constant and every part of the arena: enough for any dtype and any pointer. */
 #define G8_FIRMWARE_ALIGNMENT ((size_t)8)
 
-/* A stretch of the constants. Equal contents are stored once. */
-typedef struct g8_stretch {
+/* One piece of the block of constants. Equal contents are stored once. */
+typedef struct g8_firmware_constant {
     const void *data;
     size_t bytes;
     size_t offset;
     const char *role, *owner; /* of its first use: "weights", and a node's name */
-} g8_stretch;
+} g8_firmware_constant;
 
 typedef struct g8_lowered_step {
     const g8_node *node;
     const g8_runner *runner;
-    g8_form form;
+    g8_weight_storage storage;
     g8_program_step fields; /* but for its two pointers */
 } g8_lowered_step;
 
@@ -27,12 +27,12 @@ typedef struct g8_lowered {
     g8_lowered_step *steps;
     g8_address *operands;
     g8_program_copy *copies;
-    g8_stretch *stretches;
-    size_t step_count, operand_count, copy_count, stretch_count;
+    g8_firmware_constant *constants;
+    size_t step_count, operand_count, copy_count, constant_count;
     size_t *initial; /* by piece of state: its offset in the constants, or SIZE_MAX for zeros */
     size_t constant_bytes, arena_bytes;
-    bool uses_form[G8_FORM_COUNT];
-    g8_trace traces[G8_FORM_COUNT];
+    bool uses_storage[G8_STORAGE_COUNT];
+    g8_kernel_usage usage[G8_STORAGE_COUNT];
 } g8_lowered;
 
 /* `plan` is for g8_firmware_kernels, and leaves each piece of `state` the size that it has now. The

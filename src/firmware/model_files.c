@@ -1,7 +1,7 @@
 /* NAME.h and NAME.c. */
 #include <string.h>
 
-#include "firmware/parts.h"
+#include "firmware/writers.h"
 
 const char *g8_c_type(g8_dtype dtype) {
     static const char *const TYPES[] = {
@@ -92,9 +92,9 @@ void g8_write_interface(g8_folder *folder, g8_fixed_ports ports, const g8_lowere
 }
 
 static void print_declarations(g8_folder *folder, const g8_lowered *lowered) {
-    for (g8_form form = 0; form < G8_FORM_COUNT; form++)
-        if (lowered->uses_form[form])
-            g8_print(folder, "extern const @_g8_kernels @_g8_%s;\n", g8_table_name(form));
+    for (g8_weight_storage storage = 0; storage < G8_STORAGE_COUNT; storage++)
+        if (lowered->uses_storage[storage])
+            g8_print(folder, "extern const @_g8_kernels @_g8_%s;\n", g8_table_name(storage));
     for (size_t i = 0; i < lowered->step_count; i++) {
         const char *name = lowered->steps[i].runner->name;
         size_t first = 0;
@@ -110,15 +110,15 @@ static void print_constants(g8_folder *folder, const g8_lowered *lowered) {
              "\n$_WEIGHTS_ATTRIBUTE __attribute__((aligned(%zu)))\n"
              "static const uint32_t @_weights[%zu] = {\n",
              G8_FIRMWARE_ALIGNMENT, lowered->constant_bytes / sizeof(uint32_t));
-    for (size_t i = 0; i < lowered->stretch_count; i++) {
-        const g8_stretch *stretch = &lowered->stretches[i];
-        g8_print(folder, "    /* %zu: %s of \"", stretch->offset, stretch->role);
-        g8_print_escaped(folder, stretch->owner);
+    for (size_t i = 0; i < lowered->constant_count; i++) {
+        const g8_firmware_constant *constant = &lowered->constants[i];
+        g8_print(folder, "    /* %zu: %s of \"", constant->offset, constant->role);
+        g8_print_escaped(folder, constant->owner);
         g8_print(folder, "\" */\n");
-        g8_print_words(folder, stretch->data, stretch->bytes,
-                       g8_round_up(stretch->bytes, G8_FIRMWARE_ALIGNMENT));
+        g8_print_words(folder, constant->data, constant->bytes,
+                       g8_round_up(constant->bytes, G8_FIRMWARE_ALIGNMENT));
     }
-    g8_print(folder, "%s};\n", lowered->stretch_count ? "" : "    0\n");
+    g8_print(folder, "%s};\n", lowered->constant_count ? "" : "    0\n");
 }
 
 static void print_steps(g8_folder *folder, const g8_lowered *lowered) {
@@ -129,7 +129,7 @@ static void print_steps(g8_folder *folder, const g8_lowered *lowered) {
         g8_print(folder, "    /* %zu: %s \"", i + 1, step->node->op->name);
         g8_print_escaped(folder, step->node->name);
         g8_print(folder, "\" */\n    {@_%s, &@_g8_%s, %u, %u, %u, %u, %u, %u, %u},\n",
-                 step->runner->name, g8_table_name(step->form), (unsigned)fields->params,
+                 step->runner->name, g8_table_name(step->storage), (unsigned)fields->params,
                  (unsigned)fields->weights, (unsigned)fields->pointers, (unsigned)fields->scratch,
                  (unsigned)fields->tasks, (unsigned)fields->inputs, (unsigned)fields->outputs);
     }

@@ -1,18 +1,18 @@
 /* NAME_test.c: made-up inputs, and the outputs that the desktop's model gives for them. */
 #include <string.h>
 
-#include "firmware/parts.h"
-#include "ops/words.h"
+#include "firmware/writers.h"
+#include "ops/elements.h"
 
 enum { CALLS_WITH_STATE = 3 };
 
 /* Nothing says which inputs a model can take, so these are tried in turn. */
-typedef struct recipe {
+typedef struct input_range {
     float least;     /* floats lie in [least, 1) */
     int64_t integer; /* every integer is this */
-} recipe;
+} input_range;
 
-static const recipe RECIPES[] = {{-1.0f, 1}, {0.0625f, 1}, {-1.0f, 0}, {0.0625f, 0}};
+static const input_range INPUT_RANGES[] = {{-1.0f, 1}, {0.0625f, 1}, {-1.0f, 0}, {0.0625f, 0}};
 
 typedef enum outcome { REFUSED, NOT_FINITE, FINITE } outcome;
 
@@ -25,14 +25,14 @@ typedef struct recorder {
     g8_error *error;
 } recorder;
 
-static void make_up(const g8_tensor *tensor, recipe how, uint32_t *seed) {
+static void generate_input(const g8_tensor *tensor, input_range how, uint32_t *seed) {
     for (size_t i = 0; i < g8_elements(tensor); i++) {
         *seed = *seed * 1664525U + 1013904223U;
         const float number = how.least + (1.0f - how.least) * (float)(*seed >> 8) * 0x1p-24f;
         const int64_t word = tensor->dtype == G8_FLOAT32 ? g8_float_bits(number)
                              : tensor->dtype == G8_BOOL  ? *seed >> 31
                                                          : how.integer;
-        g8_store_word(tensor->data, tensor->dtype, i, word);
+        g8_store_element(tensor->data, tensor->dtype, i, word);
     }
 }
 
@@ -47,7 +47,7 @@ static size_t bytes_of(const g8_fixed_port *port) {
     return port->tensor.dtype ? g8_bytes(&port->tensor) : 0;
 }
 
-static g8_status record(const recorder *r, recipe how, outcome *result) {
+static g8_status record(const recorder *r, input_range how, outcome *result) {
     const size_t inputs = g8_model_count(r->model, G8_INPUT);
     g8_session *session;
     g8_status status = g8_session_create(r->model, &session, r->error);
@@ -58,7 +58,7 @@ static g8_status record(const recorder *r, recipe how, outcome *result) {
             r->tensors[i] = r->ports.all[i].tensor;
             r->tensors[i].data = r->records[i] + call * bytes_of(&r->ports.all[i]);
             if (i < inputs && r->tensors[i].dtype)
-                make_up(&r->tensors[i], how, &seed);
+                generate_input(&r->tensors[i], how, &seed);
         }
         status = g8_session_run_into(session, r->tensors, inputs, r->tensors + inputs,
                                      r->ports.count - inputs, r->error);
@@ -75,17 +75,17 @@ static g8_status record(const recorder *r, recipe how, outcome *result) {
 static g8_status record_best(const recorder *r, outcome *result) {
     size_t best = 0;
     outcome most = REFUSED;
-    for (size_t i = 0; i < G8_COUNT(RECIPES); i++) {
-        G8_TRY(record(r, RECIPES[i], result));
+    for (size_t i = 0; i < G8_COUNT(INPUT_RANGES); i++) {
+        G8_TRY(record(r, INPUT_RANGES[i], result));
         if (*result == FINITE)
             return G8_OK;
         best = *result > most ? i : best;
         most = *result > most ? *result : most;
     }
-    return record(r, RECIPES[best], result);
+    return record(r, INPUT_RANGES[best], result);
 }
 
-/* As words, which spell every float exactly. */
+/* As words, which give every float's bits exactly. */
 static void print_record(g8_folder *folder, const recorder *r, size_t index) {
     const g8_fixed_port *port = &r->ports.all[index];
     const size_t bytes = r->calls * bytes_of(port), words = g8_max(g8_divide_up(bytes, 4), 1);

@@ -71,7 +71,7 @@ g8_status g8_pack_weights(const g8_graph *graph, const g8_kernels *kernels, g8_a
             g8_locate_node(error, node);
             return status;
         }
-        (*weights)[index] = (g8_weights){prepare.weights, prepare.params_size};
+        (*weights)[index] = (g8_weights){prepare.weights, prepare.weights_size};
     }
     return G8_OK;
 }
@@ -117,10 +117,10 @@ static g8_status compute_now(const g8_inference *inference, const g8_node *node,
             return G8_ERROR_MEMORY;
     }
     g8_fault fault;
-    g8_call call = {inference->kernels, inputs, outputs, prepare->weights, scratch, 0,
-                    inference->watcher, &fault};
-    if (call.watcher)
-        call.watcher->node = node->origin;
+    g8_call call = {inference->kernels,  inputs, outputs, prepare->weights, scratch, 0,
+                    inference->observer, &fault};
+    if (call.observer)
+        call.observer->node = node->origin;
     for (; call.task < prepare->tasks; call.task++)
         if (!prepare->runner->run(prepare->params, &call))
             return g8_fail_with_fault(prepare->error, &fault);
@@ -164,13 +164,12 @@ static g8_status prepare_node(g8_inference *inference, size_t index, g8_knowledg
         if (knowledge_of(inference, node->inputs[i]) != G8_ABSENT)
             inputs[i] = &inference->facts[node->inputs[i]].tensor;
     prepare.inputs = inputs;
-    prepare.weights = inference->weights ? inference->weights[index].data : NULL;
+    if (inference->weights) {
+        prepare.weights = inference->weights[index].data;
+        prepare.weights_size = inference->weights[index].size;
+    }
     if (node->op->pack && !prepare.weights)
         G8_TRY(node->op->pack(&prepare));
-    const size_t weights_size = inference->weights && inference->weights[index].data
-                                    ? inference->weights[index].size
-                                    : prepare.params_size;
-    prepare.params_size = 0;
     prepare.threads = g8_max(inference->threads, 1);
     G8_TRY(node->op->prepare(&prepare));
     G8_TRY(find_values(inference, node, &prepare, most));
@@ -188,7 +187,7 @@ static g8_status prepare_node(g8_inference *inference, size_t index, g8_knowledg
         .params = prepare.params,
         .params_size = prepare.params_size,
         .weights = prepare.weights,
-        .weights_size = weights_size,
+        .weights_size = prepare.weights_size,
         .scratch = prepare.scratch,
         .tasks = prepare.tasks,
         .threads = prepare.threads,

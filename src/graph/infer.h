@@ -43,10 +43,10 @@ typedef struct g8_inference {
     const g8_kernels *kernels;
     const g8_weights *weights; /* by node, from g8_pack_weights; NULL to pack on the way */
     size_t threads;
-    g8_watcher *watcher; /* sees the nodes that are computed here; or NULL */
-    g8_arena *arena;     /* holds all that this yields */
-    g8_fact *facts;      /* by value */
-    g8_prepared *nodes;  /* by node */
+    g8_row_observer *observer; /* sees the nodes that are computed here; or NULL */
+    g8_arena *arena;           /* holds all that this yields */
+    g8_fact *facts;            /* by value */
+    g8_prepared *nodes;        /* by node */
 } g8_inference;
 
 /* Makes `facts` and `nodes`. Constants are known, and inputs and state are shaped where their ports

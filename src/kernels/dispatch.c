@@ -5,7 +5,7 @@
 
 #include "base/sizes.h"
 #include "base/status.h"
-#include "kernels/sets.h"
+#include "kernels/cpu.h"
 
 /* Each architecture's sets, from the least upwards. A cap from another architecture leaves only
  * portable C. */

@@ -52,46 +52,46 @@ typedef struct g8_operand {
 } g8_operand;
 
 /* `out` is dense, and may be an operand that is dense too. */
-typedef struct g8_pair {
+typedef struct g8_binary_operands {
     g8_operand a, b;
     float *out;
     size_t rows, columns;
-} g8_pair;
+} g8_binary_operands;
 
-typedef void g8_binary_fn(const g8_pair *pair);
+typedef void g8_binary_fn(const g8_binary_operands *pair);
 
-typedef enum g8_fold {
-    G8_FOLD_SUM,
-    G8_FOLD_SQUARES,
-    G8_FOLD_SIZES, /* the sum of absolute values */
-    G8_FOLD_PRODUCT,
-    G8_FOLD_MIN,
-    G8_FOLD_MAX,
-    G8_FOLD_END
-} g8_fold;
+typedef enum g8_reduction {
+    G8_REDUCE_SUM,
+    G8_REDUCE_SQUARES,
+    G8_REDUCE_ABS, /* the sum of absolute values */
+    G8_REDUCE_PRODUCT,
+    G8_REDUCE_MIN,
+    G8_REDUCE_MAX,
+    G8_REDUCE_END
+} g8_reduction;
 
 /* Term i joins partial result i % G8_PARTIALS; then the upper half of the partial results joins the
  * lower, until one is left. So neither the vector width nor the layout changes a sum's order. */
 #define G8_PARTIALS ((size_t)16)
 
-/* Folds the middle axis of [outer, count, inner] into `out`, which is [outer, inner]. */
-typedef void g8_fold_fn(const float *in, size_t outer, size_t count, size_t inner, float *out);
+/* Reduces the middle axis of [outer, count, inner] into `out`, which is [outer, inner]. */
+typedef void g8_reduce_fn(const float *in, size_t outer, size_t count, size_t inner, float *out);
 
 typedef struct g8_elementwise_kernels {
     g8_unary_fn *unary[G8_UNARY_END];
     g8_binary_fn *binary[G8_BINARY_END - G8_UNARY_END];
-    g8_fold_fn *fold[G8_FOLD_END];
+    g8_reduce_fn *reduce[G8_REDUCE_END];
 } g8_elementwise_kernels;
 
 static inline void g8_apply(const g8_elementwise_kernels *kernels, g8_function function,
-                            const g8_pair *pair) {
+                            const g8_binary_operands *pair) {
     kernels->binary[function - G8_UNARY_END](pair);
 }
 
 /* values[i] = function(values[i], number) */
 static inline void g8_apply_number(const g8_elementwise_kernels *kernels, g8_function function,
                                    float *values, size_t count, float number) {
-    const g8_pair pair = {{values, 0, false}, {&number, 0, true}, values, 1, count};
+    const g8_binary_operands pair = {{values, 0, false}, {&number, 0, true}, values, 1, count};
     g8_apply(kernels, function, &pair);
 }
 

@@ -67,30 +67,30 @@ typedef struct g8_columns {
 
 /* One step of `rows` sequences. Both sets of sums are dense rows of all gates. `input_sums` may
  * be overwritten; `hidden` and `cell` are dense rows of `width`. */
-typedef struct g8_step {
+typedef struct g8_cell_step {
     float *input_sums;
     const float *hidden_sums;
     float *hidden;
     float *cell;
     size_t rows;
     size_t width;
-    bool records; /* leave the gates' values in `input_sums` */
-} g8_step;
+    bool writes_tape; /* leave the gates' values in `input_sums` */
+} g8_cell_step;
 
-typedef void g8_step_fn(const g8_step *step);
+typedef void g8_cell_step_fn(const g8_cell_step *step);
 
 /* The gates of the recurrent layers, in one accuracy. */
 typedef struct g8_gate_kernels {
     /* Gates are ordered reset, update, candidate. */
-    g8_step_fn *gru;
+    g8_cell_step_fn *gru;
     /* A GRU that resets before the product, in two halves. The first takes hidden sums of two gates
      * and writes reset * hidden to `cell`; the second takes the candidate's hidden sums alone. */
-    g8_step_fn *gru_reset;
-    g8_step_fn *gru_finish;
+    g8_cell_step_fn *gru_reset;
+    g8_cell_step_fn *gru_finish;
     /* Gates are ordered input, forget, candidate, output. */
-    g8_step_fn *lstm;
-    g8_step_fn *rnn_tanh;
-    g8_step_fn *rnn_relu;
+    g8_cell_step_fn *lstm;
+    g8_cell_step_fn *rnn_tanh;
+    g8_cell_step_fn *rnn_relu;
 } g8_gate_kernels;
 
 /* The int32 sums of each pair of byte planes, and what turns them into floats. */
@@ -124,7 +124,7 @@ typedef struct g8_kernels {
     uint32_t row_unit;  /* a quantized row's stride is a multiple of this power of two */
     uint32_t most_rows; /* of one product, to keep scratch small; 0 for no limit */
 
-    /* `clean`, `quantize` and `multiply` in one. The only entry that may be NULL. */
+    /* `sanitize`, `quantize` and `multiply` in one. The only entry that may be NULL. */
     void (*multiply_columns)(const g8_columns *job);
 
     /* Packs `outputs` dense rows of `inputs` weights in [-127, 127]. */
@@ -140,10 +140,10 @@ typedef struct g8_kernels {
     void (*quantize)(const float *const *rows, size_t depth, g8_quantizer quantizer,
                      const g8_rows *out);
     /* The same to 16 bits: row r becomes the low plane 2r and the high plane 2r + 1. */
-    void (*quantize_wide)(const float *const *rows, size_t depth, g8_quantizer quantizer,
-                          const g8_rows *out);
+    void (*quantize_16)(const float *const *rows, size_t depth, g8_quantizer quantizer,
+                        const g8_rows *out);
     /* Copies a row with tiny values as zero and infinities as NaN, then times `balance` if any. */
-    void (*clean)(const float *row, const float *balance, size_t depth, float *out);
+    void (*sanitize)(const float *row, const float *balance, size_t depth, float *out);
 
     /* out = (sum * row_scale) * weight_scale + bias, as floats, unless the job is `raw`. */
     void (*multiply)(const g8_gemm *gemm);
@@ -159,8 +159,8 @@ typedef struct g8_kernels {
                                const float *const *windows, size_t count, float *out,
                                size_t out_stride);
     /* In place, on `count` rows of `channels`. */
-    void (*finish)(const g8_epilogue *epilogue, float *rows, size_t stride, size_t count,
-                   size_t channels);
+    void (*apply_epilogue)(const g8_epilogue *epilogue, float *rows, size_t stride, size_t count,
+                           size_t channels);
 
     /* Adds `rows` rows of `columns` to those of `out`. */
     void (*accumulate)(const float *in, size_t in_stride, size_t rows, size_t columns, float *out,

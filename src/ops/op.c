@@ -32,7 +32,7 @@ g8_view *g8_views(g8_prepare *prepare) {
 void *g8_packed(g8_prepare *prepare, size_t bytes) {
     void *packed = g8_arena_take(prepare->arena, bytes, 1, prepare->error);
     prepare->weights = packed;
-    prepare->params_size = bytes;
+    prepare->weights_size = bytes;
     return packed;
 }
 

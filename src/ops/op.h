@@ -1,6 +1,9 @@
 /* What an operator is, and what its `pack` and `prepare` work with. Both must check everything:
  * a node may come from a hostile file, and `run` trusts them. Their messages say what is wrong;
- * the caller adds the node's name. */
+ * the caller adds the node's name.
+ *
+ * An operator has two halves: `prepare` checks a node and plans it for given shapes, and its run
+ * half (ops/run.h) computes. Each lies in its own file: NAME.c and NAME_run.c. */
 #ifndef G8_OPS_OP_H
 #define G8_OPS_OP_H
 
@@ -13,7 +16,7 @@
 #define G8_MANY ((size_t)4096) /* the most inputs or outputs of a node */
 #define G8_BIT(index) ((uint64_t)1 << (index))
 
-/* An output that is a stretch of an input, and so costs nothing. */
+/* An output that is a contiguous part of an input, and so costs nothing. */
 typedef struct g8_view {
     size_t input;
     size_t offset; /* in bytes */
@@ -41,6 +44,7 @@ typedef struct g8_prepare {
     size_t output_count;
     const g8_kernels *kernels;
     const void *weights; /* what `pack` wrote */
+    size_t weights_size; /* in bytes */
     size_t threads;      /* how many tasks could run at once; `prepare` may lower it */
     g8_arena *arena;
     g8_error *error;
@@ -112,7 +116,7 @@ static inline const g8_tensor *g8_input(const g8_prepare *prepare, size_t index)
 /* Each of these returns zeroed memory, or NULL with the error written: return G8_ERROR_MEMORY. */
 void *g8_params(g8_prepare *prepare, size_t bytes);
 g8_view *g8_views(g8_prepare *prepare);
-/* Sets `prepare->weights`, and `params_size` to its size. */
+/* Sets `prepare->weights`, and `weights_size`. */
 void *g8_packed(g8_prepare *prepare, size_t bytes);
 /* Room for an output whose shape is set and whose value `prepare` writes itself. Do it for all of a
  * node's outputs or for none. */
@@ -122,7 +126,7 @@ void *g8_known_output(g8_prepare *prepare, size_t index);
 g8_status g8_expect_dtype(const g8_prepare *prepare, size_t index, g8_dtype dtype,
                           const char *role);
 
-/* How many tasks `pieces` independent pieces with `work` multiply-adds in all are worth. */
+/* How many tasks to ask for, given `pieces` independent pieces and `work` multiply-adds in all. */
 size_t g8_worthwhile_tasks(const g8_prepare *prepare, size_t pieces, size_t work);
 
 #endif

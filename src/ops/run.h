@@ -15,37 +15,38 @@ typedef struct g8_fault {
 } g8_fault;
 
 /* Rows of activations on their way into one of a node's products: see ops/layers/product.h. */
-typedef struct g8_sighting {
+typedef struct g8_observed_rows {
     size_t product;
     size_t group;
     const float *const *rows;
     size_t count;
     size_t depth;
-} g8_sighting;
+} g8_observed_rows;
 
-/* Sees the input of every product, padding steps excepted. The session sets `node`, to an index in
- * the model's stored graph, before each operator, and runs them all on the calling thread. */
-typedef struct g8_watcher {
-    void (*see)(struct g8_watcher *watcher, const g8_sighting *sighting);
+/* Is called with the input of every product, except at a sequence's padding steps. The session sets
+ * `node`, to an index in the model's stored graph, before each operator, and runs them all on the
+ * calling thread. */
+typedef struct g8_row_observer {
+    void (*observe)(struct g8_row_observer *observer, const g8_observed_rows *observed);
     size_t node;
-} g8_watcher;
+} g8_row_observer;
 
 typedef struct g8_call {
     const g8_kernels *kernels;
     const void *const *inputs; /* one for each of the node's inputs; NULL where it is absent */
     void *const *outputs;
-    const void *weights; /* what the operator's `pack` wrote */
-    void *scratch;       /* this task's alone; aligned, and holds garbage */
-    size_t task;         /* which of the independent tasks that `prepare` asked for */
-    g8_watcher *watcher; /* or NULL */
+    const void *weights;       /* what the operator's `pack` wrote */
+    void *scratch;             /* this task's alone; aligned, and holds garbage */
+    size_t task;               /* which of the independent tasks that `prepare` asked for */
+    g8_row_observer *observer; /* or NULL */
     g8_fault *fault;
 } g8_call;
 
-/* `params` is what `prepare` filled in. Returns false only through g8_refuse. Not called when every
- * output is empty. */
+/* `params` is what `prepare` filled in. Returns false only through g8_report_fault. Not called when
+ * every output is empty. */
 typedef bool g8_run_fn(const void *params, const g8_call *call);
 
-static inline bool g8_refuse(const g8_call *call, g8_fault fault) {
+static inline bool g8_report_fault(const g8_call *call, g8_fault fault) {
     *call->fault = fault;
     return false;
 }

@@ -1,6 +1,7 @@
-/* One scale serves all inputs of a product, so weak ones drown in the steps that the strongest
- * needs. Multiplying each input by a factor, and dividing its weights by the same, leaves the sums
- * as they were and moves precision between the two. */
+/* Balancing, also known as equalization or smoothing. One scale serves all inputs of a product,
+ * so small inputs get the coarse steps that the largest needs. Multiplying each input by a factor,
+ * and dividing its weights by the same, leaves the sums as they were and moves precision between
+ * the two. */
 #ifndef G8_QUANTIZE_BALANCE_H
 #define G8_QUANTIZE_BALANCE_H
 
@@ -14,7 +15,7 @@ typedef struct g8_resolution {
 
 /* Sets `*worthwhile`, and if so writes the factors with the least expected error in the sums. They
  * cost bytes and time, so a small gain is not taken. */
-g8_status g8_choose_balance(const g8_float_weights *weights, const g8_observation *seen,
+g8_status g8_choose_balance(const g8_float_weights *weights, const g8_observation *observation,
                             g8_resolution resolution, g8_arena *arena, float *balance,
                             bool *worthwhile, g8_error *error);
 

@@ -7,21 +7,21 @@
 /* A product's sample holds about SAMPLE_FLOATS values, within the bounds on its rows. */
 enum { SAMPLE_FLOATS = 1 << 20, LEAST_ROWS = 1024, MOST_ROWS = 16384 };
 /* Loops of this fixed length become vector code. */
-enum { RUN = 16 };
+enum { UNROLL = 16 };
 
 static g8_status start_observation(g8_observer *observer, size_t index, g8_error *error) {
     const size_t depth = observer->sites.items[index].depth;
-    g8_observation *seen = &observer->observations[index];
-    seen->low = g8_arena_take(&observer->arena, depth, 2 * sizeof(float), error);
-    if (!seen->low)
+    g8_observation *observation = &observer->observations[index];
+    observation->low = g8_arena_take(&observer->arena, depth, 2 * sizeof(float), error);
+    if (!observation->low)
         return G8_ERROR_MEMORY;
-    seen->high = seen->low + depth;
+    observation->high = observation->low + depth;
     for (size_t input = 0; input < depth; input++) {
-        seen->low[input] = G8_INFINITY;
-        seen->high[input] = -G8_INFINITY;
+        observation->low[input] = G8_INFINITY;
+        observation->high[input] = -G8_INFINITY;
     }
     if (observer->options.samples && depth <= G8_MAX_DEPTH)
-        seen->capacity = g8_max(LEAST_ROWS, g8_min(MOST_ROWS, SAMPLE_FLOATS / depth));
+        observation->capacity = g8_max(LEAST_ROWS, g8_min(MOST_ROWS, SAMPLE_FLOATS / depth));
     return G8_OK;
 }
 
@@ -29,11 +29,12 @@ static g8_status start(g8_observer *observer, const g8_graph *graph, g8_error *e
     G8_TRY(g8_find_sites(graph, &observer->arena, &observer->sites, error));
     const size_t count = observer->sites.count;
     observer->observations = g8_arena_take(&observer->arena, count, sizeof(g8_observation), error);
-    observer->tallies = g8_arena_take(&observer->arena, count, sizeof(g8_tally), error);
-    if (!observer->observations || !observer->tallies)
+    observer->counters = g8_arena_take(&observer->arena, count, sizeof(g8_site_counters), error);
+    if (!observer->observations || !observer->counters)
         return G8_ERROR_MEMORY;
     for (size_t index = 0; index < count; index++)
-        if (observer->sites.items[index].leader == index && observer->sites.items[index].depth)
+        if (observer->sites.items[index].representative == index &&
+            observer->sites.items[index].depth)
             G8_TRY(start_observation(observer, index, error));
     return G8_OK;
 }
@@ -66,8 +67,8 @@ void g8_observer_free(g8_observer *observer) {
 bool g8_all_finite(const float *row, size_t depth) {
     uint32_t faults = 0;
     size_t input = 0;
-    for (; input + RUN <= depth; input += RUN)
-        for (size_t lane = 0; lane < RUN; lane++)
+    for (; input + UNROLL <= depth; input += UNROLL)
+        for (size_t lane = 0; lane < UNROLL; lane++)
             faults |= !g8_is_finite(row[input + lane]);
     for (; input < depth; input++)
         faults |= !g8_is_finite(row[input]);
@@ -82,11 +83,11 @@ G8_INLINE void widen_run(const float *restrict row, size_t count, float *restric
     }
 }
 
-static void widen(g8_observation *seen, const float *row, size_t depth) {
+static void widen(g8_observation *observation, const float *row, size_t depth) {
     size_t input = 0;
-    for (; input + RUN <= depth; input += RUN)
-        widen_run(row + input, RUN, seen->low + input, seen->high + input);
-    widen_run(row + input, depth - input, seen->low + input, seen->high + input);
+    for (; input + UNROLL <= depth; input += UNROLL)
+        widen_run(row + input, UNROLL, observation->low + input, observation->high + input);
+    widen_run(row + input, depth - input, observation->low + input, observation->high + input);
 }
 
 /* Knuth's 64-bit linear congruential generator, less its weak low bits. */
@@ -96,28 +97,30 @@ static uint64_t next_random(uint64_t *state) {
 }
 
 /* Reservoir sampling: every row so far has the same chance to be held. */
-static void offer(g8_observation *seen, const float *row, size_t depth, size_t group) {
-    const uint64_t place =
-        seen->sampled < seen->capacity ? seen->sampled++ : next_random(&seen->random) % seen->rows;
-    if (place < seen->capacity) {
-        memcpy(seen->sample + (size_t)place * depth, row, depth * sizeof(float));
-        seen->sample_groups[place] = (uint32_t)group;
+static void add_to_sample(g8_observation *observation, const float *row, size_t depth,
+                          size_t group) {
+    const uint64_t place = observation->sampled < observation->capacity
+                               ? observation->sampled++
+                               : next_random(&observation->random) % observation->rows;
+    if (place < observation->capacity) {
+        memcpy(observation->sample + (size_t)place * depth, row, depth * sizeof(float));
+        observation->sample_groups[place] = (uint32_t)group;
     }
 }
 
-static void make_room(g8_observer *observer, g8_observation *seen, size_t depth) {
-    const size_t bytes = g8_mul(seen->capacity, (depth + 1) * sizeof(float));
+static void allocate_sample(g8_observer *observer, g8_observation *observation, size_t depth) {
+    const size_t bytes = g8_mul(observation->capacity, (depth + 1) * sizeof(float));
     void *block = g8_allocate(&observer->arena.memory, bytes, NULL);
     if (!block) {
-        observer->starved = true;
-        seen->capacity = 0;
+        observer->out_of_memory = true;
+        observation->capacity = 0;
         return;
     }
-    seen->sample = block;
-    seen->sample_groups = (uint32_t *)block + seen->capacity * depth;
+    observation->sample = block;
+    observation->sample_groups = (uint32_t *)block + observation->capacity * depth;
 }
 
-static void count_clipped(g8_observer *observer, size_t index, const g8_sighting *sighting) {
+static void count_clipped(g8_observer *observer, size_t index, const g8_observed_rows *observed) {
     const g8_sites *sites = &observer->sites;
     const g8_site *site = &sites->items[index];
     const float *quantizer = g8_slot_floats(sites, site, G8_SLOT_QUANTIZER, 2);
@@ -130,55 +133,56 @@ static void count_clipped(g8_observer *observer, size_t index, const g8_sighting
     const g8_range span = g8_quantizer_span(quantizer[0], quantizer[1], bits);
     const float *balance = g8_slot_floats(sites, site, G8_SLOT_BALANCE, site->depth);
     uint64_t clipped = 0;
-    for (size_t row = 0; row < sighting->count; row++)
+    for (size_t row = 0; row < observed->count; row++)
         for (size_t input = 0; input < site->depth; input++) {
-            const float value = sighting->rows[row][input] * (balance ? balance[input] : 1.0f);
+            const float value = observed->rows[row][input] * (balance ? balance[input] : 1.0f);
             clipped += (uint64_t)((value < span.low) | (value > span.high));
         }
-    observer->tallies[index].clipped += clipped;
+    observer->counters[index].clipped += clipped;
 }
 
-static void see_site(g8_observer *observer, size_t index, const g8_sighting *sighting) {
-    const size_t depth = sighting->depth;
-    g8_observation *seen = &observer->observations[observer->sites.items[index].leader];
-    if (seen->capacity && !seen->sample)
-        make_room(observer, seen, depth);
-    seen->groups = g8_max(seen->groups, sighting->group + 1);
-    observer->tallies[index].inputs += (uint64_t)sighting->count * depth;
+static void record_site(g8_observer *observer, size_t index, const g8_observed_rows *observed) {
+    const size_t depth = observed->depth;
+    g8_observation *observation =
+        &observer->observations[observer->sites.items[index].representative];
+    if (observation->capacity && !observation->sample)
+        allocate_sample(observer, observation, depth);
+    observation->groups = g8_max(observation->groups, observed->group + 1);
+    observer->counters[index].inputs += (uint64_t)observed->count * depth;
     if (observer->options.counts_clipping)
-        count_clipped(observer, index, sighting);
-    for (size_t row = 0; row < sighting->count; row++) {
-        if (!g8_all_finite(sighting->rows[row], depth)) {
-            observer->tallies[index].faulted = true;
+        count_clipped(observer, index, observed);
+    for (size_t row = 0; row < observed->count; row++) {
+        if (!g8_all_finite(observed->rows[row], depth)) {
+            observer->counters[index].had_non_finite = true;
             continue;
         }
-        seen->rows++;
-        widen(seen, sighting->rows[row], depth);
-        if (seen->sample)
-            offer(seen, sighting->rows[row], depth, sighting->group);
+        observation->rows++;
+        widen(observation, observed->rows[row], depth);
+        if (observation->sample)
+            add_to_sample(observation, observed->rows[row], depth, observed->group);
     }
 }
 
-void g8_observer_see(g8_observer *observer, size_t node, const g8_sighting *sighting) {
+void g8_observer_record(g8_observer *observer, size_t node, const g8_observed_rows *observed) {
     const g8_sites *sites = &observer->sites;
-    if (node >= sites->graph->node_count || !sighting->depth)
+    if (node >= sites->graph->node_count || !observed->depth)
         return;
     for (size_t index = sites->first[node]; index < sites->first[node + 1]; index++)
-        if (sites->items[index].product == sighting->product &&
-            sites->items[index].depth == sighting->depth)
-            see_site(observer, index, sighting);
+        if (sites->items[index].product == observed->product &&
+            sites->items[index].depth == observed->depth)
+            record_site(observer, index, observed);
 }
 
 g8_range g8_observed_range(const g8_observer *observer, size_t site) {
     const g8_site *place = &observer->sites.items[site];
-    const g8_observation *seen = &observer->observations[place->leader];
-    return g8_balanced_range(seen, NULL, place->depth);
+    const g8_observation *observation = &observer->observations[place->representative];
+    return g8_balanced_range(observation, NULL, place->depth);
 }
 
 uint64_t g8_observed_work(const g8_observer *observer, size_t site) {
     const g8_site *place = &observer->sites.items[site];
-    const size_t groups = observer->observations[place->leader].groups;
+    const size_t groups = observer->observations[place->representative].groups;
     if (!groups)
         return 0;
-    return observer->tallies[site].inputs * (g8_elements(place->weight) / place->depth / groups);
+    return observer->counters[site].inputs * (g8_elements(place->weight) / place->depth / groups);
 }

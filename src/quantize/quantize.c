@@ -8,19 +8,19 @@
 static const char *const SLOT_NAMES[G8_SLOTS] = {"", ".scale", "", ".quantizer", ".balance"};
 
 /* What one site becomes. */
-typedef struct outcome {
+typedef struct site_plan {
     uint32_t weights; /* 0 if it is left alone */
     uint32_t activations;
     bool is_static;
     bool tuned;
     g8_id slots[G8_SLOTS];
     size_t earlier; /* the last site before it with the same weight, plus 1; or 0 */
-} outcome;
+} site_plan;
 
 typedef struct rewrite {
     const g8_quantization *job;
     g8_sites sites; /* of the float graph */
-    outcome *outcomes;
+    site_plan *plans;
     g8_graph *graph; /* the copy that is written */
     g8_arena arena;
     g8_arena scratch; /* for one site */
@@ -48,10 +48,10 @@ static g8_status add_reason(rewrite *work, size_t index, const char *reason) {
     return g8_graph_set_attribute(work->graph, node, &attribute, work->error);
 }
 
-static g8_status complain(rewrite *work, size_t node, const char *complaint, bool stays_float) {
-    work->job->requests[node].complaint = complaint;
+static g8_status warn(rewrite *work, size_t node, const char *warning, bool stays_float) {
+    work->job->requests[node].warning = warning;
     work->job->requests[node].stays_float = stays_float;
-    return add_reason(work, node, complaint);
+    return add_reason(work, node, warning);
 }
 
 static g8_range range_of(const rewrite *work, size_t site) {
@@ -63,20 +63,19 @@ static g8_range range_of(const rewrite *work, size_t site) {
 static g8_status choose_scheme(rewrite *work, size_t index) {
     const g8_site *site = &work->sites.items[index];
     const g8_range range = range_of(work, index);
-    if (!work->job->requests[site->node].is_static || work->outcomes[index].activations == 32)
+    if (!work->job->requests[site->node].is_static || work->plans[index].activations == 32)
         return G8_OK;
     if (range.low > range.high)
-        return complain(work, site->node, "calibration never reached it, so it is dynamic", false);
+        return warn(work, site->node, "calibration never reached it, so it is dynamic", false);
     if (!g8_is_finite(range.low) || !g8_is_finite(range.high))
         return g8_fail(work->error, G8_ERROR_INPUT,
                        "the range of its inputs is not finite. Keep NaN and infinity out of the "
                        "data, or use scheme=\"dynamic\".");
-    work->outcomes[index].is_static = true;
+    work->plans[index].is_static = true;
     /* A later product takes a state, which rightly starts at zero. */
     if (site->product == 0 && range.low == 0 && range.high == 0)
-        return complain(work, site->node,
-                        "calibration gave it only zeros, so its range is a guess of [-1, 1]",
-                        false);
+        return warn(work, site->node,
+                    "calibration gave it only zeros, so its range is a guess of [-1, 1]", false);
     return G8_OK;
 }
 
@@ -90,7 +89,7 @@ static g8_status choose_precision(rewrite *work, size_t index) {
     for (size_t site = work->sites.first[index]; site < work->sites.first[index + 1]; site++) {
         g8_tensor weight = *work->sites.items[site].weight;
         weight.dtype = g8_weight_dtype(request->weights);
-        outcome *result = &work->outcomes[site];
+        site_plan *result = &work->plans[site];
         result->weights = request->weights;
         result->activations = g8_product_activations(node->op, node->attributes, &weight);
         sums |= work->sites.items[site].depth != 0;
@@ -112,11 +111,11 @@ static g8_status plan_node(rewrite *work, size_t index) {
     for (size_t at = work->sites.first[index]; at < work->sites.first[index + 1]; at++) {
         const g8_site *site = &work->sites.items[at];
         if (!site->weight)
-            return complain(work, index, "its weights are computed at run time", true);
+            return warn(work, index, "its weights are computed at run time", true);
         if (site->weight->dtype != G8_FLOAT32)
             return G8_OK;
         if (site->depth > G8_MAX_DEPTH)
-            return complain(work, index, "it sums over 65,536 inputs, too many for int32", true);
+            return warn(work, index, "it sums over 65,536 inputs, too many for int32", true);
         g8_tensor weight = *site->weight;
         weight.dtype = g8_weight_dtype(request->weights);
         float_bytes += g8_bytes(site->weight);
@@ -128,10 +127,10 @@ static g8_status plan_node(rewrite *work, size_t index) {
 }
 
 static bool same_treatment(const rewrite *work, size_t a, size_t b) {
-    const outcome *left = &work->outcomes[a], *right = &work->outcomes[b];
+    const site_plan *left = &work->plans[a], *right = &work->plans[b];
     const g8_sites *sites = &work->sites;
     return left->activations == right->activations && left->is_static == right->is_static &&
-           sites->items[a].leader == sites->items[b].leader;
+           sites->items[a].representative == sites->items[b].representative;
 }
 
 /* Tuning fits a weight to its inputs, so all that share the result must be treated alike. */
@@ -143,21 +142,22 @@ static g8_status plan_sharing(rewrite *work) {
     if (!last)
         return G8_ERROR_MEMORY;
     for (size_t index = 0; index < sites->count; index++) {
-        outcome *result = &work->outcomes[index];
+        site_plan *result = &work->plans[index];
         if (!result->weights)
             continue;
         const size_t id = g8_slot_value(sites, &sites->items[index], G8_SLOT_WEIGHT);
         size_t *link = &last[3 * id + result->weights / 8];
         result->earlier = *link;
         *link = index + 1;
-        result->tuned = observer && observer->observations[sites->items[index].leader].sampled;
+        result->tuned =
+            observer && observer->observations[sites->items[index].representative].sampled;
         if (result->earlier)
-            result->tuned &= work->outcomes[result->earlier - 1].tuned &&
+            result->tuned &= work->plans[result->earlier - 1].tuned &&
                              same_treatment(work, index, result->earlier - 1);
     }
     for (size_t index = sites->count; index-- > 0;)
-        if (work->outcomes[index].earlier)
-            work->outcomes[work->outcomes[index].earlier - 1].tuned = work->outcomes[index].tuned;
+        if (work->plans[index].earlier)
+            work->plans[work->plans[index].earlier - 1].tuned = work->plans[index].tuned;
     return G8_OK;
 }
 
@@ -168,7 +168,7 @@ static g8_status add_slot(rewrite *work, size_t index, size_t slot, const g8_ten
     const char *name = join(work, work->sites.graph->values[source].name, "", SLOT_NAMES[slot]);
     if (!name)
         return G8_ERROR_MEMORY;
-    return g8_graph_add_constant(work->graph, name, tensor, &work->outcomes[index].slots[slot],
+    return g8_graph_add_constant(work->graph, name, tensor, &work->plans[index].slots[slot],
                                  work->error);
 }
 
@@ -179,13 +179,13 @@ static g8_status add_floats(rewrite *work, size_t index, size_t slot, const floa
 }
 
 static void *slot_data(const rewrite *work, size_t index, size_t slot) {
-    return work->graph->values[work->outcomes[index].slots[slot]].constant.data;
+    return work->graph->values[work->plans[index].slots[slot]].constant.data;
 }
 
 static g8_status add_quantizer(rewrite *work, size_t index, g8_range range) {
-    if (!work->outcomes[index].is_static)
+    if (!work->plans[index].is_static)
         return G8_OK;
-    const g8_quantizer quantizer = g8_static_quantizer(range, work->outcomes[index].activations);
+    const g8_quantizer quantizer = g8_static_quantizer(range, work->plans[index].activations);
     const float values[2] = {quantizer.scale, (float)quantizer.zero_point};
     return add_floats(work, index, G8_SLOT_QUANTIZER, values, 2);
 }
@@ -193,7 +193,7 @@ static g8_status add_quantizer(rewrite *work, size_t index, g8_range range) {
 static g8_status quantize_weight(rewrite *work, size_t index) {
     const g8_quantization *job = work->job;
     const g8_site *site = &work->sites.items[index];
-    const outcome *result = &work->outcomes[index];
+    const site_plan *result = &work->plans[index];
     if (!g8_all_finite(site->weight->data, g8_elements(site->weight)))
         return g8_fail(work->error, G8_ERROR_INPUT,
                        "its weights hold NaN or infinity. Repair them, or keep the layer as it is "
@@ -222,7 +222,7 @@ static g8_status quantize_weight(rewrite *work, size_t index) {
                                 work->error));
         return add_quantizer(work, index, range_of(work, index));
     }
-    tuning.seen = &job->observer->observations[site->leader];
+    tuning.observation = &job->observer->observations[site->representative];
     G8_TRY(g8_tune(&tuning, work->error));
     if (tuning.balance)
         G8_TRY(add_floats(work, index, G8_SLOT_BALANCE, tuning.balance, depth));
@@ -230,9 +230,9 @@ static g8_status quantize_weight(rewrite *work, size_t index) {
 }
 
 static g8_status share_weight(rewrite *work, size_t index) {
-    outcome *result = &work->outcomes[index];
+    site_plan *result = &work->plans[index];
     const size_t earlier = result->earlier - 1;
-    const g8_id *slots = work->outcomes[earlier].slots;
+    const g8_id *slots = work->plans[earlier].slots;
     result->slots[G8_SLOT_WEIGHT] = slots[G8_SLOT_WEIGHT];
     result->slots[G8_SLOT_SCALE] = slots[G8_SLOT_SCALE];
     result->slots[G8_SLOT_BALANCE] = slots[G8_SLOT_BALANCE];
@@ -244,7 +244,7 @@ static g8_status share_weight(rewrite *work, size_t index) {
 
 static g8_status quantize_site(rewrite *work, size_t index) {
     const g8_site *site = &work->sites.items[index];
-    outcome *result = &work->outcomes[index];
+    site_plan *result = &work->plans[index];
     if (!result->weights)
         return G8_OK;
     for (size_t slot = 0; slot < G8_SLOTS; slot++)
@@ -268,11 +268,11 @@ static g8_status located(const rewrite *work, size_t node, g8_status status) {
 
 static g8_status rewrite_graph(rewrite *work) {
     const g8_graph *source = work->job->graph;
-    if (work->job->observer && work->job->observer->starved)
+    if (work->job->observer && work->job->observer->out_of_memory)
         return g8_fail(work->error, G8_ERROR_MEMORY, "out of memory during calibration");
     G8_TRY(g8_find_sites(source, &work->arena, &work->sites, work->error));
-    work->outcomes = g8_arena_take(&work->arena, work->sites.count, sizeof(outcome), work->error);
-    if (!work->outcomes)
+    work->plans = g8_arena_take(&work->arena, work->sites.count, sizeof(site_plan), work->error);
+    if (!work->plans)
         return G8_ERROR_MEMORY;
     G8_TRY(g8_graph_copy(source, &work->graph, work->error));
     for (size_t node = 0; node < source->node_count; node++)

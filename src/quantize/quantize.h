@@ -12,8 +12,8 @@ typedef struct g8_request {
     bool is_static;
     const char *reason; /* for the report; may be NULL */
 
-    const char *complaint; /* set by g8_quantize, to a static text or NULL */
-    bool stays_float;      /* likewise; otherwise the complaint is of the calibration */
+    const char *warning; /* set by g8_quantize, to a static text or NULL */
+    bool stays_float;    /* likewise; if false, the warning is about the calibration */
 } g8_request;
 
 typedef struct g8_quantization {

@@ -5,9 +5,9 @@ enum { BINS = 2048, STEPS_8 = 255 };
 /* A row with less than this share of the mean energy counts as if it had that much. */
 #define QUIET 0.01
 /* Each input's extremes count as this share of its rows, since other data will reach them again.
- * Those of a raised input count for more, so that clipping leaves it its room. */
-#define RECURRENCE 0.001
-#define RAISED_RECURRENCE 0.03
+ * Those of a raised input count for more, so that clipping leaves it its headroom. */
+#define EXTREME_SHARE 0.001
+#define RAISED_EXTREME_SHARE 0.03
 
 static g8_range with_zero(g8_range range) {
     return (g8_range){range.low < 0 ? range.low : 0, range.high > 0 ? range.high : 0};
@@ -37,38 +37,40 @@ g8_range g8_quantizer_span(float scale, float zero_point, uint32_t bits) {
     return (g8_range){(low - zero_point - slack) * scale, (high - zero_point + slack) * scale};
 }
 
-static g8_range reach_of(const g8_observation *seen, const float *balance, size_t input) {
-    const float factor = balance && balance[input] > 1 ? balance[input] * G8_BALANCE_ROOM : 1.0f;
-    return (g8_range){seen->low[input] * factor, seen->high[input] * factor};
+static g8_range balanced_extremes(const g8_observation *observation, const float *balance,
+                                  size_t input) {
+    const float factor =
+        balance && balance[input] > 1 ? balance[input] * G8_BALANCE_HEADROOM : 1.0f;
+    return (g8_range){observation->low[input] * factor, observation->high[input] * factor};
 }
 
-g8_range g8_balanced_range(const g8_observation *seen, const float *balance, size_t depth) {
+g8_range g8_balanced_range(const g8_observation *observation, const float *balance, size_t depth) {
     g8_range range = {G8_INFINITY, -G8_INFINITY};
     for (size_t input = 0; input < depth; input++) {
-        const g8_range reach = reach_of(seen, balance, input);
+        const g8_range reach = balanced_extremes(observation, balance, input);
         range.low = reach.low < range.low ? reach.low : range.low;
         range.high = reach.high > range.high ? reach.high : range.high;
     }
     return range;
 }
 
-/* The inputs of one sign, by their size. */
-typedef struct side {
+/* A histogram of the magnitudes of the inputs of one sign. */
+typedef struct histogram {
     double peak;
     double mass[BINS];
     double clipping[BINS + 1]; /* the squared error of ending the range after so many bins */
     size_t kept;               /* the bins inside the range */
-} side;
+} histogram;
 
-static void count(side sides[2], double value, double weight) {
-    side *half = &sides[value > 0];
+static void add_value(histogram sides[2], double value, double weight) {
+    histogram *half = &sides[value > 0];
     if (value != 0) /* zero is exact in any range */
         half->mass[g8_min((size_t)((value > 0 ? value : -value) / half->peak * BINS), BINS - 1)] +=
             weight;
 }
 
 /* Fills in `clipping`, and returns the whole mass. */
-static double sum_tails(side *half) {
+static double sum_tails(histogram *half) {
     const double width = half->peak / BINS;
     double mass = 0, distance = 0; /* of the bins beyond the end; the second is weighted */
     for (size_t end = BINS; end-- > 0;) {
@@ -81,12 +83,12 @@ static double sum_tails(side *half) {
     return mass;
 }
 
-static double extent(const side *half, size_t kept) {
+static double extent(const histogram *half, size_t kept) {
     return half->peak * (double)kept / BINS;
 }
 
 /* Moves one end to its best place, given the other. */
-static void settle(side *half, const side *other, double mass) {
+static void optimize_end(histogram *half, const histogram *other, double mass) {
     double least = G8_INFINITY;
     for (size_t kept = BINS; kept > 0; kept--) {
         const double step = (extent(half, kept) + extent(other, other->kept)) / STEPS_8;
@@ -105,38 +107,38 @@ static double energy_of(const float *values, size_t length) {
     return energy;
 }
 
-static void count_inputs(side sides[2], const g8_observation *seen, const float *balance,
-                         const double *importance, size_t depth) {
-    const double rows = (double)seen->sampled;
-    const double mean = energy_of(seen->sample, seen->sampled * depth) / rows;
-    for (size_t index = 0; index < seen->sampled && mean > 0; index++) {
-        const float *row = seen->sample + index * depth;
+static void count_inputs(histogram sides[2], const g8_observation *observation,
+                         const float *balance, const double *importance, size_t depth) {
+    const double rows = (double)observation->sampled;
+    const double mean = energy_of(observation->sample, observation->sampled * depth) / rows;
+    for (size_t index = 0; index < observation->sampled && mean > 0; index++) {
+        const float *row = observation->sample + index * depth;
         const double weight = 1 / (energy_of(row, depth) / mean + QUIET);
         for (size_t input = 0; input < depth; input++)
-            count(sides, row[input] * balance[input], weight * importance[input]);
+            add_value(sides, row[input] * balance[input], weight * importance[input]);
     }
     for (size_t input = 0; input < depth; input++) {
-        const g8_range reach = reach_of(seen, balance, input);
-        const double weight = rows * (balance[input] > 1 ? RAISED_RECURRENCE : RECURRENCE);
-        count(sides, reach.low, weight * importance[input]);
-        count(sides, reach.high, weight * importance[input]);
+        const g8_range reach = balanced_extremes(observation, balance, input);
+        const double weight = rows * (balance[input] > 1 ? RAISED_EXTREME_SHARE : EXTREME_SHARE);
+        add_value(sides, reach.low, weight * importance[input]);
+        add_value(sides, reach.high, weight * importance[input]);
     }
 }
 
-g8_status g8_least_error_range(const g8_observation *seen, const float *balance,
+g8_status g8_least_error_range(const g8_observation *observation, const float *balance,
                                const double *importance, size_t depth, g8_arena *arena,
                                g8_range *range, g8_error *error) {
-    side *sides = g8_arena_take(arena, 2, sizeof(side), error);
+    histogram *sides = g8_arena_take(arena, 2, sizeof(histogram), error);
     if (!sides)
         return G8_ERROR_MEMORY;
-    const g8_range extremes = with_zero(g8_balanced_range(seen, balance, depth));
+    const g8_range extremes = with_zero(g8_balanced_range(observation, balance, depth));
     sides[0].peak = -extremes.low;
     sides[1].peak = extremes.high;
     sides[0].kept = sides[1].kept = BINS;
-    count_inputs(sides, seen, balance, importance, depth);
+    count_inputs(sides, observation, balance, importance, depth);
     const double mass = sum_tails(&sides[0]) + sum_tails(&sides[1]);
     for (size_t turn = 0; turn < 6; turn++)
-        settle(&sides[turn % 2], &sides[1 - turn % 2], mass);
+        optimize_end(&sides[turn % 2], &sides[1 - turn % 2], mass);
     *range = (g8_range){(float)-extent(&sides[0], sides[0].kept),
                         (float)extent(&sides[1], sides[1].kept)};
     return G8_OK;

@@ -31,12 +31,12 @@ g8_status g8_round_nearest(const g8_kernels *kernels, const g8_float_weights *we
 /* For the least error in the sums over the sampled rows, each times `balance`: inputs are rounded
  * one by one, and those that remain make up for the errors so far, as far as they are correlated.
  * This is GPTQ (Frantar et al., 2022), in a form that needs no inverse. The weights are finite. */
-g8_status g8_round_for_sample(const g8_float_weights *weights, const g8_observation *seen,
+g8_status g8_round_for_sample(const g8_float_weights *weights, const g8_observation *observation,
                               const float *balance, const g8_integer_weights *out, g8_arena *arena,
                               g8_error *error);
 
 /* The mean square of each input over the sample, times its balance squared. */
-void g8_input_energy(const g8_observation *seen, const float *balance, size_t depth,
+void g8_input_energy(const g8_observation *observation, const float *balance, size_t depth,
                      double *energy);
 
 #endif

@@ -1,4 +1,5 @@
-/* The products of a graph, in one list: all that the observer and the quantizer know of it. */
+/* A site is one product of one node. The list of a graph's sites is all that the observer and the
+ * quantizer know of the graph. */
 #ifndef G8_QUANTIZE_SITES_H
 #define G8_QUANTIZE_SITES_H
 
@@ -10,7 +11,8 @@ typedef struct g8_site {
     size_t product;          /* its index within the node */
     const g8_tensor *weight; /* NULL if the weight is no constant */
     size_t depth;
-    size_t leader; /* the first site with the same weight and depth; they are observed as one */
+    size_t representative; /* the first site with the same weight and depth; they are observed as
+                              one */
 } g8_site;
 
 /* It points into the graph, which must not change meanwhile. */

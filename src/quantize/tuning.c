@@ -15,7 +15,7 @@ static g8_status balance_weights(g8_tuning *tuning, float *balance, g8_float_wei
     const g8_resolution resolution = {g8_weight_limit(tuning->out.dtype),
                                       127.5 * (tuning->is_static ? 1 : DYNAMIC_GAIN)};
     bool worthwhile;
-    G8_TRY(g8_choose_balance(balanced, tuning->seen, resolution, tuning->arena, balance,
+    G8_TRY(g8_choose_balance(balanced, tuning->observation, resolution, tuning->arena, balance,
                              &worthwhile, error));
     if (!worthwhile)
         return G8_OK;
@@ -39,7 +39,7 @@ static g8_status choose_range(g8_tuning *tuning, const g8_float_weights *weights
                               const float *balance, g8_error *error) {
     const size_t depth = weights->depth;
     g8_range *range = &tuning->range;
-    *range = g8_balanced_range(tuning->seen, balance, depth);
+    *range = g8_balanced_range(tuning->observation, balance, depth);
     if (tuning->activations == 16)
         *range = (g8_range){widened(range->low, HEADROOM_16), widened(range->high, HEADROOM_16)};
     if (tuning->activations != 8 || !tuning->is_static || !(tuning->methods & G8_CLIP))
@@ -48,8 +48,8 @@ static g8_status choose_range(g8_tuning *tuning, const g8_float_weights *weights
     if (!importance)
         return G8_ERROR_MEMORY;
     g8_weight_energy(weights, importance);
-    return g8_least_error_range(tuning->seen, balance, importance, depth, tuning->arena, range,
-                                error);
+    return g8_least_error_range(tuning->observation, balance, importance, depth, tuning->arena,
+                                range, error);
 }
 
 g8_status g8_tune(g8_tuning *tuning, g8_error *error) {
@@ -62,7 +62,7 @@ g8_status g8_tune(g8_tuning *tuning, g8_error *error) {
     G8_TRY(balance_weights(tuning, balance, &weights, error));
     G8_TRY(choose_range(tuning, &weights, balance, error));
     if (tuning->methods & G8_ROUND_FOR_DATA && tuning->out.dtype != G8_INT16)
-        return g8_round_for_sample(&weights, tuning->seen, balance, &tuning->out, tuning->arena,
-                                   error);
+        return g8_round_for_sample(&weights, tuning->observation, balance, &tuning->out,
+                                   tuning->arena, error);
     return g8_round_nearest(tuning->kernels, &weights, &tuning->out, tuning->arena, error);
 }

@@ -1,18 +1,22 @@
-/* Quantizing one product in the light of the rows that it was seen to take. */
+/* Quantizing one product with the help of its observed input rows. */
 #ifndef G8_QUANTIZE_TUNING_H
 #define G8_QUANTIZE_TUNING_H
 
 #include "quantize/rounding.h"
 
 /* docs/guides/accuracy.md measures each. These numbers are those of gate8.quantizer.Method. */
-typedef enum g8_method { G8_CLIP = 1, G8_BALANCE = 2, G8_ROUND_FOR_DATA = 4 } g8_method;
+typedef enum g8_tuning_method {
+    G8_CLIP = 1,
+    G8_BALANCE = 2,
+    G8_ROUND_FOR_DATA = 4
+} g8_tuning_method;
 
 typedef struct g8_tuning {
     const g8_kernels *kernels;
-    g8_float_weights weights;   /* finite, and not empty */
-    const g8_observation *seen; /* with a sample */
-    unsigned methods;           /* of g8_method */
-    uint32_t activations;       /* 8, 16, or 32 for float */
+    g8_float_weights weights;          /* finite, and not empty */
+    const g8_observation *observation; /* with a sample */
+    unsigned methods;                  /* of g8_tuning_method */
+    uint32_t activations;              /* 8, 16, or 32 for float */
     bool is_static;
     g8_arena *arena; /* holds the results too */
 

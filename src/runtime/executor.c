@@ -24,7 +24,7 @@ typedef union worker_head {
 } worker_head;
 
 static size_t worker_count(const g8_executor *executor) {
-    return executor->watcher ? 1 : g8_max(executor->pool.threads, 1);
+    return executor->observer ? 1 : g8_max(executor->pool.threads, 1);
 }
 
 static size_t worker_size(const g8_executor *executor) {
@@ -132,7 +132,7 @@ static g8_status bind_steps(g8_executor *executor, g8_error *error) {
                               prepared->weights,
                               head + 1,
                               0,
-                              executor->watcher,
+                              executor->observer,
                               &head->fault};
         executor->steps[step] =
             (g8_bound_step){prepared->runner->run, prepared->params, prepared->tasks,
@@ -150,8 +150,9 @@ static g8_status take_memory(g8_executor *executor, size_t arena_size, g8_error 
 g8_status g8_executor_plan(g8_executor *executor, const g8_tensor *sources, g8_error *error) {
     executor->planned = false;
     G8_TRY(g8_arena_rewind(&executor->arena, executor->arena.taken, error));
-    executor->plan.inference = (g8_inference){
-        .threads = worker_count(executor), .watcher = executor->watcher, .arena = &executor->arena};
+    executor->plan.inference = (g8_inference){.threads = worker_count(executor),
+                                              .observer = executor->observer,
+                                              .arena = &executor->arena};
     G8_TRY(g8_plan_build(executor->model, sources, &executor->plan, error));
     G8_TRY(take_memory(executor, executor->plan.arena_size, error));
     G8_TRY(bind_steps(executor, error));
@@ -207,8 +208,8 @@ g8_status g8_executor_run(g8_executor *executor, g8_buffers buffers, g8_error *e
     for (size_t i = 0; i < executor->patch_count; i++)
         *executor->patches[i].operand = address_of(executor, &buffers, executor->patches[i].place);
     for (size_t step = 0; step < plan->step_count; step++) {
-        if (executor->watcher)
-            executor->watcher->node = nodes[plan->steps[step]].origin;
+        if (executor->observer)
+            executor->observer->node = nodes[plan->steps[step]].origin;
         const g8_fault *fault = run_step(executor, &executor->steps[step]);
         if (fault) {
             const g8_status status = g8_fail_with_fault(error, fault);

@@ -7,7 +7,7 @@
 typedef struct g8_executor {
     const g8_model *model;
     g8_pool pool; /* `threads` is 0 without one */
-    g8_watcher *watcher;
+    g8_row_observer *observer;
     bool planned;
     g8_plan plan;
     g8_arena arena;   /* holds the plan and what follows */

@@ -22,7 +22,7 @@ const g8_model *g8_session_model(const g8_session *session);
 /* Whether the state is the initial one, with its free sizes not settled yet. */
 bool g8_session_is_fresh(const g8_session *session);
 
-/* Shows the session's products to `watcher` from now on; NULL ends that. */
-void g8_session_watch(g8_session *session, g8_watcher *watcher);
+/* Shows the session's products to `observer` from now on; NULL ends that. */
+void g8_session_observe(g8_session *session, g8_row_observer *observer);
 
 #endif

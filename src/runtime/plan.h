@@ -39,9 +39,9 @@ typedef struct g8_plan {
     size_t arena_bound;  /* no plan for smaller inputs has a larger arena */
 } g8_plan;
 
-/* The caller sets `inference`'s threads, watcher and arena, which then holds the plan. `inputs` has
- * a tensor for each input and then each piece of state, already checked against its port; `data`
- * is read only where the model finds it shape-determining. */
+/* The caller sets `inference`'s threads, observer and arena, which then holds the plan. `inputs`
+ * has a tensor for each input and then each piece of state, already checked against its port;
+ * `data` is read only where the model finds it shape-determining. */
 g8_status g8_plan_build(const g8_model *model, const g8_tensor *inputs, g8_plan *plan,
                         g8_error *error);
 

@@ -65,8 +65,8 @@ bool g8_session_is_fresh(const g8_session *session) {
     return session->fresh;
 }
 
-void g8_session_watch(g8_session *session, g8_watcher *watcher) {
-    session->executor.watcher = watcher;
+void g8_session_observe(g8_session *session, g8_row_observer *observer) {
+    session->executor.observer = observer;
     session->executor.planned = false;
 }
 

@@ -142,7 +142,7 @@ static const g8_batch_layout *find_batch_layout(const stream_batch *streams) {
         if (!same_shapes(streams->sessions[0]->sources, streams->sessions[i]->sources,
                          streams->sources))
             return NULL;
-    if (streams->count < 2 || batch->executor.watcher)
+    if (streams->count < 2 || batch->executor.observer)
         return NULL;
     if (!batch->layout) {
         const size_t tensors = streams->sources + streams->results;

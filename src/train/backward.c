@@ -1,6 +1,6 @@
 #include "train/backward.h"
 
-#include "train/gates.h"
+#include "train/gate_gradients.h"
 
 #include <string.h>
 
@@ -42,25 +42,25 @@ g8_transposed *g8_transpose_weight(const g8_memory *memory, const g8_kernels *ke
 }
 
 /* A sequence that takes part in the current step. */
-typedef struct member {
+typedef struct active_sequence {
     size_t sequence;
     size_t row;
     size_t previous_row; /* SIZE_MAX at the sequence's first step */
-} member;
+} active_sequence;
 
-/* One thread's way back through time, with its share of the sequences and of the scratch memory. */
-typedef struct walk {
+/* One thread's part of the backward pass: its share of the sequences and of the scratch memory. */
+typedef struct backward_task {
     const g8_backward *pass;
     size_t first, end;   /* the sequences */
     size_t share;        /* how many each thread has at most */
     size_t output_width; /* P */
     size_t gates_width;
-    member *members;
+    active_sequence *active;
     size_t count;
     const float **operands; /* [B] */
     float *d_inputs;        /* [B, max(H, P)]: what `through_product` gives */
-    float *squashed;        /* [B, H] */
-} walk;
+    float *cell_tanh;       /* [B, H] */
+} backward_task;
 
 static size_t row_of(const g8_backward *pass, size_t step, size_t sequence) {
     return pass->batch_first ? sequence * pass->steps + step : step * pass->batch + sequence;
@@ -81,7 +81,7 @@ static void zero_row(float *rows, size_t row, size_t width) {
 }
 
 /* Lists the sequences that reach `step`, and gives the others their zeros. */
-static void find_members(walk *state, size_t step) {
+static void find_active(backward_task *state, size_t step) {
     const g8_backward *pass = state->pass;
     state->count = 0;
     for (size_t sequence = state->first; sequence < state->end; sequence++) {
@@ -90,7 +90,7 @@ static void find_members(walk *state, size_t step) {
         if (step < length) {
             const size_t before = pass->direction ? step + 1 : step - 1; /* wraps round at 0 */
             const size_t previous = before < length ? row_of(pass, before, sequence) : SIZE_MAX;
-            state->members[state->count++] = (member){sequence, row, previous};
+            state->active[state->count++] = (active_sequence){sequence, row, previous};
             continue;
         }
         zero_row(pass->d_input_sums, row, state->gates_width);
@@ -103,7 +103,7 @@ static void find_members(walk *state, size_t step) {
 
 static void add_gradient(const float *restrict more, size_t width, float *restrict total) {
     for (size_t i = 0; i < width; i++)
-        total[i] = unless_faint(total[i] + more[i]);
+        total[i] = flush_tiny(total[i] + more[i]);
 }
 
 static void drop_clipped(const float *restrict inputs, float low, float high, size_t width,
@@ -114,21 +114,21 @@ static void drop_clipped(const float *restrict inputs, float low, float high, si
     }
 }
 
-/* Takes each member's gradient of a product's sums back to its inputs, in `d_inputs`. */
-static void through_product(walk *state, const g8_backward_product *product) {
+/* Takes each active sequence's gradient of a product's sums back to its inputs, in `d_inputs`. */
+static void through_product(backward_task *state, const g8_backward_product *product) {
     const g8_matrix *matrix = &product->weight->matrix;
     const size_t depth = matrix->outputs;
     for (size_t i = 0; i < state->count; i++)
-        state->operands[i] = product->d_sums + state->members[i].row * matrix->inputs;
+        state->operands[i] = product->d_sums + state->active[i].row * matrix->inputs;
     product->weight->kernels->multiply_float(matrix, state->operands, state->count, state->d_inputs,
                                              depth);
     for (size_t i = 0; i < state->count; i++)
-        drop_clipped(product->inputs + state->members[i].row * depth, product->low, product->high,
+        drop_clipped(product->inputs + state->active[i].row * depth, product->low, product->high,
                      depth, state->d_inputs + i * depth);
 }
 
 /* Adds the output's gradient to the state's, and notes the state that entered the step. */
-static void enter_step(const walk *state, const member *one) {
+static void enter_step(const backward_task *state, const active_sequence *one) {
     const g8_backward *pass = state->pass;
     const size_t width = state->output_width;
     if (pass->d_output)
@@ -140,9 +140,9 @@ static void enter_step(const walk *state, const member *one) {
     memcpy(pass->hidden.inputs + one->row * width, previous, width * sizeof(float));
 }
 
-static void gru_step(walk *state) {
+static void gru_step(backward_task *state) {
     const g8_backward *pass = state->pass;
-    for (const member *one = state->members; one < state->members + state->count; one++) {
+    for (const active_sequence *one = state->active; one < state->active + state->count; one++) {
         const size_t sums_at = one->row * state->gates_width;
         gru_backward(tape_of(pass, one->row), pass->hidden.inputs + one->row * pass->width,
                      pass->width, pass->d_hidden + one->sequence * pass->width,
@@ -150,49 +150,49 @@ static void gru_step(walk *state) {
     }
 }
 
-/* Leaves the gradient of what each member's projection took in `d_inputs`. */
-static void undo_projection(walk *state) {
+/* Leaves the gradient of what each active sequence's projection took in `d_inputs`. */
+static void undo_projection(backward_task *state) {
     const g8_backward *pass = state->pass;
     const size_t width = pass->width, projected = state->output_width;
     for (size_t i = 0; i < state->count; i++) {
-        const member *one = &state->members[i];
+        const active_sequence *one = &state->active[i];
         const float *output_gate = tape_of(pass, one->row) + 3 * width;
         float *emitted = pass->projection.inputs + one->row * width;
         for (size_t unit = 0; unit < width; unit++)
-            emitted[unit] = output_gate[unit] * state->squashed[i * width + unit];
+            emitted[unit] = output_gate[unit] * state->cell_tanh[i * width + unit];
         memcpy(pass->projection.d_sums + one->row * projected,
                pass->d_hidden + one->sequence * projected, projected * sizeof(float));
     }
     through_product(state, &pass->projection);
 }
 
-static void lstm_step(walk *state) {
+static void lstm_step(backward_task *state) {
     const g8_backward *pass = state->pass;
     const size_t width = pass->width;
-    g8_unary_fn *squash = pass->hidden.weight->kernels->elementwise.unary[G8_TANH];
+    g8_unary_fn *map_tanh = pass->hidden.weight->kernels->elementwise.unary[G8_TANH];
     for (size_t i = 0; i < state->count; i++)
-        squash(tape_of(pass, state->members[i].row) + 4 * width, state->squashed + i * width,
-               width);
+        map_tanh(tape_of(pass, state->active[i].row) + 4 * width, state->cell_tanh + i * width,
+                 width);
     if (pass->projection.weight)
         undo_projection(state);
     for (size_t i = 0; i < state->count; i++) {
-        const member *one = &state->members[i];
+        const active_sequence *one = &state->active[i];
         const float *previous_cell = one->previous_row == SIZE_MAX
                                          ? pass->initial_cell + one->sequence * width
                                          : tape_of(pass, one->previous_row) + 4 * width;
         const float *d_emitted = pass->projection.weight ? state->d_inputs + i * width
                                                          : pass->d_hidden + one->sequence * width;
-        lstm_backward(tape_of(pass, one->row), previous_cell, state->squashed + i * width,
+        lstm_backward(tape_of(pass, one->row), previous_cell, state->cell_tanh + i * width,
                       d_emitted, width, pass->d_cell + one->sequence * width,
                       pass->hidden.d_sums + one->row * state->gates_width);
         zero_row(pass->d_hidden, one->sequence, state->output_width);
     }
 }
 
-static void rnn_step(walk *state) {
+static void rnn_step(backward_task *state) {
     const g8_backward *pass = state->pass;
     const size_t width = pass->width;
-    for (const member *one = state->members; one < state->members + state->count; one++) {
+    for (const active_sequence *one = state->active; one < state->active + state->count; one++) {
         (pass->kind == G8_RECURRENCE_TANH ? tanh_backward : relu_backward)(
             part_of(pass, pass->output, one->row, width), pass->d_hidden + one->sequence * width,
             width, pass->hidden.d_sums + one->row * width);
@@ -200,37 +200,38 @@ static void rnn_step(walk *state) {
     }
 }
 
-/* Each fills in the members' gradients of the sums, and leaves in `d_hidden` the part that reaches
- * the previous state without passing the hidden product. */
-static void (*const STEPS[G8_RECURRENCES])(walk *) = {gru_step, lstm_step, rnn_step, rnn_step};
+/* Each fills in the active sequences' gradients of the sums, and leaves in `d_hidden` the part that
+ * reaches the previous state without passing the hidden product. */
+static void (*const STEPS[G8_RECURRENCES])(backward_task *) = {gru_step, lstm_step, rnn_step,
+                                                               rnn_step};
 
-static void walk_back(walk *state) {
+static void run_steps_backward(backward_task *state) {
     const g8_backward *pass = state->pass;
     const size_t width = state->output_width;
     for (size_t done = 0; done < pass->steps; done++) {
-        find_members(state, pass->direction ? done : pass->steps - 1 - done);
+        find_active(state, pass->direction ? done : pass->steps - 1 - done);
         if (!state->count)
             continue;
         for (size_t i = 0; i < state->count; i++)
-            enter_step(state, &state->members[i]);
+            enter_step(state, &state->active[i]);
         STEPS[pass->kind](state);
         through_product(state, &pass->hidden);
         for (size_t i = 0; i < state->count; i++)
             add_gradient(state->d_inputs + i * width, width,
-                         pass->d_hidden + state->members[i].sequence * width);
+                         pass->d_hidden + state->active[i].sequence * width);
     }
 }
 
-static void walk_share(void *whole, size_t worker) {
-    walk state = *(const walk *)whole;
+static void run_task(void *whole, size_t worker) {
+    backward_task state = *(const backward_task *)whole;
     const size_t widest = g8_max(state.pass->width, state.output_width);
     state.first = worker * state.share;
     state.end = g8_min(state.first + state.share, state.pass->batch);
-    state.members += state.first;
+    state.active += state.first;
     state.operands += state.first;
     state.d_inputs += state.first * widest;
-    state.squashed += state.first * widest;
-    walk_back(&state);
+    state.cell_tanh += state.first * widest;
+    run_steps_backward(&state);
 }
 
 /* With fewer, a thread would wait on the weights rather than multiply. */
@@ -238,27 +239,27 @@ enum { LEAST_SHARE = 4 };
 
 g8_status g8_run_backward(const g8_backward *pass, const g8_pool *pool, const g8_memory *memory,
                           g8_error *error) {
-    walk state = {.pass = pass,
-                  .output_width = pass->hidden.weight->matrix.outputs,
-                  .gates_width = g8_gates_width(pass->kind, pass->width)};
+    backward_task state = {.pass = pass,
+                           .output_width = pass->hidden.weight->matrix.outputs,
+                           .gates_width = g8_gates_width(pass->kind, pass->width)};
     const size_t row_bytes = g8_mul(g8_max(pass->width, state.output_width), sizeof(float));
-    size_t total = g8_mul(pass->batch, sizeof(member));
+    size_t total = g8_mul(pass->batch, sizeof(active_sequence));
     const size_t operands_at = g8_append(&total, g8_mul(pass->batch, sizeof(const float *)));
     const size_t d_inputs_at = g8_append(&total, g8_mul(pass->batch, row_bytes));
     const size_t squashed_at = g8_append(&total, g8_mul(pass->batch, row_bytes));
     char *scratch = g8_allocate(memory, total, error);
     if (!scratch)
         return G8_ERROR_MEMORY;
-    state.members = (member *)scratch;
+    state.active = (active_sequence *)scratch;
     state.operands = (const float **)(scratch + operands_at);
     state.d_inputs = (float *)(scratch + d_inputs_at);
-    state.squashed = (float *)(scratch + squashed_at);
+    state.cell_tanh = (float *)(scratch + squashed_at);
     state.share = g8_max(g8_divide_up(pass->batch, pool ? pool->threads : 1), LEAST_SHARE);
     if (pool && state.share < pass->batch && pass->steps > 1) {
-        pool->run(pool->context, g8_divide_up(pass->batch, state.share), walk_share, &state);
+        pool->run(pool->context, g8_divide_up(pass->batch, state.share), run_task, &state);
     } else {
         state.share = pass->batch;
-        walk_share(&state, 0);
+        run_task(&state, 0);
     }
     g8_release(memory, scratch);
     return G8_OK;

@@ -12,8 +12,8 @@
 #include <cmocka.h>
 
 #include "kernels/dispatch.h"
+#include "ops/elements.h"
 #include "ops/op.h"
-#include "ops/words.h"
 
 enum { MOST_OPERANDS = 5, MOST_ATTRIBUTES = 10, MOST_BYTES = 1 << 18 };
 
@@ -84,8 +84,8 @@ static void draw_input(trial *t, size_t index) {
     draw_shape(index ? &t->tensors[0] : NULL, is_list, x);
     x->data = block_of(g8_bytes(x), 0);
     for (size_t i = 0; x->dtype != G8_INT4 && i < g8_elements(x); i++)
-        g8_store_word(x->data, x->dtype, i,
-                      x->dtype == G8_FLOAT32 ? g8_float_bits(draw_float()) : draw_integer());
+        g8_store_element(x->data, x->dtype, i,
+                         x->dtype == G8_FLOAT32 ? g8_float_bits(draw_float()) : draw_integer());
     t->shown[index] = *x;
     t->shown[index].data = is_list || draw(2) ? x->data : NULL;
     t->inputs[index] = index < t->op->inputs || draw(3) ? &t->shown[index] : NULL;
@@ -140,7 +140,7 @@ static uint64_t run(const trial *t, const g8_kernels *kernels, int filling, size
     uint64_t digest = prepare->runner->run(params, &call);
     for (size_t i = 0; i < prepare->output_count; i++) {
         for (size_t at = 0; digest && at < g8_elements(&t->outputs[i]); at++) {
-            const int64_t word = g8_load_word(outputs[i], t->outputs[i].dtype, at);
+            const int64_t word = g8_load_element(outputs[i], t->outputs[i].dtype, at);
             const bool is_nan =
                 t->outputs[i].dtype == G8_FLOAT32 && (word & INT32_MAX) > 0x7f800000;
             digest = digest * 0x100000001b3U + (is_nan ? 0 : 2 * (uint64_t)word);

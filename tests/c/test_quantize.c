@@ -78,8 +78,8 @@ static g8_status calibrate(const g8_graph *graph, const layer *made, uint32_t bi
     G8_TRY(g8_observer_create(graph, (g8_observer_options){.samples = true}, &observer, error));
     for (size_t index = 0; index < ROWS; index++) {
         const float *row = made->rows + index * made->depth;
-        g8_observer_see(observer, 0,
-                        &(g8_sighting){.rows = &row, .count = 1, .depth = made->depth});
+        g8_observer_record(observer, 0,
+                           &(g8_observed_rows){.rows = &row, .count = 1, .depth = made->depth});
     }
     g8_request request = {.weights = bits, .activations = 8, .is_static = true};
     const g8_quantization job = {.graph = graph,

@@ -78,7 +78,7 @@ def print_figures(scratch):
 
 ALL_KERNELS = """
 #include "kernels/cortex_m/set.h"
-#include "firmware/entries.h"
+#include "firmware/kernel_entries.h"
 #define NAME(id, member, body, signature) .member = body,
 const g8_kernels all = {G8_ENTRIES(NAME)};
 void (*const nibbles)(const g8_gemm *) = multiply_nibbles;

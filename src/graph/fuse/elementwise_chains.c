@@ -18,7 +18,7 @@ typedef struct chain {
 } chain;
 
 static bool can_join(const g8_pass *pass, const bool *floats, const g8_node *node) {
-    if (!node->op || !g8_is_arithmetic(node->op) || !g8_can_spell(node->attributes) ||
+    if (!node->op || !g8_is_arithmetic(node->op) || !g8_has_valid_approximation(node->attributes) ||
         pass->inference.facts[node->outputs[0]].knowledge == G8_KNOWN)
         return false;
     for (size_t i = 0; i < node->input_count; i++) {
@@ -51,14 +51,14 @@ static bool compile_group(const group *members, chain *compiled) {
     for (size_t m = members->count; m-- > 0;) {
         const g8_node *node = members->nodes[m];
         g8_formula_term terms[G8_FORMULA_INPUTS];
-        g8_application use = {node->op, node->attributes, {0}, node->input_count};
+        g8_arithmetic_node use = {node->op, node->attributes, {0}, node->input_count};
         for (size_t i = 0; i < node->input_count; i++) {
             if (node->inputs[i] != G8_NONE) {
                 terms[i] = term_for(members, results, node->inputs[i], compiled);
                 use.inputs[i] = &terms[i];
             }
         }
-        results[m] = g8_spell(&compiled->formula, &use);
+        results[m] = g8_append_operator(&compiled->formula, &use);
     }
     return compiled->formula.count <= G8_FORMULA_STEPS && compiled->input_count <= G8_CHAIN_INPUTS;
 }

@@ -2,7 +2,7 @@
  * may assume of the target decides. */
 #include <string.h>
 
-#include "kernels/sets.h"
+#include "kernels/cpu.h"
 
 #if defined(__linux__)
 #include <sys/auxv.h>

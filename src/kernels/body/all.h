@@ -4,10 +4,10 @@
 #ifndef G8_KERNELS_BODY_ALL_H
 #define G8_KERNELS_BODY_ALL_H
 
-#include "kernels/body/elementwise.h"
 #include "kernels/body/floats.h"
 #include "kernels/body/gates.h"
-#include "kernels/body/quantize.h"
+#include "kernels/body/maps.h"
+#include "kernels/body/quantize_rows.h"
 
 static inline size_t no_workspace(size_t rows, size_t inputs) {
     (void)rows, (void)inputs;
@@ -16,9 +16,9 @@ static inline size_t no_workspace(size_t rows, size_t inputs) {
 
 #define G8_COMMON_KERNELS                                                                          \
     .lanes = G8_LANES, .panel = G8_PANEL, .row_unit = G8_ROW_UNIT, .round_weights = round_channel, \
-    .quantize = quantize_rows, .quantize_wide = quantize_wide_rows, .clean = clean_row,            \
+    .quantize = quantize_rows, .quantize_16 = quantize_rows_16, .sanitize = sanitize_row,          \
     .join_planes = join_planes, .multiply_float = multiply_floats,                                 \
-    .multiply_depthwise = multiply_depthwise, .finish = finish_rows,                               \
+    .multiply_depthwise = multiply_depthwise, .apply_epilogue = apply_epilogue,                    \
     .accumulate = accumulate_rows, .transpose = transpose_floats,                                  \
     .precise_gates = G8_GATE_KERNELS(precise), .fast_gates = G8_GATE_KERNELS(fast),                \
     .elementwise = G8_ELEMENTWISE_KERNELS

@@ -5,7 +5,7 @@
 #define G8_KERNELS_BODY_COLUMNS_H
 
 #include "kernels/body/panels.h"
-#include "kernels/body/quantize.h"
+#include "kernels/body/quantize_rows.h"
 
 /* A tile is some outputs, for one vector of rows or two. Two share each load of a weight, and wait
  * for their scales at the same time. */
@@ -31,8 +31,8 @@ G8_INLINE void scale_columns(const g8_columns *job, const float *in, vf *values,
     }
     for (size_t i = job->matrix.inputs; i % 4; i++)
         values[i] = vf_set(0.0f);
-    settle_scales(vf_from_bits(high), vf_from_bits(vi_xor(low, sign)), job->quantizer, 8, 0,
-                  scales);
+    compute_scales(vf_from_bits(high), vf_from_bits(vi_xor(low, sign)), job->quantizer, 8, 0,
+                   scales);
 }
 
 G8_INLINE void quantize_columns(const vf *values, size_t count, const row_scales *scales,
@@ -55,7 +55,7 @@ G8_INLINE void quantize_columns(const vf *values, size_t count, const row_scales
 /* What vi_dot adds whatever the weights, negated. */
 G8_INLINE vi columns_start(const vq *quads, size_t count) {
     vi start = vi_set(0);
-#ifdef G8_SPELLS_OUT_ROWS
+#ifdef G8_RECODES_ROWS
     for (size_t quad = 0; quad < count; quad++)
         start = vi_sub(start, vi_dot(vi_set(0), quads[quad], vi_set(0)));
 #else

@@ -110,7 +110,7 @@ static inline void multiply_depthwise(const g8_matrix *matrix, const g8_taps *ta
         depthwise_band(matrix, taps, windows + row, 1, out + row * stride, stride);
 }
 
-G8_INLINE void finish_some(const g8_epilogue *epilogue, float *row, size_t at, size_t count) {
+G8_INLINE void epilogue_some(const g8_epilogue *epilogue, float *row, size_t at, size_t count) {
     const vf zero = vf_set(0.0f);
     vf x = vf_load_some(row + at, count);
     if (epilogue->bias)
@@ -125,15 +125,15 @@ G8_INLINE void finish_some(const g8_epilogue *epilogue, float *row, size_t at, s
     vf_store_some(row + at, x, count);
 }
 
-static inline void finish_rows(const g8_epilogue *shared, float *rows, size_t stride, size_t count,
-                               size_t channels) {
+static inline void apply_epilogue(const g8_epilogue *shared, float *rows, size_t stride,
+                                  size_t count, size_t channels) {
     const g8_epilogue epilogue = *shared;
     for (size_t row = 0; row < count; row++) {
         size_t at = 0;
         for (; at + G8_LANES <= channels; at += G8_LANES)
-            finish_some(&epilogue, rows + row * stride, at, G8_LANES);
+            epilogue_some(&epilogue, rows + row * stride, at, G8_LANES);
         if (at < channels)
-            finish_some(&epilogue, rows + row * stride, at, channels - at);
+            epilogue_some(&epilogue, rows + row * stride, at, channels - at);
     }
 }
 

@@ -15,10 +15,10 @@ typedef struct gate_units {
 
 enum { MOST_VECTORS = G8_REGISTERS >= 32 ? 2 : 1 };
 
-typedef void gate_pass(const g8_step *step, gate_units units, gate_accuracy accuracy);
+typedef void gate_pass(const g8_cell_step *step, gate_units units, gate_accuracy accuracy);
 
-G8_INLINE void for_all_units(gate_pass *pass, const g8_step *shared, gate_accuracy accuracy) {
-    const g8_step step = *shared;
+G8_INLINE void for_all_units(gate_pass *pass, const g8_cell_step *shared, gate_accuracy accuracy) {
+    const g8_cell_step step = *shared;
     const size_t whole = step.width - step.width % G8_LANES;
     const size_t most = accuracy == FAST ? MOST_VECTORS : 1;
     for (size_t row = 0; row < step.rows; row++) {
@@ -35,8 +35,8 @@ G8_INLINE void for_all_units(gate_pass *pass, const g8_step *shared, gate_accura
 
 /* In place: the sigmoid of the first `sigmoids` gates, and the tanh of the next `tanhs`. Here and
  * below, a gate's vectors follow those of the gate before. */
-G8_INLINE void squash(vf *gates, gate_units units, gate_accuracy accuracy, size_t sigmoids,
-                      size_t tanhs) {
+G8_INLINE void activate(vf *gates, gate_units units, gate_accuracy accuracy, size_t sigmoids,
+                        size_t tanhs) {
     const size_t count = (sigmoids + tanhs) * units.vectors;
     if (accuracy == FAST) {
         vf_fast_gates(gates, count, sigmoids * units.vectors);
@@ -48,21 +48,22 @@ G8_INLINE void squash(vf *gates, gate_units units, gate_accuracy accuracy, size_
 }
 
 /* Where a vector of one gate lies, in rows of `gates` gates. */
-G8_INLINE size_t gate_at(const g8_step *step, gate_units units, size_t vector, size_t gate,
+G8_INLINE size_t gate_at(const g8_cell_step *step, gate_units units, size_t vector, size_t gate,
                          size_t gates) {
     return (units.row * gates + gate) * step->width + units.at + vector * G8_LANES;
 }
 
-G8_INLINE size_t unit_at(const g8_step *step, gate_units units, size_t vector) {
+G8_INLINE size_t unit_at(const g8_cell_step *step, gate_units units, size_t vector) {
     return gate_at(step, units, vector, 0, 1);
 }
 
-G8_INLINE vf gate_sum(const g8_step *step, gate_units units, size_t input_at, size_t hidden_at) {
+G8_INLINE vf gate_sum(const g8_cell_step *step, gate_units units, size_t input_at,
+                      size_t hidden_at) {
     return vf_add(vf_load_some(step->input_sums + input_at, units.lanes),
                   vf_load_some(step->hidden_sums + hidden_at, units.lanes));
 }
 
-G8_INLINE void lstm_cell_pass(const g8_step *step, gate_units units, gate_accuracy accuracy) {
+G8_INLINE void lstm_cell_pass(const g8_cell_step *step, gate_units units, gate_accuracy accuracy) {
     const size_t n = units.vectors;
     vf gates[3 * MOST_VECTORS];
     G8_UNROLL
@@ -70,7 +71,7 @@ G8_INLINE void lstm_cell_pass(const g8_step *step, gate_units units, gate_accura
         const size_t at = gate_at(step, units, i % n, i / n, 4);
         gates[i] = gate_sum(step, units, at, at);
     }
-    squash(gates, units, accuracy, 2, 1);
+    activate(gates, units, accuracy, 2, 1);
     G8_UNROLL
     for (size_t v = 0; v < n; v++) {
         float *cell = step->cell + unit_at(step, units, v);
@@ -78,7 +79,7 @@ G8_INLINE void lstm_cell_pass(const g8_step *step, gate_units units, gate_accura
         vf_store_some(cell, vf_flush(vf_add(kept, vf_mul(gates[v], gates[2 * n + v]))),
                       units.lanes);
     }
-    if (!step->records)
+    if (!step->writes_tape)
         return;
     G8_UNROLL
     for (size_t i = 0; i < 3 * n; i++)
@@ -86,7 +87,8 @@ G8_INLINE void lstm_cell_pass(const g8_step *step, gate_units units, gate_accura
                       units.lanes);
 }
 
-G8_INLINE void lstm_hidden_pass(const g8_step *step, gate_units units, gate_accuracy accuracy) {
+G8_INLINE void lstm_hidden_pass(const g8_cell_step *step, gate_units units,
+                                gate_accuracy accuracy) {
     const size_t n = units.vectors;
     vf gates[2 * MOST_VECTORS]; /* the output gate, then the cell */
     G8_UNROLL
@@ -95,25 +97,25 @@ G8_INLINE void lstm_hidden_pass(const g8_step *step, gate_units units, gate_accu
         gates[v] = gate_sum(step, units, at, at);
         gates[n + v] = vf_load_some(step->cell + unit_at(step, units, v), units.lanes);
     }
-    squash(gates, units, accuracy, 1, 1);
+    activate(gates, units, accuracy, 1, 1);
     G8_UNROLL
     for (size_t v = 0; v < n; v++) {
         const vf hidden = vf_flush(vf_mul(gates[v], gates[n + v]));
         vf_store_some(step->hidden + unit_at(step, units, v), hidden, units.lanes);
-        if (step->records)
+        if (step->writes_tape)
             vf_store_some(step->input_sums + gate_at(step, units, v, 3, 4), gates[v], units.lanes);
     }
 }
 
 /* Yields and stores the reset and update gates, from hidden sums in rows of `hidden_gates`. */
-G8_INLINE void gru_gates(const g8_step *step, gate_units units, gate_accuracy accuracy,
+G8_INLINE void gru_gates(const g8_cell_step *step, gate_units units, gate_accuracy accuracy,
                          size_t hidden_gates, vf *gates) {
     const size_t n = units.vectors;
     G8_UNROLL
     for (size_t i = 0; i < 2 * n; i++)
         gates[i] = gate_sum(step, units, gate_at(step, units, i % n, i / n, 3),
                             gate_at(step, units, i % n, i / n, hidden_gates));
-    squash(gates, units, accuracy, 2, 0);
+    activate(gates, units, accuracy, 2, 0);
     G8_UNROLL
     for (size_t i = 0; i < 2 * n; i++)
         vf_store_some(step->input_sums + gate_at(step, units, i % n, i / n, 3), gates[i],
@@ -121,13 +123,13 @@ G8_INLINE void gru_gates(const g8_step *step, gate_units units, gate_accuracy ac
 }
 
 /* `candidates` comes in as the hidden state's part of their sums. */
-G8_INLINE void gru_update(const g8_step *step, gate_units units, gate_accuracy accuracy,
+G8_INLINE void gru_update(const g8_cell_step *step, gate_units units, gate_accuracy accuracy,
                           vf *candidates) {
     float *sums = step->input_sums + gate_at(step, units, 0, 2, 3);
     G8_UNROLL
     for (size_t v = 0; v < units.vectors; v++)
         candidates[v] = vf_add(vf_load_some(sums + v * G8_LANES, units.lanes), candidates[v]);
-    squash(candidates, units, accuracy, 0, 1);
+    activate(candidates, units, accuracy, 0, 1);
     G8_UNROLL
     for (size_t v = 0; v < units.vectors; v++, sums += G8_LANES) {
         float *hidden = step->hidden + unit_at(step, units, v);
@@ -135,17 +137,17 @@ G8_INLINE void gru_update(const g8_step *step, gate_units units, gate_accuracy a
         const vf mixed = vf_add(vf_mul(vf_sub(vf_set(1.0f), update), candidates[v]),
                                 vf_mul(update, vf_load_some(hidden, units.lanes)));
         vf_store_some(hidden, vf_flush(mixed), units.lanes);
-        if (step->records)
+        if (step->writes_tape)
             vf_store_some(sums, candidates[v], units.lanes);
     }
 }
 
-G8_INLINE void gru_gates_pass(const g8_step *step, gate_units units, gate_accuracy accuracy) {
+G8_INLINE void gru_gates_pass(const g8_cell_step *step, gate_units units, gate_accuracy accuracy) {
     vf gates[2 * MOST_VECTORS];
     gru_gates(step, units, accuracy, 3, gates);
 }
 
-G8_INLINE void gru_hidden_pass(const g8_step *step, gate_units units, gate_accuracy accuracy) {
+G8_INLINE void gru_hidden_pass(const g8_cell_step *step, gate_units units, gate_accuracy accuracy) {
     vf parts[MOST_VECTORS];
     G8_UNROLL
     for (size_t v = 0; v < units.vectors; v++)
@@ -155,7 +157,7 @@ G8_INLINE void gru_hidden_pass(const g8_step *step, gate_units units, gate_accur
     gru_update(step, units, accuracy, parts);
 }
 
-G8_INLINE void gru_reset_pass(const g8_step *step, gate_units units, gate_accuracy accuracy) {
+G8_INLINE void gru_reset_pass(const g8_cell_step *step, gate_units units, gate_accuracy accuracy) {
     vf gates[2 * MOST_VECTORS];
     gru_gates(step, units, accuracy, 2, gates);
     G8_UNROLL
@@ -166,7 +168,7 @@ G8_INLINE void gru_reset_pass(const g8_step *step, gate_units units, gate_accura
     }
 }
 
-G8_INLINE void gru_finish_pass(const g8_step *step, gate_units units, gate_accuracy accuracy) {
+G8_INLINE void gru_finish_pass(const g8_cell_step *step, gate_units units, gate_accuracy accuracy) {
     vf parts[MOST_VECTORS];
     G8_UNROLL
     for (size_t v = 0; v < units.vectors; v++)
@@ -174,45 +176,45 @@ G8_INLINE void gru_finish_pass(const g8_step *step, gate_units units, gate_accur
     gru_update(step, units, accuracy, parts);
 }
 
-G8_INLINE void rnn_tanh_pass(const g8_step *step, gate_units units, gate_accuracy accuracy) {
+G8_INLINE void rnn_tanh_pass(const g8_cell_step *step, gate_units units, gate_accuracy accuracy) {
     vf hidden[MOST_VECTORS];
     G8_UNROLL
     for (size_t v = 0; v < units.vectors; v++)
         hidden[v] = gate_sum(step, units, unit_at(step, units, v), unit_at(step, units, v));
-    squash(hidden, units, accuracy, 0, 1);
+    activate(hidden, units, accuracy, 0, 1);
     G8_UNROLL
     for (size_t v = 0; v < units.vectors; v++)
         vf_store_some(step->hidden + unit_at(step, units, v), vf_flush(hidden[v]), units.lanes);
 }
 
 /* Always one vector, since it has no fast form. */
-G8_INLINE void rnn_relu_pass(const g8_step *step, gate_units units, gate_accuracy accuracy) {
+G8_INLINE void rnn_relu_pass(const g8_cell_step *step, gate_units units, gate_accuracy accuracy) {
     (void)accuracy;
     const size_t at = unit_at(step, units, 0);
     const vf hidden = vf_max(vf_set(0.0f), gate_sum(step, units, at, at));
     vf_store_some(step->hidden + at, vf_flush(hidden), units.lanes);
 }
 
-static inline void rnn_relu_step(const g8_step *step) {
+static inline void rnn_relu_step(const g8_cell_step *step) {
     for_all_units(rnn_relu_pass, step, PRECISE);
 }
 
 #define G8_DEFINE_STEPS(prefix, accuracy)                                                          \
-    static inline void prefix##_gru(const g8_step *step) {                                         \
+    static inline void prefix##_gru(const g8_cell_step *step) {                                    \
         for_all_units(gru_gates_pass, step, accuracy);                                             \
         for_all_units(gru_hidden_pass, step, accuracy);                                            \
     }                                                                                              \
-    static inline void prefix##_gru_reset(const g8_step *step) {                                   \
+    static inline void prefix##_gru_reset(const g8_cell_step *step) {                              \
         for_all_units(gru_reset_pass, step, accuracy);                                             \
     }                                                                                              \
-    static inline void prefix##_gru_finish(const g8_step *step) {                                  \
+    static inline void prefix##_gru_finish(const g8_cell_step *step) {                             \
         for_all_units(gru_finish_pass, step, accuracy);                                            \
     }                                                                                              \
-    static inline void prefix##_lstm(const g8_step *step) {                                        \
+    static inline void prefix##_lstm(const g8_cell_step *step) {                                   \
         for_all_units(lstm_cell_pass, step, accuracy);                                             \
         for_all_units(lstm_hidden_pass, step, accuracy);                                           \
     }                                                                                              \
-    static inline void prefix##_rnn_tanh(const g8_step *step) {                                    \
+    static inline void prefix##_rnn_tanh(const g8_cell_step *step) {                               \
         for_all_units(rnn_tanh_pass, step, accuracy);                                              \
     }
 

@@ -4,7 +4,7 @@
 
 #include "kernels/body/panels.h"
 
-#ifndef G8_SPELLS_OUT_ROWS
+#ifndef G8_RECODES_ROWS
 G8_INLINE vq row_quad(const uint8_t *row, size_t quad) {
     return vq_from(vi_load_quad(row + 4 * quad));
 }

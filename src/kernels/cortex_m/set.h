@@ -8,7 +8,7 @@
 
 #if defined(__ARM_FEATURE_MVE) && (__ARM_FEATURE_MVE & 2) && !defined(G8_PLAIN_C) &&               \
     !defined(G8_SCALAR_FLOATS)
-#include "kernels/cortex_m/vector.h"
+#include "kernels/cortex_m/helium_vector.h"
 #else
 #include "kernels/portable/vector.h"
 #endif

@@ -11,7 +11,7 @@
 #define G8_TILE_ROWS 2
 #define G8_TILE_PANELS 3
 #define G8_ROW_PANELS 6 /* on Zen 3, the third cache fills two streams faster than one */
-#define G8_SPELLS_OUT_ROWS
+#define G8_RECODES_ROWS
 
 typedef struct vq {
     vi sizes, signs;
@@ -50,7 +50,7 @@ static size_t workspace_size(size_t rows, size_t inputs) {
     return g8_mul(rows, LINE + 2 * g8_round_up(inputs, G8_ROW_UNIT));
 }
 
-G8_INLINE void spell_out_row(const uint8_t *bytes, size_t quads, int32_t *words) {
+G8_INLINE void recode_row(const uint8_t *bytes, size_t quads, int32_t *words) {
     static const int32_t LANES[8] = {0, 1, 4, 5, 2, 3, 6, 7};
     vi shortfall = vi_set(0);
     for (size_t quad = 0; quad < quads; quad += G8_LANES) {
@@ -72,8 +72,8 @@ static void multiply(const g8_gemm *given) {
     gemm.rows.data = (uint8_t *)gemm.workspace + LINE;
     gemm.rows.stride = LINE + 2 * given->rows.stride;
     for (size_t row = 0; row < gemm.rows.count; row++)
-        spell_out_row(given->rows.data + row * given->rows.stride, quads_in(gemm.matrix.inputs),
-                      (int32_t *)(gemm.rows.data + row * gemm.rows.stride));
+        recode_row(given->rows.data + row * given->rows.stride, quads_in(gemm.matrix.inputs),
+                   (int32_t *)(gemm.rows.data + row * gemm.rows.stride));
     dot_rows(&gemm, 0);
 }
 

@@ -9,7 +9,7 @@
 #endif
 
 #include "base/sizes.h"
-#include "kernels/sets.h"
+#include "kernels/cpu.h"
 
 extern const g8_kernels g8_avx2_kernels, g8_avxvnni_kernels, g8_avx512vnni_kernels, g8_amx_kernels;
 

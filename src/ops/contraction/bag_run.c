@@ -35,7 +35,7 @@ static bool pool(const g8_bag_params *bag, const g8_call *call, size_t from, siz
     for (size_t i = from; i < to; i++) {
         const int64_t index = integer_at(call->inputs[G8_BAG_INDICES], bag->index_bits, i);
         if (index < 0 || index >= table->rows)
-            return g8_refuse(call, (g8_fault){"index", index, 0, (int64_t)table->rows - 1});
+            return g8_report_fault(call, (g8_fault){"index", index, 0, (int64_t)table->rows - 1});
         if (index == bag->padding)
             continue;
         const bool starts_maximum = !taken++ && bag->mode == G8_BAG_MAX;
@@ -65,11 +65,11 @@ bool g8_run_bag(const void *params, const g8_call *call) {
     float *out = call->outputs[0];
     int64_t from = boundary(bag, call, 0);
     if (from)
-        return g8_refuse(call, (g8_fault){"the first offset", from, 0, 0});
+        return g8_report_fault(call, (g8_fault){"the first offset", from, 0, 0});
     for (size_t index = 0; index < bag->bags; index++, out += bag->table.width) {
         const int64_t to = boundary(bag, call, index + 1);
         if (to < from || to > bag->count)
-            return g8_refuse(call, (g8_fault){"offset", to, from, bag->count});
+            return g8_report_fault(call, (g8_fault){"offset", to, from, bag->count});
         if (!pool(bag, call, (size_t)from, (size_t)to, out))
             return false;
         from = to;

@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "ops/contraction/equation.h"
-#include "ops/contraction/integer_run.h"
+#include "ops/contraction/integer_einsum_run.h"
 
 enum {
     TILE_COLUMNS = 256,
@@ -18,7 +18,7 @@ typedef struct side {
     g8_term term;
     uint32_t stride[G8_LABELS];
     size_t elements;
-    g8_home home;
+    g8_operand_location location;
     size_t at;
 } side;
 
@@ -30,11 +30,12 @@ typedef struct planner {
     size_t work;
 } planner;
 
-static const g8_axis NO_AXIS = {.size = 1};
+static const g8_contraction_axis NO_AXIS = {.size = 1};
 
 /* A repeated label walks a diagonal, and an axis of size 1 is broadcast. */
-static side dense_side(const g8_term *term, const size_t *shape, g8_home home, size_t at) {
-    side dense = {.term = *term, .elements = 1, .home = home, .at = at};
+static side dense_side(const g8_term *term, const size_t *shape, g8_operand_location location,
+                       size_t at) {
+    side dense = {.term = *term, .elements = 1, .location = location, .at = at};
     for (size_t axis = term->count; axis--;) {
         if (shape[axis] > 1)
             dense.stride[term->labels[axis]] += (uint32_t)dense.elements;
@@ -70,7 +71,7 @@ static g8_status partial_result(planner *plan, const side *left, const side *rig
     return result->elements > G8_MAX_ELEMENTS ? fail_with_size(plan) : G8_OK;
 }
 
-static bool continues(const g8_axis *outer, const g8_axis *inner) {
+static bool continues(const g8_contraction_axis *outer, const g8_contraction_axis *inner) {
     for (size_t i = 0; i < G8_SIDES; i++)
         if (outer->stride[i] != (uint64_t)inner->stride[i] * inner->size)
             return false;
@@ -79,14 +80,14 @@ static bool continues(const g8_axis *outer, const g8_axis *inner) {
 
 /* One loop for each label, less those of size 1, and with neighbours merged where strides allow. */
 static g8_status make_loops(const planner *plan, const g8_term *term, const side *const *sides,
-                            g8_loops *loops) {
-    size_t turns = 1;
+                            g8_loop_nest *loops) {
+    size_t iterations = 1;
     for (size_t i = 0; i < term->count; i++) {
         const size_t label = term->labels[i];
-        turns = g8_mul(turns, plan->sizes[label]);
-        if (turns > G8_MAX_ELEMENTS)
+        iterations = g8_mul(iterations, plan->sizes[label]);
+        if (iterations > G8_MAX_ELEMENTS)
             return fail_with_size(plan);
-        g8_axis axis = {.size = (uint32_t)plan->sizes[label]};
+        g8_contraction_axis axis = {.size = (uint32_t)plan->sizes[label]};
         if (axis.size == 1)
             continue;
         for (size_t which = 0; which < G8_SIDES; which++)
@@ -95,27 +96,27 @@ static g8_status make_loops(const planner *plan, const g8_term *term, const side
             axis.size *= loops->axes[--loops->count].size;
         loops->axes[loops->count++] = axis;
     }
-    loops->turns = (uint32_t)turns;
+    loops->iterations = (uint32_t)iterations;
     return G8_OK;
 }
 
 /* How well an axis would serve in some role; 0 if it cannot. */
-typedef uint64_t rating_fn(const g8_axis *axis);
+typedef uint64_t rating_fn(const g8_contraction_axis *axis);
 
-static uint64_t as_any(const g8_axis *axis) {
+static uint64_t as_any(const g8_contraction_axis *axis) {
     return axis->size > 0;
 }
 
-static uint64_t as_gemm_rows(const g8_axis *axis) {
+static uint64_t as_gemm_rows(const g8_contraction_axis *axis) {
     return axis->stride[G8_RIGHT] ? 0 : axis->size;
 }
 
-static uint64_t as_gemm_columns(const g8_axis *axis) {
+static uint64_t as_gemm_columns(const g8_contraction_axis *axis) {
     const uint64_t bonus = axis->stride[G8_RESULT] == 1 && axis->size >= 16 ? UINT32_MAX : 0;
     return axis->stride[G8_LEFT] ? 0 : axis->size + bonus;
 }
 
-static uint64_t as_vector_lanes(const g8_axis *axis) {
+static uint64_t as_vector_lanes(const g8_contraction_axis *axis) {
     uint64_t weight = 1;
     for (size_t i = 0; i < G8_SIDES; i++)
         weight *= axis->stride[i] <= 1 && axis->size >= 4 ? 2 : 1;
@@ -123,16 +124,16 @@ static uint64_t as_vector_lanes(const g8_axis *axis) {
 }
 
 /* Removes and returns the best axis, the innermost of equals. */
-static g8_axis take_axis(g8_loops *loops, rating_fn *rate) {
+static g8_contraction_axis take_axis(g8_loop_nest *loops, rating_fn *rate) {
     size_t best = 0;
     for (size_t i = 1; i < loops->count; i++)
         if (rate(&loops->axes[i]) >= rate(&loops->axes[best]))
             best = i;
     if (!loops->count || !rate(&loops->axes[best]))
         return NO_AXIS;
-    const g8_axis taken = loops->axes[best];
+    const g8_contraction_axis taken = loops->axes[best];
     memmove(&loops->axes[best], &loops->axes[best + 1], (--loops->count - best) * sizeof taken);
-    loops->turns /= taken.size;
+    loops->iterations /= taken.size;
     return taken;
 }
 
@@ -144,7 +145,7 @@ static void swap_sides(uint32_t *pair) {
 
 /* Products commute, so this changes no bit. */
 static void swap_operands(g8_contraction *step) {
-    swap_sides(step->home);
+    swap_sides(step->location);
     swap_sides(step->at);
     swap_sides(step->rows.stride);
     swap_sides(step->columns.stride);
@@ -156,8 +157,8 @@ static void swap_operands(g8_contraction *step) {
 }
 
 /* Moves the outer loops that leave the right side alone inwards, so that it is packed once. */
-static void order_for_packing(g8_loops *outer) {
-    const g8_loops given = *outer;
+static void order_for_packing(g8_loop_nest *outer) {
+    const g8_loop_nest given = *outer;
     size_t count = 0;
     for (size_t stays = 0; stays < 2; stays++)
         for (size_t i = 0; i < given.count; i++)
@@ -202,7 +203,7 @@ static void use_float_gemm_if_it_pays(planner *plan, g8_contraction *step, const
     gemm.method = G8_BY_FLOAT_GEMM;
     gemm.columns = take_axis(&gemm.outer, as_gemm_columns);
     gemm.rows = take_axis(&gemm.outer, as_gemm_rows);
-    const g8_axis rows = gemm.rows, columns = gemm.columns;
+    const g8_contraction_axis rows = gemm.rows, columns = gemm.columns;
     if (g8_min(depth, g8_min(rows.size, columns.size)) < LEAST_GEMM_SIZE) {
         use_loops(step);
         return;
@@ -225,18 +226,18 @@ static g8_status add_step(planner *plan, const side *left, const side *right, co
     const side *const sides[G8_SIDES] = {left, right, result};
     g8_contraction *step = &plan->params->steps[plan->params->step_count++];
     for (size_t i = 0; i < G8_SIDES; i++) {
-        step->home[i] = sides[i]->home;
+        step->location[i] = sides[i]->location;
         step->at[i] = (uint32_t)sides[i]->at;
     }
     g8_term summed = {0};
     g8_term_extend(&summed, &left->term, ~g8_term_labels(&result->term));
     G8_TRY(make_loops(plan, &result->term, sides, &step->outer));
     G8_TRY(make_loops(plan, &summed, sides, &step->sums));
-    const size_t depth = step->sums.turns;
+    const size_t depth = step->sums.iterations;
     step->depth = take_axis(&step->sums, as_any);
     plan->work = g8_mul(result->elements, depth);
 
-    const bool is_product = summed.count && right->home != G8_AT_ONE;
+    const bool is_product = summed.count && right->location != G8_AT_ONE;
     const bool is_matrix = (g8_term_labels(&left->term) & ~g8_term_labels(&right->term)) &&
                            (g8_term_labels(&right->term) & ~g8_term_labels(&left->term));
     if (is_product && plan->prepare->op->variant == G8_INTEGER_EINSUM)
@@ -248,7 +249,7 @@ static g8_status add_step(planner *plan, const side *left, const side *right, co
     return G8_OK;
 }
 
-static const side ONE = {.elements = 1, .home = G8_AT_ONE};
+static const side ONE = {.elements = 1, .location = G8_AT_ONE};
 
 /* Sums whatever is not `wanted` out of the operand. */
 static g8_status reduce(planner *plan, side *operand, g8_labels wanted) {

@@ -8,9 +8,9 @@
 typedef float quad __attribute__((vector_size(16)));
 enum { QUAD = 4, MOST_QUADS = 4 };
 
-static size_t offset_at(const g8_loops *loops, size_t turn, size_t side) {
+static size_t offset_at(const g8_loop_nest *loops, size_t iteration, size_t side) {
     size_t offset = 0;
-    uint32_t rest = (uint32_t)turn;
+    uint32_t rest = (uint32_t)iteration;
     for (size_t i = loops->count; rest && i--; rest /= loops->axes[i].size)
         offset += (size_t)(rest % loops->axes[i].size) * loops->axes[i].stride[side];
     return offset;
@@ -18,19 +18,19 @@ static size_t offset_at(const g8_loops *loops, size_t turn, size_t side) {
 
 static const float *operand(const g8_contraction *step, const g8_call *call, size_t side) {
     static const float ONE = 1.0f;
-    if (step->home[side] == G8_AT_INPUT)
+    if (step->location[side] == G8_AT_INPUT)
         return call->inputs[step->at[side]];
-    return step->home[side] == G8_AT_ONE ? &ONE : (const float *)call->scratch + step->at[side];
+    return step->location[side] == G8_AT_ONE ? &ONE : (const float *)call->scratch + step->at[side];
 }
 
 size_t g8_count_tiles(const g8_contraction *step) {
-    return g8_divide_up(step->columns.size, step->tile_columns) * step->outer.turns *
+    return g8_divide_up(step->columns.size, step->tile_columns) * step->outer.iterations *
            g8_divide_up(step->rows.size, step->tile_rows);
 }
 
 g8_result_tiles g8_task_tiles(const g8_contraction *step, const g8_call *call, size_t tasks) {
     const size_t count = g8_count_tiles(step), share = g8_divide_up(count, tasks);
-    float *result = step->home[G8_RESULT] == G8_AT_OUTPUT
+    float *result = step->location[G8_RESULT] == G8_AT_OUTPUT
                         ? call->outputs[0]
                         : (float *)call->scratch + step->at[G8_RESULT];
     return (g8_result_tiles){
@@ -40,16 +40,17 @@ g8_result_tiles g8_task_tiles(const g8_contraction *step, const g8_call *call, s
         .end = g8_min(count, (call->task + 1) * share)};
 }
 
-bool g8_next_tile(g8_result_tiles *tiles, g8_result_tile *tile) {
+bool g8_next_result_tile(g8_result_tiles *tiles, g8_result_tile *tile) {
     if (tiles->next >= tiles->end)
         return false;
     const g8_contraction *step = tiles->step;
     const size_t index = tiles->next++, blocks = g8_divide_up(step->rows.size, step->tile_rows);
-    const size_t row = index % blocks * step->tile_rows, turn = index / blocks % step->outer.turns;
-    const size_t column = index / blocks / step->outer.turns * step->tile_columns;
+    const size_t row = index % blocks * step->tile_rows,
+                 iteration = index / blocks % step->outer.iterations;
+    const size_t column = index / blocks / step->outer.iterations * step->tile_columns;
     size_t offsets[G8_SIDES];
     for (size_t side = 0; side < G8_SIDES; side++)
-        offsets[side] = offset_at(&step->outer, turn, side) + row * step->rows.stride[side] +
+        offsets[side] = offset_at(&step->outer, iteration, side) + row * step->rows.stride[side] +
                         column * step->columns.stride[side];
     *tile = (g8_result_tile){.left = tiles->first.left + offsets[G8_LEFT],
                              .right = tiles->first.right + offsets[G8_RIGHT],
@@ -84,7 +85,7 @@ static void copy_matrix(const g8_kernels *kernels, const float *in, strides from
 }
 
 static strides strides_of(const g8_contraction *step, size_t side) {
-    const g8_axis *axis = side == G8_LEFT ? &step->rows : &step->columns;
+    const g8_contraction_axis *axis = side == G8_LEFT ? &step->rows : &step->columns;
     return (strides){axis->stride[side], step->depth.stride[side]};
 }
 
@@ -103,7 +104,7 @@ static void gather(const g8_kernels *kernels, const g8_contraction *step,
 void g8_point_at_lines(const g8_kernels *kernels, const g8_contraction *step,
                        const g8_operand_lines *lines, float *room, const float **pointers) {
     const strides from = strides_of(step, lines->side), dense = {lines->to - lines->from, 1};
-    const bool in_place = step->sums.turns == 1 && from.place == 1;
+    const bool in_place = step->sums.iterations == 1 && from.place == 1;
     if (!in_place)
         gather(kernels, step, lines, room, dense);
     for (size_t i = 0; i < lines->count; i++)
@@ -119,7 +120,7 @@ void g8_scatter_tile(const g8_kernels *kernels, const g8_contraction *step,
 
 static void pack_columns(const g8_kernels *kernels, const g8_contraction *step,
                          const g8_result_tile *tile, float *packed) {
-    const size_t depth = (size_t)step->sums.turns * step->depth.size, panel = kernels->panel;
+    const size_t depth = (size_t)step->sums.iterations * step->depth.size, panel = kernels->panel;
     for (size_t column = 0; column < tile->columns; column += panel) {
         const g8_operand_lines lines = {G8_RIGHT,
                                         tile->right + column * step->columns.stride[G8_RIGHT],
@@ -133,11 +134,11 @@ static void pack_columns(const g8_kernels *kernels, const g8_contraction *step,
 static void multiply_tiles(g8_result_tiles *tiles, const g8_call *call) {
     const g8_contraction *step = tiles->step;
     const g8_kernels *kernels = call->kernels;
-    const size_t depth = (size_t)step->sums.turns * step->depth.size;
+    const size_t depth = (size_t)step->sums.iterations * step->depth.size;
     float *scratch = call->scratch, *zeros = scratch + step->zeros_at;
     memset(zeros, 0, g8_round_up(step->tile_columns, kernels->panel) * sizeof(float));
     const float *rows[G8_MAX_TILE_ROWS];
-    for (g8_result_tile tile, last = {0}; g8_next_tile(tiles, &tile); last = tile) {
+    for (g8_result_tile tile, last = {0}; g8_next_result_tile(tiles, &tile); last = tile) {
         if (tile.right != last.right || tile.columns != last.columns)
             pack_columns(kernels, step, &tile, scratch + step->packed_at);
         if (tile.left != last.left || tile.rows != last.rows)
@@ -171,9 +172,9 @@ G8_INLINE void sum_outputs(const g8_contraction *step, const float *left, size_t
     for (size_t i = 0; i < MOST_QUADS; i++)
         sums[i] = (quad){start, start, start, start};
     float sum = start;
-    for (size_t turn = 0; turn < step->sums.turns; turn++) {
-        size_t a = turn ? offset_at(&step->sums, turn, G8_LEFT) : 0;
-        size_t b = turn ? offset_at(&step->sums, turn, G8_RIGHT) : 0;
+    for (size_t iteration = 0; iteration < step->sums.iterations; iteration++) {
+        size_t a = iteration ? offset_at(&step->sums, iteration, G8_LEFT) : 0;
+        size_t b = iteration ? offset_at(&step->sums, iteration, G8_RIGHT) : 0;
         for (size_t place = 0; place < step->depth.size; place++) {
             if (!quads)
                 sum += left[a] * right[b];
@@ -229,7 +230,7 @@ void g8_contract_floats(const g8_contraction *step, const g8_call *call, size_t 
         return;
     }
     const size_t left = step->columns.stride[G8_LEFT], right = step->columns.stride[G8_RIGHT];
-    for (g8_result_tile tile; g8_next_tile(&tiles, &tile);)
+    for (g8_result_tile tile; g8_next_result_tile(&tiles, &tile);)
         if (left == 1 && right == 1)
             sum_tile(step, &tile, 1, 1);
         else if (left == 1 && right == 0)

@@ -11,34 +11,43 @@ enum { G8_LEFT, G8_RIGHT, G8_RESULT, G8_SIDES };
 enum { G8_MAX_LOOPS = 8, G8_MAX_TILE_ROWS = 48 };
 
 /* Strides count floats, and are 0 on a side that does not have the axis. */
-typedef struct g8_axis {
+typedef struct g8_contraction_axis {
     uint32_t size;
     uint32_t stride[G8_SIDES];
-} g8_axis;
+} g8_contraction_axis;
 
-/* Nested loops, the outermost first, that run `turns` times in all. */
-typedef struct g8_loops {
+/* Nested loops, the outermost first, that run `iterations` times in all. */
+typedef struct g8_loop_nest {
     uint32_t count;
-    uint32_t turns;
-    g8_axis axes[G8_MAX_LOOPS];
-} g8_loops;
+    uint32_t iterations;
+    g8_contraction_axis axes[G8_MAX_LOOPS];
+} g8_loop_nest;
 
-typedef enum g8_method { G8_BY_LOOPS, G8_BY_FLOAT_GEMM, G8_BY_INTEGER_GEMM } g8_method;
+typedef enum g8_contraction_method {
+    G8_BY_LOOPS,
+    G8_BY_FLOAT_GEMM,
+    G8_BY_INTEGER_GEMM
+} g8_contraction_method;
 
 /* Where a side's floats lie. */
-typedef enum g8_home { G8_AT_INPUT, G8_AT_SCRATCH, G8_AT_OUTPUT, G8_AT_ONE } g8_home;
+typedef enum g8_operand_location {
+    G8_AT_INPUT,
+    G8_AT_SCRATCH,
+    G8_AT_OUTPUT,
+    G8_AT_ONE
+} g8_operand_location;
 
 /* The result's axes are `outer`, `rows` and `columns`; the summed ones, `sums` and then `depth`. In
  * a GEMM the rows belong to the left side alone and the columns to the right. */
 typedef struct g8_contraction {
     uint32_t method;
-    uint32_t home[G8_SIDES];
+    uint32_t location[G8_SIDES];
     uint32_t at[G8_SIDES]; /* which input, or how many floats into the scratch */
-    g8_loops outer;
-    g8_axis rows;
-    g8_axis columns;
-    g8_loops sums;
-    g8_axis depth;
+    g8_loop_nest outer;
+    g8_contraction_axis rows;
+    g8_contraction_axis columns;
+    g8_loop_nest sums;
+    g8_contraction_axis depth;
     uint32_t tile_rows;
     uint32_t tile_columns;
     /* A GEMM's parts of the scratch, in floats. */
@@ -59,7 +68,7 @@ g8_run_fn g8_run_einsum;
 
 /* What follows is shared with the integer GEMM. */
 
-/* The unit of work: a block of rows and columns, at one turn of the outer loops. */
+/* The unit of work: a block of rows and columns, at one iteration of the outer loops. */
 typedef struct g8_result_tile {
     const float *left;
     const float *right;
@@ -78,7 +87,7 @@ typedef struct g8_result_tiles {
 
 size_t g8_count_tiles(const g8_contraction *step);
 g8_result_tiles g8_task_tiles(const g8_contraction *step, const g8_call *call, size_t tasks);
-bool g8_next_tile(g8_result_tiles *tiles, g8_result_tile *tile);
+bool g8_next_result_tile(g8_result_tiles *tiles, g8_result_tile *tile);
 
 /* `count` rows (left) or columns (right) from `first` on, over the summed places [from, to). */
 typedef struct g8_operand_lines {

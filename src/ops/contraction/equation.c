@@ -117,7 +117,7 @@ g8_equation g8_matmul_equation(size_t left_rank, size_t right_rank) {
 }
 
 /* Puts `axes` labels in the ellipsis' place. They end alike in all terms, as broadcasting wants. */
-static bool spell_out(g8_term *term, size_t axes) {
+static bool expand_ellipsis(g8_term *term, size_t axes) {
     const g8_term written = *term;
     term->count = 0;
     for (size_t i = 0; i < written.count; i++) {
@@ -164,14 +164,14 @@ g8_status g8_fit_equation(g8_equation *equation, const g8_tensor *const *operand
                            "operand %zu has %zu axes, and the equation gives it %zu", i, rank,
                            named);
         most_unnamed = g8_max(most_unnamed, rank - named);
-        spell_out(term, rank - named);
+        expand_ellipsis(term, rank - named);
         const g8_status status = fit_sizes(term, operands[i], sizes, error);
         if (status != G8_OK) {
             g8_error_locate(error, "operand %zu has shape %s", i, g8_shape_text(operands[i]).text);
             return status;
         }
     }
-    return spell_out(&equation->output, most_unnamed) ? G8_OK : fail_with_rank(error);
+    return expand_ellipsis(&equation->output, most_unnamed) ? G8_OK : fail_with_rank(error);
 }
 
 g8_tensor g8_ones_shape(size_t rank) {

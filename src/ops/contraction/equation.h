@@ -41,7 +41,7 @@ g8_labels g8_term_labels(const g8_term *term);
  * Returns false if `term` would then have too many axes. */
 bool g8_term_extend(g8_term *term, const g8_term *from, g8_labels wanted);
 
-/* An implicit output is spelled out. `text` must have a term for each of `count` operands. */
+/* An implicit output is made explicit. `text` must have a term for each of `count` operands. */
 g8_status g8_parse_equation(const char *text, size_t count, g8_equation *equation, g8_error *error);
 
 /* What MatMul does with operands of these ranks; any rank past 2 counts as 2. */

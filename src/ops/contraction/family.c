@@ -2,7 +2,7 @@
 
 #include "ops/contraction/bag_run.h"
 #include "ops/contraction/equation.h"
-#include "ops/contraction/integer_run.h"
+#include "ops/contraction/integer_einsum_run.h"
 #include "ops/layers/product.h"
 
 #define FLOAT_RUNNER G8_RUNNER(g8_run_einsum, g8_einsum_params, "ops/contraction/einsum_run")
@@ -27,7 +27,8 @@ static const g8_op OPS[] = {
      .attributes = "equation",
      .variant = G8_INTEGER_EINSUM,
      .prepare = g8_prepare_einsum,
-     .runner = G8_RUNNER(g8_run_integer_einsum, g8_einsum_params, "ops/contraction/integer_run")},
+     .runner =
+         G8_RUNNER(g8_run_integer_einsum, g8_einsum_params, "ops/contraction/integer_einsum_run")},
     {.name = "EmbeddingBag",
      .inputs = 2,
      .optional_inputs = G8_BAG_WEIGHTS - 1,

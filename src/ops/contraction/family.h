@@ -1,7 +1,7 @@
 /* The operators that sum over many elements of their operands.
  *
  * MatMul, Einsum  as in ONNX, for float32.
- * IntegerEinsum   an Einsum of two operands that are quantized at each call: see integer_run.h.
+ * IntegerEinsum   an Einsum of two operands quantized at each call: see integer_einsum_run.h.
  * EmbeddingBag    as in PyTorch: indices [bags, L], or [N] with offsets [bags], -> [bags, D]. Its
  *                 table is a product, as Embedding's is; bag_run.h lists the inputs.
  */

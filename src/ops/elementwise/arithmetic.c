@@ -33,23 +33,23 @@ enum {
 };
 
 static term plus(g8_formula *f, term x, float number) {
-    return g8_binary(f, G8_ADD, x, g8_number(number));
+    return g8_binary(f, G8_ADD, x, g8_number_term(number));
 }
 
 static term times(g8_formula *f, term x, float number) {
-    return g8_binary(f, G8_MULTIPLY, x, g8_number(number));
+    return g8_binary(f, G8_MULTIPLY, x, g8_number_term(number));
 }
 
 static term one_minus(g8_formula *f, term x) {
-    return g8_binary(f, G8_SUBTRACT, g8_number(1.0f), x);
+    return g8_binary(f, G8_SUBTRACT, g8_number_term(1.0f), x);
 }
 
-static term setting(const g8_application *use, const char *name, float fallback) {
-    return g8_number(g8_float_attribute(use->attributes, name, fallback));
+static term setting(const g8_arithmetic_node *use, const char *name, float fallback) {
+    return g8_number_term(g8_float_attribute(use->attributes, name, fallback));
 }
 
 /* Joins all inputs from the left. */
-static term chain(g8_formula *f, uint32_t function, const g8_application *use) {
+static term chain(g8_formula *f, uint32_t function, const g8_arithmetic_node *use) {
     if (use->input_count == 1)
         return g8_unary(f, G8_COPY, *use->inputs[0]);
     term result = *use->inputs[0];
@@ -66,7 +66,7 @@ static term clip(g8_formula *f, term x, const term *low, const term *high) {
 }
 
 static term hard_sigmoid(g8_formula *f, term x, term alpha, term beta) {
-    const term one = g8_number(1.0f);
+    const term one = g8_number_term(1.0f);
     const term line = g8_binary(f, G8_ADD, g8_binary(f, G8_MULTIPLY, x, alpha), beta);
     return clip(f, g8_unary(f, G8_RELU, line), NULL, &one);
 }
@@ -78,13 +78,13 @@ static term exponential_unit(g8_formula *f, term x, term exponent, term alpha) {
 }
 
 static term elu(g8_formula *f, term x, term alpha) {
-    return exponential_unit(f, x, g8_binary(f, G8_MINIMUM, x, g8_number(0)), alpha);
+    return exponential_unit(f, x, g8_binary(f, G8_MINIMUM, x, g8_number_term(0)), alpha);
 }
 
 static term celu(g8_formula *f, term x, term alpha) {
     const term ratio = g8_binary(f, G8_DIVIDE, x, alpha);
     const uint32_t clamp = alpha.number < 0.0f ? G8_MAXIMUM : G8_MINIMUM;
-    return exponential_unit(f, x, g8_binary(f, clamp, ratio, g8_number(0)), alpha);
+    return exponential_unit(f, x, g8_binary(f, clamp, ratio, g8_number_term(0)), alpha);
 }
 
 static term gelu(g8_formula *f, term x, const char *approximation) {
@@ -99,13 +99,13 @@ static term gelu(g8_formula *f, term x, const char *approximation) {
 }
 
 static term softplus(g8_formula *f, term x) {
-    const term falling = g8_binary(f, G8_COPY_SIGN, x, g8_number(-1.0f));
+    const term falling = g8_binary(f, G8_COPY_SIGN, x, g8_number_term(-1.0f));
     const term rest = g8_unary(f, G8_LOG1P, g8_unary(f, G8_EXP, falling));
     return g8_binary(f, G8_ADD, g8_unary(f, G8_RELU, x), rest);
 }
 
 /* sqrt(1 - x * x), without the cancellation */
-static term other_leg(g8_formula *f, term x) {
+static term root_of_one_less_square(g8_formula *f, term x) {
     const term above = plus(f, x, 1.0f);
     return g8_unary(f, G8_SQRT, g8_binary(f, G8_MULTIPLY, one_minus(f, x), above));
 }
@@ -119,7 +119,7 @@ static term mirrored(g8_formula *f, uint32_t function, uint32_t join, term x) {
 /* log1p(s + s / (1 / s + sqrt(1 + 1 / s^2))) for s = |x|: no square of a large number is taken. */
 static term inverse_sinh(g8_formula *f, term x) {
     const term size = g8_unary(f, G8_ABS, x);
-    const term inverse = g8_binary(f, G8_DIVIDE, g8_number(1.0f), size);
+    const term inverse = g8_binary(f, G8_DIVIDE, g8_number_term(1.0f), size);
     const term root =
         g8_unary(f, G8_SQRT, plus(f, g8_binary(f, G8_MULTIPLY, inverse, inverse), 1.0f));
     const term rest = g8_binary(f, G8_DIVIDE, size, g8_binary(f, G8_ADD, inverse, root));
@@ -133,7 +133,7 @@ static term inverse_cosh(g8_formula *f, term x) {
     return g8_unary(f, G8_LOG1P, g8_binary(f, G8_ADD, excess, root));
 }
 
-static term spell_activation(g8_formula *f, const g8_application *use, term x) {
+static term append_activation(g8_formula *f, const g8_arithmetic_node *use, term x) {
     const term alpha = setting(use, "alpha", 1.0f);
     switch (use->op->variant) {
     case LEAKY_RELU:
@@ -153,7 +153,7 @@ static term spell_activation(g8_formula *f, const g8_application *use, term x) {
         return hard_sigmoid(f, x, setting(use, "alpha", 0.2f), setting(use, "beta", 0.5f));
     case HARD_SWISH:
         return g8_binary(f, G8_MULTIPLY, x,
-                         hard_sigmoid(f, x, g8_number(1.0f / 6), g8_number(0.5f)));
+                         hard_sigmoid(f, x, g8_number_term(1.0f / 6), g8_number_term(0.5f)));
     case SOFTPLUS:
         return softplus(f, x);
     case SOFTSIGN:
@@ -166,13 +166,13 @@ static term spell_activation(g8_formula *f, const g8_application *use, term x) {
     }
 }
 
-bool g8_can_spell(g8_attributes attributes) {
+bool g8_has_valid_approximation(g8_attributes attributes) {
     static const char *const APPROXIMATIONS[] = {"none", "tanh"};
     return g8_choice_attribute(attributes, "approximate", APPROXIMATIONS,
                                G8_COUNT(APPROXIMATIONS)) >= 0;
 }
 
-g8_formula_term g8_spell(g8_formula *formula, const g8_application *use) {
+g8_formula_term g8_append_operator(g8_formula *formula, const g8_arithmetic_node *use) {
     const uint32_t variant = (uint32_t)use->op->variant;
     const term x = *use->inputs[0];
     if (variant < G8_UNARY_END)
@@ -182,9 +182,9 @@ g8_formula_term g8_spell(g8_formula *formula, const g8_application *use) {
     switch (variant) {
     case MEAN:
         return g8_binary(formula, G8_DIVIDE, chain(formula, G8_ADD, use),
-                         g8_number((float)use->input_count));
+                         g8_number_term((float)use->input_count));
     case RECIPROCAL:
-        return g8_binary(formula, G8_DIVIDE, g8_number(1.0f), x);
+        return g8_binary(formula, G8_DIVIDE, g8_number_term(1.0f), x);
     case CLIP:
         return clip(formula, x, use->inputs[1], use->inputs[2]);
     case TAN: {
@@ -192,9 +192,9 @@ g8_formula_term g8_spell(g8_formula *formula, const g8_application *use) {
         return g8_binary(formula, G8_DIVIDE, g8_unary(formula, G8_SIN, x), cosine);
     }
     case ASIN:
-        return g8_binary(formula, G8_ATAN2, x, other_leg(formula, x));
+        return g8_binary(formula, G8_ATAN2, x, root_of_one_less_square(formula, x));
     case ACOS:
-        return g8_binary(formula, G8_ATAN2, other_leg(formula, x), x);
+        return g8_binary(formula, G8_ATAN2, root_of_one_less_square(formula, x), x);
     case SINH:
         return mirrored(formula, G8_EXPM1, G8_SUBTRACT, x);
     case COSH:
@@ -206,7 +206,7 @@ g8_formula_term g8_spell(g8_formula *formula, const g8_application *use) {
     case ATANH:
         return mirrored(formula, G8_LOG1P, G8_SUBTRACT, x);
     default:
-        return spell_activation(formula, use, x);
+        return append_activation(formula, use, x);
     }
 }
 
@@ -232,14 +232,14 @@ static g8_status prepare_arithmetic(g8_prepare *prepare) {
     const g8_dtype dtype = prepare->inputs[0]->dtype;
     if (variant == G8_POWER && prepare->inputs[1]->dtype != dtype)
         return prepare_mixed_power(prepare);
-    if (!g8_can_spell(prepare->attributes))
+    if (!g8_has_valid_approximation(prepare->attributes))
         return g8_reject(prepare, "approximate must be none or tanh");
     if (dtype != G8_FLOAT32 && variant != CLIP &&
-        (variant >= G8_BINARY_END || !g8_words_have((uint32_t)variant)))
+        (variant >= G8_BINARY_END || !g8_any_dtype_supports((uint32_t)variant)))
         return g8_expect_dtype(prepare, 0, G8_FLOAT32, "input");
 
     term terms[G8_FORMULA_INPUTS] = {g8_input_term(0)};
-    g8_application use = {prepare->op, prepare->attributes, {&terms[0]}, prepare->input_count};
+    g8_arithmetic_node use = {prepare->op, prepare->attributes, {&terms[0]}, prepare->input_count};
     for (size_t i = 1; i < prepare->input_count; i++) {
         if (!prepare->inputs[i] && variant != CLIP)
             return g8_reject(prepare, "input %zu is missing", i);
@@ -248,7 +248,7 @@ static g8_status prepare_arithmetic(g8_prepare *prepare) {
         use.inputs[i] = prepare->inputs[i] ? &terms[i] : NULL;
     }
     g8_formula formula = {0};
-    g8_spell(&formula, &use);
+    g8_append_operator(&formula, &use);
     return g8_plan_formula(prepare, &formula, dtype);
 }
 

@@ -22,7 +22,7 @@ static g8_status prepare_batch_norm(g8_prepare *prepare) {
 
     g8_formula f = {0};
     const g8_formula_term epsilon =
-        g8_number(g8_float_attribute(prepare->attributes, "epsilon", 1e-5f));
+        g8_number_term(g8_float_attribute(prepare->attributes, "epsilon", 1e-5f));
     const g8_formula_term deviation =
         g8_unary(&f, G8_SQRT, g8_binary(&f, G8_ADD, g8_input_term(VARIANCE), epsilon));
     const g8_formula_term multiplier = g8_binary(&f, G8_DIVIDE, g8_input_term(SCALE), deviation);

@@ -127,7 +127,7 @@ static bool is_all_float(const g8_prepare *prepare, const g8_formula *formula) {
 }
 
 g8_status g8_plan_formula(g8_prepare *prepare, const g8_formula *formula, g8_dtype dtype) {
-    static const g8_runner FLOATS = G8_FORMULA_RUNNER, WORDS = G8_WORDS_RUNNER;
+    static const g8_runner FLOATS = G8_FORMULA_RUNNER, ANY_DTYPE = G8_ANY_DTYPE_RUNNER;
     G8_TRY(g8_expect_whole_bytes(prepare));
     g8_tensor *y = g8_output_like(prepare, &(g8_tensor){.dtype = dtype});
     for (size_t i = 0; i < prepare->input_count; i++)
@@ -148,7 +148,9 @@ g8_status g8_plan_formula(g8_prepare *prepare, const g8_formula *formula, g8_dty
     prepare->params_size = head + (axes.rank - 2) * axis_size;
 
     const bool floats = is_all_float(prepare, formula);
-    const size_t tile = !floats ? G8_WORDS_TILE : formula->count > 1 ? FLOAT_TILE : G8_MAX_ELEMENTS;
+    const size_t tile = !floats              ? G8_ANY_DTYPE_TILE
+                        : formula->count > 1 ? FLOAT_TILE
+                                             : G8_MAX_ELEMENTS;
     *params = (g8_formula_params){
         .steps = (uint32_t)formula->count,
         .inputs = (uint32_t)prepare->input_count,
@@ -164,7 +166,7 @@ g8_status g8_plan_formula(g8_prepare *prepare, const g8_formula *formula, g8_dty
     g8_formula_input *inputs = (g8_formula_input *)(steps + formula->count);
     describe_inputs(prepare, &axes, inputs);
     const size_t registers = place_steps(prepare, formula, inputs, steps);
-    prepare->runner = floats ? &FLOATS : &WORDS;
+    prepare->runner = floats ? &FLOATS : &ANY_DTYPE;
     if (!floats)
         prepare->scratch = (2 + registers) * tile * sizeof(int64_t);
     else if (formula->count > 1)

@@ -3,11 +3,12 @@
 #define G8_OPS_ELEMENTWISE_FORMULA_H
 
 #include "ops/arguments.h"
-#include "ops/elementwise/words_run.h"
+#include "ops/elementwise/any_dtype_run.h"
 
 #define G8_FORMULA_RUNNER                                                                          \
     G8_RUNNER(g8_run_formula, g8_formula_params, "ops/elementwise/formula_run")
-#define G8_WORDS_RUNNER G8_RUNNER(g8_run_words, g8_formula_params, "ops/elementwise/words_run")
+#define G8_ANY_DTYPE_RUNNER                                                                        \
+    G8_RUNNER(g8_run_any_dtype, g8_formula_params, "ops/elementwise/any_dtype_run")
 
 /* Step i writes register i. The last step is the result, and uses every other. */
 typedef struct g8_formula {
@@ -19,7 +20,7 @@ static inline g8_formula_term g8_input_term(size_t index) {
     return (g8_formula_term){.place = (uint32_t)index};
 }
 
-static inline g8_formula_term g8_number(float number) {
+static inline g8_formula_term g8_number_term(float number) {
     return (g8_formula_term){.place = G8_IN_NUMBER, .number = number};
 }
 
@@ -34,20 +35,20 @@ g8_status g8_plan_formula(g8_prepare *prepare, const g8_formula *formula, g8_dty
 /* Whether each element of its output comes from the inputs' elements that broadcast there. */
 bool g8_is_element_wise(const g8_op *op);
 
-/* One use of an operator of arithmetic.c. */
-typedef struct g8_application {
+/* A node of one of arithmetic.c's operators, with its inputs as terms of a formula. */
+typedef struct g8_arithmetic_node {
     const g8_op *op;
     g8_attributes attributes;
     const g8_formula_term *inputs[G8_FORMULA_INPUTS]; /* NULL for one that is absent */
     size_t input_count;
-} g8_application;
+} g8_arithmetic_node;
 
 bool g8_is_arithmetic(const g8_op *op);
 
-/* Whether such an operator's attributes are valid. */
-bool g8_can_spell(g8_attributes attributes);
+/* Whether the attribute "approximate" is absent, "none" or "tanh". */
+bool g8_has_valid_approximation(g8_attributes attributes);
 
 /* Appends the operator's steps, at least one, and returns the last one's result. */
-g8_formula_term g8_spell(g8_formula *formula, const g8_application *use);
+g8_formula_term g8_append_operator(g8_formula *formula, const g8_arithmetic_node *use);
 
 #endif

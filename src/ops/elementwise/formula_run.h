@@ -42,11 +42,11 @@ typedef struct g8_formula_params {
     uint32_t dtype;                   /* of the output */
 } g8_formula_params;
 
-typedef struct g8_tile {
+typedef struct g8_formula_tile {
     size_t plane, row, column;
     size_t rows, columns;
     size_t offset; /* in the output */
-} g8_tile;
+} g8_formula_tile;
 
 G8_INLINE const g8_formula_step *g8_formula_steps(const g8_formula_params *formula) {
     return (const g8_formula_step *)(formula + 1);
@@ -56,12 +56,12 @@ G8_INLINE const g8_formula_input *g8_formula_inputs(const g8_formula_params *for
     return (const g8_formula_input *)(g8_formula_steps(formula) + formula->steps);
 }
 
-G8_INLINE g8_tile g8_first_tile(const g8_formula_params *formula) {
-    return (g8_tile){.rows = formula->tile_rows, .columns = formula->tile_columns};
+G8_INLINE g8_formula_tile g8_first_tile(const g8_formula_params *formula) {
+    return (g8_formula_tile){.rows = formula->tile_rows, .columns = formula->tile_columns};
 }
 
 /* Returns false after the last. */
-G8_INLINE bool g8_next_tile(const g8_formula_params *formula, g8_tile *tile) {
+G8_INLINE bool g8_next_tile(const g8_formula_params *formula, g8_formula_tile *tile) {
     tile->offset += tile->rows * tile->columns;
     tile->column += tile->columns;
     if (tile->column == formula->columns) {
@@ -84,7 +84,7 @@ G8_INLINE size_t g8_row_stride(uint32_t varies, size_t columns) {
 }
 
 /* The element of an input at which the tile starts. Its part of the tile is dense. */
-G8_INLINE size_t g8_tile_start(const g8_formula_params *formula, const g8_tile *tile,
+G8_INLINE size_t g8_tile_start(const g8_formula_params *formula, const g8_formula_tile *tile,
                                size_t input) {
     const uint32_t varies = g8_formula_inputs(formula)[input].varies;
     const uint32_t *axis = (const uint32_t *)(g8_formula_inputs(formula) + formula->inputs);

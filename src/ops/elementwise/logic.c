@@ -1,4 +1,4 @@
-/* Comparisons, logic, selection, remainders and casts: formulas over words. */
+/* Comparisons, logic, selection, remainders and casts: formulas over any dtype. */
 #include "ops/elementwise/formula.h"
 
 enum { SWAPPED = 1 << 8 }; /* in a comparison's variant */
@@ -10,8 +10,9 @@ static g8_status plan_step(g8_prepare *prepare, uint32_t function, g8_formula_te
     return g8_plan_formula(prepare, &formula, dtype);
 }
 
-/* For one of the five functions from G8_EQUAL on, which have float twins. */
-static g8_status plan_twin(g8_prepare *prepare, uint32_t function, bool swapped, g8_dtype result) {
+/* For one of the five functions from G8_EQUAL on, each of which has a form for floats. */
+static g8_status plan_by_dtype(g8_prepare *prepare, uint32_t function, bool swapped,
+                               g8_dtype result) {
     const g8_dtype dtype = prepare->inputs[0]->dtype;
     G8_TRY(g8_expect_dtype(prepare, 1, dtype, "second input, like the first,"));
     function += dtype == G8_FLOAT32 ? G8_FLOAT_EQUAL - G8_EQUAL : 0;
@@ -20,34 +21,34 @@ static g8_status plan_twin(g8_prepare *prepare, uint32_t function, bool swapped,
 
 static g8_status prepare_comparison(g8_prepare *prepare) {
     const uint32_t variant = (uint32_t)prepare->op->variant;
-    return plan_twin(prepare, variant % SWAPPED, variant >= SWAPPED, G8_BOOL);
+    return plan_by_dtype(prepare, variant % SWAPPED, variant >= SWAPPED, G8_BOOL);
 }
 
 static g8_status prepare_mod(g8_prepare *prepare) {
     const bool truncates = g8_int_attribute(prepare->attributes, "fmod", 0);
-    return plan_twin(prepare, truncates ? G8_REMAINDER : G8_MODULO, false,
-                     prepare->inputs[0]->dtype);
+    return plan_by_dtype(prepare, truncates ? G8_REMAINDER : G8_MODULO, false,
+                         prepare->inputs[0]->dtype);
 }
 
 static g8_status prepare_logic(g8_prepare *prepare) {
     for (size_t i = 0; i < prepare->input_count; i++)
         G8_TRY(g8_expect_dtype(prepare, i, G8_BOOL, "input"));
     return plan_step(prepare, (uint32_t)prepare->op->variant, g8_input_term(0),
-                     prepare->input_count > 1 ? g8_input_term(1) : g8_number(0.0f), G8_BOOL);
+                     prepare->input_count > 1 ? g8_input_term(1) : g8_number_term(0.0f), G8_BOOL);
 }
 
 static g8_status prepare_is_nan(g8_prepare *prepare) {
     G8_TRY(g8_expect_dtype(prepare, 0, G8_FLOAT32, "input"));
     g8_formula formula = {0};
     g8_binary(&formula, G8_EQUAL, g8_unary(&formula, G8_FLOAT_EQUAL, g8_input_term(0)),
-              g8_number(0.0f));
+              g8_number_term(0.0f));
     return g8_plan_formula(prepare, &formula, G8_BOOL);
 }
 
 static g8_formula_term equals_if(const g8_prepare *prepare, g8_formula *formula, const char *wanted,
                                  float number) {
     number = g8_int_attribute(prepare->attributes, wanted, 1) ? number : G8_NAN;
-    return g8_binary(formula, G8_FLOAT_EQUAL, g8_input_term(0), g8_number(number));
+    return g8_binary(formula, G8_FLOAT_EQUAL, g8_input_term(0), g8_number_term(number));
 }
 
 static g8_status prepare_is_inf(g8_prepare *prepare) {
@@ -77,7 +78,7 @@ static g8_status plan_cast(g8_prepare *prepare, g8_dtype to) {
         return g8_yield_view(prepare, 0, 0);
     }
     g8_formula formula = {0};
-    const g8_formula_term x = g8_input_term(0), zero = g8_number(0.0f);
+    const g8_formula_term x = g8_input_term(0), zero = g8_number_term(0.0f);
     if (from != G8_FLOAT32)
         g8_unary(&formula, to == G8_FLOAT32 ? G8_TO_FLOAT : G8_COPY, x);
     else if (to == G8_BOOL)
@@ -116,7 +117,7 @@ static g8_status prepare_cast_like(g8_prepare *prepare) {
 
 #define OP(op_name, count, function)                                                               \
     .name = (op_name), .inputs = (count), .outputs = 1, .prepare = (function),                     \
-    .runner = G8_WORDS_RUNNER
+    .runner = G8_ANY_DTYPE_RUNNER
 
 static const g8_op OPS[] = {
     {OP("Equal", 2, prepare_comparison), .changes_dtype = true, .variant = G8_EQUAL},
@@ -142,5 +143,5 @@ static const g8_op OPS[] = {
 const g8_op_family g8_logic_ops = {OPS, G8_COUNT(OPS)};
 
 bool g8_is_element_wise(const g8_op *op) {
-    return g8_is_arithmetic(op) || op->runner.run == g8_run_words;
+    return g8_is_arithmetic(op) || op->runner.run == g8_run_any_dtype;
 }

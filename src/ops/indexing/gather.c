@@ -5,7 +5,7 @@
 enum { DATA, INDICES, UPDATES };
 
 /* Checks what all of them share. `dense` is the shape of a gather's result, or of the updates. */
-static g8_status finish(g8_prepare *prepare, const g8_tensor *dense, g8_indexing *common) {
+static g8_status plan_access(g8_prepare *prepare, const g8_tensor *dense, g8_indexing *common) {
     static const char *const REDUCTIONS[] = {"none", "add", "mul", "max", "min", "mean"};
     const g8_tensor *data = prepare->inputs[DATA], *updates = g8_input(prepare, UPDATES);
     G8_TRY(g8_expect_whole_bytes(prepare));
@@ -68,7 +68,7 @@ static g8_status prepare_gather(g8_prepare *prepare) {
                                 .slab = (uint32_t)g8_extent(data, axis + 1, data->rank),
                                 .shared = true,
                                 .sizes = {(uint32_t)data->shape[axis]}};
-    G8_TRY(finish(prepare, &dense, &params->common));
+    G8_TRY(plan_access(prepare, &dense, &params->common));
     const int64_t start = params->outer == 1 ? start_of_run(indices, params->sizes[0]) : -1;
     if (start < 0)
         return G8_OK;
@@ -98,7 +98,7 @@ static g8_status prepare_tuples(g8_prepare *prepare) {
     params->slab = (uint32_t)g8_extent(data, batch + depth, data->rank);
     for (size_t axis = 0; axis < depth; axis++)
         params->sizes[axis] = (uint32_t)data->shape[batch + axis];
-    return finish(prepare, &dense, &params->common);
+    return plan_access(prepare, &dense, &params->common);
 }
 
 static g8_status prepare_elements(g8_prepare *prepare) {
@@ -121,7 +121,7 @@ static g8_status prepare_elements(g8_prepare *prepare) {
     params->size = (uint32_t)data->shape[indexed];
     params->stride = params->strides[indexed];
     params->strides[indexed] = 0;
-    return finish(prepare, indices, &params->common);
+    return plan_access(prepare, indices, &params->common);
 }
 
 #define SLABS G8_RUNNER(g8_run_slabs, g8_slabs_params, "ops/indexing/gather_run")

@@ -2,20 +2,20 @@
 
 #include <string.h>
 
-#include "ops/words.h"
+#include "ops/elements.h"
 
 static bool read_index(const g8_indexing *how, const g8_call *call, size_t at, int64_t size,
                        size_t *index) {
-    const int64_t given = g8_load_word(call->inputs[1], how->index_dtype, at);
+    const int64_t given = g8_load_element(call->inputs[1], how->index_dtype, at);
     if (given < -size || given >= size)
-        return g8_refuse(call, (g8_fault){"index", given, -size, size - 1});
+        return g8_report_fault(call, (g8_fault){"index", given, -size, size - 1});
     *index = (size_t)(given < 0 ? given + size : given);
     return true;
 }
 
 static int64_t combine(const g8_indexing *how, int64_t old, int64_t update) {
     const bool floats = how->dtype == G8_FLOAT32;
-    const float a = g8_word_float(old), b = g8_word_float(update);
+    const float a = g8_element_as_float(old), b = g8_element_as_float(update);
     if (how->access == G8_WRITE_SUM || how->access == G8_WRITE_MEAN)
         return floats ? g8_float_bits(a + b) : g8_wrapping_add(old, update);
     if (how->access == G8_WRITE_PRODUCT)
@@ -34,9 +34,9 @@ G8_INLINE void move(const g8_indexing *how, const g8_call *call, size_t indexed,
         for (size_t i = 0; how->access == G8_WRITE_MEAN && i < count; i++)
             ((uint32_t *)call->scratch)[indexed + i]++;
         for (size_t i = 0; i < count; i++)
-            g8_store_word(out, how->dtype, indexed + i,
-                          combine(how, g8_load_word(out, how->dtype, indexed + i),
-                                  g8_load_word(call->inputs[2], how->dtype, dense + i)));
+            g8_store_element(out, how->dtype, indexed + i,
+                             combine(how, g8_load_element(out, how->dtype, indexed + i),
+                                     g8_load_element(call->inputs[2], how->dtype, dense + i)));
         return;
     }
     const bool reads = how->access == G8_READ;
@@ -59,11 +59,11 @@ static void start_scatter(const g8_indexing *how, const g8_call *call) {
 static void finish_scatter(const g8_indexing *how, const g8_call *call) {
     for (size_t i = 0; how->access == G8_WRITE_MEAN && i < how->elements; i++) {
         const uint32_t count = ((const uint32_t *)call->scratch)[i] + 1;
-        const int64_t sum = g8_load_word(call->outputs[0], how->dtype, i);
+        const int64_t sum = g8_load_element(call->outputs[0], how->dtype, i);
         const int64_t mean = how->dtype == G8_FLOAT32
-                                 ? g8_float_bits(g8_word_float(sum) / (float)count)
+                                 ? g8_float_bits(g8_element_as_float(sum) / (float)count)
                                  : sum / count - (sum % count < 0);
-        g8_store_word(call->outputs[0], how->dtype, i, mean);
+        g8_store_element(call->outputs[0], how->dtype, i, mean);
     }
 }
 

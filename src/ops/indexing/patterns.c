@@ -1,7 +1,7 @@
 /* Trilu, OneHot and ReverseSequence. */
 #include "ops/arguments.h"
+#include "ops/elements.h"
 #include "ops/indexing/patterns_run.h"
-#include "ops/words.h"
 
 static g8_status prepare_triangle(g8_prepare *prepare) {
     const g8_tensor *x = prepare->inputs[0];

@@ -231,7 +231,7 @@ static size_t plan_transposed(g8_prepare *prepare, g8_conv_params *params, size_
     params->strips = g8_reserve_floats(total, rows, params->in_channels);
     params->results = g8_reserve_floats(total, rows, product->outputs);
     if (!params->channels_last_out)
-        params->canvas = g8_reserve_floats(
+        params->accumulator = g8_reserve_floats(
             total, (size_t)params->height.output * params->width.output, params->out_channels);
     return rows;
 }
@@ -243,10 +243,10 @@ static g8_status prepare_conv(g8_prepare *prepare) {
     G8_TRY(read_geometry(prepare, params));
     G8_TRY(read_epilogue(prepare, params));
     size_t total = 0;
-    static const g8_runner SPREADER =
+    static const g8_runner TRANSPOSED_RUNNER =
         G8_RUNNER(g8_run_conv_transpose, g8_conv_params, "ops/layers/conv_run");
     if (!runs_directly(prepare))
-        prepare->runner = &SPREADER;
+        prepare->runner = &TRANSPOSED_RUNNER;
     const size_t rows = runs_directly(prepare) ? plan_direct(prepare, params, &total)
                                                : plan_transposed(prepare, params, &total);
     if (!params->depthwise)

@@ -96,12 +96,12 @@ static g8_taps read_block(const convolution *conv, block part, const float **row
             read_strip(conv, line / height->output, row,
                        (int64_t)part.column * width->stride - width->pad, span, strip);
     }
-    if (p->depthwise && conv->product->cleans)
-        conv->call->kernels->clean(strips, NULL, (size_t)(strip - strips), strips);
+    if (p->depthwise && conv->product->sanitizes)
+        conv->call->kernels->sanitize(strips, NULL, (size_t)(strip - strips), strips);
     return taps;
 }
 
-static void finish(const convolution *conv, float *rows, size_t stride, size_t count) {
+static void run_epilogue(const convolution *conv, float *rows, size_t stride, size_t count) {
     const g8_conv_params *p = conv->params;
     const void *const *inputs = conv->call->inputs;
     const size_t first = conv->group * p->out_channels;
@@ -116,7 +116,7 @@ static void finish(const convolution *conv, float *rows, size_t stride, size_t c
     if (p->slope_at)
         epilogue.slope = (const float *)inputs[p->slope_at] + first;
     if (epilogue.bias || p->multiplier_at || p->slope_at || p->relu)
-        conv->call->kernels->finish(&epilogue, rows, stride, count, p->out_channels);
+        conv->call->kernels->apply_epilogue(&epilogue, rows, stride, count, p->out_channels);
 }
 
 /* Moves dense rows of results to a channels-first output. `first` counts positions over the batch.
@@ -165,7 +165,7 @@ static void convolve_block(const convolution *conv, block part) {
         }
         g8_product_run(conv->product, &p->scratch, call, &job);
     }
-    finish(conv, job.out, job.out_stride, job.count);
+    run_epilogue(conv, job.out, job.out_stride, job.count);
     if (!p->channels_last_out)
         write_transposed(conv, job.out, first, job.count);
 }
@@ -191,8 +191,8 @@ bool g8_run_conv(const void *params, const g8_call *call) {
 /* Adds what neighbouring positions of one input row give, by tap and then by channel, to
  * the outputs that they reach. The last tap goes first, so that an output takes its inputs in
  * order. */
-static void spread(const convolution *conv, const float *given, block part, float *canvas,
-                   size_t stride) {
+static void scatter_taps(const convolution *conv, const float *given, block part,
+                         float *accumulator, size_t stride) {
     const g8_conv_params *p = conv->params;
     const g8_conv_axis *height = &p->height, *width = &p->width;
     const size_t given_stride = conv->product->outputs;
@@ -210,7 +210,7 @@ static void spread(const convolution *conv, const float *given, block part, floa
                 conv->call->kernels->accumulate(
                     given + first * given_stride + (y * width->kernel + x) * p->out_channels,
                     given_stride, last - first, p->out_channels,
-                    canvas + (size_t)(row * width->output + column) * stride,
+                    accumulator + (size_t)(row * width->output + column) * stride,
                     width->stride * stride);
         }
 }
@@ -221,10 +221,11 @@ static void transpose_item(const convolution *conv, size_t item) {
     const size_t inputs = (size_t)p->height.input * p->width.input;
     const size_t outputs = (size_t)p->height.output * p->width.output;
     size_t stride;
-    float *canvas = results_at(conv, item * outputs, p->canvas, &stride);
+    float *accumulator = results_at(conv, item * outputs, p->accumulator, &stride);
     const bool dense = stride == p->out_channels;
     for (size_t i = 0; i < (dense ? 1 : outputs); i++)
-        memset(canvas + i * stride, 0, (dense ? outputs : 1) * p->out_channels * sizeof *canvas);
+        memset(accumulator + i * stride, 0,
+               (dense ? outputs : 1) * p->out_channels * sizeof *accumulator);
 
     const float **rows = g8_scratch_at(call, p->pointers);
     float *strip = g8_scratch_at(call, p->strips);
@@ -241,15 +242,15 @@ static void transpose_item(const convolution *conv, size_t item) {
         g8_product_run(conv->product, &p->scratch, call, &job);
         for (size_t i = 0, count; i < job.count; i += count) {
             count = g8_min(job.count - i, p->width.input - column);
-            spread(conv, job.out + i * job.out_stride, (block){line, 1, column, count}, canvas,
-                   stride);
+            scatter_taps(conv, job.out + i * job.out_stride, (block){line, 1, column, count},
+                         accumulator, stride);
             line += column + count == p->width.input;
             column = column + count == p->width.input ? 0 : column + count;
         }
     }
-    finish(conv, canvas, stride, outputs);
+    run_epilogue(conv, accumulator, stride, outputs);
     if (!p->channels_last_out)
-        write_transposed(conv, canvas, item * outputs, outputs);
+        write_transposed(conv, accumulator, item * outputs, outputs);
 }
 
 bool g8_run_conv_transpose(const void *params, const g8_call *call) {

@@ -26,7 +26,7 @@ typedef struct g8_conv_params {
     /* A block has whole lines (output rows, over the batch), or a piece of one. */
     uint32_t block_lines, block_width;
     uint32_t task_blocks;
-    uint32_t pointers, strips, windows, results, canvas; /* in scratch */
+    uint32_t pointers, strips, windows, results, accumulator; /* in scratch */
     g8_product_scratch scratch;
 } g8_conv_params;
 

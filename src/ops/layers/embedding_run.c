@@ -41,7 +41,7 @@ bool g8_run_embedding(const void *params, const g8_call *call) {
         const int64_t index = embedding->index_bits == 64 ? ((const int64_t *)call->inputs[0])[i]
                                                           : ((const int32_t *)call->inputs[0])[i];
         if (index < least || index >= rows)
-            return g8_refuse(call, (g8_fault){"index", index, least, rows - 1});
+            return g8_report_fault(call, (g8_fault){"index", index, least, rows - 1});
         g8_table_row(table, call->inputs[1], scales, (size_t)(index < 0 ? index + rows : index),
                      out);
     }

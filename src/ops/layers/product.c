@@ -118,7 +118,7 @@ g8_status g8_product_layout(const g8_prepare *prepare, size_t index, g8_product_
         .quantized = quantized,
         .activations = activations,
         .planes = activations != 32 && weight->dtype == G8_INT16 ? 2 : 1,
-        .cleans = balanced || (activations == 32 && (quantized || options.cleans)),
+        .sanitizes = balanced || (activations == 32 && (quantized || options.sanitizes)),
         .flipped = options.flipped,
         .has_bias = !options.omits_bias && g8_input(prepare, first + G8_SLOT_BIAS),
     };
@@ -245,8 +245,8 @@ g8_status g8_pack_one_product(g8_prepare *prepare, g8_product_options options) {
 g8_product_scratch g8_product_reserve(const g8_product *product, const g8_kernels *kernels,
                                       size_t rows, size_t *total) {
     g8_product_scratch scratch = {0};
-    if (product->cleans) {
-        scratch.cleaned = g8_reserve_floats(total, rows, product->inputs);
+    if (product->sanitizes) {
+        scratch.sanitized = g8_reserve_floats(total, rows, product->inputs);
         scratch.pointers = (uint32_t)g8_append(total, g8_mul(rows, G8_POINTER_ROOM));
     }
     if (product->activations == 32)

@@ -37,7 +37,7 @@ g8_status g8_check_weight(const g8_prepare *prepare, size_t first);
 
 typedef struct g8_product_options {
     size_t groups;   /* the channels split evenly into matrices that each get their own rows */
-    bool cleans;     /* treat the inputs of float weights as a quantized layer's: see `clean` */
+    bool sanitizes;  /* treat the inputs of float weights as a quantized layer's: see `sanitize` */
     bool omits_bias; /* the operator adds it itself, from `kept_bias_at` */
     /* For a transposed convolution that runs as a direct one: a channel's weights are one row of
      * the matrix, back to front. */

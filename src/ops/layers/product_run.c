@@ -10,14 +10,15 @@ g8_matrix g8_product_matrix(const g8_product *product, const g8_call *call, size
         .outputs = product->outputs};
 }
 
-static const float *const *clean(const g8_product *product, const g8_product_scratch *scratch,
-                                 const g8_call *call, const g8_product_job *job) {
+static const float *const *sanitize_rows(const g8_product *product,
+                                         const g8_product_scratch *scratch, const g8_call *call,
+                                         const g8_product_job *job) {
     const float *balance = g8_product_balance(product, call);
     const float **rows = g8_scratch_at(call, scratch->pointers);
-    float *cleaned = g8_scratch_at(call, scratch->cleaned);
-    for (size_t row = 0; row < job->count; row++, cleaned += product->inputs) {
-        call->kernels->clean(job->rows[row], balance, product->inputs, cleaned);
-        rows[row] = cleaned;
+    float *sanitized = g8_scratch_at(call, scratch->sanitized);
+    for (size_t row = 0; row < job->count; row++, sanitized += product->inputs) {
+        call->kernels->sanitize(job->rows[row], balance, product->inputs, sanitized);
+        rows[row] = sanitized;
     }
     return rows;
 }
@@ -49,12 +50,13 @@ static void multiply_planes(const g8_product *product, int32_t *sums, const g8_c
 void g8_product_run(const g8_product *product, const g8_product_scratch *scratch,
                     const g8_call *call, const g8_product_job *job) {
     const g8_kernels *kernels = call->kernels;
-    if (call->watcher) {
-        const g8_sighting sighting = {product->index, job->group, job->rows, job->count,
-                                      product->inputs};
-        call->watcher->see(call->watcher, &sighting);
+    if (call->observer) {
+        const g8_observed_rows observed = {product->index, job->group, job->rows, job->count,
+                                           product->inputs};
+        call->observer->observe(call->observer, &observed);
     }
-    const float *const *rows = product->cleans ? clean(product, scratch, call, job) : job->rows;
+    const float *const *rows =
+        product->sanitizes ? sanitize_rows(product, scratch, call, job) : job->rows;
     const g8_matrix matrix = g8_product_matrix(product, call, job->group);
     if (product->activations == 32) {
         kernels->multiply_float(&matrix, rows, job->count, job->out, job->out_stride);
@@ -74,7 +76,7 @@ void g8_product_run(const g8_product *product, const g8_product_scratch *scratch
     if (product->activations == 8)
         kernels->quantize(rows, product->inputs, product->quantizer, &gemm.rows);
     else
-        kernels->quantize_wide(rows, product->inputs, product->quantizer, &gemm.rows);
+        kernels->quantize_16(rows, product->inputs, product->quantizer, &gemm.rows);
     if (product->activations == 8 && product->planes == 1)
         kernels->multiply(&gemm);
     else

@@ -14,7 +14,7 @@ typedef struct g8_product {
     uint32_t quantized;   /* whether the stored weight is an integer */
     uint32_t activations; /* 8, 16, or 32 for float: then the packed weights are floats too */
     uint32_t planes;      /* of each group's weights: 2 for 16 bits, else 1 */
-    uint32_t cleans;      /* whether rows go through the `clean` kernel first */
+    uint32_t sanitizes;   /* whether rows go through the `sanitize` kernel first */
     uint32_t has_bias;
     uint32_t flipped; /* see g8_product_options */
     g8_quantizer quantizer;
@@ -26,7 +26,7 @@ typedef struct g8_product {
 
 /* Offsets into a task's scratch. */
 typedef struct g8_product_scratch {
-    uint32_t cleaned, pointers, bytes, scales, zero_points, sums, workspace;
+    uint32_t sanitized, pointers, bytes, scales, zero_points, sums, workspace;
 } g8_product_scratch;
 
 /* Scratch leaves this much for a pointer, so that its layout is the same on every target. */

@@ -66,13 +66,13 @@ static g8_status pack_recurrent(g8_prepare *prepare) {
             return g8_fail(prepare->error, G8_ERROR_MODEL, "weight %zu must %s%s", i,
                            expected.rank ? "have shape " : "be absent",
                            expected.rank ? g8_shape_text(&expected).text : "");
-        /* The state is clean already, but for what a ReLU lets grow. */
+        /* The gates bound the state, so it needs no sanitizing, unless a ReLU lets it grow. */
         const bool is_hidden = i % G8_PRODUCTS_PER_DIRECTION == 1 && layer.cell != G8_CELL_RELU;
         g8_product *product = &layer.products[i / 3][i % 3];
-        G8_TRY(g8_product_layout(prepare, i, (g8_product_options){.groups = 1, .cleans = true},
+        G8_TRY(g8_product_layout(prepare, i, (g8_product_options){.groups = 1, .sanitizes = true},
                                  product, &total));
         if (is_hidden && !product->balance_at)
-            product->cleans = false;
+            product->sanitizes = false;
     }
     g8_recurrent_weights *block = g8_packed(prepare, total);
     if (!block)
@@ -210,8 +210,8 @@ static g8_status plan_scratch(g8_prepare *prepare, g8_recurrent_params *params) 
     params->hidden = g8_reserve_floats(&total, rows, layer->hidden_width);
     params->cell = g8_reserve_floats(&total, layer->cell == G8_CELL_LSTM ? rows : 0, layer->width);
     /* What the third product reads; by columns, the transposed input. */
-    const size_t between = layer->products[0][columns ? 0 : 2].inputs;
-    params->between = g8_reserve_floats(&total, rows, between);
+    const size_t third_input = layer->products[0][columns ? 0 : 2].inputs;
+    params->third_input = g8_reserve_floats(&total, rows, third_input);
     params->input_sums = g8_reserve_floats(&total, params->chunk_rows, sums);
     params->hidden_sums = g8_reserve_floats(&total, rows, sums);
     size_t most = total; /* the products take turns with what follows */

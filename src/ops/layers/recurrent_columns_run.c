@@ -22,7 +22,7 @@ static void load_state(const slice *s, const float *from, float *to) {
     if (!from)
         return;
     s->call->kernels->transpose(from + state_offset(s), width, s->count, width, to, s->lanes);
-    s->call->kernels->clean(to, NULL, width * s->lanes, to);
+    s->call->kernels->sanitize(to, NULL, width * s->lanes, to);
 }
 
 static void store_state(const slice *s, uint32_t output, const float *from) {
@@ -42,14 +42,14 @@ static g8_columns product_of(const slice *s, size_t index, uint32_t in, uint32_t
                         .count = s->lanes};
 }
 
-static void run_steps(const slice *s, const g8_step *gates) {
+static void run_steps(const slice *s, const g8_cell_step *gates) {
     const g8_recurrent_params *p = s->params;
     const g8_kernels *kernels = s->call->kernels;
-    const g8_columns input = product_of(s, 0, p->between, p->input_sums);
+    const g8_columns input = product_of(s, 0, p->third_input, p->input_sums);
     const g8_columns hidden = product_of(s, 1, p->hidden, p->hidden_sums);
     const size_t inputs = input.matrix.inputs, width = s->layer->width;
     const size_t y_width = width * s->layer->directions;
-    float *x = memset(g8_scratch_at(s->call, p->between), 0, inputs * s->lanes * sizeof(float));
+    float *x = memset(g8_scratch_at(s->call, p->third_input), 0, inputs * s->lanes * sizeof(float));
     for (size_t step = 0; step < p->steps; step++) {
         const size_t time = s->direction >= p->reversed ? p->steps - 1 - step : step;
         const size_t row = time * p->step_rows + s->first * p->batch_rows;
@@ -68,7 +68,7 @@ static void run_steps(const slice *s, const g8_step *gates) {
 }
 
 bool g8_run_recurrent_columns(const void *params, const g8_call *call) {
-    if (call->watcher) /* it wants to see rows */
+    if (call->observer) /* an observer needs the inputs as rows */
         return g8_run_recurrent(params, call);
     const g8_recurrent_params *p = params;
     slice s = {
@@ -76,13 +76,13 @@ bool g8_run_recurrent_columns(const void *params, const g8_call *call) {
         0};
     s.count = g8_min(p->batch - s.first, p->slice_rows);
     s.lanes = g8_round_up(s.count, call->kernels->lanes);
-    const g8_step gates = {g8_scratch_at(call, p->input_sums),
-                           g8_scratch_at(call, p->hidden_sums),
-                           g8_scratch_at(call, p->hidden),
-                           g8_scratch_at(call, p->cell),
-                           1,
-                           s.layer->width * s.lanes,
-                           false};
+    const g8_cell_step gates = {g8_scratch_at(call, p->input_sums),
+                                g8_scratch_at(call, p->hidden_sums),
+                                g8_scratch_at(call, p->hidden),
+                                g8_scratch_at(call, p->cell),
+                                1,
+                                s.layer->width * s.lanes,
+                                false};
     load_state(&s, call->inputs[G8_RECURRENT_HIDDEN], gates.hidden);
     if (s.layer->cell == G8_CELL_LSTM)
         load_state(&s, call->inputs[G8_RECURRENT_CELL], gates.cell);

@@ -26,7 +26,7 @@ static bool sort_sequences(slice *s, size_t first) {
                          ? ((const int64_t *)s->call->inputs[G8_RECURRENT_LENGTHS])[first + i]
                          : ((const int32_t *)s->call->inputs[G8_RECURRENT_LENGTHS])[first + i];
         if (length < 0 || length > p->steps)
-            return g8_refuse(s->call, (g8_fault){"length", length, 0, p->steps});
+            return g8_report_fault(s->call, (g8_fault){"length", length, 0, p->steps});
         size_t at = i;
         for (; at > 0 && s->sequences[at - 1].length < length; at--)
             s->sequences[at] = s->sequences[at - 1];
@@ -59,7 +59,7 @@ static void load_state(const slice *s, size_t input, size_t width, float *to) {
     if (!from)
         memset(to, 0, s->count * width * sizeof *to);
     for (size_t i = 0; from && i < s->count; i++)
-        s->call->kernels->clean(from + state_row(s, i) * width, NULL, width, to + i * width);
+        s->call->kernels->sanitize(from + state_row(s, i) * width, NULL, width, to + i * width);
 }
 
 static void store_state(const slice *s, uint32_t output, size_t width, const float *from) {
@@ -99,7 +99,7 @@ static void multiply_dense(const slice *s, size_t index, const float *from, size
     multiply(s, index, count, out, backward);
 }
 
-static void record(const slice *s, const g8_step *gates, size_t step) {
+static void record(const slice *s, const g8_cell_step *gates, size_t step) {
     const size_t width = s->layer->width, sums = tape_width(s->layer) - width;
     const size_t cell = s->layer->cell, hidden_sums = cell == G8_CELL_GRU ? 3 * width : width;
     for (size_t i = 0; i < gates->rows; i++) {
@@ -126,36 +126,36 @@ static void advance(const slice *s, float *input_sums, size_t running, size_t st
     const g8_gate_kernels *kernels =
         products[HIDDEN_PRODUCT].quantized ? &all->fast_gates : &all->precise_gates;
     float *hidden_sums = g8_scratch_at(s->call, s->params->hidden_sums);
-    float *between = g8_scratch_at(s->call, s->params->between);
-    g8_step gates = {input_sums,
-                     hidden_sums,
-                     s->hidden,
-                     s->cell,
-                     running,
-                     layer->width,
-                     s->params->tape_at != G8_NO_OUTPUT};
+    float *third_input = g8_scratch_at(s->call, s->params->third_input);
+    g8_cell_step gates = {input_sums,
+                          hidden_sums,
+                          s->hidden,
+                          s->cell,
+                          running,
+                          layer->width,
+                          s->params->tape_at != G8_NO_OUTPUT};
     const bool backward = step & 1;
     multiply_dense(s, HIDDEN_PRODUCT, s->hidden, running, hidden_sums, backward);
     if (layer->cell == G8_CELL_GRU) {
         kernels->gru(&gates);
     } else if (layer->cell == G8_CELL_GRU_RESET_FIRST) {
-        gates.cell = between;
+        gates.cell = third_input;
         kernels->gru_reset(&gates);
-        multiply_dense(s, THIRD_PRODUCT, between, running, hidden_sums, backward);
+        multiply_dense(s, THIRD_PRODUCT, third_input, running, hidden_sums, backward);
         kernels->gru_finish(&gates);
     } else if (layer->cell != G8_CELL_LSTM) {
         (layer->cell == G8_CELL_TANH ? kernels->rnn_tanh : kernels->rnn_relu)(&gates);
     } else if (!products[THIRD_PRODUCT].outputs) {
         kernels->lstm(&gates);
     } else {
-        gates.hidden = between;
+        gates.hidden = third_input;
         kernels->lstm(&gates);
-        multiply_dense(s, THIRD_PRODUCT, between, running, s->hidden, backward);
-        all->clean(s->hidden, NULL, running * layer->hidden_width, s->hidden);
+        multiply_dense(s, THIRD_PRODUCT, third_input, running, s->hidden, backward);
+        all->sanitize(s->hidden, NULL, running * layer->hidden_width, s->hidden);
     }
     if (s->params->y_at != G8_NO_OUTPUT)
         write_y(s, running, step);
-    if (gates.records)
+    if (gates.writes_tape)
         record(s, &gates, step);
 }
 

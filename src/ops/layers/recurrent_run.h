@@ -43,7 +43,7 @@ typedef struct g8_recurrent_params {
     uint32_t slice_rows, slices;
     uint32_t chunk_rows; /* of one input product; at least `slice_rows` */
     /* In scratch. */
-    uint32_t sequences, pointers, hidden, cell, between, input_sums, hidden_sums;
+    uint32_t sequences, pointers, hidden, cell, third_input, input_sums, hidden_sums;
     g8_product_scratch scratch[2][3];
 } g8_recurrent_params;
 

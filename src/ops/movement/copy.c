@@ -13,7 +13,7 @@ g8_copy g8_copy_between(const g8_tensor *from, const g8_tensor *to, const g8_ten
 
 g8_status g8_copies_begin(g8_prepare *prepare, size_t count, size_t rank) {
     G8_TRY(g8_expect_whole_bytes(prepare));
-    const size_t each = sizeof(g8_block) + g8_max(rank, 2) * sizeof(g8_copy_axis);
+    const size_t each = sizeof(g8_copy_block) + g8_max(rank, 2) * sizeof(g8_copy_axis);
     g8_copy_params *params = g8_params(prepare, g8_add(sizeof *params, g8_mul(count, each)));
     if (!params)
         return G8_ERROR_MEMORY;
@@ -67,7 +67,7 @@ void g8_copies_add(g8_prepare *prepare, const g8_copy *copy) {
         if (!copy->axes[i].count)
             return;
     g8_copy_axis axes[G8_COUNT(copy->axes)];
-    g8_block block = copy->block;
+    g8_copy_block block = copy->block;
     block.rank = (uint32_t)simplify_axes(copy, axes);
     order_for_speed(axes, block.rank);
 
@@ -79,7 +79,7 @@ void g8_copies_add(g8_prepare *prepare, const g8_copy *copy) {
     params->blocks++;
 }
 
-static bool is_view(const g8_prepare *prepare, const g8_block *block) {
+static bool is_view(const g8_prepare *prepare, const g8_copy_block *block) {
     const g8_copy_axis *inner = g8_block_axes(block);
     return block->input < prepare->input_count && inner->from == 1 &&
            inner->count == g8_elements(&prepare->outputs[block->output]);
@@ -87,8 +87,8 @@ static bool is_view(const g8_prepare *prepare, const g8_block *block) {
 
 g8_status g8_copies_end(g8_prepare *prepare) {
     const g8_copy_params *params = prepare->params;
-    const g8_block *const first = (const g8_block *)(params + 1);
-    const g8_block *block = first;
+    const g8_copy_block *const first = (const g8_copy_block *)(params + 1);
+    const g8_copy_block *block = first;
     for (size_t i = 0; i < params->blocks; i++, block = g8_next_block(block))
         if (!is_view(prepare, block))
             return G8_OK;

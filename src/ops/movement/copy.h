@@ -10,7 +10,7 @@
 
 /* A block with its axes, in any order. Every `to` stride is positive. */
 typedef struct g8_copy {
-    g8_block block;
+    g8_copy_block block;
     g8_copy_axis axes[2 * G8_MAX_RANK];
 } g8_copy;
 

@@ -41,7 +41,7 @@ G8_INLINE void copy_two_axes(const g8_kernels *kernels, const g8_copy_axis *axes
         copy_plane(axes[0], axes[1], sizeof(float), from, to);
 }
 
-static void copy_block(const g8_kernels *kernels, const g8_block *block, ptrdiff_t size,
+static void copy_block(const g8_kernels *kernels, const g8_copy_block *block, ptrdiff_t size,
                        const char *from, char *to) {
     const g8_copy_axis *axes = g8_block_axes(block);
     uint32_t position[2 * G8_MAX_RANK] = {0};
@@ -63,7 +63,7 @@ bool g8_run_copy(const void *params, const g8_call *call) {
     static const int64_t ZERO = 0;
     const g8_copy_params *copy = params;
     const size_t size = copy->element_size;
-    const g8_block *block = (const g8_block *)(copy + 1);
+    const g8_copy_block *block = (const g8_copy_block *)(copy + 1);
     for (size_t i = 0; i < copy->blocks; i++, block = g8_next_block(block)) {
         char *to = call->outputs[block->output];
         const char *from = block->input == G8_FROM_ZERO     ? (const char *)&ZERO

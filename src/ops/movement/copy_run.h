@@ -16,11 +16,11 @@ typedef struct g8_copy_axis {
 } g8_copy_axis;
 
 /* `rank` axes follow it, the innermost first; there are at least two. */
-typedef struct g8_block {
+typedef struct g8_copy_block {
     uint32_t input, output;
     uint32_t from, to;
     uint32_t rank;
-} g8_block;
+} g8_copy_block;
 
 /* `blocks` blocks follow it. */
 typedef struct g8_copy_params {
@@ -28,12 +28,12 @@ typedef struct g8_copy_params {
     uint32_t blocks;
 } g8_copy_params;
 
-static inline const g8_copy_axis *g8_block_axes(const g8_block *block) {
+static inline const g8_copy_axis *g8_block_axes(const g8_copy_block *block) {
     return (const g8_copy_axis *)(block + 1);
 }
 
-static inline const g8_block *g8_next_block(const g8_block *block) {
-    return (const g8_block *)(g8_block_axes(block) + block->rank);
+static inline const g8_copy_block *g8_next_block(const g8_copy_block *block) {
+    return (const g8_copy_block *)(g8_block_axes(block) + block->rank);
 }
 
 g8_run_fn g8_run_copy;

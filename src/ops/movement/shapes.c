@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "ops/arguments.h"
-#include "ops/words.h"
+#include "ops/elements.h"
 
 static g8_status prepare_identity(g8_prepare *prepare) {
     g8_output_like(prepare, prepare->inputs[0]);
@@ -150,7 +150,7 @@ static g8_status prepare_constant_of_shape(g8_prepare *prepare) {
                           : y->dtype == G8_BOOL  ? real != 0.0f
                                                  : whole;
     for (size_t i = 0, count = value ? g8_elements(y) : 0; i < count; i++)
-        g8_store_word(data, y->dtype, i, value);
+        g8_store_element(data, y->dtype, i, value);
     return G8_OK;
 }
 
@@ -190,7 +190,7 @@ static g8_status integer_range(g8_prepare *prepare) {
     if (!values)
         return G8_ERROR_MEMORY;
     for (size_t i = 0; i < count; i++)
-        g8_store_word(values, y->dtype, i, (int64_t)((uint64_t)start + i * (uint64_t)step));
+        g8_store_element(values, y->dtype, i, (int64_t)((uint64_t)start + i * (uint64_t)step));
     return G8_OK;
 }
 

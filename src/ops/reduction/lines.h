@@ -20,9 +20,9 @@ static inline g8_lines g8_next_lines(g8_lines all, size_t first) {
     return all;
 }
 
-static inline void g8_fold_lines(const g8_elementwise_kernels *kernels, g8_fold fold,
-                                 g8_lines lines, const float *in, float *results) {
-    kernels->fold[fold](in, lines.outer, lines.count, lines.inner, results);
+static inline void g8_reduce_lines(const g8_elementwise_kernels *kernels, g8_reduction reduction,
+                                   g8_lines lines, const float *in, float *results) {
+    kernels->reduce[reduction](in, lines.outer, lines.count, lines.inner, results);
 }
 
 /* out = function(in, its line's one of `values`). */
@@ -31,17 +31,18 @@ static inline void g8_apply_to_lines(const g8_elementwise_kernels *kernels, g8_f
                                      float *out) {
     const size_t count = lines.count, inner = lines.inner;
     if (inner == 1) {
-        g8_apply(kernels, function,
-                 &(g8_pair){{in, count, false}, {values, 1, true}, out, lines.outer, count});
+        g8_apply(
+            kernels, function,
+            &(g8_binary_operands){{in, count, false}, {values, 1, true}, out, lines.outer, count});
         return;
     }
     for (size_t i = 0; i < lines.outer; i++)
         g8_apply(kernels, function,
-                 &(g8_pair){{in + i * count * inner, inner, false},
-                            {values + i * inner, 0, false},
-                            out + i * count * inner,
-                            count,
-                            inner});
+                 &(g8_binary_operands){{in + i * count * inner, inner, false},
+                                       {values + i * inner, 0, false},
+                                       out + i * count * inner,
+                                       count,
+                                       inner});
 }
 
 #endif

@@ -13,13 +13,13 @@ bool g8_run_normalize(const void *params, const g8_call *call) {
         float *out = (float *)call->outputs[0] + first * part.count;
         if (p->centres) {
             float *mean = means ? means + first : totals;
-            g8_fold_lines(kernels, G8_FOLD_SUM, part, in, mean);
+            g8_reduce_lines(kernels, G8_REDUCE_SUM, part, in, mean);
             for (size_t i = 0; i < part.outer; i++)
                 mean[i] /= count;
             g8_apply_to_lines(kernels, G8_SUBTRACT, part, in, mean, out);
             in = out;
         }
-        g8_fold_lines(kernels, G8_FOLD_SQUARES, part, in, totals);
+        g8_reduce_lines(kernels, G8_REDUCE_SQUARES, part, in, totals);
         for (size_t i = 0; i < part.outer; i++)
             totals[i] = g8_sqrt(totals[i] / count + p->epsilon);
         g8_apply_to_lines(kernels, G8_DIVIDE, part, in, totals, out);

@@ -1,4 +1,4 @@
-/* (x - mean) / sqrt(variance + epsilon) along rows, with the bits of those operators spelled out,
+/* (x - mean) / sqrt(variance + epsilon) along rows, with the same bits as separate operators give,
  * and then a formula for the scale and the bias. */
 #ifndef G8_OPS_REDUCTION_NORMALIZE_RUN_H
 #define G8_OPS_REDUCTION_NORMALIZE_RUN_H

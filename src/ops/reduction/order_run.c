@@ -1,6 +1,6 @@
 #include "ops/reduction/order_run.h"
 
-#include "ops/words.h"
+#include "ops/elements.h"
 
 static size_t line_start(g8_lines lines, size_t line) {
     return line / lines.inner * lines.count * lines.inner + line % lines.inner;
@@ -8,8 +8,8 @@ static size_t line_start(g8_lines lines, size_t line) {
 
 static size_t best_of_floats(const g8_ranking_params *p, const g8_call *call, const float *row) {
     float best;
-    call->kernels->elementwise.fold[p->largest ? G8_FOLD_MAX : G8_FOLD_MIN](row, 1, p->lines.count,
-                                                                            1, &best);
+    call->kernels->elementwise.reduce[p->largest ? G8_REDUCE_MAX : G8_REDUCE_MIN](
+        row, 1, p->lines.count, 1, &best);
     size_t at = 0;
     while (at + 1 < p->lines.count && (row[at] < best || row[at] > best))
         at++;
@@ -18,11 +18,11 @@ static size_t best_of_floats(const g8_ranking_params *p, const g8_call *call, co
     return at;
 }
 
-static size_t best_of_words(const g8_ranking_params *p, const void *in, size_t first) {
+static size_t best_of_any_dtype(const g8_ranking_params *p, const void *in, size_t first) {
     int64_t best = INT64_MIN;
     size_t at = 0;
     for (size_t i = 0; i < p->lines.count; i++) {
-        const int64_t word = g8_load_word(in, p->dtype, first + i * p->lines.inner);
+        const int64_t word = g8_load_element(in, p->dtype, first + i * p->lines.inner);
         const int64_t key = g8_rank_key(p->dtype, word, p->largest);
         if (key > best || (key == best && p->last_wins)) {
             best = key;
@@ -39,7 +39,7 @@ bool g8_run_best(const void *params, const g8_call *call) {
         const size_t first = line_start(p->lines, line);
         ((int64_t *)call->outputs[0])[line] =
             (int64_t)(float_rows ? best_of_floats(p, call, (const float *)call->inputs[0] + first)
-                                 : best_of_words(p, call->inputs[0], first));
+                                 : best_of_any_dtype(p, call->inputs[0], first));
     }
     return true;
 }
@@ -70,7 +70,7 @@ bool g8_run_top(const void *params, const g8_call *call) {
             heap[i] = (g8_candidate){INT64_MIN, INT64_MAX};
         for (size_t i = 0; i < p->lines.count; i++) {
             const int64_t key = g8_rank_key(
-                p->dtype, g8_load_word(call->inputs[0], p->dtype, from + i * inner), true);
+                p->dtype, g8_load_element(call->inputs[0], p->dtype, from + i * inner), true);
             const g8_candidate entry = {p->largest ? key : ~key, (int64_t)i};
             if (is_worse(heap[0], entry))
                 replace_worst(heap, p->kept, entry);
@@ -78,9 +78,9 @@ bool g8_run_top(const void *params, const g8_call *call) {
         const size_t to = line_start((g8_lines){p->lines.outer, p->kept, p->lines.inner}, line);
         for (size_t i = p->kept; i-- > 0;) {
             const int64_t word =
-                g8_load_word(call->inputs[0], p->dtype, from + (size_t)heap->index * inner);
-            g8_store_word(call->outputs[0], p->dtype, to + i * inner, word);
-            g8_store_word(call->outputs[1], G8_INT64, to + i * inner, heap->index);
+                g8_load_element(call->inputs[0], p->dtype, from + (size_t)heap->index * inner);
+            g8_store_element(call->outputs[0], p->dtype, to + i * inner, word);
+            g8_store_element(call->outputs[1], G8_INT64, to + i * inner, heap->index);
             replace_worst(heap, i, heap[i]);
         }
     }
@@ -94,10 +94,10 @@ G8_INLINE void sum_lines(g8_running_sum_params p, uint32_t dtype, const void *in
         float real = 0.0f;
         for (size_t i = 0; i < p.lines.count; i++) {
             const size_t at = first + (p.reverse ? p.lines.count - 1 - i : i) * p.lines.inner;
-            const int64_t word = g8_load_word(in, dtype, at), before = whole;
-            real += dtype == G8_FLOAT32 ? g8_word_float(word) : 0.0f;
+            const int64_t word = g8_load_element(in, dtype, at), before = whole;
+            real += dtype == G8_FLOAT32 ? g8_element_as_float(word) : 0.0f;
             whole = dtype == G8_FLOAT32 ? g8_float_bits(real) : g8_wrapping_add(whole, word);
-            g8_store_word(out, dtype, at, p.exclusive ? before : whole);
+            g8_store_element(out, dtype, at, p.exclusive ? before : whole);
         }
     }
 }

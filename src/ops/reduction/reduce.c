@@ -3,7 +3,7 @@
 
 #include "ops/reduction/reduce_run.h"
 
-#define VARIANT(fold, finish) ((finish)*G8_FOLD_END + (fold))
+#define VARIANT(reduction, finish) ((finish)*G8_REDUCE_END + (reduction))
 
 g8_tensor g8_reduced_shape(const g8_tensor *x, unsigned mask, bool keep) {
     g8_tensor y = {.dtype = x->dtype};
@@ -42,8 +42,8 @@ static g8_status plan_reduction(g8_prepare *prepare, unsigned mask, bool keep) {
     g8_reduce_params *params = g8_params(prepare, sizeof *params);
     if (!params)
         return G8_ERROR_MEMORY;
-    params->fold = (uint32_t)(prepare->op->variant % G8_FOLD_END);
-    params->finish = (uint32_t)(prepare->op->variant / G8_FOLD_END);
+    params->reduction = (uint32_t)(prepare->op->variant % G8_REDUCE_END);
+    params->finish = (uint32_t)(prepare->op->variant / G8_REDUCE_END);
     params->dtype = x->dtype;
     G8_TRY(g8_expect_whole_bytes(prepare));
     if (params->finish > G8_AS_MEAN)
@@ -69,28 +69,29 @@ static g8_status prepare_global_pool(g8_prepare *prepare) {
     return plan_reduction(prepare, ~3U, true);
 }
 
-#define FOLDS(op_name, fold, finish)                                                               \
-    .name = (op_name), .inputs = 1, .outputs = 1, .variant = VARIANT(fold, finish),                \
+#define REDUCES(op_name, reduction, finish)                                                        \
+    .name = (op_name), .inputs = 1, .outputs = 1, .variant = VARIANT(reduction, finish),           \
     .runner = G8_RUNNER(g8_run_reduce, g8_reduce_params, "ops/reduction/reduce_run")
 #define OVER_AXES                                                                                  \
     .optional_inputs = 1, .value_inputs = G8_BIT(1),                                               \
     .attributes = "keepdims noop_with_empty_axes", .prepare = prepare_reduce
 
 static const g8_op OPS[] = {
-    {FOLDS("ReduceSum", G8_FOLD_SUM, G8_AS_FOLDED), OVER_AXES},
-    {FOLDS("ReduceMean", G8_FOLD_SUM, G8_AS_MEAN), OVER_AXES},
-    {FOLDS("ReduceMax", G8_FOLD_MAX, G8_AS_FOLDED), OVER_AXES},
-    {FOLDS("ReduceMin", G8_FOLD_MIN, G8_AS_FOLDED), OVER_AXES},
-    {FOLDS("ReduceProd", G8_FOLD_PRODUCT, G8_AS_FOLDED), OVER_AXES},
-    {FOLDS("ReduceL1", G8_FOLD_SIZES, G8_AS_FOLDED), OVER_AXES},
-    {FOLDS("ReduceL2", G8_FOLD_SQUARES, G8_AS_ROOT), OVER_AXES},
-    {FOLDS("ReduceSumSquare", G8_FOLD_SQUARES, G8_AS_FOLDED), OVER_AXES},
-    {FOLDS("ReduceLogSum", G8_FOLD_SUM, G8_AS_LOG), OVER_AXES},
-    {FOLDS("ReduceLogSumExp", G8_FOLD_MAX, G8_AS_LOG_SUM_EXP), OVER_AXES},
-    {FOLDS("GlobalAveragePool", G8_FOLD_SUM, G8_AS_MEAN), .prepare = prepare_global_pool},
-    {FOLDS("GlobalMaxPool", G8_FOLD_MAX, G8_AS_FOLDED), .prepare = prepare_global_pool},
+    {REDUCES("ReduceSum", G8_REDUCE_SUM, G8_AS_REDUCED), OVER_AXES},
+    {REDUCES("ReduceMean", G8_REDUCE_SUM, G8_AS_MEAN), OVER_AXES},
+    {REDUCES("ReduceMax", G8_REDUCE_MAX, G8_AS_REDUCED), OVER_AXES},
+    {REDUCES("ReduceMin", G8_REDUCE_MIN, G8_AS_REDUCED), OVER_AXES},
+    {REDUCES("ReduceProd", G8_REDUCE_PRODUCT, G8_AS_REDUCED), OVER_AXES},
+    {REDUCES("ReduceL1", G8_REDUCE_ABS, G8_AS_REDUCED), OVER_AXES},
+    {REDUCES("ReduceL2", G8_REDUCE_SQUARES, G8_AS_ROOT), OVER_AXES},
+    {REDUCES("ReduceSumSquare", G8_REDUCE_SQUARES, G8_AS_REDUCED), OVER_AXES},
+    {REDUCES("ReduceLogSum", G8_REDUCE_SUM, G8_AS_LOG), OVER_AXES},
+    {REDUCES("ReduceLogSumExp", G8_REDUCE_MAX, G8_AS_LOG_SUM_EXP), OVER_AXES},
+    {REDUCES("GlobalAveragePool", G8_REDUCE_SUM, G8_AS_MEAN), .prepare = prepare_global_pool},
+    {REDUCES("GlobalMaxPool", G8_REDUCE_MAX, G8_AS_REDUCED), .prepare = prepare_global_pool},
 };
 
 const g8_op_family g8_reduce_ops = {OPS, G8_COUNT(OPS)};
 
-const g8_op g8_mean_square_op = {FOLDS("ReduceMeanSquare", G8_FOLD_SQUARES, G8_AS_MEAN), OVER_AXES};
+const g8_op g8_mean_square_op = {REDUCES("ReduceMeanSquare", G8_REDUCE_SQUARES, G8_AS_MEAN),
+                                 OVER_AXES};

@@ -1,11 +1,12 @@
 #include "ops/reduction/reduce_run.h"
 
-#include "ops/words.h"
+#include "ops/elements.h"
 
 static void line_up(const g8_reduce_params *p, const g8_call *call) {
     uint32_t position[G8_MAX_RANK] = {0};
     for (size_t to = 0, from = 0; to < (size_t)p->lines.outer * p->lines.count; to++) {
-        g8_store_word(call->scratch, p->dtype, to, g8_load_word(call->inputs[0], p->dtype, from));
+        g8_store_element(call->scratch, p->dtype, to,
+                         g8_load_element(call->inputs[0], p->dtype, from));
         for (size_t axis = p->rank; axis-- > 0;) {
             from += p->axes[axis].stride;
             if (++position[axis] < p->axes[axis].count)
@@ -16,17 +17,17 @@ static void line_up(const g8_reduce_params *p, const g8_call *call) {
     }
 }
 
-static int64_t join_integers(uint32_t fold, int64_t result, int64_t x) {
-    switch (fold) {
-    case G8_FOLD_SQUARES:
+static int64_t join_integers(uint32_t reduction, int64_t result, int64_t x) {
+    switch (reduction) {
+    case G8_REDUCE_SQUARES:
         return g8_wrapping_add(result, g8_wrapping_multiply(x, x));
-    case G8_FOLD_SIZES:
+    case G8_REDUCE_ABS:
         return g8_wrapping_add(result, g8_wrapping_multiply(x, x < 0 ? -1 : 1));
-    case G8_FOLD_PRODUCT:
+    case G8_REDUCE_PRODUCT:
         return g8_wrapping_multiply(result, x);
-    case G8_FOLD_MIN:
+    case G8_REDUCE_MIN:
         return x < result ? x : result;
-    case G8_FOLD_MAX:
+    case G8_REDUCE_MAX:
         return x > result ? x : result;
     default:
         return g8_wrapping_add(result, x);
@@ -37,9 +38,9 @@ static int64_t integer_identity(const g8_reduce_params *p) {
     static const int64_t LARGEST[] = {
         [G8_INT64] = INT64_MAX, [G8_INT32] = INT32_MAX, [G8_BOOL] = 1,
         [G8_INT8] = INT8_MAX,   [G8_UINT8] = UINT8_MAX, [G8_INT16] = INT16_MAX};
-    if (p->fold == G8_FOLD_MAX)
+    if (p->reduction == G8_REDUCE_MAX)
         return p->dtype == G8_BOOL || p->dtype == G8_UINT8 ? 0 : -LARGEST[p->dtype] - 1;
-    return p->fold == G8_FOLD_MIN ? LARGEST[p->dtype] : p->fold == G8_FOLD_PRODUCT;
+    return p->reduction == G8_REDUCE_MIN ? LARGEST[p->dtype] : p->reduction == G8_REDUCE_PRODUCT;
 }
 
 static void reduce_integers(const g8_reduce_params *p, const void *in, void *out) {
@@ -48,9 +49,10 @@ static void reduce_integers(const g8_reduce_params *p, const void *in, void *out
         const size_t first = line / inner * count * inner + line % inner;
         int64_t result = integer_identity(p);
         for (size_t i = 0; i < count; i++)
-            result = join_integers(p->fold, result, g8_load_word(in, p->dtype, first + i * inner));
-        g8_store_word(out, p->dtype, line,
-                      p->finish == G8_AS_MEAN && count ? result / (int64_t)count : result);
+            result = join_integers(p->reduction, result,
+                                   g8_load_element(in, p->dtype, first + i * inner));
+        g8_store_element(out, p->dtype, line,
+                         p->finish == G8_AS_MEAN && count ? result / (int64_t)count : result);
     }
 }
 
@@ -65,7 +67,7 @@ static void log_sum_exp(const g8_elementwise_kernels *kernels, g8_lines lines, c
     if (lines.count)
         g8_apply_to_lines(kernels, G8_SUBTRACT, lines, in, out, spare);
     kernels->unary[G8_EXP](spare, spare, results * lines.count);
-    g8_fold_lines(kernels, G8_FOLD_SUM, lines, spare, sums);
+    g8_reduce_lines(kernels, G8_REDUCE_SUM, lines, spare, sums);
     kernels->unary[G8_LOG](sums, sums, results);
     for (size_t i = 0; i < results; i++)
         out[i] += sums[i];
@@ -83,12 +85,12 @@ bool g8_run_reduce(const void *params, const g8_call *call) {
     }
     float *out = call->outputs[0];
     const size_t results = (size_t)p->lines.outer * p->lines.inner;
-    g8_fold_lines(kernels, (g8_fold)p->fold, p->lines, p->lines.count ? in : out, out);
+    g8_reduce_lines(kernels, (g8_reduction)p->reduction, p->lines, p->lines.count ? in : out, out);
     if (p->finish == G8_AS_MEAN)
         g8_apply_number(kernels, G8_DIVIDE, out, results, (float)p->lines.count);
     else if (p->finish == G8_AS_LOG_SUM_EXP)
         log_sum_exp(kernels, p->lines, in, call->scratch, out);
-    else if (p->finish != G8_AS_FOLDED)
+    else if (p->finish != G8_AS_REDUCED)
         kernels->unary[p->finish == G8_AS_ROOT ? G8_SQRT : G8_LOG](out, out, results);
     return true;
 }

@@ -4,9 +4,9 @@
 
 #include "ops/reduction/lines.h"
 
-/* What becomes of the folded value. */
+/* What becomes of the reduced value. */
 typedef enum g8_finish {
-    G8_AS_FOLDED,
+    G8_AS_REDUCED,
     G8_AS_MEAN,
     G8_AS_ROOT,
     G8_AS_LOG,
@@ -15,7 +15,7 @@ typedef enum g8_finish {
 
 typedef struct g8_reduce_params {
     g8_lines lines;
-    uint32_t fold, finish;
+    uint32_t reduction, finish;
     uint32_t dtype;
     /* If the reduced axes lie apart, the input is first read into scratch along `rank` axes. */
     uint32_t rank;

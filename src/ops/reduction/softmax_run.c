@@ -9,9 +9,9 @@ static void log_totals(const g8_elementwise_kernels *kernels, g8_lines lines, co
     float *rests = logs + results, *negated = rests + results;
     kernels->unary[G8_EXP](x, negated, count);
     kernels->unary[G8_NEGATE](negated, negated, count);
-    g8_fold_lines(kernels, G8_FOLD_SUM, lines, negated, logs);
+    g8_reduce_lines(kernels, G8_REDUCE_SUM, lines, negated, logs);
     g8_apply_number(kernels, G8_THRESHOLD, negated, count, -1.0f);
-    g8_fold_lines(kernels, G8_FOLD_SUM, lines, negated, rests);
+    g8_reduce_lines(kernels, G8_REDUCE_SUM, lines, negated, rests);
     for (size_t i = 0; i < results; i++)
         logs[i] = (g8_round(rests[i] - logs[i]) - 1.0f) - rests[i];
     kernels->unary[G8_LOG1P](logs, logs, results);
@@ -19,13 +19,13 @@ static void log_totals(const g8_elementwise_kernels *kernels, g8_lines lines, co
 
 static void softmax(const g8_elementwise_kernels *kernels, bool logarithm, g8_lines lines,
                     const float *in, float *totals, float *out) {
-    g8_fold_lines(kernels, G8_FOLD_MAX, lines, in, totals);
+    g8_reduce_lines(kernels, G8_REDUCE_MAX, lines, in, totals);
     g8_apply_to_lines(kernels, G8_SUBTRACT, lines, in, totals, out);
     if (logarithm) {
         log_totals(kernels, lines, out, totals);
     } else {
         kernels->unary[G8_EXP](out, out, (size_t)lines.outer * lines.count * lines.inner);
-        g8_fold_lines(kernels, G8_FOLD_SUM, lines, out, totals);
+        g8_reduce_lines(kernels, G8_REDUCE_SUM, lines, out, totals);
     }
     g8_apply_to_lines(kernels, logarithm ? G8_SUBTRACT : G8_DIVIDE, lines, out, totals, out);
 }
@@ -33,7 +33,7 @@ static void softmax(const g8_elementwise_kernels *kernels, bool logarithm, g8_li
 /* A line of zeros stays one. */
 static void make_unit(const g8_elementwise_kernels *kernels, bool squares, g8_lines lines,
                       const float *in, float *norms, float *out) {
-    g8_fold_lines(kernels, squares ? G8_FOLD_SQUARES : G8_FOLD_SIZES, lines, in, norms);
+    g8_reduce_lines(kernels, squares ? G8_REDUCE_SQUARES : G8_REDUCE_ABS, lines, in, norms);
     for (size_t i = 0; i < (size_t)lines.outer * lines.inner; i++)
         norms[i] = norms[i] == 0.0f ? 1.0f : squares ? g8_sqrt(norms[i]) : norms[i];
     g8_apply_to_lines(kernels, G8_DIVIDE, lines, in, norms, out);

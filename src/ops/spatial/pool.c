@@ -1,6 +1,6 @@
 /* The pools that have windows. The global ones are reductions. */
+#include "ops/spatial/plan_sweeps.h"
 #include "ops/spatial/pool_run.h"
-#include "ops/spatial/sweep_plan.h"
 
 /* Entry `index` of an attribute that must have `count` entries of `least` or more. An absent
  * attribute gives `least`. */
@@ -18,7 +18,7 @@ static g8_status read_setting(const g8_prepare *prepare, const char *name, size_
     return G8_OK;
 }
 
-static g8_status plan_window(const g8_prepare *prepare, size_t index, g8_window *window,
+static g8_status plan_window(const g8_prepare *prepare, size_t index, g8_pool_window *window,
                              int64_t *size) {
     static const char *const PADDINGS[] = {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"};
     enum { GIVEN, NONE, SAME_UPPER, SAME_LOWER };
@@ -76,7 +76,7 @@ static g8_status prepare_pool(g8_prepare *prepare) {
     params->power = (float)g8_int_attribute(prepare->attributes, "p", 2);
     params->sweeps.half = params->pooling == G8_POOL_NORM ? (uint32_t)g8_elements(x) : 0;
     for (size_t i = 0; i < x->rank - 2; i++) {
-        g8_window window = {.dilation = 1};
+        g8_pool_window window = {.dilation = 1};
         uint32_t wanted;
         G8_TRY(read_setting(prepare, "output_shape", i, x->rank - 2, 1, &wanted));
         int64_t size = wanted;

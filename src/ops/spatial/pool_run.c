@@ -7,14 +7,14 @@ typedef struct taps {
 } taps;
 
 /* How many of a window's taps lie less than `distance` from its start. */
-static int64_t taps_within(const g8_window *window, int64_t distance) {
+static int64_t taps_within(const g8_pool_window *window, int64_t distance) {
     const int64_t count = distance <= 0           ? 0
                           : window->dilation == 1 ? distance
                                                   : (distance - 1) / window->dilation + 1;
     return count < window->kernel ? count : window->kernel;
 }
 
-static taps find_taps(const g8_window *window, uint32_t pooling, int64_t position) {
+static taps find_taps(const g8_pool_window *window, uint32_t pooling, int64_t position) {
     const int64_t in = window->sweep.in, out = window->sweep.out;
     if (!window->kernel) {
         const int64_t first = position * in / out;
@@ -36,8 +36,8 @@ G8_INLINE float join(bool largest, float result, float x) {
 }
 
 /* One position of `rows` lines along the last axis. */
-G8_INLINE void pool_ends(const g8_window *window, bool largest, taps part, size_t rows,
-                         const float *in, float *out) {
+G8_INLINE void pool_last_axis(const g8_pool_window *window, bool largest, taps part, size_t rows,
+                              const float *in, float *out) {
     for (size_t row = 0; row < rows; row++, in += window->sweep.in) {
         float result = in[0];
         for (size_t tap = 1; tap < part.count; tap++)
@@ -46,25 +46,25 @@ G8_INLINE void pool_ends(const g8_window *window, bool largest, taps part, size_
     }
 }
 
-static void pool_slab(const g8_elementwise_kernels *kernels, const g8_window *window, bool largest,
-                      taps part, const float *in, float *out) {
+static void pool_inner_axis(const g8_elementwise_kernels *kernels, const g8_pool_window *window,
+                            bool largest, taps part, const float *in, float *out) {
     const size_t inner = window->sweep.inner;
     if (part.count == 1)
         kernels->unary[G8_COPY](in, out, inner);
     for (size_t tap = 1; tap < part.count; tap++)
         g8_apply(kernels, largest ? G8_MAXIMUM : G8_ADD,
-                 &(g8_pair){{tap == 1 ? in : out, 0, false},
-                            {in + tap * window->dilation * inner, 0, false},
-                            out,
-                            1,
-                            inner});
+                 &(g8_binary_operands){{tap == 1 ? in : out, 0, false},
+                                       {in + tap * window->dilation * inner, 0, false},
+                                       out,
+                                       1,
+                                       inner});
     for (size_t i = 0; !part.count && i < inner; i++)
         out[i] = largest ? -G8_INFINITY : 0.0f;
     if (!largest)
         g8_apply_number(kernels, G8_DIVIDE, out, inner, part.divisor);
 }
 
-static void pool_axis(const g8_elementwise_kernels *kernels, const g8_window *window,
+static void pool_axis(const g8_elementwise_kernels *kernels, const g8_pool_window *window,
                       uint32_t pooling, const float *in, float *out) {
     const g8_sweep s = window->sweep;
     const bool largest = pooling == G8_POOL_MAX;
@@ -77,12 +77,12 @@ static void pool_axis(const g8_elementwise_kernels *kernels, const g8_window *wi
             float *to = out + (first * s.out + position) * s.inner;
             if (s.inner > 1 || !part.count)
                 for (size_t row = 0; row < rows; row++)
-                    pool_slab(kernels, window, largest, part, from + row * s.in * s.inner,
-                              to + row * s.out * s.inner);
+                    pool_inner_axis(kernels, window, largest, part, from + row * s.in * s.inner,
+                                    to + row * s.out * s.inner);
             else if (largest)
-                pool_ends(window, true, part, rows, from, to);
+                pool_last_axis(window, true, part, rows, from, to);
             else
-                pool_ends(window, false, part, rows, from, to);
+                pool_last_axis(window, false, part, rows, from, to);
         }
     }
 }
@@ -93,7 +93,7 @@ static int64_t locate(const g8_pool_params *p, const float *in, float wanted, si
     taps parts[G8_MAX_RANK - 2];
     size_t window_size = 1, plane = 1;
     for (size_t axis = axes; axis-- > 0;) {
-        const g8_window *window = &p->windows[axis];
+        const g8_pool_window *window = &p->windows[axis];
         parts[axis] = find_taps(window, G8_POOL_MAX, (int64_t)(at % window->sweep.out));
         at /= window->sweep.out;
         window_size *= parts[axis].count;
@@ -102,7 +102,7 @@ static int64_t locate(const g8_pool_params *p, const float *in, float wanted, si
     for (size_t tap = 0; tap < window_size; tap++) {
         size_t row_major = 0, column_major = 0;
         for (size_t axis = axes, rest = tap; axis-- > 0; rest /= parts[axis].count) {
-            const g8_window *window = &p->windows[axis];
+            const g8_pool_window *window = &p->windows[axis];
             const size_t position = parts[axis].first + rest % parts[axis].count * window->dilation;
             row_major += position * window->sweep.inner;
             column_major = column_major * window->sweep.in + position;

@@ -1,6 +1,6 @@
 /* Resize. */
+#include "ops/spatial/plan_sweeps.h"
 #include "ops/spatial/resize_run.h"
-#include "ops/spatial/sweep_plan.h"
 
 enum { SCALES = 2, SIZES = 3 };
 typedef enum alignment { HALF_PIXEL, SYMMETRIC, PYTORCH, CORNERS, ASYMMETRIC } alignment;

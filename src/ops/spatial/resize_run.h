@@ -2,7 +2,7 @@
 #ifndef G8_OPS_SPATIAL_RESIZE_RUN_H
 #define G8_OPS_SPATIAL_RESIZE_RUN_H
 
-#include "ops/spatial/sweep.h"
+#include "ops/spatial/separable.h"
 
 /* The first four are ONNX's nearest modes. */
 typedef enum g8_sampling {

@@ -14,7 +14,7 @@ if(GATE8_SANITIZE MATCHES "fuzzer-no-link")
   # Fully instrumented, each kernel set takes most of a minute to compile. They share their bodies,
   # so the portable one is enough for UBSan, and their branches would teach the fuzzer little.
   file(GLOB_RECURSE sets ${PROJECT_SOURCE_DIR}/src/kernels/*.c)
-  list(APPEND sets ${PROJECT_SOURCE_DIR}/src/firmware/tracing.c) # holds the firmware's set
+  list(APPEND sets ${PROJECT_SOURCE_DIR}/src/firmware/kernel_usage.c) # holds the firmware's set
   foreach(source ${sets})
     set(options -O1 -fno-sanitize=fuzzer-no-link -mllvm -asan-instrumentation-with-call-threshold=0)
     if(NOT source MATCHES "/portable/")

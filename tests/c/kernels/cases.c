@@ -32,7 +32,7 @@ static g8_rows room_for_rows(const trial *t) {
 }
 
 static void quantize(const trial *t, const float *const *rows, const g8_rows *out) {
-    (t->variant >= WIDE_DYNAMIC ? t->kernels->quantize_wide : t->kernels->quantize)(
+    (t->variant >= WIDE_DYNAMIC ? t->kernels->quantize_16 : t->kernels->quantize)(
         rows, t->inputs, QUANTIZERS[t->variant], out);
 }
 
@@ -135,12 +135,12 @@ static void check_round_weights(trial *t) {
     hand_in_bytes(t, rounded, t->inputs * sizeof *rounded);
 }
 
-static void check_clean(trial *t) {
+static void check_sanitize(trial *t) {
     const float *row = guarded_floats(t, t->inputs, 1.0f);
     const float *balance = t->variant ? guarded_floats(t, t->inputs, 2.0f) : NULL;
     float *out = guarded_block(t, t->inputs * sizeof *out);
     while (timing(t))
-        t->kernels->clean(row, balance, t->inputs, out);
+        t->kernels->sanitize(row, balance, t->inputs, out);
     hand_in_floats(t, out, t->inputs);
 }
 
@@ -173,7 +173,7 @@ static void check_multiply_depthwise(trial *t) {
     hand_in_floats(t, out, t->rows * t->outputs);
 }
 
-static void check_finish(trial *t) {
+static void check_epilogue(trial *t) {
     const float *parts[4];
     for (size_t i = 0; i < 4; i++)
         parts[i] = guarded_floats(t, t->outputs, 1.0f);
@@ -182,7 +182,7 @@ static void check_finish(trial *t) {
                                   parts[2], chosen & 4 ? parts[3] : NULL, chosen & 8};
     float *rows = guarded_floats(t, t->rows * t->outputs, 1.0f);
     while (timing(t))
-        t->kernels->finish(&epilogue, rows, t->outputs, t->rows, t->outputs);
+        t->kernels->apply_epilogue(&epilogue, rows, t->outputs, t->rows, t->outputs);
     hand_in_floats(t, rows, t->rows * t->outputs);
 }
 
@@ -206,12 +206,12 @@ static void check_transpose(trial *t) {
 
 static void check_gates(trial *t, const g8_gate_kernels *kernels) {
     const struct {
-        g8_step_fn *step;
+        g8_cell_step_fn *step;
         size_t input_gates, hidden_gates;
     } steps[] = {{kernels->gru, 3, 3},        {kernels->lstm, 4, 4},     {kernels->gru_reset, 3, 2},
                  {kernels->gru_finish, 3, 1}, {kernels->rnn_tanh, 1, 1}, {kernels->rnn_relu, 1, 1}};
     const size_t units = t->rows * t->inputs, sums = units * steps[t->variant].input_gates;
-    g8_step step = {.rows = t->rows, .width = t->inputs, .records = t->outputs % 2};
+    g8_cell_step step = {.rows = t->rows, .width = t->inputs, .writes_tape = t->outputs % 2};
     step.input_sums = guarded_floats(t, sums, 12.0f);
     step.hidden_sums = guarded_floats(t, units * steps[t->variant].hidden_gates, 4.0f);
     step.hidden = guarded_floats(t, units, 1.0f);
@@ -252,18 +252,18 @@ static void check_binary(trial *t) {
         if (i == overwritten && i != repeating && i != shared)
             out = data;
     }
-    const g8_pair pair = {operands[0], operands[1], out, t->rows, t->outputs};
+    const g8_binary_operands pair = {operands[0], operands[1], out, t->rows, t->outputs};
     while (timing(t))
         g8_apply(&t->kernels->elementwise, (g8_function)t->variant, &pair);
     hand_in_floats(t, out, count);
 }
 
-static void check_fold(trial *t) {
+static void check_reduce(trial *t) {
     const size_t inner = random_bits(t) % 2 ? t->rows : 1;
     const float *in = guarded_floats(t, 2 * t->inputs * inner, 2.0f);
     float *out = guarded_block(t, 2 * inner * sizeof *out);
     while (timing(t))
-        t->kernels->elementwise.fold[t->variant](in, 2, t->inputs, inner, out);
+        t->kernels->elementwise.reduce[t->variant](in, 2, t->inputs, inner, out);
     hand_in_floats(t, out, 2 * inner);
 }
 
@@ -273,16 +273,16 @@ const kernel_case CASES[] = {
     {"multiply_columns", check_multiply_columns, DYNAMIC, EXTREME},
     {"join_planes", check_join_planes, 1, 3},
     {"round_weights", check_round_weights, 0, 2},
-    {"clean", check_clean, 0, 1},
+    {"sanitize", check_sanitize, 0, 1},
     {"multiply_float", check_multiply_float, 0, 0},
     {"multiply_depthwise", check_multiply_depthwise, 1, 2},
-    {"finish", check_finish, 0, 0},
+    {"epilogue", check_epilogue, 0, 0},
     {"accumulate", check_accumulate, 0, 0},
     {"transpose", check_transpose, 0, 0},
     {"fast_gates", check_fast_gates, 0, 5},
     {"precise_gates", check_precise_gates, 0, 5},
     {"unary", check_unary, 0, G8_UNARY_END - 1},
     {"binary", check_binary, G8_UNARY_END, G8_BINARY_END - 1},
-    {"fold", check_fold, 0, G8_FOLD_END - 1},
+    {"reduce", check_reduce, 0, G8_REDUCE_END - 1},
 };
 const size_t CASE_COUNT = G8_COUNT(CASES);

@@ -1,4 +1,4 @@
-#include "ops/contraction/integer_run.h"
+#include "ops/contraction/integer_einsum_run.h"
 
 #include <string.h>
 
@@ -114,7 +114,7 @@ static void multiply_tile(const job *work, const g8_result_tile *tile) {
 }
 
 static void contract_integers(const g8_contraction *step, const g8_call *call, size_t tasks) {
-    const size_t depth = (size_t)step->sums.turns * step->depth.size;
+    const size_t depth = (size_t)step->sums.iterations * step->depth.size;
     job work = {.kernels = call->kernels,
                 .step = step,
                 .scratch = (uint8_t *)call->scratch + step->gathered_at * sizeof(float),
@@ -122,7 +122,7 @@ static void contract_integers(const g8_contraction *step, const g8_call *call, s
     for (; work.from < depth; work.from = work.to) {
         work.to = g8_min(depth, work.from + G8_INTEGER_DEPTH);
         g8_result_tiles tiles = g8_task_tiles(step, call, tasks);
-        for (g8_result_tile tile, last = {0}; g8_next_tile(&tiles, &tile); last = tile) {
+        for (g8_result_tile tile, last = {0}; g8_next_result_tile(&tiles, &tile); last = tile) {
             if (tile.right != last.right || tile.columns != last.columns)
                 quantize_columns(&work, &tile);
             multiply_tile(&work, &tile);

@@ -1,6 +1,6 @@
 /* The writers of an export's files, and what they share. Each adds its files to the folder. */
-#ifndef G8_FIRMWARE_PARTS_H
-#define G8_FIRMWARE_PARTS_H
+#ifndef G8_FIRMWARE_WRITERS_H
+#define G8_FIRMWARE_WRITERS_H
 
 #include "firmware/folder.h"
 #include "firmware/lowering.h"
@@ -37,8 +37,8 @@ g8_status g8_write_self_test(g8_folder *folder, g8_fixed_ports ports, const g8_m
 g8_status g8_write_runtime(g8_folder *folder, const g8_source *runtime, const g8_lowered *lowered);
 
 /* The tables' names, after the model's name and "_g8_". */
-static inline const char *g8_table_name(g8_form form) {
-    return form == G8_AS_NIBBLES ? "nibble_kernels" : "byte_kernels";
+static inline const char *g8_table_name(g8_weight_storage storage) {
+    return storage == G8_AS_NIBBLES ? "nibble_kernels" : "byte_kernels";
 }
 
 #endif

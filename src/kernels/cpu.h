@@ -1,6 +1,6 @@
 /* The kernel sets of the target's architecture: what each folder's cpu.c supplies. */
-#ifndef G8_KERNELS_SETS_H
-#define G8_KERNELS_SETS_H
+#ifndef G8_KERNELS_CPU_H
+#define G8_KERNELS_CPU_H
 
 #include "kernels/kernels.h"
 

@@ -1,20 +1,20 @@
 /* The firmware's kernel set on this machine, and finding which of its entries a step calls. */
-#ifndef G8_FIRMWARE_TRACING_H
-#define G8_FIRMWARE_TRACING_H
+#ifndef G8_FIRMWARE_KERNEL_USAGE_H
+#define G8_FIRMWARE_KERNEL_USAGE_H
 
-#include "firmware/entries.h"
+#include "firmware/kernel_entries.h"
 #include "runtime/plan.h"
 
 #define G8_NUMBER_ENTRY(id, member, body, signature) G8_ENTRY_##id,
 enum { G8_ENTRIES(G8_NUMBER_ENTRY) G8_ENTRY_COUNT };
 
-/* How a step's integer weights lie. Each form has its own table of kernels. */
-typedef enum g8_form { G8_AS_BYTES, G8_AS_NIBBLES, G8_FORM_COUNT } g8_form;
+/* How a step's integer weights lie. Each way has its own table of kernels. */
+typedef enum g8_weight_storage { G8_AS_BYTES, G8_AS_NIBBLES, G8_STORAGE_COUNT } g8_weight_storage;
 
-typedef struct g8_trace {
+typedef struct g8_kernel_usage {
     bool called[G8_ENTRY_COUNT];
     uint64_t multiply_adds;
-} g8_trace;
+} g8_kernel_usage;
 
 /* What to plan with: the layout of kernels/cortex_m, and room for its widest vectors. */
 extern const g8_kernels g8_firmware_kernels;
@@ -24,13 +24,14 @@ g8_kernels g8_nibble_kernels(void);
 
 /* As an initializer writes them: "fast_gates.gru", and "fast_gru". */
 const char *g8_entry_member(size_t entry);
-const char *g8_entry_body(size_t entry, g8_form form);
+const char *g8_entry_body(size_t entry, g8_weight_storage storage);
 
 /* Whether the node takes integers that only a call supplies. No other data can be refused. */
 bool g8_takes_integers(const g8_plan *plan, const g8_node *node);
 
-/* Runs a step of a plan for g8_firmware_kernels on made-up data, and adds what it does to `trace`.
+/* Runs a step of a plan for g8_firmware_kernels on made-up data, and adds what it does to `usage`.
  * Float data never changes which kernels a step calls. Lengths do, so it tries several. */
-g8_status g8_trace_step(const g8_plan *plan, size_t step, g8_trace *trace, g8_error *error);
+g8_status g8_record_kernel_usage(const g8_plan *plan, size_t step, g8_kernel_usage *usage,
+                                 g8_error *error);
 
 #endif

@@ -1,7 +1,7 @@
 /* The run half of IntegerEinsum, which is `gate8.einsum`: both operands are quantized at each call,
  * the first as rows of activations and the second as channels of weights. */
-#ifndef G8_OPS_CONTRACTION_INTEGER_RUN_H
-#define G8_OPS_CONTRACTION_INTEGER_RUN_H
+#ifndef G8_OPS_CONTRACTION_INTEGER_EINSUM_RUN_H
+#define G8_OPS_CONTRACTION_INTEGER_EINSUM_RUN_H
 
 #include "ops/contraction/einsum_run.h"
 

@@ -1,9 +1,9 @@
 /* The bodies of g8_elementwise_kernels, over the vector layer that the including file chose. */
-#ifndef G8_KERNELS_BODY_ELEMENTWISE_H
-#define G8_KERNELS_BODY_ELEMENTWISE_H
+#ifndef G8_KERNELS_BODY_MAPS_H
+#define G8_KERNELS_BODY_MAPS_H
 
-#include "kernels/body/elementwise_fold.h"
-#include "kernels/body/elementwise_math.h"
+#include "kernels/body/functions.h"
+#include "kernels/body/reductions.h"
 #include "kernels/elementwise.h"
 
 /* For a cheap function. Masked stores are slow on some CPUs, so the last vector overlaps the one
@@ -28,14 +28,15 @@ G8_INLINE void map_row(vf (*function)(vf, vf), const float *a, bool a_repeats, c
     vf_store(out + last, end);
 }
 
-G8_INLINE void map_rows(vf (*function)(vf, vf), g8_pair pair, bool a_repeats, bool b_repeats) {
+G8_INLINE void map_rows(vf (*function)(vf, vf), g8_binary_operands pair, bool a_repeats,
+                        bool b_repeats) {
     for (size_t row = 0; row < pair.rows; row++)
         map_row(function, pair.a.data + row * pair.a.row_stride, a_repeats,
                 pair.b.data + row * pair.b.row_stride, b_repeats, pair.out + row * pair.columns,
                 pair.columns);
 }
 
-G8_INLINE void map_cheap_pair(vf (*function)(vf, vf), const g8_pair *pair) {
+G8_INLINE void map_cheap_pair(vf (*function)(vf, vf), const g8_binary_operands *pair) {
     if (pair->b.repeats)
         map_rows(function, *pair, false, true);
     else if (pair->a.repeats)
@@ -52,7 +53,7 @@ G8_INLINE void map_costly(vf (*function)(vf), const float *in, float *out, size_
     }
 }
 
-G8_INLINE void map_costly_pair(vf (*function)(vf, vf), const g8_pair *pair) {
+G8_INLINE void map_costly_pair(vf (*function)(vf, vf), const g8_binary_operands *pair) {
     for (size_t row = 0; row < pair->rows; row++) {
         const float *a = pair->a.data + row * pair->a.row_stride;
         const float *b = pair->b.data + row * pair->b.row_stride;
@@ -78,7 +79,7 @@ G8_INLINE void map_costly_pair(vf (*function)(vf, vf), const g8_pair *pair) {
         map_costly(function, in, out, count);                                                      \
     }
 #define G8_CHEAP_BINARY(name, function)                                                            \
-    static inline void name(const g8_pair *pair) {                                                 \
+    static inline void name(const g8_binary_operands *pair) {                                      \
         map_cheap_pair(function, pair);                                                            \
     }
 
@@ -111,15 +112,15 @@ G8_CHEAP_BINARY(map_prelu, vf_rectify_with_slope)
 G8_CHEAP_BINARY(map_threshold, vf_threshold)
 G8_CHEAP_BINARY(map_copy_sign, vf_copy_sign)
 
-static inline void map_power(const g8_pair *pair) {
+static inline void map_power(const g8_binary_operands *pair) {
     map_costly_pair(vf_pow, pair);
 }
 
-static inline void map_atan2(const g8_pair *pair) {
+static inline void map_atan2(const g8_binary_operands *pair) {
     map_costly_pair(vf_atan2, pair);
 }
 
-/* In the order of g8_function and g8_fold. */
+/* In the order of g8_function and g8_reduction. */
 // clang-format off
 #define G8_ELEMENTWISE_KERNELS {                                                                   \
     .unary = {map_copy, map_negate, map_abs, map_sign, map_floor, map_ceil, map_round, map_relu,   \
@@ -127,7 +128,7 @@ static inline void map_atan2(const g8_pair *pair) {
               map_sin, map_cos, map_atan},                                                         \
     .binary = {map_add, map_subtract, map_multiply, map_divide, map_minimum, map_maximum,          \
                map_prelu, map_threshold, map_copy_sign, map_power, map_atan2},                     \
-    .fold = {fold_sum, fold_squares, fold_sizes, fold_product, fold_min, fold_max}}
+    .reduce = {reduce_sum, reduce_squares, reduce_abs, reduce_product, reduce_min, reduce_max}}
 // clang-format on
 
 #endif

@@ -1,7 +1,7 @@
 /* The functions of g8_function that math.h lacks, over the vector layer. Errors are relative, and
  * leave out results below the least normal float. */
-#ifndef G8_KERNELS_BODY_ELEMENTWISE_MATH_H
-#define G8_KERNELS_BODY_ELEMENTWISE_MATH_H
+#ifndef G8_KERNELS_BODY_FUNCTIONS_H
+#define G8_KERNELS_BODY_FUNCTIONS_H
 
 #include "kernels/body/math.h"
 

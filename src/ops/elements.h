@@ -1,12 +1,12 @@
-/* An element of any dtype as one int64_t: an integer's value, or a float's bits. Run halves that
- * serve every dtype work on these. */
-#ifndef G8_OPS_WORDS_H
-#define G8_OPS_WORDS_H
+/* An element of any dtype, held in one int64_t: an integer's value, or a float's bits. Run halves
+ * that serve every dtype work on these. */
+#ifndef G8_OPS_ELEMENTS_H
+#define G8_OPS_ELEMENTS_H
 
 #include "base/exact.h"
 #include "gate8.h"
 
-G8_INLINE int64_t g8_load_word(const void *data, uint32_t dtype, size_t index) {
+G8_INLINE int64_t g8_load_element(const void *data, uint32_t dtype, size_t index) {
     switch (dtype) {
     case G8_FLOAT32:
         return g8_float_bits(((const float *)data)[index]);
@@ -23,28 +23,28 @@ G8_INLINE int64_t g8_load_word(const void *data, uint32_t dtype, size_t index) {
     }
 }
 
-/* An integer that does not fit wraps, and a bool is true unless the word is 0. */
-G8_INLINE void g8_store_word(void *data, uint32_t dtype, size_t index, int64_t word) {
+/* An integer that does not fit wraps, and a bool is true unless the element is 0. */
+G8_INLINE void g8_store_element(void *data, uint32_t dtype, size_t index, int64_t element) {
     switch (dtype) {
     case G8_FLOAT32:
-        ((float *)data)[index] = g8_bits_float((uint32_t)word);
+        ((float *)data)[index] = g8_bits_float((uint32_t)element);
         break;
     case G8_INT64:
-        ((int64_t *)data)[index] = word;
+        ((int64_t *)data)[index] = element;
         break;
     case G8_INT32:
-        ((uint32_t *)data)[index] = (uint32_t)word;
+        ((uint32_t *)data)[index] = (uint32_t)element;
         break;
     case G8_INT16:
-        ((uint16_t *)data)[index] = (uint16_t)word;
+        ((uint16_t *)data)[index] = (uint16_t)element;
         break;
     default:
-        ((uint8_t *)data)[index] = dtype == G8_BOOL ? word != 0 : (uint8_t)word;
+        ((uint8_t *)data)[index] = dtype == G8_BOOL ? element != 0 : (uint8_t)element;
     }
 }
 
-G8_INLINE float g8_word_float(int64_t word) {
-    return g8_bits_float((uint32_t)word);
+G8_INLINE float g8_element_as_float(int64_t element) {
+    return g8_bits_float((uint32_t)element);
 }
 
 G8_INLINE int64_t g8_wrapping_add(int64_t a, int64_t b) {
@@ -64,14 +64,14 @@ G8_INLINE int64_t g8_truncate(float x) {
 
 /* A key that is greater for the larger element, or else for the smaller. NaN beats all others, and
  * the two zeros tie. */
-G8_INLINE int64_t g8_rank_key(uint32_t dtype, int64_t word, bool largest) {
+G8_INLINE int64_t g8_rank_key(uint32_t dtype, int64_t element, bool largest) {
     if (dtype == G8_FLOAT32) {
-        const int64_t size = word & 0x7fffffff;
+        const int64_t size = element & 0x7fffffff;
         if (size > 0x7f800000)
             return INT64_MAX;
-        word = size == word ? size : -size;
+        element = size == element ? size : -size;
     }
-    return largest ? word : ~word;
+    return largest ? element : ~element;
 }
 
 #endif

@@ -1,7 +1,7 @@
 /* Pooling and resizing treat one axis at a time. A sweep turns [outer, in, inner] into
  * [outer, out, inner]; results between sweeps lie in the two halves of scratch in turn. */
-#ifndef G8_OPS_SPATIAL_SWEEP_H
-#define G8_OPS_SPATIAL_SWEEP_H
+#ifndef G8_OPS_SPATIAL_SEPARABLE_H
+#define G8_OPS_SPATIAL_SEPARABLE_H
 
 #include "gate8.h"
 #include "ops/run.h"

@@ -1,9 +1,9 @@
-/* Planning the sweeps of sweep.h. */
-#ifndef G8_OPS_SPATIAL_SWEEP_PLAN_H
-#define G8_OPS_SPATIAL_SWEEP_PLAN_H
+/* Planning the sweeps of separable.h. */
+#ifndef G8_OPS_SPATIAL_PLAN_SWEEPS_H
+#define G8_OPS_SPATIAL_PLAN_SWEEPS_H
 
 #include "ops/arguments.h"
-#include "ops/spatial/sweep.h"
+#include "ops/spatial/separable.h"
 
 /* Gives an axis of output 0, which has the shape so far, a new size. Describes that in `sweep`,
  * counts it in `sweeps`, and asks for the scratch. */

@@ -1,6 +1,6 @@
-#include "ops/elementwise/words_run.h"
+#include "ops/elementwise/any_dtype_run.h"
 
-#include "ops/words.h"
+#include "ops/elements.h"
 
 /* fmod, which is exact: long division, keeping only the rest. */
 static float float_remainder(float a, float b) {
@@ -50,7 +50,7 @@ static int64_t divide(uint32_t function, int64_t a, int64_t b) {
 }
 
 static int64_t compute_rare(const g8_kernels *kernels, uint32_t function, int64_t a, int64_t b) {
-    const float x = g8_word_float(a), y = g8_word_float(b);
+    const float x = g8_element_as_float(a), y = g8_element_as_float(b);
     switch (function) {
     case G8_NEGATE:
         return g8_wrapping_multiply(a, -1);
@@ -102,11 +102,11 @@ G8_INLINE int64_t compute(const g8_kernels *kernels, uint32_t function, int64_t 
     case G8_LESS_OR_EQUAL:
         return a <= b;
     case G8_FLOAT_EQUAL:
-        return g8_word_float(a) == g8_word_float(b);
+        return g8_element_as_float(a) == g8_element_as_float(b);
     case G8_FLOAT_LESS:
-        return g8_word_float(a) < g8_word_float(b);
+        return g8_element_as_float(a) < g8_element_as_float(b);
     case G8_FLOAT_LESS_OR_EQUAL:
-        return g8_word_float(a) <= g8_word_float(b);
+        return g8_element_as_float(a) <= g8_element_as_float(b);
     case G8_TO_FLOAT:
         return g8_float_bits((float)a);
     case G8_KEEP_IF:
@@ -147,7 +147,7 @@ G8_INLINE void load_each(const void *data, uint32_t dtype, size_t start, size_t 
                          size_t count) {
 #pragma GCC unroll 2
     for (size_t i = 0; i < count; i++)
-        out[i] = g8_load_word(data, dtype, start + i * step);
+        out[i] = g8_load_element(data, dtype, start + i * step);
 }
 
 static void load_row(const void *data, uint32_t dtype, size_t start, size_t step, int64_t *out,
@@ -166,7 +166,7 @@ G8_INLINE void store_each(void *data, uint32_t dtype, size_t start, const int64_
                           size_t count) {
 #pragma GCC unroll 2
     for (size_t i = 0; i < count; i++)
-        g8_store_word(data, dtype, start + i, words[i]);
+        g8_store_element(data, dtype, start + i, words[i]);
 }
 
 static void store_tile(void *data, uint32_t dtype, size_t start, const int64_t *words,
@@ -183,7 +183,7 @@ static void store_tile(void *data, uint32_t dtype, size_t start, const int64_t *
 
 /* The term over the whole tile: in its register, or spread into `spare`. */
 static const int64_t *fetch(const g8_formula_params *formula, const g8_call *call,
-                            const g8_tile *tile, g8_formula_term term, int64_t *spare) {
+                            const g8_formula_tile *tile, g8_formula_term term, int64_t *spare) {
     if (term.place == G8_IN_NUMBER) {
         for (size_t i = 0; i < tile->rows * tile->columns; i++)
             spare[i] = g8_float_bits(term.number);
@@ -191,7 +191,7 @@ static const int64_t *fetch(const g8_formula_params *formula, const g8_call *cal
     }
     if (term.place >= G8_IN_REGISTER)
         return (const int64_t *)call->scratch +
-               (size_t)(2 + term.place - G8_IN_REGISTER) * G8_WORDS_TILE;
+               (size_t)(2 + term.place - G8_IN_REGISTER) * G8_ANY_DTYPE_TILE;
     const void *data = call->inputs[term.place];
     const uint32_t dtype = g8_formula_inputs(formula)[term.place].dtype;
     const size_t step = term.varies & G8_ALONG_COLUMNS;
@@ -203,10 +203,10 @@ static const int64_t *fetch(const g8_formula_params *formula, const g8_call *cal
     return spare;
 }
 
-bool g8_run_words(const void *params, const g8_call *call) {
+bool g8_run_any_dtype(const void *params, const g8_call *call) {
     const g8_formula_params *formula = params;
     int64_t *const scratch = call->scratch;
-    g8_tile tile = g8_first_tile(formula);
+    g8_formula_tile tile = g8_first_tile(formula);
     do {
         const size_t count = tile.rows * tile.columns;
         int64_t *out = scratch;
@@ -216,13 +216,13 @@ bool g8_run_words(const void *params, const g8_call *call) {
             const int64_t *a = fetch(formula, call, &tile, step->a, scratch);
             const bool twice = step->b.place == step->a.place && step->b.place != G8_IN_NUMBER;
             const int64_t *b =
-                twice ? a : fetch(formula, call, &tile, step->b, scratch + G8_WORDS_TILE);
+                twice ? a : fetch(formula, call, &tile, step->b, scratch + G8_ANY_DTYPE_TILE);
             if (function == G8_DIVIDE || function == G8_REMAINDER || function == G8_MODULO)
                 for (size_t i = 0; i < count; i++)
                     if (!b[i])
-                        return g8_refuse(call,
-                                         (g8_fault){"an integer divisor of size", 0, 1, INT64_MAX});
-            out = scratch + (size_t)(2 + step->target) * G8_WORDS_TILE;
+                        return g8_report_fault(
+                            call, (g8_fault){"an integer divisor of size", 0, 1, INT64_MAX});
+            out = scratch + (size_t)(2 + step->target) * G8_ANY_DTYPE_TILE;
             compute_tile(call->kernels, function, a, b, out, count);
         }
         store_tile(call->outputs[0], formula->dtype, tile.offset, out, count);

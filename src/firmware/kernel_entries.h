@@ -1,15 +1,16 @@
 /* Every function of g8_kernels, so that exported C can name only those that its model calls.
  *
  * X(id, member, body, signature): `id` is any unique word, `body` is the function that fills the
- * member in kernels/cortex_m/set.h, and `signature` picks a G8_TRACE_... macro of tracing.c. */
-#ifndef G8_FIRMWARE_ENTRIES_H
-#define G8_FIRMWARE_ENTRIES_H
+ * member in kernels/cortex_m/set.h, and `signature` picks a G8_RECORD_... macro of kernel_usage.c.
+ */
+#ifndef G8_FIRMWARE_KERNEL_ENTRIES_H
+#define G8_FIRMWARE_KERNEL_ENTRIES_H
 
 // clang-format off
 #define G8_PLAIN_ENTRY(X, member, body, signature) X(body, member, body, signature)
 #define G8_UNARY_ENTRY(X, index, body) X(body, elementwise.unary[index], body, UNARY)
 #define G8_BINARY_ENTRY(X, index, body) X(body, elementwise.binary[(index) - G8_UNARY_END], body, BINARY)
-#define G8_FOLD_ENTRY(X, index, body) X(body, elementwise.fold[index], body, FOLD)
+#define G8_REDUCE_ENTRY(X, index, body) X(body, elementwise.reduce[index], body, REDUCE)
 #define G8_GATE_ENTRIES(X, prefix)                                                                 \
     G8_PLAIN_ENTRY(X, prefix##_gates.gru, prefix##_gru, STEP)                                      \
     G8_PLAIN_ENTRY(X, prefix##_gates.gru_reset, prefix##_gru_reset, STEP)                          \
@@ -24,13 +25,13 @@
     G8_PLAIN_ENTRY(X, workspace_size, no_workspace, SIZE)                                          \
     G8_PLAIN_ENTRY(X, round_weights, round_channel, ROUND)                                         \
     G8_PLAIN_ENTRY(X, quantize, quantize_rows, QUANTIZE)                                           \
-    G8_PLAIN_ENTRY(X, quantize_wide, quantize_wide_rows, QUANTIZE)                                 \
-    G8_PLAIN_ENTRY(X, clean, clean_row, CLEAN)                                                     \
+    G8_PLAIN_ENTRY(X, quantize_16, quantize_rows_16, QUANTIZE)                                 \
+    G8_PLAIN_ENTRY(X, sanitize, sanitize_row, CLEAN)                                                     \
     G8_PLAIN_ENTRY(X, multiply, multiply_bytes, MULTIPLY)                                          \
     G8_PLAIN_ENTRY(X, join_planes, join_planes, JOIN)                                              \
     G8_PLAIN_ENTRY(X, multiply_float, multiply_floats, MULTIPLY_FLOAT)                             \
     G8_PLAIN_ENTRY(X, multiply_depthwise, multiply_depthwise, DEPTHWISE)                           \
-    G8_PLAIN_ENTRY(X, finish, finish_rows, FINISH)                                                 \
+    G8_PLAIN_ENTRY(X, apply_epilogue, apply_epilogue, FINISH)                                                 \
     G8_PLAIN_ENTRY(X, accumulate, accumulate_rows, MOVE_ROWS)                                      \
     G8_PLAIN_ENTRY(X, transpose, transpose_floats, MOVE_ROWS)                                      \
     G8_GATE_ENTRIES(X, precise)                                                                    \
@@ -65,12 +66,12 @@
     G8_BINARY_ENTRY(X, G8_COPY_SIGN, map_copy_sign)                                                \
     G8_BINARY_ENTRY(X, G8_POWER, map_power)                                                        \
     G8_BINARY_ENTRY(X, G8_ATAN2, map_atan2)                                                        \
-    G8_FOLD_ENTRY(X, G8_FOLD_SUM, fold_sum)                                                        \
-    G8_FOLD_ENTRY(X, G8_FOLD_SQUARES, fold_squares)                                                \
-    G8_FOLD_ENTRY(X, G8_FOLD_SIZES, fold_sizes)                                                    \
-    G8_FOLD_ENTRY(X, G8_FOLD_PRODUCT, fold_product)                                                \
-    G8_FOLD_ENTRY(X, G8_FOLD_MIN, fold_min)                                                        \
-    G8_FOLD_ENTRY(X, G8_FOLD_MAX, fold_max)
+    G8_REDUCE_ENTRY(X, G8_REDUCE_SUM, reduce_sum)                                                        \
+    G8_REDUCE_ENTRY(X, G8_REDUCE_SQUARES, reduce_squares)                                                \
+    G8_REDUCE_ENTRY(X, G8_REDUCE_ABS, reduce_abs)                                                    \
+    G8_REDUCE_ENTRY(X, G8_REDUCE_PRODUCT, reduce_product)                                                \
+    G8_REDUCE_ENTRY(X, G8_REDUCE_MIN, reduce_min)                                                        \
+    G8_REDUCE_ENTRY(X, G8_REDUCE_MAX, reduce_max)
 // clang-format on
 
 #endif

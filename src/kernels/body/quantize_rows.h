@@ -1,8 +1,8 @@
 /* From floats to integers. The including file defines G8_BYTE_FLIP: 0 if its products take signed
  * activations, or 0x80 if they take them unsigned, with 128 added. A row's bytes past its depth
  * stand for zeros. */
-#ifndef G8_KERNELS_BODY_QUANTIZE_H
-#define G8_KERNELS_BODY_QUANTIZE_H
+#ifndef G8_KERNELS_BODY_QUANTIZE_ROWS_H
+#define G8_KERNELS_BODY_QUANTIZE_ROWS_H
 
 #include "kernels/body/math.h"
 #include "kernels/kernels.h"
@@ -39,8 +39,8 @@ typedef struct row_scales {
     float scale[G8_ROWS_AT_ONCE];
 } row_scales;
 
-G8_INLINE void settle_scales(vf high, vf low, g8_quantizer quantizer, size_t bits, size_t at,
-                             row_scales *scales) {
+G8_INLINE void compute_scales(vf high, vf low, g8_quantizer quantizer, size_t bits, size_t at,
+                              row_scales *scales) {
     high = vf_flush(high);
     low = vf_flush(low);
     const vf zero_or_nan = vf_add(vf_sub(high, high), vf_sub(low, low));
@@ -68,8 +68,8 @@ G8_INLINE void find_scales(const float *const *rows, size_t count, size_t depth,
     int32_t extremes[2];
     if (count == 1) { /* spares the trip through memory, on the critical path of a recurrence */
         find_extremes(rows[0], depth, extremes);
-        settle_scales(vf_from_bits(vi_set(extremes[0])), vf_from_bits(vi_set(extremes[1])),
-                      quantizer, bits, 0, scales);
+        compute_scales(vf_from_bits(vi_set(extremes[0])), vf_from_bits(vi_set(extremes[1])),
+                       quantizer, bits, 0, scales);
         return;
     }
     int32_t high[G8_ROWS_AT_ONCE] = {0}, low[G8_ROWS_AT_ONCE] = {0};
@@ -79,8 +79,8 @@ G8_INLINE void find_scales(const float *const *rows, size_t count, size_t depth,
         low[row] = extremes[1];
     }
     for (size_t at = 0; at < count; at += G8_LANES)
-        settle_scales(vf_from_bits(vi_load(high + at)), vf_from_bits(vi_load(low + at)), quantizer,
-                      bits, at, scales);
+        compute_scales(vf_from_bits(vi_load(high + at)), vf_from_bits(vi_load(low + at)), quantizer,
+                       bits, at, scales);
 }
 
 /* round(x * inverse). A static scale lets that grow without bound, so it is held within `limit`. */
@@ -158,8 +158,8 @@ static inline void row_to_planes(const float *row, size_t depth, float inverse, 
     }
 }
 
-static inline void quantize_wide_rows(const float *const *rows, size_t depth,
-                                      g8_quantizer quantizer, const g8_rows *out) {
+static inline void quantize_rows_16(const float *const *rows, size_t depth, g8_quantizer quantizer,
+                                    const g8_rows *out) {
     for (size_t first = 0; first < out->count / 2; first += G8_ROWS_AT_ONCE) {
         const size_t count = g8_min(out->count / 2 - first, G8_ROWS_AT_ONCE);
         row_scales scales;
@@ -175,8 +175,8 @@ static inline void quantize_wide_rows(const float *const *rows, size_t depth,
     }
 }
 
-G8_INLINE void clean_some(const float *row, const float *balance, size_t at, size_t count,
-                          float *out) {
+G8_INLINE void sanitize_some(const float *row, const float *balance, size_t at, size_t count,
+                             float *out) {
     vf x = vf_flush(vf_load_some(row + at, count));
     x = vf_add(x, vf_sub(x, x));
     if (balance)
@@ -184,12 +184,12 @@ G8_INLINE void clean_some(const float *row, const float *balance, size_t at, siz
     vf_store_some(out + at, x, count);
 }
 
-static inline void clean_row(const float *row, const float *balance, size_t depth, float *out) {
+static inline void sanitize_row(const float *row, const float *balance, size_t depth, float *out) {
     size_t at = 0;
     for (; at + G8_LANES <= depth; at += G8_LANES)
-        clean_some(row, balance, at, G8_LANES, out);
+        sanitize_some(row, balance, at, G8_LANES, out);
     if (at < depth)
-        clean_some(row, balance, at, depth - at, out);
+        sanitize_some(row, balance, at, depth - at, out);
 }
 
 static inline float round_channel(const float *weights, size_t count, int32_t limit,

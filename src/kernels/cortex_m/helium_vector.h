@@ -1,7 +1,7 @@
 /* The vector layer on Helium: see kernels/portable/vector.h. Helium treats a subnormal float as
  * zero, whatever the FPU's flags say. It has no division or square root: those go lane by lane. */
-#ifndef G8_KERNELS_CORTEX_M_VECTOR_H
-#define G8_KERNELS_CORTEX_M_VECTOR_H
+#ifndef G8_KERNELS_CORTEX_M_HELIUM_VECTOR_H
+#define G8_KERNELS_CORTEX_M_HELIUM_VECTOR_H
 
 #include "base/exact.h"
 
