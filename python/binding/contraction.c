@@ -1,10 +1,10 @@
-/* gate8._core.contraction: the C core's reading of einsum equations, for the PyTorch front. */
+/* gate8._core.contraction: the C core's parser of einsum equations. */
 #include "binding.h"
 
 #include "ops/contraction/equation.h"
 
-static g8_status spell(const char *text, const g8_tensor *tensors, size_t count,
-                       g8_equation *equation, g8_error *error) {
+static g8_status expand(const char *text, const g8_tensor *tensors, size_t count,
+                        g8_equation *equation, g8_error *error) {
     const g8_tensor *operands[G8_MAX_OPERANDS];
     for (size_t i = 0; i < count; i++)
         operands[i] = &tensors[i];
@@ -33,7 +33,7 @@ static PyObject *spell_out(PyObject *Py_UNUSED(module), PyObject *arguments) {
         tensors[i] = g8_ones_shape(ranks[i]);
     }
     g8_equation equation;
-    if (spell(text, tensors, (size_t)count, &equation, &error) != G8_OK)
+    if (expand(text, tensors, (size_t)count, &equation, &error) != G8_OK)
         return g8_py_raise(&error);
     return PyUnicode_FromString(g8_print_equation(&equation).text);
 }

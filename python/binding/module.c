@@ -1,6 +1,7 @@
 /* gate8._core: the module, and its settings for the whole process. */
 #include "binding.h"
 
+#include "constants.h"
 #include "kernels/dispatch.h"
 
 g8_py_globals g8_py;
@@ -157,7 +158,8 @@ static bool add_type(PyObject *module, PyType_Spec *spec, PyTypeObject **type) {
 static bool fill(PyObject *module) {
     bool filled = import_globals() && add_type(module, &g8_py_engine_spec, &g8_py.engine_type) &&
                   add_type(module, &g8_py_session_spec, &g8_py.session_type) &&
-                  PyModule_AddStringConstant(module, "version", g8_version()) == 0;
+                  PyModule_AddStringConstant(module, "version", g8_version()) == 0 &&
+                  g8_py_add_constants(module);
     for (size_t i = 0; filled && i < G8_COUNT(SUBMODULES); i++) {
         PyObject *submodule = PyModule_New(SUBMODULES[i].name);
         filled = submodule && SUBMODULES[i].fill(submodule) == 0 &&

@@ -1,9 +1,32 @@
-from collections.abc import Sequence
-from typing import Any, final
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Final, TypeAlias, final, type_check_only
 
+import numpy as np
 from numpy.typing import NDArray
 
-version: str
+version: Final[str]
+
+MAX_RANK: Final[int]
+MAX_THREADS: Final[int]
+MAX_NODES: Final[int]
+MAX_PORTS: Final[int]  # of each kind
+LEAST_DEPTH: Final[int]  # a product that sums fewer inputs keeps float activations
+ACTIVATION16_MAX: Final[int]
+TINY: Final[float]  # smaller magnitudes are flushed to zero
+SCALE_FLOOR: Final[float]
+WEIGHT_LIMITS: Final[Mapping[int, int]]  # the largest integer weight, by bits
+RECURRENCES: Final[Mapping[str, int]]  # "GRU", "LSTM", "tanh", "relu": `training.backward`'s kinds
+
+# A graph on its way to or from C. Values go by their index, and -1 is none.
+_Sizes: TypeAlias = tuple[int, ...]
+_Constant: TypeAlias = tuple[str, _Sizes, NDArray[Any]]  # dtype, shape, contents
+_Value: TypeAlias = tuple[str, _Constant | None]
+# op, name, inputs, outputs, attributes, guard
+_Node: TypeAlias = tuple[str, str, list[int], list[int], list[tuple[str, str | NDArray[Any]]], int]
+# name, dtype, shape, optional, example, value, next, initial
+_Port: TypeAlias = tuple[
+    str, str, tuple[int | str | None, ...] | None, bool, _Sizes | None, int, int, int
+]
 
 @final
 class Session:
@@ -28,13 +51,21 @@ class Engine:
     def run_streams(
         self, sessions: Sequence[Session], inputs: Sequence[Sequence[object]]
     ) -> list[tuple[NDArray[Any], ...]]: ...
-    def describe(self, with_constants: bool) -> tuple[Any, Any, Any]:
+    def describe(self, with_constants: bool) -> tuple[list[_Value], list[_Node], list[list[_Port]]]:
         """What `Graph.of` decodes."""
 
-def build(values: Any, nodes: Any, ports: Any, simplify: bool) -> Engine:
+def build(
+    values: list[_Value], nodes: list[_Node], ports: list[list[_Port]], simplify: bool
+) -> Engine:
     """What `Graph.build` calls."""
 
 def operators() -> list[tuple[str, int, int, int, int, str, int, int]]: ...
+def product_activations(op: str, weight: _Sizes, group: int, activations: int, /) -> int:
+    """The bits that the rows of a product with an integer weight of this shape are rounded to.
+
+    It is 32, for float, if the product is depthwise or sums too few inputs.
+    """
+
 def isa() -> str: ...
 def kernel_sets() -> list[str]:
     """Those that this CPU has, from portable C upwards."""
@@ -45,10 +76,109 @@ def cap_isa(name: str | None) -> None:
 def set_num_threads(threads: int) -> None: ...
 def get_num_threads() -> int: ...
 
-# Each of these is one file in python/binding, and is typed where Python wraps it.
-quantizing: Any
-files: Any
-training: Any
-contraction: Any
-firmware: Any
-tensors: Any
+# Each class below stands for a submodule: the file of its name in python/binding.
+
+@type_check_only
+class ObserverHandle:
+    """Opaque: what an observer has gathered."""
+
+@type_check_only
+class TransposedWeight:
+    """Opaque: a weight, packed for the backward pass."""
+
+# id, name, bytes, elements
+_Stored: TypeAlias = tuple[int, str, int, int]
+# node, layer, kind, reason, bits of the weights, bits of the activations, depth, slots
+_Product: TypeAlias = tuple[int, str, str, str, int, int, int, tuple[_Stored | None, ...]]
+
+@type_check_only
+class _Quantizing:
+    def observer(
+        self, engine: Engine, samples: bool, counts_clipping: bool, /
+    ) -> ObserverHandle: ...
+    def session(self, observer: ObserverHandle, /) -> Session:
+        """A session of the observer's engine, whose rows it observes."""
+    def ranges(self, observer: ObserverHandle, /) -> NDArray[np.float32]:
+        """For each product: the low and high end of its inputs."""
+    def counts(self, observer: ObserverHandle, /) -> NDArray[np.int64]:
+        """For each product: its inputs, those that were clipped, and its multiply-adds."""
+    def take_fault(self, observer: ObserverHandle, /) -> int | None:
+        """The first product that has met a NaN or an infinity since it was last returned."""
+    def products(self, engine: Engine, /) -> list[_Product]: ...
+    def quantize(
+        self,
+        engine: Engine,
+        request: Callable[[str], tuple[int, int, bool, str]],
+        observer: ObserverHandle | None,
+        methods: int,
+        ranges: object,
+        /,
+    ) -> tuple[Engine, list[tuple[str, str, bool]]]:
+        """`request(layer)` gives the bits of weights and activations, static or not, and a reason.
+
+        Also returns each layer that got something else: its name, why, and whether it stays float.
+        """
+    def round_weights(
+        self, weight: object, bits: int, /
+    ) -> tuple[NDArray[Any], NDArray[np.float32]]:
+        """The nearest integers, and a scale for each index of the first axis."""
+    def static_quantizer(self, low: float, high: float, bits: int, /) -> tuple[float, int]:
+        """The scale and zero point for a range."""
+
+@type_check_only
+class _Files:
+    def write(self, engine: Engine, /) -> bytes: ...
+    def read(self, contents: bytes, /) -> Engine: ...
+    def load(self, path: bytes, /) -> Engine: ...
+
+@type_check_only
+class _Training:
+    def transpose(self, weight: object, /) -> TransposedWeight: ...
+    def backward(
+        self,
+        kind: int,
+        steps_batch_width: tuple[int, int, int],
+        directions_direction: tuple[int, int],
+        batch_first: bool,
+        hidden: tuple[object, float, float],
+        projection: tuple[object, float, float],
+        arrays: dict[str, NDArray[Any]],
+        /,
+    ) -> None:
+        """A product is its `TransposedWeight` or None, and the range in which gradients pass."""
+
+@type_check_only
+class _Contraction:
+    def spell_out(self, equation: str, ranks: bytes, /) -> str:
+        """The equation with an output, and with letters in place of ellipses."""
+
+@type_check_only
+class _Firmware:
+    mark: Final[str]  # how every exported file begins
+
+    def export_c(
+        self, engine: Engine, name: bytes, shapes: tuple[_Sizes | None, ...], /
+    ) -> tuple[list[tuple[str, str]], list[str], int, int, int, int]:
+        """The files, the parts used, the bytes of constants, state and arena, and multiply-adds."""
+
+@type_check_only
+class _Tensors:
+    def caller(
+        self,
+        session: Session,
+        nodes: int,
+        tensor_type: type,
+        dlpack_exchange: object,
+        version_attribute: str,
+        watched: tuple[object, ...],
+        versions: tuple[int, ...],
+        /,
+    ) -> Callable[[tuple[object, ...]], tuple[Any, ...] | None] | None:
+        """A fast way to run a layer on PyTorch's tensors. It gives None for an unusual call."""
+
+quantizing: _Quantizing
+files: _Files
+training: _Training
+contraction: _Contraction
+firmware: _Firmware
+tensors: _Tensors

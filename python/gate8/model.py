@@ -3,21 +3,32 @@
 import os
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
-from importlib import import_module
 from typing import Any, Protocol
 
 from gate8 import _core
 from gate8.errors import Error, QuantizationWarning
 from gate8.files import PathLike, as_path, write_file
+from gate8.firmware.export import Footprint, export_c
 from gate8.graph import Array
 from gate8.signature import Signature, Spec
 
 
-class Runner(Protocol):
-    """What runs a model: its engine, or something that listens in on it."""
+class Session(Protocol):
+    """What holds one stream's state: see `_core.Session`."""
 
     def run(self, *inputs: object) -> tuple[Array, ...]: ...
-    def session(self) -> Any: ...
+    def reset(self) -> None: ...
+    def get_state(self) -> tuple[Array, ...]: ...
+    def set_state(self, *states: object) -> None: ...
+    def save_state(self) -> bytes: ...
+    def restore_state(self, saved: bytes, /) -> None: ...
+
+
+class Runner(Protocol):
+    """What runs a model: its engine, or a wrapper that observes or records the runs."""
+
+    def run(self, *inputs: object) -> tuple[Array, ...]: ...
+    def session(self) -> Session: ...
     def run_streams(
         self, sessions: Sequence[Any], inputs: Sequence[Sequence[object]], /
     ) -> list[tuple[Array, ...]]: ...
@@ -103,8 +114,7 @@ class Model:
 
     def to_bytes(self) -> bytes:
         """The contents of the model's .g8 file, which `gate8.load` also takes."""
-        contents: bytes = _core.files.write(self.engine)
-        return contents
+        return _core.files.write(self.engine)
 
     def save(self, path: PathLike) -> None:
         """Write a .g8 file, atomically. The same model always gives the same bytes."""
@@ -113,20 +123,22 @@ class Model:
         write_file(path, self.to_bytes())
 
     def export_onnx(self, path: PathLike, exact: bool = False) -> None:
-        """Write an ONNX file of standard operators. `exact` spells out the integer arithmetic."""
-        import_module("gate8.onnx.writer").write(self, path, exact)
+        """Write an ONNX file of standard operators. `exact` writes out the integer arithmetic."""
+        from gate8.onnx import writer
+
+        writer.write(self.engine, path, exact)
 
     def export_c(
         self,
         folder: PathLike,
         name: str = "net",
-        shapes: Mapping[str, Sequence[int]] | None = None,
-    ) -> Any:
+        shapes: Mapping[str, Sequence[int] | None] | None = None,
+    ) -> Footprint:
         """Write C sources for firmware, and return their flash, RAM and multiply-adds.
 
         `shapes` fixes the inputs' shapes, by name; the default is the example's.
         """
-        return import_module("gate8.firmware.export").export_c(self, folder, name, shapes)
+        return export_c(self.engine, folder, name, shapes)
 
     def __repr__(self) -> str:
         kinds = {"inputs": self.inputs, "outputs": self.outputs, "states": self.states}
@@ -176,9 +188,9 @@ class Stream:
 
     def copy(self) -> "Stream":
         """A second stream that goes on from where this one is."""
-        twin = Stream(self.model)
-        twin.__setstate__(self.state)
-        return twin
+        other = Stream(self.model)
+        other.__setstate__(self.state)
+        return other
 
     @property
     def state(self) -> dict[str, Array]:
@@ -191,8 +203,7 @@ class Stream:
 
     def save_state(self) -> bytes:
         """The state as checksummed bytes, which the C library and gate8-run also read and write."""
-        saved: bytes = self._session.save_state()
-        return saved
+        return self._session.save_state()
 
     def restore_state(self, saved: bytes) -> None:
         """Go on from what `save_state` gave, in any process and on any machine."""
@@ -226,7 +237,9 @@ def load(
     turns inputs into constants.
     """
     if is_onnx(source):
-        graph = import_module("gate8.onnx.reader").read(source, state, fixed)
+        from gate8.onnx import reader
+
+        graph = reader.read(source, state, fixed)
         return Model(graph.build(simplify=True))
     if not isinstance(source, str | os.PathLike | bytes | bytearray | memoryview):
         raise Error(

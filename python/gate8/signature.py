@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from gate8 import _core
-from gate8.containers import is_packed
+from gate8.containers import is_packed, leaves
 from gate8.errors import Error
 from gate8.graph import Port, Shape, ports_of
 
@@ -147,12 +147,15 @@ def _listed(specs: Sequence[Spec]) -> str:
 
 def _flatten(values: Iterable[Any]) -> Iterator[object]:
     """Splits arguments as `gate8.export` did: a tuple of arrays, and a PackedSequence."""
-    for value in values:
+    for value in (leaf for one in values for _, leaf in leaves(one, _is_one_argument)):
         if is_packed(value):
             from torch.nn.utils.rnn import pad_packed_sequence
 
-            yield from pad_packed_sequence(value, batch_first=True)
-        elif isinstance(value, tuple) and not all(map(np.isscalar, value)):
-            yield from _flatten(value)
+            yield from pad_packed_sequence(cast(Any, value), batch_first=True)
         else:
             yield value
+
+
+def _is_one_argument(value: object) -> bool:
+    """A list, or a tuple of numbers, is an array that is written out."""
+    return not isinstance(value, tuple) or is_packed(value) or all(map(np.isscalar, value))

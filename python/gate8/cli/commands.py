@@ -9,7 +9,6 @@ from argparse import Namespace
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, dataclass
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -186,7 +185,9 @@ def _protect(targets: Iterable[Path], sources: Iterable[str | None]) -> None:
     existing = [target for target in targets if os.path.exists(target)]
     paths = [source for source in sources if existing and source and os.path.exists(source)]
     for model in list(filter(is_onnx, paths)):
-        paths += import_module("gate8.onnx.reader.source").open_model(model).data_files()
+        from gate8.onnx.reader.source import open_model
+
+        paths += open_model(model).data_files()
     for target in existing:
         if any(os.path.samefile(target, path) for path in paths):
             raise Error(f"{target} is an input of this command. Pass another path to -o.")

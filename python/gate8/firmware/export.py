@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from gate8 import _core
 from gate8.display.tables import Table
@@ -18,16 +18,13 @@ from gate8.firmware.sizes import ENTRY, KERNELS, SOURCES
 from gate8.graph import Port, ports_of
 from gate8.signature import named_sizes
 
-if TYPE_CHECKING:
-    from gate8.model import Model
-
 Sizes = tuple[int, ...]
 
 _MARK = _core.firmware.mark.encode()  # how every file of an export begins
 
 
 @dataclass(frozen=True)
-class Report:
+class Footprint:
     """What an export needs, in bytes, without its self-test or the caller's inputs and outputs.
 
     `code` and `stack` are estimates, for a Cortex-M4 and gcc -O2. The rest is exact.
@@ -59,25 +56,23 @@ class Report:
 
 
 def export_c(
-    model: "Model",
+    engine: _core.Engine,
     folder: PathLike,
     name: str = "net",
     shapes: Mapping[str, Sequence[int] | None] | None = None,
-) -> Report:
-    """Write `model` as C into `folder`: see `Model.export_c`."""
+) -> Footprint:
+    """Write a model as C into `folder`: see `Model.export_c`."""
     root = as_path(folder)
     if not isinstance(name, str):
         raise Error(f"the name of exported C must be a str, not {type(name).__name__}")
-    fixed = _fix_shapes(ports_of(model.engine)[0], {} if shapes is None else shapes)
-    spelled = name.encode("unicode_escape")
-    listed, parts, weights, state, arena, work = _core.firmware.export_c(
-        model.engine, spelled, fixed
-    )
+    fixed = _fix_shapes(ports_of(engine)[0], {} if shapes is None else shapes)
+    escaped = name.encode("unicode_escape")
+    listed, parts, weights, state, arena, work = _core.firmware.export_c(engine, escaped, fixed)
     files = dict(listed)
     _replace_export(root, name, files)
     code, stack = _estimate(parts)
     flash, ram = code + weights, state + arena + stack
-    return Report(flash, ram, work, code, weights, state, arena, stack, tuple(files))
+    return Footprint(flash, ram, work, code, weights, state, arena, stack, tuple(files))
 
 
 def _fix_shapes(ports: Sequence[Port], shapes: object) -> tuple[Sizes | None, ...]:

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from gate8 import _core
 from gate8.errors import Error
+from gate8.graph.names import Names
 
 Array: TypeAlias = NDArray[Any]
 Attribute: TypeAlias = int | float | str | Sequence[int] | Sequence[float]
@@ -129,8 +130,16 @@ class Graph:
 
         ports = [
             [
-                (port.name, port.dtype, port.shape, port.optional, port.example)
-                + (id_of(port.value), id_of(port.next), id_of(port.initial))
+                (
+                    port.name,
+                    port.dtype,
+                    port.shape,
+                    port.optional,
+                    port.example,
+                    id_of(port.value),
+                    id_of(port.next),
+                    id_of(port.initial),
+                )
                 for port in kind
             ]
             for kind in (self.inputs, self.outputs, self.states)
@@ -184,12 +193,8 @@ def ports_of(engine: _core.Engine) -> tuple[list[Port], list[Port], list[Port]]:
 
 def _unique(names: list[str]) -> list[str]:
     """Distinct names that are not empty, and then "", for the index -1."""
-    taken: dict[str, None] = {}
-    for index, name in enumerate(names):
-        while not name or name in taken:
-            name = f"{name}#{index}"
-        taken[name] = None
-    return [*taken, ""]
+    taken = Names()
+    return [*map(taken.fresh, names), ""]
 
 
 def _decode_ports(ports: list[tuple[Any, ...]], names: list[str]) -> list[Port]:

@@ -1,7 +1,7 @@
 """Turns an ONNX model into a graph of gate8's operators.
 
-`source` opens the file, `translator` walks it, `operators` and `layers` say what each node becomes,
-and `ports` settles the inputs, outputs and state.
+`source` opens the file, `graph_reader` walks it, `lowerings` and `layers` say what each node
+becomes, and `ports` settles the inputs, outputs and state.
 """
 
 from collections.abc import Mapping
@@ -10,15 +10,15 @@ from typing import Any
 from gate8.errors import Error
 from gate8.graph import Graph
 from gate8.onnx.reader import ports
-from gate8.onnx.reader.builder import Builder
-from gate8.onnx.reader.source import ModelSource, open_model
-from gate8.onnx.reader.translator import Translator, supported_operators
+from gate8.onnx.reader.graph_reader import GraphReader, supported_operators
+from gate8.onnx.reader.node import ImportedGraph
+from gate8.onnx.reader.source import open_model
 
 __all__ = ["read", "supported_operators"]
 
 
 def read(
-    source: ModelSource,
+    source: object,
     state: Mapping[str, str] | None = None,
     fixed: Mapping[str, Any] | None = None,
 ) -> Graph:
@@ -30,9 +30,9 @@ def read(
     model = open_model(source)
     try:
         state, fixed = ports.check_options(model.proto.graph, state, fixed)
-        builder = Builder(model)
+        builder = ImportedGraph(model)
         scope = ports.bind_inputs(builder, state, fixed)
-        results = Translator(builder).translate(scope)
+        results = GraphReader(builder).translate(scope)
         ports.bind_outputs(builder, results, state)
     except Error as error:
         raise Error(f"{model.label}: {error}") from None

@@ -12,8 +12,16 @@ from gate8.arrays import coerce
 from gate8.errors import Error
 from gate8.graph import Array, Port, Shape
 from gate8.graph.names import Names
-from gate8.onnx.reader.builder import Builder
+from gate8.graph.state import (
+    describe,
+    pair_state,
+    read_pairs,
+    require_fit,
+    require_ports,
+    shapes_agree,
+)
 from gate8.onnx.reader.layers import RECURRENCES
+from gate8.onnx.reader.node import ImportedGraph
 from gate8.onnx.reader.source import (
     all_graphs,
     dtype_of,
@@ -30,32 +38,23 @@ def check_options(
     graph: onnx.GraphProto, state: Mapping[str, str] | None, fixed: Mapping[str, Any] | None
 ) -> tuple[dict[str, str], dict[str, Any]]:
     """`state` and `fixed` as dicts, once their names are found in the model."""
-    if not isinstance(state, Mapping | None):
-        raise Error('state= takes a dict from inputs to outputs, such as {"h_in": "h_out"}')
     if not isinstance(fixed, Mapping | None):
         raise Error('fixed= takes a dict from inputs to values, such as {"sr": 16000}')
-    state, fixed = dict(state or {}), dict(fixed or {})
-    inputs, outputs = [v.name for v in graph.input], [v.name for v in graph.output]
-    shown = [name for name in inputs if name not in _initializers(graph)]
-    for option, names, kind, known, listed in (
-        ("state", state.keys(), "input", inputs, shown),
-        ("state", state.values(), "output", outputs, outputs),
-        ("fixed", fixed.keys(), "input", inputs, shown),
-    ):
-        if unknown := [name for name in names if name not in known]:
-            raise Error(
-                f"{option}= names {unknown[0]!r}, which is no {kind} of the model. "
-                f"Its {kind}s are {', '.join(listed)}."
-            )
-    if both := sorted(state.keys() & fixed.keys()):
+    fixed = dict(fixed or {})
+    named = [*fixed, *(state if isinstance(state, Mapping) else ())]
+    weights = _initializers(graph).difference(named)
+    inputs = [value.name for value in graph.input if value.name not in weights]
+    pairs = read_pairs(state, inputs, [value.name for value in graph.output])
+    require_ports("fixed", fixed, "input", inputs)
+    if both := sorted(pairs.keys() & fixed.keys()):
         raise Error(f"{both[0]!r} is in both state= and fixed=. Take it out of one.")
-    if set(outputs) <= set(state.values()):
-        raise Error("state= takes every output, so nothing would be returned. Pass that state in.")
-    return state, fixed
+    return pairs, fixed
 
 
-def bind_inputs(builder: Builder, state: dict[str, str], fixed: dict[str, Any]) -> dict[str, str]:
-    """Adds the inputs, the state and the fixed values, and returns the value of each by name.
+def bind_inputs(
+    builder: ImportedGraph, state: dict[str, str], fixed: dict[str, Any]
+) -> dict[str, str]:
+    """Adds the inputs and the fixed values, and returns the value of each by name.
 
     An initializer that is also listed as an input is a weight, unless an option names it."""
     graph, scope = builder.graph, {}
@@ -65,15 +64,15 @@ def bind_inputs(builder: Builder, state: dict[str, str], fixed: dict[str, Any]) 
             continue
         port = _port(declared, "input")
         if port.name in fixed:
-            port.value = builder.constant(port.name, _fixed_value(port, fixed[port.name]))
+            port.value = builder.add_constant(port.name, _fixed_value(port, fixed[port.name]))
         else:
-            port.value = builder.values.fresh(port.name)
-            (graph.states if port.name in state else graph.inputs).append(port)
+            port.value = builder.fresh(port.name)
+            graph.inputs.append(port)
         scope[port.name] = port.value
     return scope
 
 
-def bind_outputs(builder: Builder, results: list[str], state: dict[str, str]) -> None:
+def bind_outputs(builder: ImportedGraph, results: list[str], state: dict[str, str]) -> None:
     """Adds the outputs that feed no state, and ties the others to theirs."""
     graph, proto, outputs = builder.graph, builder.model.proto, {}
     for declared, value, shape in zip(
@@ -82,29 +81,24 @@ def bind_outputs(builder: Builder, results: list[str], state: dict[str, str]) ->
         if not declared.type.tensor_type.elem_type:
             declared = builder.model.types.get(declared.name, declared)
         outputs[declared.name] = replace(_port(declared, "output"), value=value, shape=shape)
-    graph.outputs = [port for name, port in outputs.items() if name not in state.values()]
-    for port in graph.states:
+    graph.outputs = list(outputs.values())
+    for port in pair_state(graph, state):
         source = outputs[state[port.name]]
-        port.next, port.shape = source.value, source.shape if port.shape is None else port.shape
-        if port.shape is None:
-            raise Error(f"the file gives no shape for the state {port.name!r}. Declare it there.")
-        if port.dtype != source.dtype or not _agree(port.shape, source.shape):
-            raise Error(
-                f"state= pairs the input {_describe(port)} with the output {_describe(source)}, "
-                "which does not fit it"
-            )
+        require_fit(port, source)
         _follow_batch(builder, port, source.name)
         port.initial = _initial_state(builder, port)
 
 
-def _initial_state(builder: Builder, state: Port) -> str:
+def _initial_state(builder: ImportedGraph, state: Port) -> str:
     """State starts as zeros, unless gate8 wrote the file and noted something else."""
     notes = {entry.key: entry.value for entry in builder.model.proto.metadata_props}
     try:
         noted = json.loads(notes.get(INITIAL_STATE_NOTE, "{}"))
         if state.name not in noted:
             return ""
-        return builder.constant(f"{state.name}/initial", np.array(noted[state.name], state.dtype))
+        return builder.add_constant(
+            f"{state.name}/initial", np.array(noted[state.name], state.dtype)
+        )
     except (ValueError, TypeError, OverflowError):
         raise Error(f"its metadata {INITIAL_STATE_NOTE} is malformed. Remove it.") from None
 
@@ -124,33 +118,18 @@ def _port(declared: onnx.ValueInfoProto, kind: str) -> Port:
     return Port(declared.name, dtype, shape_of(declared))
 
 
-def _describe(port: Port) -> str:
-    sizes = ", ".join("?" if size is None else str(size) for size in port.shape or ())
-    return f"{port.name!r} ({port.dtype} [{sizes}])"
-
-
-def _agree(first: Shape | None, second: Shape | None) -> bool:
-    if first is None or second is None:
-        return True
-    return len(first) == len(second) and all(
-        one == other
-        for one, other in zip(first, second, strict=True)
-        if isinstance(one, int) and isinstance(other, int)
-    )
-
-
 def _fixed_value(port: Port, given: Any) -> Array:
     if isinstance(given, float) and given.is_integer() and port.dtype.startswith("int"):
         given = int(given)
     value = coerce(given, f"fixed[{port.name!r}]", np.dtype(port.dtype))
     if value.size == 1 and port.shape is not None:
         value = value.reshape([1] * len(port.shape))
-    if not _agree(value.shape, port.shape):
-        raise Error(f"fixed= gives shape {list(value.shape)} for the input {_describe(port)}")
+    if not shapes_agree(value.shape, port.shape):
+        raise Error(f"fixed= gives shape {list(value.shape)} for the input {describe(port)}")
     return value.copy()
 
 
-def _follow_batch(builder: Builder, state: Port, source: str) -> None:
+def _follow_batch(builder: ImportedGraph, state: Port, source: str) -> None:
     """Gives the state's batch axis the name of the inputs' batch axis, which ties their sizes."""
     sizes, inputs = list(state.shape or ()), builder.graph.inputs
     free = [axis for axis, size in enumerate(sizes) if not isinstance(size, int)]
@@ -168,7 +147,9 @@ def _follow_batch(builder: Builder, state: Port, source: str) -> None:
     state.shape, port.shape = tuple(sizes), tuple(input_sizes)
 
 
-def _find_batch(builder: Builder, source: str, free: list[int]) -> tuple[int, Port, int] | None:
+def _find_batch(
+    builder: ImportedGraph, source: str, free: list[int]
+) -> tuple[int, Port, int] | None:
     """One of the state's `free` axes, and the input and axis that it follows.
 
     Each free axis of the inputs gets a mark, and shape inference shows where that arrives: at the

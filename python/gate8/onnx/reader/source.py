@@ -6,7 +6,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TypeAlias
 
 import numpy as np
 import onnx
@@ -16,8 +15,6 @@ from onnx import TensorProto, numpy_helper
 
 from gate8.errors import Error
 from gate8.graph import Array, Shape
-
-ModelSource: TypeAlias = str | os.PathLike[str] | onnx.ModelProto
 
 STANDARD_DOMAINS = ("", "ai.onnx")
 
@@ -200,7 +197,7 @@ class OpenModel:
             raise Error(f"{location}: {cause.strerror}") from None
 
 
-def open_model(source: ModelSource) -> OpenModel:
+def open_model(source: object) -> OpenModel:
     """Parses the file if `source` is a path, and checks that it is a model that can be read."""
     if isinstance(source, onnx.ModelProto):
         proto, label, folder = source, "the ONNX model", None

@@ -1,7 +1,7 @@
 """Writes a model as an ONNX file of standard operators.
 
-`translator` walks the graph, and `operators` spells the nodes without weights. The layers come in
-two forms: `plain` puts ONNX's own layers behind DequantizeLinear, and `exact` spells out the
+`graph_writer` walks the graph, and `weightless` converts the nodes without weights. The layers come
+in two forms: `plain` puts ONNX's own layers behind DequantizeLinear, and `exact` writes out the
 arithmetic of docs/reference/numerics.md.
 """
 
@@ -15,40 +15,39 @@ from onnx import helper
 from gate8 import _core
 from gate8.errors import Error
 from gate8.files import PathLike, as_path, write_file
-from gate8.graph import Graph, Port, Shape
+from gate8.graph import Graph, Port, Shape, ports_of
 from gate8.graph.names import Names
-from gate8.model import Model
 from gate8.onnx.reader.ports import INITIAL_STATE_NOTE
 from gate8.onnx.reader.source import output_shapes
-from gate8.onnx.writer.builder import Builder, Value, declare
-from gate8.onnx.writer.translator import Translator
+from gate8.onnx.writer.expressions import OnnxBuilder, Value, declare
+from gate8.onnx.writer.graph_writer import GraphWriter
 
 __all__ = ["to_proto", "write"]
 
 _PROBED_SIZES = (2, 16, 64)  # not 1, which a Squeeze would drop
 
 
-def write(model: Model, path: PathLike, exact: bool = False) -> None:
+def write(engine: _core.Engine, path: PathLike, exact: bool = False) -> None:
     """What `Model.export_onnx` does. A failure leaves the file at `path` as it was."""
     if as_path(path).suffix.lower() == ".g8":
         raise Error(f"{path}: export_onnx writes an ONNX file. For a .g8 file, call save.")
-    write_file(path, to_proto(model, exact).SerializeToString())
+    write_file(path, to_proto(engine, exact).SerializeToString())
 
 
-def to_proto(model: Model, exact: bool = False) -> onnx.ModelProto:
+def to_proto(engine: _core.Engine, exact: bool = False) -> onnx.ModelProto:
     """The model in ONNX. Each piece of state is an input, and an output with "_out" after it."""
     if exact not in (True, False):
         raise Error(f"exact must be True or False, not {exact!r}")
-    graph = Graph.of(model.engine)
+    graph = Graph.of(engine)
     names = Names()
     inputs = [(names.fresh(port.name), port) for port in (*graph.inputs, *graph.states)]
     outputs = [(names.fresh(port.name), port) for port in graph.outputs]
     outputs += [(names.fresh(f"{port.name}_out"), port) for port in graph.states]
 
-    builder = Builder(names)
+    builder = OnnxBuilder(names)
     known = {port.value: Value(builder, name, np.dtype(port.dtype)) for name, port in inputs}
     wanted = [port.next or port.value for _, port in outputs]
-    results = Translator(builder, graph, exact).translate(wanted, known)
+    results = GraphWriter(builder, graph, exact).translate(wanted, known)
     for (name, _), result in zip(outputs, results, strict=True):
         builder.name(result, name)
 
@@ -58,32 +57,32 @@ def to_proto(model: Model, exact: bool = False) -> onnx.ModelProto:
     ]
     proto = builder.model(*declared)
     proto.producer_name, proto.producer_version = "gate8", _core.version
-    _settle_outputs(proto, model)
+    _settle_outputs(proto, engine)
     pairs = zip(inputs[len(graph.inputs) :], outputs[len(graph.outputs) :], strict=True)
     _describe_state(proto, graph, {read: (written, port) for (read, port), (written, _) in pairs})
     return proto
 
 
-def _settle_outputs(proto: onnx.ModelProto, model: Model) -> None:
+def _settle_outputs(proto: onnx.ModelProto, engine: _core.Engine) -> None:
     """ONNX wants a true shape for each output, and a graph may state none, or a stale one."""
     for index, (output, shape) in enumerate(
         zip(proto.graph.output, output_shapes(proto), strict=True)
     ):
-        shape = _probe(model, index) if shape is None else shape
+        shape = _probe(engine, index) if shape is None else shape
         output.type.CopyFrom(
             helper.make_tensor_type_proto(output.type.tensor_type.elem_type, shape)
         )
 
 
-def _probe(model: Model, output: int) -> Shape | None:
+def _probe(engine: _core.Engine, output: int) -> Shape | None:
     """A shape of the output's rank, from the first size of the free axes that the model takes."""
     for size in _PROBED_SIZES:
         inputs = [
             np.ones([s if isinstance(s, int) else size for s in port.shape or ()], port.dtype)
-            for port in model.inputs
+            for port in ports_of(engine)[0]
         ]
         with suppress(Error):
-            return (None,) * len(model.engine.shapes(*inputs)[output][1])
+            return (None,) * len(engine.shapes(*inputs)[output][1])
     return None
 
 

@@ -1,6 +1,6 @@
 """The arithmetic of docs/reference/numerics.md in ONNX's operators, one rounding to a node.
 
-The twin of each function here is in `src/kernels/body`, and the tests hold the two to equal bits.
+Each function mirrors one in `src/kernels/body`, and the tests hold the two to equal bits.
 """
 
 import operator
@@ -9,22 +9,20 @@ from functools import reduce
 
 import numpy as np
 
-from gate8.onnx.writer.builder import Builder, Value
-from gate8.onnx.writer.call import Product
-from gate8.onnx.writer.tables import integers
+from gate8._core import ACTIVATION16_MAX, SCALE_FLOOR, TINY
+from gate8.onnx.writer.embeddings import integers
+from gate8.onnx.writer.expressions import OnnxBuilder, Value
+from gate8.onnx.writer.node import Product
 
-_TINY = 2.0**-40
-_SCALE_FLOOR = 2.0**-48
-_ACTIVATION16_MAX = 32767
 _FAST_TANH_LIMIT = 6.9556637
-_MOST_TERMS = 256  # of a float sum that is spelled term by term
+_MOST_TERMS = 256  # of a float sum that is written term by term
 
 Multiply = Callable[[Value], Value]
 
 
 def flush(x: Value) -> Value:
     """Tiny values become zero."""
-    return (x.op("Abs") < _TINY).where(0, x)
+    return (x.op("Abs") < TINY).where(0, x)
 
 
 def clean(x: Value) -> Value:
@@ -95,8 +93,8 @@ def _quantize(x: Value, product: Product, bits: int) -> tuple[Value, Value, Valu
         if bits == 8:
             scale = high * (1 / 255) + low * (1 / 255)
         else:
-            scale = high.op("Max", low) * (1 / _ACTIVATION16_MAX)
-        scale = scale.op("Max", _SCALE_FLOOR)
+            scale = high.op("Max", low) * (1 / ACTIVATION16_MAX)
+        scale = scale.op("Max", SCALE_FLOOR)
     else:
         scale = builder.constant(product.quantizer[0])
     # The same bits as 1 / scale. ONNX Runtime would turn x * (1 / scale) into x / scale.
@@ -104,7 +102,7 @@ def _quantize(x: Value, product: Product, bits: int) -> tuple[Value, Value, Valu
     steps = (x * inverse).op("Round")
     scale = scale + (x - x).op("ReduceSum", [-1])  # NaN for a row that is not finite
     if bits == 16:
-        limit = _ACTIVATION16_MAX
+        limit = ACTIVATION16_MAX
         return steps.op("Clip", -limit, limit), scale, builder.constant(np.float32(0))
     if product.quantizer is None:
         zero_point = (low * inverse).op("Round")
@@ -131,7 +129,7 @@ def _integer_sums(weight: Value, *, narrow: bool) -> Callable[[Value, Value], Va
     return sums
 
 
-def multiplier(builder: Builder, product: Product, groups: int = 1) -> Multiply:
+def multiplier(builder: OnnxBuilder, product: Product, groups: int = 1) -> Multiply:
     """What takes rows [..., R, depth] to [..., R, outputs], for a weight [outputs, depth].
 
     With several groups, it takes [..., groups, R, depth] to [..., groups, R, outputs / groups].
@@ -139,7 +137,7 @@ def multiplier(builder: Builder, product: Product, groups: int = 1) -> Multiply:
     outputs, depth = product.weight.shape
     layout = (groups, 1, -1) if groups > 1 else (-1,)
     stored = product.weight.reshape(*layout[:-2], -1, depth).swapaxes(-1, -2)
-    weight, bits = integers(builder, product, stored), product.activations(depth)
+    weight, bits = integers(builder, product, stored), product.activations
     scale = None if product.scale is None else product.scale.reshape(layout)
     bias = None if product.bias is None else product.bias.reshape(layout)
 

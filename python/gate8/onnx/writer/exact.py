@@ -11,30 +11,28 @@ from functools import partial
 import numpy as np
 
 from gate8.errors import warn
-from gate8.onnx.writer import arithmetic, operators, plain, recurrence, windows
+from gate8.onnx.writer import arithmetic, plain, recurrence, weightless, windows
 from gate8.onnx.writer.arithmetic import add_in_order, clean, flush, multiplier
-from gate8.onnx.writer.builder import Value
-from gate8.onnx.writer.call import Call, Product, Spelling
+from gate8.onnx.writer.expressions import Value
+from gate8.onnx.writer.node import Converter, GraphNode, Product
 from gate8.onnx.writer.recurrence import Direction, Recurrence
 
 State = list[Value]  # hidden and, for an LSTM, cell
 
 
-def _linear(call: Call) -> list[Value]:
+def _linear(call: GraphNode) -> list[Value]:
     groups = call.attribute("groups") or 1
     multiply = multiplier(call.builder, call.product(), groups)
     rows = -2 if groups > 1 else 0  # a new axis: each group has one row, and so has a bare vector
     return [multiply(call.input(0).unsqueeze(rows)).squeeze(rows)]
 
 
-def _matrix(call: Call, product: Product, depth: int) -> Product:
-    """A convolution's product with a flat weight. Depthwise ones keep float activations."""
-    is_depthwise = call.attribute("group", 1) > 1 and product.weight.shape[-1] == 1
-    asked = 32 if is_depthwise else product.asked_activations
-    return replace(product, weight=product.weight.reshape(-1, depth), asked_activations=asked)
+def _matrix(product: Product, depth: int) -> Product:
+    """A convolution's product with a flat weight."""
+    return replace(product, weight=product.weight.reshape(-1, depth))
 
 
-def _conv(call: Call) -> list[Value]:
+def _conv(call: GraphNode) -> list[Value]:
     """Gathers every window into a row."""
     product, groups = call.product(), call.attribute("group", 1)
     axes, depth = windows.axes_of(call, product), product.weight[0].size
@@ -49,7 +47,7 @@ def _conv(call: Call) -> list[Value]:
     x = x.reshape(batch, groups, product.weight.shape[-1], x.op("Shape", start=2))
     x = x.transpose(0, 1, *range(4, 3 + 2 * len(axes), 2), *range(3, 3 + 2 * len(axes), 2), 2)
     rows = x.reshape(batch, groups, math.prod(counts[1:], start=counts[0]), depth)
-    y = multiplier(call.builder, _matrix(call, product, depth), groups)(rows)
+    y = multiplier(call.builder, _matrix(product, depth), groups)(rows)
     return [y.transpose(0, 1, 3, 2).reshape(batch, len(product.weight), *counts)]
 
 
@@ -67,7 +65,7 @@ def _sources(axis: windows.Axis, x: Value) -> tuple[Value, int]:
     return is_there.where(position * axis.taps + tap, -1), len(lags)
 
 
-def _conv_transpose(call: Call) -> list[Value]:
+def _conv_transpose(call: GraphNode) -> list[Value]:
     """Multiplies each input position by every tap, and gathers each output's terms."""
     x, product, groups = call.input(0), call.product(), call.attribute("group", 1)
     axes = windows.axes_of(call, product)
@@ -77,7 +75,7 @@ def _conv_transpose(call: Call) -> list[Value]:
     batch, sizes, count = x.size(0), [x.size(axis.index) for axis in axes], len(axes)
 
     rows = x.reshape(batch, groups, depth, math.prod(sizes[1:], start=sizes[0]))
-    y = multiplier(call.builder, _matrix(call, by_tap, depth), groups)(rows.transpose(0, 1, 3, 2))
+    y = multiplier(call.builder, _matrix(by_tap, depth), groups)(rows.transpose(0, 1, 3, 2))
     # From [N, groups, positions, O and taps] to [N, channels, positions by taps, for each axis].
     y = y.reshape(batch, groups, *sizes, channels // groups, *kernel)
     pairs = [index for at in range(count) for index in (2 + at, 3 + count + at)]
@@ -163,12 +161,12 @@ def _steps(layer: Recurrence) -> list[Value]:
     return [join(ys, 2), *(join([part.unsqueeze(0) for part in parts], 0) for parts in finals)]
 
 
-def _batch_normalization(call: Call) -> list[Value]:
+def _batch_normalization(call: GraphNode) -> list[Value]:
     """A multiply and an add. The factors are worked out here, since a runtime's square root may be
     an estimate."""
     scale, bias, mean, variance = (call.contents(index) for index in range(1, 5))
     if scale is None or bias is None or mean is None or variance is None:
-        return operators.as_it_stands(call)
+        return weightless.as_it_stands(call)
     with np.errstate(all="ignore"):
         factor = scale / np.sqrt(variance + np.float32(call.attribute("epsilon", 1e-5)))
         shift = bias - mean * factor
@@ -178,25 +176,25 @@ def _batch_normalization(call: Call) -> list[Value]:
     return [x * factors + shifts]
 
 
-def _integer_einsum(call: Call) -> list[Value]:
+def _integer_einsum(call: GraphNode) -> list[Value]:
     warn(f"{call.node.name}: gate8.einsum is written as a float Einsum, so its bits will differ")
-    return operators.float_einsum(call)
+    return weightless.float_einsum(call)
 
 
-def _if_quantized(spelling: Spelling, call: Call) -> list[Value]:
+def _if_quantized(converter: Converter, call: GraphNode) -> list[Value]:
     is_float = all(call.product(index).bits == 32 for index, _ in call.node.products())
-    return (plain.SPELLINGS[call.node.op] if is_float else spelling)(call)
+    return (plain.CONVERTERS[call.node.op] if is_float else converter)(call)
 
 
-_LAYERS: dict[str, Spelling] = {
+_LAYERS: dict[str, Converter] = {
     "Conv": _conv,
     "ConvTranspose": _conv_transpose,
     "Linear": _linear,
-    **dict.fromkeys(recurrence.OPERATORS, partial(recurrence.spell, steps=_steps)),
+    **dict.fromkeys(recurrence.OPERATORS, partial(recurrence.convert, steps=_steps)),
 }
 
-SPELLINGS: dict[str, Spelling] = {
-    **{op: partial(_if_quantized, spelling) for op, spelling in _LAYERS.items()},
+CONVERTERS: dict[str, Converter] = {
+    **{op: partial(_if_quantized, converter) for op, converter in _LAYERS.items()},
     "BatchNormalization": _batch_normalization,
     "IntegerEinsum": _integer_einsum,
     "Sigmoid": lambda call: [arithmetic.sigmoid(call.input(0))],

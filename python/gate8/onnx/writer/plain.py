@@ -13,13 +13,13 @@ from onnx import TensorProto, helper
 from gate8.graph import Array
 from gate8.onnx.reader.layers import RECURRENCES
 from gate8.onnx.writer import recurrence, windows
-from gate8.onnx.writer.builder import Builder, Value
-from gate8.onnx.writer.call import Call, Product, Spelling
+from gate8.onnx.writer.expressions import OnnxBuilder, Value
+from gate8.onnx.writer.node import Converter, GraphNode, Product
 from gate8.onnx.writer.recurrence import Direction, Recurrence
 
 
 def _weight(
-    builder: Builder, product: Product, order: Callable[[Array], Array], axis: int
+    builder: OnnxBuilder, product: Product, order: Callable[[Array], Array], axis: int
 ) -> Value:
     """The weight as floats, in the layout that `order` makes. That puts the channels on `axis`."""
     stored = order(product.weight)
@@ -40,7 +40,7 @@ def _weight(
     return weight * order(product.balance.reshape(*leading, *summed))
 
 
-def _linear(call: Call) -> list[Value]:
+def _linear(call: GraphNode) -> list[Value]:
     x, product, groups = call.input(0), call.product(), call.attribute("groups", 0)
     # Were the weight to reach MatMul straight from DequantizeLinear, ONNX Runtime would join them
     # into a product that rounds the activations, and that fails inside an If.
@@ -54,7 +54,7 @@ def _linear(call: Call) -> list[Value]:
     return [y if bias is None else y + bias]
 
 
-def _geometry(call: Call, axes: list[windows.Axis], *, pads: bool) -> dict[str, object]:
+def _geometry(call: GraphNode, axes: list[windows.Axis], *, pads: bool) -> dict[str, object]:
     attributes: dict[str, object] = {
         "name": call.node.name,
         "kernel_shape": [axis.taps for axis in axes],
@@ -67,7 +67,7 @@ def _geometry(call: Call, axes: list[windows.Axis], *, pads: bool) -> dict[str, 
     return attributes
 
 
-def _conv(call: Call) -> list[Value]:
+def _conv(call: GraphNode) -> list[Value]:
     product = call.product()
     axes = windows.axes_of(call, product)
     weight = _weight(call.builder, product, partial(np.moveaxis, source=-1, destination=1), axis=0)
@@ -77,7 +77,7 @@ def _conv(call: Call) -> list[Value]:
     return [x.op("Conv", weight, product.bias, **_geometry(call, axes, pads=pads_itself))]
 
 
-def _conv_transpose(call: Call) -> list[Value]:
+def _conv_transpose(call: GraphNode) -> list[Value]:
     product, group = call.product(), call.attribute("group", 1)
     axes = windows.axes_of(call, product)
     outputs, *kernel, inputs = product.weight.shape
@@ -178,9 +178,9 @@ def _steps(layer: Recurrence) -> list[Value]:
     return [y.transpose(0, 2, 1, 3).op("Reshape", [0, 0, both]), *finals]
 
 
-SPELLINGS: dict[str, Spelling] = {
+CONVERTERS: dict[str, Converter] = {
     "Conv": _conv,
     "ConvTranspose": _conv_transpose,
     "Linear": _linear,
-    **dict.fromkeys(recurrence.OPERATORS, partial(recurrence.spell, steps=_steps)),
+    **dict.fromkeys(recurrence.OPERATORS, partial(recurrence.convert, steps=_steps)),
 }

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gate8.onnx.writer.builder import Value
-from gate8.onnx.writer.call import Call, Product
+from gate8.onnx.writer.expressions import Value
+from gate8.onnx.writer.node import GraphNode, Product
 
 OPERATORS = ("GRU", "LSTM", "RNN", "GRUCell", "LSTMCell", "RNNCell")
 
@@ -28,7 +28,7 @@ class Direction:
 class Recurrence:
     """A layer or a cell, as a layer whose first axis is time."""
 
-    call: Call
+    call: GraphNode
     kind: str  # "GRU", "LSTM" or "RNN"
     directions: list[Direction]
     x: Value  # [T, B, I]
@@ -59,7 +59,7 @@ class Recurrence:
         return self.x.size(0).count_up().unsqueeze(1, 2) < self.lengths.unsqueeze(1)
 
 
-def spell(call: Call, steps: Callable[[Recurrence], list[Value]]) -> list[Value]:
+def convert(call: GraphNode, steps: Callable[[Recurrence], list[Value]]) -> list[Value]:
     """`steps` gives y [T, B, directions * width], and the final state in the shape of `initial`."""
     kind, is_cell = call.node.op.removesuffix("Cell"), call.node.op.endswith("Cell")
     reversals = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}

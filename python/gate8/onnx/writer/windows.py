@@ -6,8 +6,8 @@ import numpy as np
 
 from gate8.errors import Error
 from gate8.graph import Slot
-from gate8.onnx.writer.builder import Value
-from gate8.onnx.writer.call import Call, Product
+from gate8.onnx.writer.expressions import Value
+from gate8.onnx.writer.node import GraphNode, Product
 
 _FUSED_ATTRIBUTES = ("relu", "channels_last_in", "channels_last_out")
 
@@ -16,7 +16,7 @@ _FUSED_ATTRIBUTES = ("relu", "channels_last_in", "channels_last_out")
 class Axis:
     """One spatial axis of a convolution."""
 
-    call: Call
+    call: GraphNode
     index: int  # in x, whose first two are the batch and the channels
     taps: int
     stride: int
@@ -53,7 +53,7 @@ class Axis:
         return (total / 2 if auto_pad == "SAME_UPPER" else total - total / 2), kept
 
 
-def axes_of(call: Call, product: Product) -> list[Axis]:
+def axes_of(call: GraphNode, product: Product) -> list[Axis]:
     """The spatial axes of a Conv or ConvTranspose."""
     node, kernel = call.node, product.weight.shape[1:-1]
     if any(node.inputs[1 + len(Slot) :]) or any(map(call.attribute, _FUSED_ATTRIBUTES)):
@@ -68,7 +68,7 @@ def axes_of(call: Call, product: Product) -> list[Axis]:
     ]
 
 
-def padded(call: Call, axes: list[Axis]) -> Value:
+def padded(call: GraphNode, axes: list[Axis]) -> Value:
     """The input of a Conv, with its padding in place."""
     x, mode = call.input(0), call.attribute("pad_mode", "zeros")
     if call.attribute("auto_pad", "").startswith("SAME"):

@@ -10,8 +10,8 @@ from onnx import AttributeProto, NodeProto
 
 from gate8.errors import Error
 from gate8.graph import operators
-from gate8.onnx.reader.builder import Builder, Call
-from gate8.onnx.reader.operators import LOWERINGS, modernize
+from gate8.onnx.reader.lowerings import LOWERINGS, modernize
+from gate8.onnx.reader.node import ImportedGraph, OnnxNode
 from gate8.onnx.reader.source import STANDARD_DOMAINS, subgraphs
 
 Scope = ChainMap[str, str]  # from ONNX's names of values to the graph's
@@ -25,10 +25,10 @@ def supported_operators() -> list[str]:
     return sorted({"If", *LOWERINGS, *filter(onnx.defs.has, operators())})
 
 
-class Translator:
+class GraphReader:
     """Lowers a whole model, and gathers what it cannot so that one error lists it all."""
 
-    def __init__(self, builder: Builder) -> None:
+    def __init__(self, builder: ImportedGraph) -> None:
         self._builder = builder
         self._model = builder.model
         self._supported = set(supported_operators())
@@ -57,28 +57,28 @@ class Translator:
         nodes, needed = _schedule(graph.node, outputs)
         for name, tensor in tensors.items():
             if name in needed and name not in scope.maps[0]:
-                scope[name] = self._builder.constant(name, self._model.array(tensor))
+                scope[name] = self._builder.add_constant(name, self._model.array(tensor))
         for node in nodes:
             self._node(node, needed, scope, guard)
         return [_look_up(scope, name, "the graph's outputs") for name in outputs]
 
     def _node(self, node: NodeProto, needed: set[str], scope: Scope, guard: str) -> None:
         first_output = next(filter(None, node.output))
-        name = self._builder.nodes.fresh(node.name or f"{node.op_type}_{first_output}")
+        name = self._builder.node_names.fresh(node.name or f"{node.op_type}_{first_output}")
         inputs = [value and _look_up(scope, value, f"node {name}") for value in node.input]
         try:
             node = self._checked(node, needed)
             attributes = {entry.name: self._decode(entry) for entry in node.attribute}
-            call = Call(self._builder, node, self._model.opset, name, guard, inputs, attributes)
+            call = OnnxNode(self._builder, node, self._model.opset, name, guard, inputs, attributes)
             modernize(call)
             if call.op == "If":
                 results = self._branches(call, scope)
             else:
-                results = LOWERINGS.get(call.op, Call.keep)(call)
+                results = LOWERINGS.get(call.op, OnnxNode.keep)(call)
         except Error as refusal:
             domain = "" if node.domain in STANDARD_DOMAINS else f"{node.domain}."
             self._refused[f"{domain}{node.op_type}: {refusal}"].append(name)
-            results = [self._builder.values.fresh(name) for _ in node.output]
+            results = [self._builder.fresh(name) for _ in node.output]
         scope.update(zip(node.output, results, strict=False))
 
     def _checked(self, node: NodeProto, needed: set[str]) -> NodeProto:
@@ -115,7 +115,7 @@ class Translator:
             return [text.decode(errors="replace") for text in value]
         return value.decode(errors="replace") if isinstance(value, bytes) else value
 
-    def _branches(self, call: Call, scope: Scope) -> list[str]:
+    def _branches(self, call: OnnxNode, scope: Scope) -> list[str]:
         """Both branches join the one list of nodes, each under a guard that is absent whenever the
         If itself is skipped."""
         count, results = len(call.proto.output), []

@@ -1,4 +1,4 @@
-"""The view of the graph that the spelling of one node has, its weights included."""
+"""One node of a graph as its converter to ONNX sees it, weights included."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -6,11 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from gate8 import _core
 from gate8.errors import Error
 from gate8.graph import Array, Constant, Int4, Node, Slot
-from gate8.onnx.writer.builder import Builder, Value
-
-_LEAST_DEPTH = 8  # G8_LEAST_DEPTH
+from gate8.onnx.writer.expressions import OnnxBuilder, Value
 
 
 @dataclass(frozen=True)
@@ -20,15 +19,11 @@ class Product:
     name: str
     weight: Array  # 4-bit weights are unpacked into int8
     bits: int  # 32 for float
-    asked_activations: int
+    activations: int  # the bits that its rows are rounded to; 32 for float
     scale: Array | None
     bias: Array | None
     quantizer: Array | None
     balance: Array | None
-
-    def activations(self, depth: int) -> int:
-        """The bits of the activations when `depth` of them are summed; 32 for float."""
-        return self.asked_activations if self.bits < 32 and depth >= _LEAST_DEPTH else 32
 
     def channels(self, picked: Array) -> "Product":
         """The product with these output channels, in this order."""
@@ -37,10 +32,10 @@ class Product:
 
 
 @dataclass(frozen=True)
-class Call:
+class GraphNode:
     """One node, and the ONNX values of its inputs."""
 
-    builder: Builder
+    builder: OnnxBuilder
     node: Node
     known: Mapping[str, Value]
     constants: Mapping[str, Constant]
@@ -88,7 +83,11 @@ class Call:
         packed = isinstance(self.constants[self.node.input(first)], Int4)
         bits = 4 if packed else 8 * weight.itemsize
         name = f"{self.node.name or self.node.op}.weight"
-        return Product(name, weight, bits, self.attribute("activations", 8), *rest)
+        activations = 32
+        if bits < 32:
+            group, asked = self.attribute("group", 1), self.attribute("activations", 8)
+            activations = _core.product_activations(self.node.op, weight.shape, group, asked)
+        return Product(name, weight, bits, activations, *rest)
 
 
-Spelling = Callable[[Call], list[Value]]
+Converter = Callable[[GraphNode], list[Value]]  # appends ONNX nodes, and returns the outputs

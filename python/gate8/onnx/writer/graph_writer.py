@@ -1,4 +1,4 @@
-"""Walks a graph and spells each node in ONNX. Guarded nodes go back into the branches of an If."""
+"""Converts each node of a graph to ONNX. Guarded nodes go back into the branches of an If."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -7,23 +7,28 @@ import numpy as np
 
 from gate8.errors import Error
 from gate8.graph import Graph, Node
-from gate8.onnx.writer import exact, operators, plain, tables
-from gate8.onnx.writer.builder import Builder, Value
-from gate8.onnx.writer.call import Call, Spelling
+from gate8.onnx.writer import embeddings, exact, plain, weightless
+from gate8.onnx.writer.expressions import OnnxBuilder, Value
+from gate8.onnx.writer.node import Converter, GraphNode
 
 
-def spellings(is_exact: bool) -> dict[str, Spelling]:
+def converters(is_exact: bool) -> dict[str, Converter]:
     """How each operator but If is written."""
     form = exact if is_exact else plain
-    return {**operators.standard(), **operators.SPELLINGS, **tables.SPELLINGS, **form.SPELLINGS}
+    return {
+        **weightless.standard(),
+        **weightless.CONVERTERS,
+        **embeddings.CONVERTERS,
+        **form.CONVERTERS,
+    }
 
 
-class Translator:
+class GraphWriter:
     """Appends a graph's nodes to a builder."""
 
-    def __init__(self, builder: Builder, graph: Graph, is_exact: bool) -> None:
+    def __init__(self, builder: OnnxBuilder, graph: Graph, is_exact: bool) -> None:
         self._builder, self._graph = builder, graph
-        self._spellings = spellings(is_exact)
+        self._converters = converters(is_exact)
         self._conditional: set[str] = set()  # values that are absent on some runs
         for node in graph.nodes:
             if node.guard or self._conditional.intersection(_always_read(node)):
@@ -38,34 +43,34 @@ class Translator:
     def _block(
         self, wanted: Sequence[str], outer: dict[str, Value], also: Sequence[str] = ()
     ) -> list[Value]:
-        """Spells what leads to `wanted` and `also`, short of what an outer block has spelled, and
-        of what only the branches of an inner If read."""
+        """Converts what leads to `wanted` and `also`, short of what an outer block has converted,
+        and of what only the branches of an inner If read."""
         known, needed, nodes = dict(outer), {*wanted, *also}, []
         for node in reversed(self._graph.nodes):
             if any(name and name in needed and name not in known for name in node.outputs):
                 nodes.append(node)
                 needed.update(_always_read(node))
         for node in reversed(nodes):
-            results = self._spell(Call(self._builder, node, known, self._graph.constants))
+            results = self._convert(GraphNode(self._builder, node, known, self._graph.constants))
             known.update((name, v) for name, v in zip(node.outputs, results, strict=False) if name)
-        reader = Call(self._builder, Node("", list(wanted), []), known, self._graph.constants)
+        reader = GraphNode(self._builder, Node("", list(wanted), []), known, self._graph.constants)
         return [reader.input(index) for index in range(len(wanted))]
 
-    def _spell(self, call: Call) -> list[Value]:
+    def _convert(self, call: GraphNode) -> list[Value]:
         node = call.node
         if node.op == "If":
             return self._if(call)
         try:
-            if node.op not in self._spellings:
+            if node.op not in self._converters:
                 raise Error("ONNX has no such operator")
-            results = self._spellings[node.op](call)
+            results = self._converters[node.op](call)
             if any(node.outputs[len(results) :]):
                 raise Error("it has outputs that serve only training. Export the converted model")
         except Error as cause:
             raise Error(f"{node.name or node.op} cannot be written as ONNX: {cause}.") from None
         return results
 
-    def _if(self, call: Call) -> list[Value]:
+    def _if(self, call: GraphNode) -> list[Value]:
         node, count = call.node, len(call.node.outputs)
         names = [node.input(1 + index) for index in range(2 * count)]
         halves = [half for half in (names[:count], names[count:]) if all(half)]

@@ -1,4 +1,4 @@
-"""The graph that is being read, and the view of it that the lowering of one ONNX node has."""
+"""One ONNX node as its lowering sees it, and the graph that it is lowered into."""
 
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -7,41 +7,28 @@ import numpy as np
 import onnx
 
 from gate8.errors import Error
-from gate8.graph import Array, Attribute, Graph, Node, Shape, operators
+from gate8.graph import Array, Attribute, Shape, operators
+from gate8.graph.builder import GraphBuilder
 from gate8.graph.names import Names
 from gate8.onnx.reader.source import OpenModel, dtype_of, shape_of
 
 Operand: TypeAlias = str | Array | np.generic | list[int]  # a value's name, or a new constant
 
 
-class Builder:
-    """A graph that grows, and which of its values depend on constants alone."""
+class ImportedGraph(GraphBuilder):
+    """The graph that an ONNX model is being read into."""
 
     def __init__(self, model: OpenModel) -> None:
+        super().__init__()
         self.model = model
-        self.graph = Graph()
-        self.values, self.nodes = Names(), Names()
-        self.settled: set[str] = set()
-
-    def constant(self, name: str, contents: Array) -> str:
-        """Adds a constant under `name`, or a name like it, and returns that."""
-        name = self.values.fresh(name)
-        self.graph.constants[name] = contents
-        self.settled.add(name)
-        return name
-
-    def add(self, node: Node) -> None:
-        """Appends a node whose outputs are named already."""
-        self.graph.nodes.append(node)
-        if all(name in self.settled for name in node.inputs if name):
-            self.settled.update(node.outputs)
+        self.node_names = Names()
 
 
 @dataclass
-class Call:
+class OnnxNode:
     """One ONNX node, with its inputs renamed and its attributes decoded."""
 
-    builder: Builder
+    builder: ImportedGraph
     proto: onnx.NodeProto
     opset: int
     name: str
@@ -62,9 +49,9 @@ class Call:
         """Whether the node has this optional output."""
         return output < len(self.proto.output) and bool(self.proto.output[output])
 
-    def is_settled(self, index: int) -> bool:
+    def is_foldable(self, index: int) -> bool:
         """Whether an input depends on constants alone, and so folds into one."""
-        return self.input(index) in self.builder.settled
+        return self.builder.is_foldable(self.input(index))
 
     def contents(self, index: int) -> Array | None:
         """An input's value, if the file states it outright."""
@@ -98,7 +85,7 @@ class Call:
         if isinstance(operand, str):
             return operand
         contents = np.array(operand, np.int64) if isinstance(operand, list) else np.asarray(operand)
-        return self.builder.constant(f"{self.name}/constant", contents)
+        return self.builder.add_constant(f"{self.name}/constant", contents)
 
     def emit_many(
         self, op: str, count: int, *inputs: Operand, **attributes: Attribute
@@ -107,9 +94,10 @@ class Call:
         names = [self.value(operand) for operand in inputs]
         while names and not names[-1]:
             names.pop()
-        outputs = [self.builder.values.fresh(f"{self.name}/{op}") for _ in range(count)]
-        self.builder.add(Node(op, names, outputs, attributes, self.name, self.guard))
-        return outputs
+        outputs = [f"{self.name}/{op}"] * count
+        return self.builder.add_node(
+            op, names, outputs, attributes, name=self.name, guard=self.guard
+        )
 
     def emit(self, op: str, *inputs: Operand, **attributes: Attribute) -> str:
         """Appends a node with one output, and returns its name."""

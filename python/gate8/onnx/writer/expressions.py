@@ -42,7 +42,7 @@ def declare(
 class Value:
     """A tensor in the graph that is being built. Each operator and method appends one node."""
 
-    builder: "Builder"
+    builder: "OnnxBuilder"
     name: str
     dtype: np.dtype[Any]
 
@@ -130,7 +130,7 @@ class Value:
         return self.builder.op("Range", 0, self.squeeze(0), 1)
 
 
-class Builder:
+class OnnxBuilder:
     """The nodes and initializers of one model."""
 
     def __init__(self, names: Names) -> None:

@@ -1,15 +1,15 @@
-"""Spells the layers that look rows up. Both forms scale only the rows that are picked."""
+"""Converts the layers that look rows up. Both forms scale only the rows that are picked."""
 
 import numpy as np
 
 from gate8.graph import Array
-from gate8.onnx.writer.builder import Builder, Value
-from gate8.onnx.writer.call import Call, Product, Spelling
+from gate8.onnx.writer.expressions import OnnxBuilder, Value
+from gate8.onnx.writer.node import Converter, GraphNode, Product
 
 _OFFSETS, _SAMPLE_WEIGHTS = 6, 7  # inputs of EmbeddingBag
 
 
-def integers(builder: Builder, product: Product, weight: Array) -> Value:
+def integers(builder: OnnxBuilder, product: Product, weight: Array) -> Value:
     """A product's integer `weight`, in any layout. 4-bit ones are stored two to a byte, and come
     out as int8 through nodes that need no 4-bit type, and that a runtime folds."""
     if product.bits != 4:
@@ -20,7 +20,7 @@ def integers(builder: Builder, product: Product, weight: Array) -> Value:
     return (flat - 8).cast(np.int8).reshape(*weight.shape)
 
 
-def _rows(call: Call, indices: Value) -> Value:
+def _rows(call: GraphNode, indices: Value) -> Value:
     builder, table = call.builder, call.product()
     rows = integers(builder, table, table.weight).op("Gather", indices, name=call.node.name)
     if table.scale is None:
@@ -28,11 +28,11 @@ def _rows(call: Call, indices: Value) -> Value:
     return rows.cast(np.float32) * builder.op("Gather", table.scale[:, None], indices)
 
 
-def _embedding(call: Call) -> list[Value]:
+def _embedding(call: GraphNode) -> list[Value]:
     return [_rows(call, call.input(0))]
 
 
-def _bags(call: Call) -> tuple[Value, Value]:
+def _bags(call: GraphNode) -> tuple[Value, Value]:
     """How many bags there are, and the bag of each index. That is one past the last bag for an
     index that counts in none."""
     indices, offsets = call.input(0), call.optional(_OFFSETS)
@@ -46,7 +46,7 @@ def _bags(call: Call) -> tuple[Value, Value]:
     return (count - 1 if call.attribute("include_last_offset") else count), bags
 
 
-def _embedding_bag(call: Call) -> list[Value]:
+def _embedding_bag(call: GraphNode) -> list[Value]:
     builder, indices, mode = call.builder, call.input(0).reshape(-1), call.attribute("mode", "sum")
     count, bags = _bags(call)
     bags = indices.op("Equal", call.attribute("padding_idx", -1)).where(count, bags).unsqueeze(1)
@@ -66,4 +66,4 @@ def _embedding_bag(call: Call) -> list[Value]:
     return [total / members.op("Max", 1) if mode == "mean" else total]
 
 
-SPELLINGS: dict[str, Spelling] = {"Embedding": _embedding, "EmbeddingBag": _embedding_bag}
+CONVERTERS: dict[str, Converter] = {"Embedding": _embedding, "EmbeddingBag": _embedding_bag}

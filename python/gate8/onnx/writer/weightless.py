@@ -1,4 +1,4 @@
-"""Spells the operators without weights. Most are ONNX's own, and are written as they stand."""
+"""Converts the operators without weights. Most are ONNX's own, and are written as they stand."""
 
 import math
 from collections.abc import Callable
@@ -12,10 +12,10 @@ from onnx.defs import OpSchema
 
 from gate8.errors import Error
 from gate8.graph import operators
-from gate8.onnx.writer.builder import Value
-from gate8.onnx.writer.call import Call, Spelling
+from gate8.onnx.writer.expressions import Value
+from gate8.onnx.writer.node import Converter, GraphNode
 
-_NEWEST_OPSET = 22  # later operators are spelled with older ones
+_NEWEST_OPSET = 22  # later operators are written with older ones
 
 # The opset that brought an operator, one of its attributes, or a value of that. Before 22, shape
 # inference counted a pool's window that starts in the padding.
@@ -41,13 +41,13 @@ _ATTRIBUTE_TYPES: dict[Any, Callable[[Any], Any]] = {
 
 
 @cache
-def standard() -> dict[str, Spelling]:
+def standard() -> dict[str, Converter]:
     """The operators that ONNX has too."""
     shared = (name for name in operators() if onnx.defs.has(name, _NEWEST_OPSET))
     return {name: as_it_stands for name in shared if not operators()[name].products}
 
 
-def as_it_stands(call: Call) -> list[Value]:
+def as_it_stands(call: GraphNode) -> list[Value]:
     """The same operator, with the stricter types of ONNX's definition."""
     builder, node = call.builder, call.node
     schema = onnx.defs.get_schema(node.op, _NEWEST_OPSET)
@@ -76,27 +76,27 @@ def as_it_stands(call: Call) -> list[Value]:
     return [result > 0 if widened else result for result in results]
 
 
-def _cast(call: Call) -> list[Value]:
+def _cast(call: GraphNode) -> list[Value]:
     return [call.input(0).cast(helper.tensor_dtype_to_np_dtype(call.attribute("to")))]
 
 
-def _cast_like(call: Call) -> list[Value]:
+def _cast_like(call: GraphNode) -> list[Value]:
     return [call.input(0).cast(call.input(1).dtype)]
 
 
-def _constant_of_shape(call: Call) -> list[Value]:
+def _constant_of_shape(call: GraphNode) -> list[Value]:
     value = np.array(call.attribute("value", 0), call.attribute("dtype", "float32"))
     return [call.builder.op("Expand", value, call.input(0).cast(np.int64))]
 
 
-def _split(call: Call) -> list[Value]:
+def _split(call: GraphNode) -> list[Value]:
     count, axis = len(call.node.outputs), call.attribute("axis", 0)
     if (sizes := call.optional(1)) is None:
         return call.input(0).split(count, axis)
     return call.builder.ops("Split", count, call.input(0), sizes.cast(np.int64), axis=axis)
 
 
-def _scatter(call: Call) -> list[Value]:
+def _scatter(call: GraphNode) -> list[Value]:
     """Older opsets have no mean. It is a sum over a count, and for integers it rounds down."""
     if call.attribute("reduction") != "mean":
         return as_it_stands(call)
@@ -108,7 +108,7 @@ def _scatter(call: Call) -> list[Value]:
     return [(total if data.dtype.kind == "f" else total - total.op("Mod", count)) / count]
 
 
-def _space_to_depth(call: Call) -> list[Value]:
+def _space_to_depth(call: GraphNode) -> list[Value]:
     """Older opsets order the new channels by offset first; "CRD" puts the old channel first."""
     x, block = call.input(0), call.attribute("blocksize")
     y = x.op("SpaceToDepth", blocksize=block)
@@ -118,13 +118,13 @@ def _space_to_depth(call: Call) -> list[Value]:
     return [by_offset.transpose(0, 2, 1, 3, 4).reshape(y.op("Shape"))]
 
 
-def float_einsum(call: Call) -> list[Value]:
+def float_einsum(call: GraphNode) -> list[Value]:
     """IntegerEinsum without its rounding."""
     equation = call.attribute("equation")
     return [call.builder.op("Einsum", *call.inputs(), equation=equation, name=call.node.name)]
 
 
-def _mod(call: Call) -> list[Value]:
+def _mod(call: GraphNode) -> list[Value]:
     """For floats, ONNX has only the remainder with the sign of the dividend."""
     dividend, divisor = call.input(0), call.input(1)
     if dividend.dtype.kind != "f" or call.attribute("fmod"):
@@ -133,7 +133,7 @@ def _mod(call: Call) -> list[Value]:
     return [(rest.op("Sign") * divisor < 0).where(rest + divisor, rest)]
 
 
-def _log1p(call: Call) -> list[Value]:
+def _log1p(call: GraphNode) -> list[Value]:
     """Near zero, the factor takes back the rounding of 1 + x."""
     x = call.input(0)
     total = x + 1
@@ -142,7 +142,7 @@ def _log1p(call: Call) -> list[Value]:
     return [(x < 1).where(corrected, logarithm)]
 
 
-def _expm1(call: Call) -> list[Value]:
+def _expm1(call: GraphNode) -> list[Value]:
     """Near zero, the factor takes back the rounding of exp(x)."""
     x = call.input(0)
     power = x.op("Exp")
@@ -150,25 +150,25 @@ def _expm1(call: Call) -> list[Value]:
     return [(x.op("Abs") < 1).where(corrected, power - 1)]
 
 
-def _atan2(call: Call) -> list[Value]:
+def _atan2(call: GraphNode) -> list[Value]:
     y, x = call.input(0), call.input(1)
     angle = y.op("Equal", 0).where(0, y / x).op("Atan")
     return [angle + x.is_negative().where(y.is_negative().where(-math.pi, math.pi), 0)]
 
 
-def _swish(call: Call) -> list[Value]:
+def _swish(call: GraphNode) -> list[Value]:
     x = call.input(0)
     return [x * (x * float(call.attribute("alpha", 1))).op("Sigmoid")]
 
 
-def _rms_normalization(call: Call) -> list[Value]:
+def _rms_normalization(call: GraphNode) -> list[Value]:
     x, axis = call.input(0), call.attribute("axis", -1)
     rows = x.op("Flatten", axis=axis)
     power = (rows * rows).op("ReduceMean", [1]) + float(call.attribute("epsilon", 1e-5))
     return [(rows / power.op("Sqrt")).reshape(x.op("Shape")) * call.input(1)]
 
 
-def _adaptive_pool(call: Call, *, takes_largest: bool) -> list[Value]:
+def _adaptive_pool(call: GraphNode, *, takes_largest: bool) -> list[Value]:
     """One axis at a time: gathers windows as wide as the widest, and reduces each."""
     x, sizes = call.input(0), call.node.ints("output_shape")
     for axis, size in enumerate(sizes, start=2):
@@ -187,7 +187,7 @@ def _adaptive_pool(call: Call, *, takes_largest: bool) -> list[Value]:
     return [x]
 
 
-SPELLINGS: dict[str, Spelling] = {
+CONVERTERS: dict[str, Converter] = {
     "AdaptiveAveragePool": partial(_adaptive_pool, takes_largest=False),
     "AdaptiveMaxPool": partial(_adaptive_pool, takes_largest=True),
     "Atan2": _atan2,

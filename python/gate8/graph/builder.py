@@ -1,0 +1,46 @@
+"""Writes constants and nodes into a `Graph`. Each front end adds its conveniences on top."""
+
+from collections.abc import Mapping, Sequence
+
+from gate8.graph import Attribute, Constant, Graph, Node
+from gate8.graph.names import Names
+
+
+class GraphBuilder:
+    """A graph under construction, in which no two values share a name."""
+
+    def __init__(self) -> None:
+        self.graph = Graph()
+        self._names = Names()
+        self._foldable: set[str] = set()
+
+    def fresh(self, name: str) -> str:
+        """Reserves `name` for a value, or a name like it, and returns that."""
+        return self._names.fresh(name)
+
+    def add_constant(self, name: str, contents: Constant) -> str:
+        """Adds a constant under a fresh name like `name`, and returns that name."""
+        name = self.fresh(name)
+        self.graph.constants[name] = contents
+        return name
+
+    def add_node(
+        self,
+        op: str,
+        inputs: Sequence[str],
+        outputs: Sequence[str],
+        attributes: Mapping[str, Attribute],
+        *,
+        name: str = "",
+        guard: str = "",
+    ) -> list[str]:
+        """Appends a node, and returns its outputs: fresh names like those in `outputs`."""
+        produced = [self.fresh(output) for output in outputs]
+        self.graph.nodes.append(Node(op, list(inputs), produced, dict(attributes), name, guard))
+        if all(self.is_foldable(value) for value in inputs if value):
+            self._foldable.update(produced)
+        return produced
+
+    def is_foldable(self, value: str) -> bool:
+        """Whether a value depends on constants alone, so that simplifying makes it a constant."""
+        return value in self.graph.constants or value in self._foldable

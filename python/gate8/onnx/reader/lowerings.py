@@ -1,0 +1,219 @@
+"""What each ONNX operator becomes. One that is not listed is kept as it is: gate8's operators have
+ONNX's latest names, inputs and attributes, so most entries here bring an older opset up to date."""
+
+from collections.abc import Callable
+
+import numpy as np
+from onnx import TensorProto, helper
+
+from gate8.errors import Error
+from gate8.onnx.reader import layers
+from gate8.onnx.reader.layers import Results
+from gate8.onnx.reader.node import OnnxNode
+from gate8.onnx.reader.source import dtype_of, type_name
+
+Lowering = Callable[[OnnxNode], Results]
+
+_REDUCTIONS = ("L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "Sum", "SumSquare")
+
+# Attributes of older opsets that are inputs today, from the second input on.
+_NOW_INPUTS: dict[str, dict[str, type[np.generic]]] = {
+    "Clip": {"min": np.float32, "max": np.float32},
+    "Pad": {"pads": np.int64, "value": np.float32},
+    "Slice": {"starts": np.int64, "ends": np.int64, "axes": np.int64},
+    "Split": {"split": np.int64},
+    "Squeeze": {"axes": np.int64},
+    "TopK": {"k": np.int64},
+    "Unsqueeze": {"axes": np.int64},
+    **{f"Reduce{kind}": {"axes": np.int64} for kind in _REDUCTIONS},
+}
+
+# These bear only on training, or on types that gate8 refuses.
+_IGNORED_ATTRIBUTES = ("momentum", "round_mode", "saturate", "stash_type")
+
+_INTEGER_RANGES = {
+    "INT4": (-8, 7),
+    "UINT4": (0, 15),
+    "INT8": (-128, 127),
+    "UINT8": (0, 255),
+    "INT16": (-32768, 32767),
+    "UINT16": (0, 65535),
+    "UINT32": (0, 2**32 - 1),
+}
+
+
+def modernize(node: OnnxNode) -> None:
+    """Rewrites the attributes that every opset but the latest may have."""
+    for name in _IGNORED_ATTRIBUTES:
+        node.attributes.pop(name, None)
+    for index, (name, dtype) in enumerate(_NOW_INPUTS.get(node.op, {}).items(), start=1):
+        if name in node.attributes:
+            node.inputs += [""] * (index + 1 - len(node.inputs))
+            value = np.array(node.attributes.pop(name), dtype, ndmin=int(dtype is np.int64))
+            node.inputs[index] = node.value(value)
+
+
+def _constant(node: OnnxNode) -> Results:
+    if len(node.attributes) != 1:
+        raise Error("it must have exactly one value")
+    ((kind, value),) = node.attributes.items()
+    if kind.startswith("value_string"):
+        raise Error("the element type STRING is not supported")
+    if kind.startswith("value_"):
+        value = np.array(value, np.float32 if kind.startswith("value_float") else np.int64)
+    return [node.builder.add_constant(node.proto.output[0], value)]
+
+
+def _constant_of_shape(node: OnnxNode) -> Results:
+    value = node.attributes.get("value", np.zeros(1, np.float32))
+    if value.size != 1:
+        raise Error("its value must be one number")
+    return [node.emit("Expand", value.reshape(()), node.inputs[0])]
+
+
+def _identity(node: OnnxNode) -> Results:
+    return [node.inputs[0]]
+
+
+def _dropout(node: OnnxNode) -> Results:
+    training = node.contents(2)
+    if node.input(2) and (training is None or training.any()):
+        raise Error("training_mode is not supported")
+    mask = node.emit("Expand", np.True_, node.emit("Shape", node.inputs[0]))
+    return [node.inputs[0], mask]
+
+
+def _cast_to(node: OnnxNode, value: str, dtype: str) -> str:
+    return node.emit("Cast", value, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
+
+
+def _cast(node: OnnxNode) -> Results:
+    target = node.attributes.get("to") or node.declared(-1).type.tensor_type.elem_type
+    if not target:
+        raise Error("the type to convert to is unknown")
+    dtype, contents = dtype_of(target), node.contents(0)
+    if type_name(target) in _INTEGER_RANGES:  # held in a wider type, so it must wrap here
+        low, high = _INTEGER_RANGES[type_name(target)]
+        shifted = node.emit("Sub", _cast_to(node, node.inputs[0], "int64"), np.int64(low))
+        wrapped = node.emit("Mod", shifted, np.int64(high - low + 1))
+        return [_cast_to(node, node.emit("Add", wrapped, np.int64(low)), dtype)]
+    if contents is not None and contents.dtype == dtype:
+        return [node.inputs[0]]
+    return [_cast_to(node, node.inputs[0], dtype)]
+
+
+def _split(node: OnnxNode) -> Results:
+    if not node.input(1):
+        node.attributes.setdefault("num_outputs", len(node.proto.output))
+    return node.emit_many("Split", len(node.proto.output), *node.inputs, **node.attributes)
+
+
+def _softmax(node: OnnxNode) -> Results:
+    """Before opset 13, all the axes from `axis` on counted as one."""
+    if node.opset >= 13:
+        return node.keep()
+    x, axis = node.inputs[0], node.attributes.get("axis", 1)
+    if axis == -1 or axis == len(node.shape(0) or ()) - 1:
+        return [node.emit(node.op, x, axis=-1)]
+    flat = node.emit(node.op, node.emit("Flatten", x, axis=axis), axis=-1)
+    return [node.emit("Reshape", flat, node.emit("Shape", x), allowzero=1)]
+
+
+def _batch_normalization(node: OnnxNode) -> Results:
+    if node.attributes.pop("training_mode", 0) or node.wants(1):
+        raise Error("training_mode is not supported; export the model after eval()")
+    if not node.attributes.pop("spatial", 1):
+        raise Error("spatial=0 is not supported")
+    return node.keep()
+
+
+def _group_normalization(node: OnnxNode) -> Results:
+    """Before opset 21, the scale and the bias were given for each group, not for each channel."""
+    if node.opset < 21:
+        channels = node.emit("Slice", node.emit("Shape", node.inputs[0]), [1], [2])
+        shape = node.emit(
+            "Concat", [1], node.emit("Div", channels, [node.attributes["num_groups"]]), axis=0
+        )
+        for index in (1, 2):
+            spread = node.emit("Expand", node.emit("Reshape", node.inputs[index], [-1, 1]), shape)
+            node.inputs[index] = node.emit("Reshape", spread, [-1])
+    return node.keep()
+
+
+def _resize(node: OnnxNode) -> Results:
+    """Upsample, and Resize before opset 11, knew one way to place their samples."""
+    if node.op == "Resize" and node.opset >= 11:
+        return node.keep()
+    scales = node.input(1) or np.array(node.attributes["scales"], np.float32)
+    return [
+        node.emit(
+            "Resize",
+            *(node.inputs[0], "", scales),
+            mode=node.attributes.get("mode", "nearest"),
+            coordinate_transformation_mode="asymmetric",
+            nearest_mode="floor",
+        )
+    ]
+
+
+def _scatter(node: OnnxNode) -> Results:
+    return [node.emit("ScatterElements", *node.inputs, **node.attributes)]
+
+
+def _along_axis(node: OnnxNode, index: int) -> str:
+    """A scale or zero point, in float and shaped so that it broadcasts against the first input."""
+    value = _cast_to(node, node.inputs[index], "float32")
+    if node.attributes.get("block_size"):
+        raise Error("the attribute block_size is not supported")
+    if node.shape(index) in ((), (1,)):
+        return node.emit("Reshape", value, [])
+    axis, rank = node.attributes.get("axis", 1), node.rank(0)
+    return node.emit("Reshape", value, [-1] + [1] * (rank - 1 - axis if axis >= 0 else -1 - axis))
+
+
+def _dequantize(node: OnnxNode) -> Results:
+    value = _cast_to(node, node.inputs[0], "float32")
+    if node.input(2):
+        value = node.emit("Sub", value, _along_axis(node, 2))
+    return [node.emit("Mul", value, _along_axis(node, 1))]
+
+
+def _quantize(node: OnnxNode) -> Results:
+    target = node.attributes.get("output_dtype") or TensorProto.UINT8
+    if node.input(2):
+        target = node.declared(2).type.tensor_type.elem_type
+    if type_name(target) not in _INTEGER_RANGES:
+        raise Error(f"the element type {type_name(target)} is not supported")
+    low, high = _INTEGER_RANGES[type_name(target)]
+    value = node.emit("Round", node.emit("Div", node.inputs[0], _along_axis(node, 1)))
+    if node.input(2):
+        value = node.emit("Add", value, _along_axis(node, 2))
+    return [_cast_to(node, node.emit("Clip", value, np.float32(low), np.float32(high)), "int32")]
+
+
+LOWERINGS: dict[str, Lowering] = {
+    "BatchNormalization": _batch_normalization,
+    "Cast": _cast,
+    "CastLike": _cast,
+    "Constant": _constant,
+    "ConstantOfShape": _constant_of_shape,
+    "Conv": layers.lower_conv,
+    "ConvTranspose": layers.lower_conv_transpose,
+    "DequantizeLinear": _dequantize,
+    "Dropout": _dropout,
+    "GRU": layers.lower_recurrent,
+    "Gather": layers.lower_gather,
+    "Gemm": layers.lower_gemm,
+    "GroupNormalization": _group_normalization,
+    "Identity": _identity,
+    "LSTM": layers.lower_recurrent,
+    "LogSoftmax": _softmax,
+    "QuantizeLinear": _quantize,
+    "RNN": layers.lower_recurrent,
+    "Resize": _resize,
+    "STFT": layers.lower_stft,
+    "Scatter": _scatter,
+    "Softmax": _softmax,
+    "Split": _split,
+    "Upsample": _resize,
+}
