@@ -44,7 +44,7 @@ def require_fit(state: Port, following: Port, *, may_grow: bool = False) -> None
     if state.dtype != following.dtype or not (fits or (may_grow and _grows(state, following))):
         raise Error(
             f"state= pairs the input {describe(state)} with the output {describe(following)}, "
-            "which cannot be its next value"
+            "which does not fit it, and so cannot be its next value"
         )
 
 
