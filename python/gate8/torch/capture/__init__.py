@@ -1,9 +1,4 @@
-"""`gate8.export`: a whole module as one graph.
-
-`exporting` runs the steps: `memory` finds the state, `sizes` finds the axes that may vary,
-`tracing` records ATen operators, `translation` and `aten` turn them into ours, `ports` and `carry`
-shape the interface, and `checking` compares the result with the module.
-"""
+"""`gate8.export`: a whole module as one graph. docs/internals/capture.md describes the steps."""
 
 from gate8.torch.capture.exporting import export
 

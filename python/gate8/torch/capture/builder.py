@@ -37,7 +37,7 @@ def stored_dtype(dtype: torch.dtype) -> torch.dtype:
 
 
 def dtype_name(dtype: torch.dtype) -> str:
-    """As NumPy and `Port` spell it."""
+    """As NumPy and `Port` write it."""
     return str(dtype).removeprefix("torch.")
 
 

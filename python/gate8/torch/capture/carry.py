@@ -19,11 +19,11 @@ from gate8.graph import Array, Node, Port
 from gate8.torch.capture import ports, timeline
 from gate8.torch.capture.aten.shapes import product
 from gate8.torch.capture.builder import END, Builder, Size, Value
-from gate8.torch.capture.checking import Arrays, difference
-from gate8.torch.capture.entry import Tensors
-from gate8.torch.capture.sizes import Axis, Survey, stretched, varied
-from gate8.torch.capture.timeline import RECURRENT, Course, Probe, resized
+from gate8.torch.capture.entry_point import Tensors
+from gate8.torch.capture.shape_probing import Axis, ShapeProbe, randomized, stretched
+from gate8.torch.capture.timeline import RECURRENT, Probe, TimeAxis, resized
 from gate8.torch.capture.translation import Translation
+from gate8.torch.capture.verification import Arrays, difference
 
 _STATES = ("hidden", "cell")
 _TOLERANCE = 1e-6  # both graphs do the same arithmetic
@@ -32,7 +32,7 @@ _LONGER_THAN_STRIDES = 1024  # frames
 
 
 @dataclass(frozen=True)
-class _Kept:
+class _NewState:
     """New state. A size such as batch x bands is two axes of its port, so that it can follow."""
 
     g: Builder
@@ -59,10 +59,12 @@ class _Kept:
 class Carry:
     """One rewrite of one graph."""
 
-    def __init__(self, translation: Translation, survey: Survey, sizes: Mapping[Axis, int]) -> None:
+    def __init__(
+        self, translation: Translation, probe: ShapeProbe, sizes: Mapping[Axis, int]
+    ) -> None:
         self.g, self.graph = translation.builder, translation.builder.graph
-        self.places = translation.places
-        self.example = {port.name: survey.example[port.name] for port in self.graph.inputs}
+        self.locations = translation.locations
+        self.example = {port.name: probe.example[port.name] for port in self.graph.inputs}
         self.free = {
             name: axes[0].size_in(self.example)
             for name, axes in ports.free_axes(self.graph).items()
@@ -81,8 +83,8 @@ class Carry:
         self.time = max(self.free, key=self._likeness_to_time, default="")
         if self.time and not self._likeness_to_time(self.time):
             self.time = ""
-        self.courses = self.follows.pop(self.time, {})
-        self.chunk = timeline.least_chunk(self.courses)
+        self.time_axes = self.follows.pop(self.time, {})
+        self.chunk = timeline.least_chunk(self.time_axes)
 
     def apply(self) -> None:
         rewrites: dict[str, Callable[[Node], None]] = {
@@ -118,7 +120,7 @@ class Carry:
         lengths = self.lengths if self.time else []
         return sample | {name: torch.full_like(sample[name], frames) for name in lengths}
 
-    def _measure(self, name: str) -> dict[str, list[Course]]:
+    def _measure(self, name: str) -> dict[str, list[TimeAxis]]:
         """How each value follows a free size, measured at multiples of the strides along it."""
 
         def at(size: int) -> Tensors:
@@ -126,9 +128,9 @@ class Carry:
             spans = [x for x in self.lengths if Axis(x, 0) not in ports.free_axes(self.graph)[name]]
             return sample | {x: torch.full_like(sample[x], size) for x in spans}
 
-        def between(first: int, second: int) -> dict[str, list[Course]]:
+        def between(first: int, second: int) -> dict[str, list[TimeAxis]]:
             short, long = (self.whole.shapes(at(size)) for size in (first, second))
-            return timeline.courses(short, long, first, second)
+            return timeline.time_axes(short, long, first, second)
 
         size = self.free[name]
         strided = [node for node in self.graph.nodes if math.prod(node.ints("strides")) > 1]
@@ -136,10 +138,10 @@ class Carry:
         try:
             rough = between(size, size * factor)
             strides = [
-                node.ints("strides")[course.axis - 2]
+                node.ints("strides")[timing.axis - 2]
                 for node in strided
-                for course in rough.get(node.inputs[0], [])
-                if course.axis >= 2 and node.op != "ConvTranspose"
+                for timing in rough.get(node.inputs[0], [])
+                if timing.axis >= 2 and node.op != "ConvTranspose"
             ]
             base = math.lcm(size, math.prod(strides)) * (1 if size >= 64 else 64 // size)
             return between(base, 2 * base)
@@ -155,7 +157,7 @@ class Carry:
         """Counts the nodes that treat this size as time, the surest signs first."""
         signs = [0, 0, 0]
         for node in self.graph.nodes:
-            axes = [course.axis for course in self.follows[name].get(node.input(0), [])]
+            axes = [timing.axis for timing in self.follows[name].get(node.input(0), [])]
             if node.op in RECURRENT and _steps_axis(node) in axes:
                 signs[0 if _runs_forward(node) else 2] += 1
             elif node.op in ("Conv", "Pad"):
@@ -189,17 +191,21 @@ class Carry:
         taps = self.graph.constants[node.inputs[1]].shape[axis - 1]
         return int((taps - 1) * node.ints("dilations", [1, 1])[axis - 2] + 1)
 
-    def _course(self, node: Node, index: int = 0) -> Course | None:
+    def _time_axis(self, node: Node, index: int = 0) -> TimeAxis | None:
         """The time axis of one of the node's inputs."""
-        return next(iter(self.courses.get(node.input(index), [])), None)
+        return next(iter(self.time_axes.get(node.input(index), [])), None)
 
     def _refusal(self, node: Node, reason: str) -> Error:
-        place = self.places.get(node.outputs[0])
-        where = str(place) if place and place.module else f"{node.name}, {place or 'the model'}"
+        location = self.locations.get(node.outputs[0])
+        where = (
+            str(location)
+            if location and location.module
+            else f"{node.name}, {location or 'the model'}"
+        )
         return Error(f"{where}: carry=True cannot stream this {node.op}: {reason}")
 
     def _carry_recurrence(self, node: Node) -> None:
-        axes = [course.axis for course in self.courses.get(node.inputs[0], [])]
+        axes = [timing.axis for timing in self.time_axes.get(node.inputs[0], [])]
         kept = []
         if not self.time or _steps_axis(node) in axes:
             if not _runs_forward(node):
@@ -229,11 +235,11 @@ class Carry:
         return not sources
 
     def _carry_convolution(self, node: Node) -> None:
-        course = self._course_in_space(node)
-        if course:
-            axis, (before, after) = course.axis, self._padding(node, course.axis)
+        timing = self._time_axis_in_space(node)
+        if timing:
+            axis, (before, after) = timing.axis, self._padding(node, timing.axis)
             stride = node.ints("strides", [1, 1])[axis - 2]
-            ahead = self._span(node, axis) - stride - before - course.extra
+            ahead = self._span(node, axis) - stride - before - timing.extra
             if ahead > 0:
                 raise self._refusal(
                     node,
@@ -246,12 +252,12 @@ class Carry:
                 self._set_padding(node, axis, 0, 0 if self._skip_trimming(node, axis) else after)
         self.graph.nodes.append(node)
 
-    def _course_in_space(self, node: Node) -> Course | None:
+    def _time_axis_in_space(self, node: Node) -> TimeAxis | None:
         if not self.time and any(
             self._leads(node, axis) for axis in range(len(self.shapes[node.inputs[0]]))
         ):
             raise self._refusal(node, "the model works at one length only, so no axis is time.")
-        return next((x for x in self.courses.get(node.inputs[0], []) if x.axis >= 2), None)
+        return next((x for x in self.time_axes.get(node.inputs[0], []) if x.axis >= 2), None)
 
     def _skip_trimming(self, node: Node, axis: int) -> bool:
         """If the frames that the padding at the end makes are cut off at once, drop that cut."""
@@ -274,9 +280,9 @@ class Carry:
 
     def _carry_overlap(self, node: Node) -> None:
         """Past inputs of a transposed convolution still reach the outputs of this chunk."""
-        course = next((x for x in self.courses.get(node.inputs[0], []) if x.axis >= 2), None)
-        if course and not course.extra and not self._padding(node, course.axis)[0]:
-            axis = course.axis
+        timing = next((x for x in self.time_axes.get(node.inputs[0], []) if x.axis >= 2), None)
+        if timing and not timing.extra and not self._padding(node, timing.axis)[0]:
+            axis = timing.axis
             stride = node.ints("strides", [1, 1])[axis - 2]
             if frames := (self._span(node, axis) - 1) // stride:
                 node.inputs[0] = self._after_history(node, node.inputs[0], axis, frames, 0).name
@@ -284,26 +290,26 @@ class Carry:
         self.graph.nodes.append(node)
 
     def _carry_padding(self, node: Node) -> None:
-        self._course_in_space(node)
-        course = self._course(node)
-        if course and (before := self._padding(node, course.axis)[0]) > 0:
+        self._time_axis_in_space(node)
+        timing = self._time_axis(node)
+        if timing and (before := self._padding(node, timing.axis)[0]) > 0:
             self._require_zeros(node, node.attributes["mode"] == "constant")
             filling = self._known(node.inputs[2]).item() if node.input(2) else 0
-            joined = self._after_history(node, node.inputs[0], course.axis, before, filling)
+            joined = self._after_history(node, node.inputs[0], timing.axis, before, filling)
             carried = [0] * len(self._known(node.inputs[1]))
-            carried[course.axis] = before
+            carried[timing.axis] = before
             rest = self.g.op("Sub", Value(self.g, node.inputs[1], torch.int64), carried)
             node.inputs[:2] = joined.name, rest.name
         self.graph.nodes.append(node)
 
     def _carry_prefix(self, node: Node) -> None:
         """Constant frames that are joined to the front of a signal."""
-        course, prefix = self._course(node, 1), node.inputs[0]
-        constant = not self.origins.get(prefix) and not self.courses.get(prefix)
-        if course and constant and len(node.inputs) == 2 and node.ints("axis") == [course.axis]:
+        timing, prefix = self._time_axis(node, 1), node.inputs[0]
+        constant = not self.origins.get(prefix) and not self.time_axes.get(prefix)
+        if timing and constant and len(node.inputs) == 2 and node.ints("axis") == [timing.axis]:
             first = self._known(prefix)
-            frames = first.shape[course.axis]
-            joined = self._after_history(node, node.inputs[1], course.axis, frames, first)
+            frames = first.shape[timing.axis]
+            joined = self._after_history(node, node.inputs[1], timing.axis, frames, first)
             node.op, node.inputs, node.attributes = "Identity", [joined.name], {}
         self.graph.nodes.append(node)
 
@@ -326,21 +332,25 @@ class Carry:
         """The signal behind its last `frames` frames, which are `first` at the start."""
         shape = [*self.shapes[signal][:axis], frames, *self.shapes[signal][axis + 1 :]]
         initial = np.broadcast_to(np.asarray(first, self.values[signal].dtype), shape)
-        place = self.places.get(node.outputs[0])
-        owner = node.name if node.op.startswith("Conv") or not place else place.module or node.name
+        location = self.locations.get(node.outputs[0])
+        owner = (
+            node.name
+            if node.op.startswith("Conv") or not location
+            else location.module or node.name
+        )
         state = self._add_state(f"{owner}.history", signal, initial)
         joined = self.g.op("Concat", state.read(), self._value(signal), axis=axis)
         state.write(self.g.slice(joined, axis, -frames, END))
         return joined
 
-    def _add_state(self, name: str, like: str, initial: Array) -> _Kept:
+    def _add_state(self, name: str, like: str, initial: Array) -> _NewState:
         """State whose free sizes are those of the value `like`, time aside."""
         sizes: list[list[int | str]] = [[size] for size in initial.shape]
         for free, found in self.follows.items():
-            for course in [] if free in self.fixed else found.get(like, []):
-                whole = course.rate.denominator == 1 and not course.extra
-                if whole and isinstance(sizes[course.axis][0], int):
-                    sizes[course.axis] = [free] if course.rate == 1 else [free, int(course.rate)]
+            for timing in [] if free in self.fixed else found.get(like, []):
+                whole = timing.rate.denominator == 1 and not timing.extra
+                if whole and isinstance(sizes[timing.axis][0], int):
+                    sizes[timing.axis] = [free] if timing.rate == 1 else [free, int(timing.rate)]
                 else:
                     self.fixed[free] = self.free[free]
         shape = tuple(size for axis in sizes for size in axis)
@@ -349,7 +359,7 @@ class Carry:
         self.graph.states.append(port)
         stored = initial.reshape([self.free[x] if isinstance(x, str) else x for x in shape])
         ports.set_initial(self.g, port, ports.first_rows(port, stored))
-        return _Kept(self.g, port, sizes)
+        return _NewState(self.g, port, sizes)
 
     def _require_multiples(self, chunk: int) -> None:
         """Another length would shift the strides against the signal: make it an error."""
@@ -365,7 +375,7 @@ class Carry:
         checked = g.reshape(given, sizes)
         for node in self.original:
             node.inputs = [checked.name if name == given.name else name for name in node.inputs]
-        tables: list[dict[str, Any]] = [self.values, self.shapes, self.courses, self.origins]
+        tables: list[dict[str, Any]] = [self.values, self.shapes, self.time_axes, self.origins]
         for facts in (*tables, *self.follows.values()):
             facts[checked.name] = facts.get(given.name, [])
 
@@ -376,7 +386,7 @@ class Carry:
             if ports.free_axes(self.graph)[name][0].number <= 1:
                 clip = resized(self.graph, clip, name, 1)
         frames = max(_LEAST_CLIP, -(-self.free[self.time] // chunk)) * chunk
-        clip = varied(self._spanning(resized(self.graph, clip, self.time, frames), frames), 0)
+        clip = randomized(self._spanning(resized(self.graph, clip, self.time, frames), frames), 0)
         cuts = [0, chunk, 2 * chunk, 5 * chunk, frames - chunk, frames]
         calls = [self._cut(clip, start, end) for start, end in zip(cuts, cuts[1:], strict=False)]
         expected = self.whole.stream([clip])[0]
@@ -406,18 +416,18 @@ class Carry:
 
     def _is_comparable(self, name: str) -> bool:
         """Whether a value depends on the signal, and has only the frames of this chunk, if any."""
-        courses = self.courses.get(name, [])
+        time_axes = self.time_axes.get(name, [])
         is_signal = bool(self.origins[name] - {*self.lengths})
-        return is_signal and len(courses) <= 1 and not any(x.extra for x in courses)
+        return is_signal and len(time_axes) <= 1 and not any(x.extra for x in time_axes)
 
     def _differs(self, name: str, expected: Arrays, actual: list[Arrays]) -> bool:
         if name not in expected:  # a constant
             return False
-        courses = self.courses.get(name, [])
-        if len(courses) > 1:
+        time_axes = self.time_axes.get(name, [])
+        if len(time_axes) > 1:
             return True
         pieces = [call[name] for call in actual]
-        joined = np.concatenate(pieces, courses[0].axis) if courses else pieces[-1]
+        joined = np.concatenate(pieces, time_axes[0].axis) if time_axes else pieces[-1]
         return difference(expected[name], joined) > _TOLERANCE
 
 

@@ -14,12 +14,12 @@ from torch.nn.modules.module import register_module_forward_pre_hook
 from gate8.errors import Error, QuantizationWarning
 from gate8.model import Model
 from gate8.torch import qat
-from gate8.torch.capture import checking, ports
+from gate8.torch.capture import ports, verification
 from gate8.torch.capture.carry import Carry
-from gate8.torch.capture.entry import Entry, Method, Tensors, method_in
-from gate8.torch.capture.packing import take_traced_sequences
-from gate8.torch.capture.sizes import Axis, Shapes, Survey, read_shapes, varied
-from gate8.torch.capture.tracing import DependsOnData, Frozen, Untraceable, trace
+from gate8.torch.capture.entry_point import EntryPoint, Method, Tensors, method_in
+from gate8.torch.capture.packed_sequences import take_traced_sequences
+from gate8.torch.capture.recorder import DependsOnData, Specialized, Untraceable, trace
+from gate8.torch.capture.shape_probing import Axis, ShapeProbe, Shapes, randomized, read_shapes
 from gate8.torch.capture.translation import Translation, translate
 from gate8.torch.copying import copy_model
 from gate8.torch.internals import eager
@@ -62,26 +62,26 @@ def export(
     ):
         raise Error('initial_state= takes "zeros", "current", or a dict of arrays by name')
     notes: list[str] = []
-    with _undisturbed(notes), _guarded(model, method):
-        entry = Entry.of(_private_copy(model), method_in(model, method), example_inputs)
-        outputs = _first_calls(entry)
+    with _eval_settings(notes), _original_protected(model, method):
+        entry = EntryPoint.of(_private_copy(model), method_in(model, method), example_inputs)
+        outputs = _discover_state(entry)
         names = ports.read_output_names(output_names, outputs)
-        survey = Survey(entry, ports.read_pairs(state, entry.inputs, outputs, names), outputs)
+        probe = ShapeProbe(entry, ports.read_pairs(state, entry.inputs, outputs, names), outputs)
         sizes = read_shapes(shapes, entry.inputs)
-        survey.fix(sizes)
+        probe.fix(sizes)
         if carry:  # it must see which axis is time, so it fixes sizes last
-            survey.fixed.clear()
-        capture = _capture(survey, sizes, notes)
+            probe.fixed.clear()
+        capture = _capture(probe, sizes, notes)
         g = capture.translation.builder
-        ports.pair_state(g, survey.pairs)
+        ports.pair_state(g, probe.pairs)
         if initial_state == "zeros":
             ports.clear_state(g)
         likely_time, sample = capture.stepped, capture.sample
         if carry:
-            rewrite = Carry(capture.translation, survey, sizes)
+            rewrite = Carry(capture.translation, probe, sizes)
             rewrite.apply()
             likely_time, sample = [rewrite.time], rewrite.sample(sample)
-        batch = checking.find_batch(g.graph, sample, capture.tolerance)
+        batch = verification.find_batch(g.graph, sample, capture.tolerance)
     ports.name_axes(g, batch, likely_time)
     ports.name_outputs(g.graph, names)
     if isinstance(initial_state, Mapping):
@@ -92,7 +92,7 @@ def export(
 
 
 @contextmanager
-def _undisturbed(notes: list[str]) -> Iterator[None]:
+def _eval_settings(notes: list[str]) -> Iterator[None]:
     """Plain float32 eval that leaves the random numbers alone. Our own warnings join `notes`."""
     fused = torch.backends.mha.get_fastpath_enabled()
     torch.backends.mha.set_fastpath_enabled(False)
@@ -112,8 +112,8 @@ def _undisturbed(notes: list[str]) -> Iterator[None]:
 
 
 @contextmanager
-def _guarded(model: nn.Module, method: Method) -> Iterator[None]:
-    """Stops a function that runs the user's own model, whose state it would change."""
+def _original_protected(model: nn.Module, method: Method) -> Iterator[None]:
+    """Raises if `method=` calls the user's own model, and not the copy that it is handed."""
     modules = {id(module) for module in model.modules()} if callable(method) else set()
     thread = threading.get_ident()
 
@@ -135,7 +135,7 @@ def _private_copy(model: nn.Module) -> nn.Module:
     return copy_model(model).eval()
 
 
-def _first_calls(entry: Entry) -> Tensors:
+def _discover_state(entry: EntryPoint) -> Tensors:
     """Finds the module's state, and returns its outputs for the example."""
     outputs: Tensors = {}
     accepted: list[Tensors] = []
@@ -145,14 +145,14 @@ def _first_calls(entry: Entry) -> Tensors:
             entry.step(accepted[0])
             return
         try:
-            accepted.append(varied(entry.inputs, 0))
+            accepted.append(randomized(entry.inputs, 0))
             entry.step(accepted[0])
         except Exception:  # the user's code may insist on the example's own values
             accepted[0] = entry.inputs
             entry.step(accepted[0])
 
     try:
-        entry.memory.discover(lambda: outputs.update(entry.step(entry.inputs)), again)
+        entry.state.discover(lambda: outputs.update(entry.step(entry.inputs)), again)
     except Error:
         raise
     except Exception as cause:
@@ -174,66 +174,70 @@ class _Capture:
     tolerance: float
 
 
-def _capture(survey: Survey, sizes: Mapping[Axis, int], notes: list[str]) -> _Capture:
+def _capture(probe: ShapeProbe, sizes: Mapping[Axis, int], notes: list[str]) -> _Capture:
     """Trace, translate and check; again with an axis fixed, whenever one cannot stay free."""
-    swapped = swap(survey.entry.model)
+    swapped = swap(probe.entry.model)
     take_traced_sequences(swapped)
-    traced_entry = survey.entry.on(swapped)
+    traced_entry = probe.entry.on(swapped)
     quantized = any(layer.is_quantized() for layer in layers(swapped).values())
-    tolerance = checking.QUANTIZED_TOLERANCE if quantized else checking.FLOAT_TOLERANCE
+    tolerance = verification.QUANTIZED_TOLERANCE if quantized else verification.FLOAT_TOLERANCE
     while True:
-        sample, groups = survey.grow()
+        sample, groups = probe.grow()
         grown = [axis for group in groups for axis in group]
-        # These did not grow at the sizes that were tried, so the trace decides.
+        # Probing found no other size for these, so the trace decides whether they are free.
         undecided = {
             axis
-            for axis in [*survey.leading, *survey.growing]
-            if axis not in survey.fixed and axis not in grown and axis.size_in(sample) > 1
+            for axis in [*probe.leading, *probe.growing]
+            if axis not in probe.fixed and axis not in grown and axis.size_in(sample) > 1
         }
         try:
-            traced = trace(traced_entry, survey.example, sample, grown, undecided.union(grown))
+            traced = trace(traced_entry, probe.example, sample, grown, undecided.union(grown))
             translation = translate(traced, swapped, list(sample))
-            stepped = ports.add_ports(translation, traced, survey, groups)
+            stepped = ports.add_ports(translation, traced, probe, groups)
             graph = translation.builder.graph
             engine = graph.build(simplify=True)
-            checking.Check(survey, traced, graph, engine, tolerance).run(sample)
-        except Frozen as frozen:
-            together = [axis for group in groups if {*group} & {*frozen.axes} for axis in group]
-            frozen.axes = [*together, *frozen.axes]
-            _explain(frozen, survey, sizes, notes)
-            survey.fixed.update(frozen.axes)
+            verification.Verification(probe, traced, graph, engine, tolerance).run(sample)
+        except Specialized as specialized:
+            together = [
+                axis for group in groups if {*group} & {*specialized.axes} for axis in group
+            ]
+            specialized.axes = [*together, *specialized.axes]
+            _explain(specialized, probe, sizes, notes)
+            probe.fixed.update(specialized.axes)
         except DependsOnData as stop:
             raise Error(
-                f"{stop.place}: Python needs a value here that depends on the data, for a branch, "
-                "a loop or a size, and a graph would freeze it. Use torch.where, or export one "
-                "step with method= and keep the loop or the branch outside."
+                f"{stop.location}: Python needs a value here that depends on the data, for a "
+                "branch, a loop or a size, and a graph would freeze it. Use torch.where, or export "
+                "one step with method= and keep the loop or the branch outside."
             ) from None
         except Untraceable as stop:
-            if not undecided.difference(survey.growing):
+            if not undecided.difference(probe.growing):
                 raise _untraceable(stop) from stop.__cause__
-            survey.fixed.update(undecided.difference(survey.growing))
+            probe.fixed.update(undecided.difference(probe.growing))
         else:
             return _Capture(translation, sample, stepped, tolerance)
 
 
-def _explain(frozen: Frozen, survey: Survey, sizes: Mapping[Axis, int], notes: list[str]) -> None:
+def _explain(
+    specialized: Specialized, probe: ShapeProbe, sizes: Mapping[Axis, int], notes: list[str]
+) -> None:
     """Raise or warn, unless the user has said that the size is fixed."""
-    axis = frozen.axes[0]
-    if frozen.cause == "squeeze" or any(other in sizes for other in frozen.axes):
+    axis = specialized.axes[0]
+    if specialized.cause == "squeeze" or any(other in sizes for other in specialized.axes):
         return
     fixed = {axis, *sizes}
-    shape = survey.example[axis.tensor].shape
+    shape = probe.example[axis.tensor].shape
     wanted = tuple(n if Axis(axis.tensor, i) in fixed else None for i, n in enumerate(shape))
     where, cure = f"axis {axis.number} of {axis.tensor}", f'shapes={{"{axis.tensor}": {wanted}}}'
-    if frozen.cause == "python":
+    if specialized.cause == "python":
         raise Error(
-            f"{frozen.place}: Python loops or branches here on the size of {where}, and a graph "
-            "would freeze that. Export one step with method= and stream it, or fix that size with "
-            f"{cure}."
+            f"{specialized.location}: Python loops or branches here on the size of {where}, and a "
+            "graph would freeze that. Export one step with method= and stream it, or fix that size "
+            f"with {cure}."
         ) from None
     notes.append(
-        f"{frozen.place}: this can be exported for one size only, so {where} is fixed at "
-        f"{axis.size_in(survey.example)}. To accept that, pass {cure}."
+        f"{specialized.location}: this can be exported for one size only, so {where} is fixed at "
+        f"{axis.size_in(probe.example)}. To accept that, pass {cure}."
     )
 
 
@@ -241,24 +245,25 @@ def _untraceable(stop: Untraceable) -> Error:
     cause = stop.__cause__
     summary = str(cause).strip().partition("\n")[0]
     return Error(
-        f"{stop.place}: PyTorch cannot trace this ({type(cause).__name__}: {summary}). Fix the "
+        f"{stop.location}: PyTorch cannot trace this ({type(cause).__name__}: {summary}). Fix the "
         "inputs' sizes with shapes=, or export the rest of the model with method=."
     )
 
 
-def _notes_on_state(entry: Entry, initial_state: object) -> Iterator[str]:
-    findings, names = entry.memory.findings, entry.state_names()
+def _notes_on_state(entry: EntryPoint, initial_state: object) -> Iterator[str]:
+    layout, names = entry.state.layout, entry.state_names()
     given = initial_state if isinstance(initial_state, Mapping) else {}
     warm = [
-        name for name, x in findings.states.items() if x.initial.any() and names[name] not in given
+        name for name, x in layout.states.items() if x.initial.any() and names[name] not in given
     ]
     if warm and not isinstance(initial_state, str):
         yield (
             f"{', '.join(warm)}: this state is not zero, perhaps after a warm-up call, and every "
             'stream will start from it. Pass initial_state="zeros", or "current" to keep it.'
         )
-    if findings.frozen:
+    if layout.python_values:
         yield (
-            f"{', '.join(findings.frozen)}: Python changes this on each call, but the exported "
-            "model keeps it as it is now. If it matters, keep it in a tensor, so that it is state."
+            f"{', '.join(layout.python_values)}: Python changes this on each call, but the "
+            "exported model keeps it as it is now. If it matters, keep it in a tensor, so that it "
+            "is state."
         )

@@ -9,22 +9,22 @@ from gate8.arrays import coerce
 from gate8.errors import Error
 from gate8.graph import Array, Graph, Port
 from gate8.torch.capture.builder import Builder, dtype_name, unique
-from gate8.torch.capture.entry import Tensors
-from gate8.torch.capture.sizes import Axis, Group, Survey
-from gate8.torch.capture.tracing import Trace
+from gate8.torch.capture.entry_point import Tensors
+from gate8.torch.capture.recorder import Trace
+from gate8.torch.capture.shape_probing import Axis, Group, ShapeProbe
 from gate8.torch.capture.translation import Translation
 
 
 def add_ports(
-    translation: Translation, trace: Trace, survey: Survey, groups: Sequence[Group]
+    translation: Translation, trace: Trace, probe: ShapeProbe, groups: Sequence[Group]
 ) -> list[str]:
     """Each free size is named for the first axis that has it, as "x_1", until `name_axes`.
 
     Returns those that the recurrent layers run along.
     """
-    g, example = translation.builder, survey.example
+    g, example = translation.builder, probe.example
     names: dict[Any, str] = {}
-    for axis in survey.leading:
+    for axis in probe.leading:
         if not isinstance(trace.formulas[axis], int):
             names.setdefault(trace.formulas[axis], f"{axis.tensor}_{axis.number}")
     for leader, *followers in groups:  # the trace may never compare state with the inputs
@@ -38,13 +38,13 @@ def add_ports(
         formulas = [trace.formulas[Axis(name, number)] for number in range(example[name].ndim)]
         return Port(name, dtype_name(example[name].dtype), shape(formulas))
 
-    for name in survey.entry.inputs:
+    for name in probe.entry.inputs:
         g.graph.inputs.append(taken(name))
         g.graph.inputs[-1].example = tuple(example[name].shape)
     results = iter(zip(translation.results, translation.formulas, strict=True))
     for name, (value, formulas) in zip(trace.outputs, results, strict=False):
         g.graph.outputs.append(Port(name, dtype_name(value.dtype), shape(formulas), g.use(value)))
-    for name, (value, _) in zip(survey.entry.state_names().values(), results, strict=True):
+    for name, (value, _) in zip(probe.entry.state_names().values(), results, strict=True):
         port = taken(name)
         port.dtype, port.next = dtype_name(value.dtype), g.use(value)
         g.graph.states.append(port)

@@ -11,10 +11,10 @@ import torch
 from gate8 import _core
 from gate8.graph import Graph, Port
 from gate8.torch.capture.builder import Builder, dtype_name
-from gate8.torch.capture.checking import Arrays, run_stream
-from gate8.torch.capture.entry import Tensors
+from gate8.torch.capture.entry_point import Tensors
 from gate8.torch.capture.ports import free_axes
-from gate8.torch.capture.sizes import stretched
+from gate8.torch.capture.shape_probing import stretched
+from gate8.torch.capture.verification import Arrays, run_stream
 
 Sizes: TypeAlias = dict[str, tuple[int, ...]]  # of each value
 
@@ -82,7 +82,7 @@ def lengths_among(graph: Graph, sample: Tensors) -> list[str]:
 
 
 @dataclass(frozen=True)
-class Course:
+class TimeAxis:
     """An axis whose size is `rate` times a free size, plus `extra`."""
 
     axis: int
@@ -90,21 +90,21 @@ class Course:
     extra: Fraction
 
 
-def courses(short: Sizes, long: Sizes, first: int, second: int) -> dict[str, list[Course]]:
+def time_axes(short: Sizes, long: Sizes, first: int, second: int) -> dict[str, list[TimeAxis]]:
     """The axes of each value that moved, when a free size went from `first` to `second`."""
 
-    def moved(before: Sequence[int], after: Sequence[int]) -> Iterator[Course]:
+    def moved(before: Sequence[int], after: Sequence[int]) -> Iterator[TimeAxis]:
         for axis, (a, b) in enumerate(zip(before, after, strict=True)):
             if a != b:
                 rate = Fraction(b - a, second - first)
-                yield Course(axis, rate, a - rate * first)
+                yield TimeAxis(axis, rate, a - rate * first)
 
     return {name: list(moved(shape, long[name])) for name, shape in short.items()}
 
 
-def least_chunk(found: Mapping[str, list[Course]]) -> int:
+def least_chunk(found: Mapping[str, list[TimeAxis]]) -> int:
     """The fewest frames of input that give every value a whole number of frames."""
-    return math.lcm(*(course.rate.denominator for value in found.values() for course in value))
+    return math.lcm(*(timing.rate.denominator for value in found.values() for timing in value))
 
 
 def origins(graph: Graph) -> dict[str, set[str]]:

@@ -16,13 +16,13 @@ from gate8.graph import Constant, Graph, Int4, Slot
 from gate8.torch import tracing as layer_calls
 from gate8.torch.capture.aten import TRANSLATORS
 from gate8.torch.capture.builder import Builder, Unsupported, Value, stored_dtype
-from gate8.torch.capture.source import Place
-from gate8.torch.capture.tracing import PLACE, Trace, Untraceable, quiet_tracer
+from gate8.torch.capture.locations import Location
+from gate8.torch.capture.recorder import Trace, Untraceable, quiet_tracer
 from gate8.torch.internals import tracer
 from gate8.torch.layers.recurrent import Sequences
 
 _SYMBOLIC = {torch.SymInt: torch.int64, torch.SymFloat: torch.float32, torch.SymBool: torch.bool}
-_ABOUT_THE_RESULT = {"device", "dtype", "layout", "memory_format", "non_blocking", "pin_memory"}
+_RESULT_KEYWORDS = {"device", "dtype", "layout", "memory_format", "non_blocking", "pin_memory"}
 
 
 @dataclass
@@ -33,19 +33,19 @@ class Translation:
     results: list[Value]  # the outputs, then the next state
     formulas: list[list[Any]]  # the sizes of each result: ints, or sympy expressions
     steps: list[Any]  # the length that each recurrent layer runs over, likewise
-    places: dict[str, Place]  # where each value was computed
+    locations: dict[str, Location]  # where each value was computed
 
 
 def translate(trace: Trace, model: nn.Module, inputs: Sequence[str]) -> Translation:
     """`inputs` names the values that the program takes."""
     program = trace.program
-    if not _is_plain(program):
+    if not _needs_no_lowering(program):
         try:
             with quiet_tracer():
                 program = program.run_decompositions(dict(_decompositions()))
         except Exception as cause:
-            raise Untraceable(Place()) from cause
-    return _Walk(program, trace.places, model).run(inputs)
+            raise Untraceable(Location()) from cause
+    return _ProgramTranslator(program, trace.locations, model).run(inputs)
 
 
 def _translator(target: Any) -> Any:
@@ -53,7 +53,7 @@ def _translator(target: Any) -> Any:
     return TRANSLATORS.get(f"{name}.{overload}", TRANSLATORS.get(name))
 
 
-def _is_ours(target: Any) -> bool:
+def _is_translatable(target: Any) -> bool:
     return target in (operator.getitem, torch.ops.gate8.layer.default) or bool(_translator(target))
 
 
@@ -66,10 +66,10 @@ def _needed(program: ExportedProgram) -> list[fx.Node]:
     return [node for node in program.graph.nodes if node in needed and node.op == "call_function"]
 
 
-def _is_plain(program: ExportedProgram) -> bool:
+def _needs_no_lowering(program: ExportedProgram) -> bool:
     """Whether nothing is written in place, and the table knows every call."""
-    return all(_is_ours(node.target) for node in _needed(program)) and not any(
-        tracer.writes_in_place(node.target) and not _is_ours(node.target)
+    return all(_is_translatable(node.target) for node in _needed(program)) and not any(
+        tracer.writes_in_place(node.target) and not _is_translatable(node.target)
         for node in program.graph.nodes
     )
 
@@ -77,7 +77,7 @@ def _is_plain(program: ExportedProgram) -> bool:
 @cache
 def _decompositions() -> dict[Any, Any]:
     table = torch.export.default_decompositions().materialize()
-    return {target: function for target, function in table.items() if not _is_ours(target)}
+    return {target: function for target, function in table.items() if not _is_translatable(target)}
 
 
 def _dtype_of(traced: Any) -> torch.dtype:
@@ -94,38 +94,40 @@ def _fingerprint(constant: Constant) -> tuple[Any, ...]:
     return array.dtype, constant.shape, hashlib.sha256(array.tobytes()).digest()
 
 
-class _Walk:
+class _ProgramTranslator:
     """One pass over one program."""
 
-    def __init__(self, program: ExportedProgram, places: list[Place], model: nn.Module) -> None:
+    def __init__(
+        self, program: ExportedProgram, locations: list[Location], model: nn.Module
+    ) -> None:
         self.program = program
-        self.places = places
+        self.locations = locations
         self.builder = Builder()
         self.values: dict[fx.Node, Any] = {}
-        self.value_places: dict[str, Place] = {}
+        self.value_locations: dict[str, Location] = {}
         self.layers: dict[str, tuple[Graph, dict[str, str]]] = {}
         self.weights: dict[tuple[Any, ...], str] = {}
         self.steps: list[Any] = []
-        self.unsupported: dict[str, Place] = {}
+        self.unsupported: dict[str, Location] = {}
         named = [*model.named_parameters(), *model.named_buffers()]
         self.origins = {tensor.data_ptr(): name for name, tensor in reversed(named)}
 
     def run(self, inputs: Sequence[str]) -> Translation:
         self._take_placeholders(inputs)
         for node in _needed(self.program):
-            index = node.meta.get("custom", {}).get(PLACE)
-            place = Place() if index is None else self.places[index]
+            index = tracer.tag_of(node)
+            location = Location() if index is None else self.locations[index]
             first = len(self.builder.graph.nodes)
             try:
                 self.values[node] = self._translate(node)
             except Unsupported as form:
                 name = tracer.names_of(node.target)[0]
-                self.unsupported.setdefault(f"{name} {form}".strip(), place)
-                self.values[node] = self._stand_in(node.meta.get("val"))
+                self.unsupported.setdefault(f"{name} {form}".strip(), location)
+                self.values[node] = self._placeholder(node.meta.get("val"))
             for added in self.builder.graph.nodes[first:]:
-                self.value_places.update(dict.fromkeys(added.outputs, place))
+                self.value_locations.update(dict.fromkeys(added.outputs, location))
         if self.unsupported:
-            listed = "".join(f"\n  {op}: {place}" for op, place in self.unsupported.items())
+            listed = "".join(f"\n  {op}: {location}" for op, location in self.unsupported.items())
             raise Error(
                 f"gate8 cannot export these operators:{listed}\nCompute them outside the model, "
                 "and export the rest with method=."
@@ -133,7 +135,7 @@ class _Walk:
         results: Any = self.program.graph.output_node().args[0]
         formulas = [[*map(tracer.formula_of, node.meta["val"].shape)] for node in results]
         values = [self.values[node] for node in results]
-        return Translation(self.builder, values, formulas, self.steps, self.value_places)
+        return Translation(self.builder, values, formulas, self.steps, self.value_locations)
 
     def _take_placeholders(self, inputs: Sequence[str]) -> None:
         g, names = self.builder, iter(inputs)
@@ -172,7 +174,7 @@ class _Walk:
             raise Unsupported()
         else:
             g.dtype, g.results = stored_dtype(_dtype_of(results[0])), [*map(_shape_of, results)]
-            options = {key: x for key, x in options.items() if key not in _ABOUT_THE_RESULT}
+            options = {key: x for key, x in options.items() if key not in _RESULT_KEYWORDS}
             try:
                 values = translator(g, *arguments, **options)
             except TypeError as cause:  # an overload that the translator does not know
@@ -216,10 +218,10 @@ class _Walk:
         results = results if isinstance(results, list | tuple) else [results]
         return [self.builder.constant(result, origin) for result in results]
 
-    def _stand_in(self, traced: Any) -> Any:
+    def _placeholder(self, traced: Any) -> Any:
         """Lets the walk go on past an unsupported call, to find the others."""
         if isinstance(traced, list | tuple):
-            return [self._stand_in(part) for part in traced]
+            return [self._placeholder(part) for part in traced]
         if not isinstance(traced, (Tensor, *_SYMBOLIC)):
             return None
         dtype = _dtype_of(traced)

@@ -5,12 +5,35 @@ from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, fx
 from torch._subclasses.fake_tensor import FakeTensor, is_fake
-from torch.fx.experimental import _config
+from torch.fx import traceback as fx_traceback
+from torch.fx.experimental import _config, symbolic_shapes
 
 # What `no_grad` and `autocast` call, as a torch function mode sees it.
 MODE_SWITCHES = frozenset({"_set_grad_enabled", "_enter_autocast", "_exit_autocast"})
+
+# Raised when Python asks for a value that depends on the contents of a traced tensor.
+DataDependentError = symbolic_shapes.GuardOnDataDependentSymNode
+
+_TAG = "gate8"
+
+
+def keep_tags() -> AbstractContextManager[Any]:
+    """Within it, `tag_nodes` takes effect."""
+    context: AbstractContextManager[Any] = fx_traceback.preserve_node_meta()
+    return context
+
+
+def tag_nodes(tag: int) -> AbstractContextManager[Any]:
+    """Within it, each node that is traced gets this tag. Decompositions pass it on."""
+    context: AbstractContextManager[Any] = fx_traceback.annotate({_TAG: tag})
+    return context
+
+
+def tag_of(node: fx.Node) -> int | None:
+    tag: int | None = node.meta.get("custom", {}).get(_TAG)
+    return tag
 
 
 def is_derived(attribute: str, others: Container[str]) -> bool:
@@ -60,7 +83,7 @@ def value_if_fixed(symbolic: Any) -> bool | int | float | None:
     return None if formula.free_symbols else symbolic.node.pytype(formula)
 
 
-def watch_assumptions(traced: Any, notice: Callable[[Any], None]) -> Callable[[Any], Any]:
+def watch_conditions(traced: Any, notice: Callable[[Any], None]) -> Callable[[Any], Any]:
     """Calls `notice` with each condition that the trace relies on, or None when it settles a size.
 
     Returns a function that rewrites a condition in terms of the sizes that are still free.

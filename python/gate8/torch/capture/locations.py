@@ -12,14 +12,16 @@ import numpy as np
 import sympy
 import torch
 
-import gate8
-
-_LIBRARIES = tuple(f"{Path(str(module.__file__)).parent}/" for module in (torch, sympy, gate8, np))
+_PACKAGE = Path(__file__).parents[2]
+_LIBRARIES = (
+    f"{_PACKAGE.as_posix()}/",
+    *(f"{Path(str(module.__file__)).parent.as_posix()}/" for module in (torch, sympy, np)),
+)
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 
 
 @dataclass(frozen=True)
-class Place:
+class Location:
     """Any part may be empty: a model may consist of PyTorch's own modules alone."""
 
     module: str = ""
@@ -42,12 +44,12 @@ def _is_users(file: str) -> bool:
     return not standard and not Path(file).as_posix().startswith(_LIBRARIES)
 
 
-def locate(frames: Iterable[tuple[FrameType, int]], names: Mapping[int, str]) -> Place:
+def locate(frames: Iterable[tuple[FrameType, int]], names: Mapping[int, str]) -> Location:
     """From frames, the innermost first, and the names of the model's modules by their id."""
     module, line = None, None
     for frame, number in frames:
         file = frame.f_code.co_filename
-        if frame.f_globals.get("__name__") == f"{__package__}.entry":
+        if frame.f_globals.get("__name__") == f"{__package__}.entry_point":
             break  # further out is whoever called export
         if line is None and _is_users(file):
             line = file, number, frame.f_globals
@@ -55,4 +57,4 @@ def locate(frames: Iterable[tuple[FrameType, int]], names: Mapping[int, str]) ->
             module = names.get(id(frame.f_locals.get("self")))
         if line and module is not None:
             break
-    return Place(module or "", *(line or ()))
+    return Location(module or "", *(line or ()))

@@ -11,12 +11,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gate8.torch.capture.structure import leaves, rebuilt
+from gate8.torch.capture.leaf_names import map_named_leaves, named_leaves
 from gate8.torch.internals import eager, tracer
 
 
 @dataclass(frozen=True)
-class _Call:
+class _RecordedOperation:
     result: Tensor  # keeps its id taken
     version: int
     function: Callable[..., Any]
@@ -27,19 +27,19 @@ class _Unknown(Exception):
     pass
 
 
-class Constants:
+class ConstantReplay:
     """The traced tensors that depend on no input."""
 
     def __init__(self) -> None:
-        self._calls: dict[int, _Call] = {}
+        self._calls: dict[int, _RecordedOperation] = {}
 
     def note(self, result: Any, function: Any, args: Any, kwargs: Any) -> None:
         if not isinstance(result, Tensor) or result.is_inference():
             return
-        given = [leaf for _, leaf in leaves("", (args, kwargs))]
+        given = [leaf for _, leaf in named_leaves("", (args, kwargs))]
         if all(x is not result and self._is_constant(x) for x in given):
             version = eager.version_of(result)
-            self._calls[id(result)] = _Call(result, version, function, (args, kwargs))
+            self._calls[id(result)] = _RecordedOperation(result, version, function, (args, kwargs))
 
     def value_of(self, tensor: Tensor) -> Tensor | None:
         """The real tensor, unless it depends on an input or on chance. Call it `untraced`."""
@@ -64,5 +64,5 @@ class Constants:
         if id(value) not in self._calls:
             return value
         call = self._calls[id(value)]
-        args, kwargs = rebuilt("", call.arguments, self._real)
+        args, kwargs = map_named_leaves("", call.arguments, self._real)
         return call.function(*args, **kwargs)

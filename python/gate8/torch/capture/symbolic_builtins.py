@@ -16,7 +16,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gate8.torch.capture.packing import TracedLengths
+from gate8.torch.capture.packed_sequences import TracedLengths
 
 _SYMBOLIC = (torch.SymInt, torch.SymFloat)
 
@@ -90,7 +90,7 @@ _IMPORTED: dict[int, Any] = {
 
 
 @contextmanager
-def shadowed(namespaces: Sequence[dict[str, Any]]) -> Iterator[None]:
+def symbolic_builtins(namespaces: Sequence[dict[str, Any]]) -> Iterator[None]:
     """Put the stand-ins into the globals of these files, and take them out again."""
     with ExitStack() as undo:
         for namespace in namespaces:

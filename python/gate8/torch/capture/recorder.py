@@ -12,21 +12,17 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.export import Dim, ExportedProgram
-from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
-from torch.fx.traceback import annotate, preserve_node_meta
 from torch.overrides import TorchFunctionMode
 
 from gate8.errors import Error
-from gate8.torch.capture.constants import Constants
-from gate8.torch.capture.entry import Entry, Tensors
-from gate8.torch.capture.packing import TracedLengths, traced_packing
-from gate8.torch.capture.shadows import shadowed
-from gate8.torch.capture.sizes import Axis, axes_of
-from gate8.torch.capture.source import Place, locate
-from gate8.torch.capture.substitutes import SUBSTITUTES
+from gate8.torch.capture.constant_replay import ConstantReplay
+from gate8.torch.capture.entry_point import EntryPoint, Tensors
+from gate8.torch.capture.locations import Location, locate
+from gate8.torch.capture.packed_sequences import TracedLengths, traced_packing
+from gate8.torch.capture.shape_probing import Axis, axes_of
+from gate8.torch.capture.symbolic_builtins import symbolic_builtins
+from gate8.torch.capture.traceable_functions import TRACEABLE_FUNCTIONS
 from gate8.torch.internals import eager, tracer
-
-PLACE = "gate8_place"  # a key of each node's `meta["custom"]`: an index into `Trace.places`
 
 # Tensor methods that hand values to Python, and those that hand it one object for each index.
 _READS = {"__array__", "__bool__", "__float__", "__index__", "__int__", "item", "numpy", "tolist"}
@@ -38,7 +34,7 @@ class Condition:
     """Something that held at the traced sizes, and that the trace relied on."""
 
     formula: Any  # a sympy expression
-    place: Place
+    location: Location
     by_python: bool  # else by one of PyTorch's shape functions
 
 
@@ -48,37 +44,37 @@ class Trace:
 
     program: ExportedProgram
     outputs: list[str]
-    places: list[Place]
+    locations: list[Location]  # by the tag of a node
     formulas: dict[Axis, Any]  # an int, or a sympy expression
     conditions: list[Condition]
 
 
 @dataclass
-class Stopped(Exception):
-    """The trace could not go on at `place`."""
+class TraceStopped(Exception):
+    """The trace could not go on at `location`."""
 
-    place: Place
+    location: Location
 
 
 @dataclass
-class Frozen(Stopped):
+class Specialized(TraceStopped):
     """The trace would hold for one size of these axes only."""
 
     axes: Sequence[Axis]
     cause: str  # "python", "squeeze" or "operator"
 
 
-class DependsOnData(Stopped):
+class DependsOnData(TraceStopped):
     """Python asked for a value that only a real run has."""
 
 
-class Untraceable(Stopped):
+class Untraceable(TraceStopped):
     """PyTorch failed; `__cause__` says how."""
 
 
 @dataclass
 class _Recorder(TorchFunctionMode):
-    """Sits between the user's code and the tracer: notes places, and replaces a few functions."""
+    """Sees each torch call before the tracer does: notes its line, and replaces a few."""
 
     names: dict[int, str]
     example: Tensors
@@ -86,23 +82,23 @@ class _Recorder(TorchFunctionMode):
     grown: Collection[Axis]
     sizes: dict[Axis, Any] = field(default_factory=dict)
     symbols: dict[Any, Axis] = field(default_factory=dict)
-    places: dict[Place, int] = field(default_factory=dict)
+    locations: dict[Location, int] = field(default_factory=dict)
     conditions: list[Condition] = field(default_factory=list)
-    constants: Constants = field(default_factory=Constants)
+    constants: ConstantReplay = field(default_factory=ConstantReplay)
     rewrite: Callable[[Any], Any] = lambda condition: condition
     calling: str = ""  # the function that PyTorch is busy with
-    stopped: Stopped | None = None  # kept, since the user's code or PyTorch may swallow it
+    stopped: TraceStopped | None = None  # kept, since the user's code or PyTorch may swallow it
 
     def start(self, traced: Tensors) -> None:
         self.sizes = {axis: axis.size_in(traced) for axis in axes_of(traced)}
         self.symbols = {tracer.formula_of(size): axis for axis, size in self.sizes.items()}
         if traced:
-            self.rewrite = tracer.watch_assumptions(next(iter(traced.values())), self._notice)
+            self.rewrite = tracer.watch_conditions(next(iter(traced.values())), self._on_condition)
 
-    def here(self) -> Place:
+    def here(self) -> Location:
         return locate(traceback.walk_stack(None), self.names)
 
-    def stop(self, reason: Stopped) -> None:
+    def stop(self, reason: TraceStopped) -> None:
         self.stopped = self.stopped or reason
         raise reason
 
@@ -114,10 +110,10 @@ class _Recorder(TorchFunctionMode):
             return args[0].detach()
         if name == "__set__" and func.__self__.__name__ == "data":
             name, func = "copy_", Tensor.copy_
-        index = self.places.setdefault(self.here(), len(self.places))
+        index = self.locations.setdefault(self.here(), len(self.locations))
         self.calling = name
         try:
-            with annotate({PLACE: index}):
+            with tracer.tag_nodes(index):
                 result = self._replacement(name, func, args, kwargs)
                 result = func(*args, **kwargs) if result is NotImplemented else result
         finally:
@@ -126,8 +122,8 @@ class _Recorder(TorchFunctionMode):
         return result
 
     def _replacement(self, name: str, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        if name in SUBSTITUTES and not getattr(func, "namespace", ""):
-            return SUBSTITUTES[name](*args, **kwargs)
+        if name in TRACEABLE_FUNCTIONS and not getattr(func, "namespace", ""):
+            return TRACEABLE_FUNCTIONS[name](*args, **kwargs)
         if name in ("squeeze", "squeeze_"):
             self._check_squeeze(*args, **kwargs)
         return self.read(name, *args, **kwargs) if name in _READS else NotImplemented
@@ -155,15 +151,15 @@ class _Recorder(TorchFunctionMode):
             symbols = self.symbols.keys() & getattr(formula, "free_symbols", ())
             axes = [self.symbols[symbol] for symbol in symbols]
             if axes and formula.subs({s: self.symbols[s].size_in(sample) for s in symbols}) == 1:
-                self.stop(Frozen(self.here(), axes, "squeeze"))
+                self.stop(Specialized(self.here(), axes, "squeeze"))
 
-    def _notice(self, condition: Any) -> None:
+    def _on_condition(self, condition: Any) -> None:
         by_python = not self.calling or self.calling in _LOOPS
         if condition is not None:
             self.conditions.append(Condition(condition, self.here(), by_python))
-        frozen = [a for a in self.grown if isinstance(tracer.formula_of(self.sizes[a]), int)]
-        if frozen:
-            self.stop(Frozen(self.here(), frozen, "python" if by_python else "operator"))
+        specialized = [a for a in self.grown if isinstance(tracer.formula_of(self.sizes[a]), int)]
+        if specialized:
+            self.stop(Specialized(self.here(), specialized, "python" if by_python else "operator"))
 
 
 class _Wrapper(nn.Module):
@@ -178,7 +174,7 @@ class _Wrapper(nn.Module):
 
 
 def trace(
-    entry: Entry,
+    entry: EntryPoint,
     example: Tensors,
     sample: Tensors,
     grown: Collection[Axis],
@@ -189,24 +185,24 @@ def trace(
     while True:
         names = {id(module): path for path, module in entry.model.named_modules()}
         try:
-            with shadowed(namespaces):
+            with symbolic_builtins(namespaces):
                 return _record(entry, _Recorder(names, example, sample, grown), free)
-        except Stopped as stop:
-            namespace = stop.place.namespace
+        except TraceStopped as stop:
+            namespace = stop.location.namespace
             by_python = getattr(stop, "cause", "python") == "python"
             if not by_python or namespace is None or id(namespace) in map(id, namespaces):
                 raise
             namespaces.append(namespace)
 
 
-def _record(entry: Entry, recorder: _Recorder, free: Collection[Axis]) -> Trace:
+def _record(entry: EntryPoint, recorder: _Recorder, free: Collection[Axis]) -> Trace:
     outputs: list[str] = []
 
     def call(tensors: list[Tensor]) -> list[Tensor]:
         traced = dict(zip(recorder.sample, tensors, strict=True))
         recorder.start(traced)
         lists = tracer.replaced_tolist(partial(recorder.read, "tolist"))
-        with preserve_node_meta(), traced_packing(), lists, recorder:
+        with tracer.keep_tags(), traced_packing(), lists, recorder:
             result = entry.run(traced)
         outputs[:] = result.outputs
         return [*result.outputs.values(), *result.states.values()]
@@ -224,18 +220,18 @@ def _record(entry: Entry, recorder: _Recorder, free: Collection[Axis]) -> Trace:
     except Exception as cause:
         if recorder.stopped:
             raise recorder.stopped from None
-        place = locate(reversed([*traceback.walk_tb(cause.__traceback__)]), recorder.names)
+        location = locate(reversed([*traceback.walk_tb(cause.__traceback__)]), recorder.names)
         if isinstance(cause, Error):
-            raise Error(f"{place}: {cause}") from cause
-        kind = DependsOnData if isinstance(cause, GuardOnDataDependentSymNode) else Untraceable
-        raise kind(place) from cause
+            raise Error(f"{location}: {cause}") from cause
+        kind = DependsOnData if isinstance(cause, tracer.DataDependentError) else Untraceable
+        raise kind(location) from cause
     finally:
-        entry.memory.restore()
+        entry.state.restore()
     if recorder.stopped:
         raise recorder.stopped
     formulas = {axis: tracer.formula_of(size) for axis, size in recorder.sizes.items()}
     conditions = [replace(x, formula=recorder.rewrite(x.formula)) for x in recorder.conditions]
-    return Trace(program, outputs, list(recorder.places), formulas, conditions)
+    return Trace(program, outputs, list(recorder.locations), formulas, conditions)
 
 
 @contextmanager

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from gate8.errors import Error
-from gate8.torch.capture.entry import Entry, Result, Tensors
+from gate8.torch.capture.entry_point import CallResult, EntryPoint, Tensors
 
 Shapes: TypeAlias = Mapping[str, Sequence[int | str | None]]
 
@@ -46,7 +46,7 @@ def stretched(tensor: Tensor, axis: int, size: int) -> Tensor:
     return tensor.index_select(axis, torch.arange(size) * had // max(size, 1))
 
 
-def varied(sample: Mapping[str, Tensor], seed: int) -> Tensors:
+def randomized(sample: Mapping[str, Tensor], seed: int) -> Tensors:
     """Other floats of the same sign and range, with no two rows alike; noise in place of zeros."""
     generator = torch.Generator().manual_seed(seed)
 
@@ -74,24 +74,24 @@ def _resizings(sample: Tensors, group: Group, size: int) -> Iterator[Tensors]:
 
 
 @dataclass(frozen=True)
-class Trial:
+class AcceptedSample:
     """A sample that the module accepts."""
 
     sample: Tensors
     group: Group
-    result: Result
+    result: CallResult
 
     def elements(self) -> int:
         return sum(output.numel() for output in self.result.outputs.values())
 
 
-class Survey:
+class ShapeProbe:
     """Tries the module at other sizes than the example's."""
 
-    def __init__(self, entry: Entry, pairs: Mapping[str, str], outputs: Tensors) -> None:
+    def __init__(self, entry: EntryPoint, pairs: Mapping[str, str], outputs: Tensors) -> None:
         """`pairs` names the inputs that are state, and which of the example's `outputs` follow."""
         self.entry, self.pairs = entry, pairs
-        states = {entry.state_names()[name]: x for name, x in entry.memory.findings.states.items()}
+        states = {entry.state_names()[name]: x for name, x in entry.state.layout.states.items()}
         self.example = entry.inputs | {name: state.initial for name, state in states.items()}
         self.growing = [Axis(name, a) for name, state in states.items() for a in state.growing]
         self.growing += [
@@ -142,14 +142,14 @@ class Survey:
             sample = trial.sample if trial else sample
         return sample, groups
 
-    def attempt(self, sample: Tensors, group: Group, size: int) -> Trial | None:
+    def attempt(self, sample: Tensors, group: Group, size: int) -> AcceptedSample | None:
         """The sample with these axes at `size`, if the module accepts that."""
         for resized in _resizings(sample, group, size):
             if result := self.accepts(resized):
-                return Trial(resized, group, result)
+                return AcceptedSample(resized, group, result)
         return None
 
-    def accepts(self, sample: Tensors) -> Result | None:
+    def accepts(self, sample: Tensors) -> CallResult | None:
         """The module's result, if it runs and its state keeps its shape."""
         try:
             result = self.entry.run(sample)
@@ -166,7 +166,9 @@ class Survey:
         )
         return result if kept else None
 
-    def _move(self, sample: Tensors, seed: Axis, size: int, settled: set[Axis]) -> Trial | None:
+    def _move(
+        self, sample: Tensors, seed: Axis, size: int, settled: set[Axis]
+    ) -> AcceptedSample | None:
         """Move one axis, and with it as many others of its size as the module lets follow."""
         options: dict[str, list[tuple[int, ...]]] = {}
         for name in sample:

@@ -1,4 +1,4 @@
-"""Finds what a module keeps between calls, and reads, sets and restores it."""
+"""Finds the tensors that a module keeps between calls, and reads, sets and restores them."""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -10,17 +10,17 @@ import torch
 from torch import Tensor, nn
 
 from gate8.errors import Error
-from gate8.torch.capture.structure import is_container, leaves, rebuilt
+from gate8.torch.capture.leaf_names import is_container, map_named_leaves, named_leaves
 from gate8.torch.internals import eager, tracer
 from gate8.torch.layers.base import Layer
 from gate8.torch.weight_calls.user_code import is_library
 
-_NOT_THE_USERS = frozenset({*vars(nn.Module()), *Layer.__annotations__})
+_BUILT_IN_ATTRIBUTES = frozenset({*vars(nn.Module()), *Layer.__annotations__})
 _LARGEST_COPIED = 2**20  # elements: a larger weight is watched through its version alone
 
 
 @dataclass(frozen=True)
-class _Holder:
+class _Owner:
     """A module, or a plain object inside one, with the tables that its attributes lie in."""
 
     prefix: str
@@ -30,22 +30,22 @@ class _Holder:
         keys = {key for table in self.tables for key in table}
         for table in self.tables:
             for key, value in table.items():
-                if key not in _NOT_THE_USERS and not tracer.is_derived(key, keys):
+                if key not in _BUILT_IN_ATTRIBUTES and not tracer.is_derived(key, keys):
                     yield self.prefix + key, value
 
     def put(self, key: str, value: Any) -> None:
         next((table for table in self.tables if key in table), self.tables[0])[key] = value
 
 
-def _is_helper(value: Any) -> bool:
+def _is_plain_object(value: Any) -> bool:
     own = not is_library(type(value))
     plain = not isinstance(value, nn.Module | Tensor | type) and not is_container(value)
     return isinstance(value, SimpleNamespace) or (own and plain and hasattr(value, "__dict__"))
 
 
-def _holders(model: nn.Module) -> dict[str, _Holder]:
+def _owners(model: nn.Module) -> dict[str, _Owner]:
     found = [
-        _Holder(
+        _Owner(
             f"{path}." if path else "",
             [vars(module), eager.own_buffers(module), eager.own_parameters(module)],
         )
@@ -53,13 +53,13 @@ def _holders(model: nn.Module) -> dict[str, _Holder]:
         if not isinstance(module, Layer) or hasattr(module, "float_class")
     ]
     seen = set()
-    for holder in found:  # grows on the way
-        for name, value in holder.attributes():
-            for path, leaf in leaves(name, value):
-                if _is_helper(leaf) and id(leaf) not in seen:
+    for owner in found:  # grows on the way
+        for name, value in owner.attributes():
+            for path, leaf in named_leaves(name, value):
+                if _is_plain_object(leaf) and id(leaf) not in seen:
                     seen.add(id(leaf))
-                    found.append(_Holder(f"{path}.", [vars(leaf)]))
-    return {holder.prefix: holder for holder in found}
+                    found.append(_Owner(f"{path}.", [vars(leaf)]))
+    return {owner.prefix: owner for owner in found}
 
 
 def _copy(_name: str, leaf: Any) -> Any:
@@ -81,9 +81,9 @@ class _Snapshot:
 
     @staticmethod
     def of(name: str, value: Any) -> "_Snapshot":
-        found, copied = dict(leaves(name, value)), rebuilt(name, value, _copy)
+        found, copied = dict(named_leaves(name, value)), map_named_leaves(name, value, _copy)
         versions = {key: eager.version_of(x) for key, x in found.items() if isinstance(x, Tensor)}
-        return _Snapshot(copied, found, dict(leaves(name, copied)), versions)
+        return _Snapshot(copied, found, dict(named_leaves(name, copied)), versions)
 
     def tensors(self) -> dict[str, Tensor]:
         return {name: self.copies[name] for name in self.versions}
@@ -107,10 +107,10 @@ class _Snapshot:
         return not isinstance(old, np.ndarray) or np.array_equal(old, new)
 
 
-_NOTHING = _Snapshot(None, {}, {}, {})
+_ABSENT = _Snapshot(None, {}, {}, {})
 
 
-class _Trap(Tensor):
+class _Poisoned(Tensor):
     """Has no data, and raises on any use: a call that survives it did not read it."""
 
     @classmethod
@@ -118,8 +118,10 @@ class _Trap(Tensor):
         raise RuntimeError("this attribute is state")
 
 
-def _trap(_name: str, leaf: Any) -> Any:
-    return torch.empty(0, device="meta").as_subclass(_Trap) if isinstance(leaf, Tensor) else leaf
+def _poison(_name: str, leaf: Any) -> Any:
+    return (
+        torch.empty(0, device="meta").as_subclass(_Poisoned) if isinstance(leaf, Tensor) else leaf
+    )
 
 
 @dataclass(frozen=True)
@@ -132,28 +134,28 @@ class State:
 
 
 @dataclass
-class Findings:
-    """What two calls showed."""
+class StateLayout:
+    """Which attributes are state, as two calls of the module showed."""
 
     states: dict[str, State] = field(default_factory=dict)
-    layouts: dict[str, Any] = field(default_factory=dict)  # each attribute with state, once made
+    templates: dict[str, Any] = field(default_factory=dict)  # each attribute with state, once made
     originals: dict[str, Any] = field(default_factory=dict)  # each attribute that a call changes
     flags: dict[str, bool] = field(default_factory=dict)  # as the first call leaves them
-    frozen: list[str] = field(default_factory=list)  # changing values that are no tensors
+    python_values: list[str] = field(default_factory=list)  # they change, but are no tensors
 
 
-class Memory:
-    """The attributes of one copy of the model."""
+class ModuleState:
+    """Reads, sets and restores the attributes of one copy of the model."""
 
-    def __init__(self, model: nn.Module, findings: Findings | None = None) -> None:
-        self._holders = _holders(model)
+    def __init__(self, model: nn.Module, layout: StateLayout | None = None) -> None:
+        self._owners = _owners(model)
         self._saved = [
-            (table, dict(table)) for holder in self._holders.values() for table in holder.tables
+            (table, dict(table)) for owner in self._owners.values() for table in owner.tables
         ]
-        self.findings = findings or Findings()
+        self.layout = layout or StateLayout()
 
     def discover(self, first: Callable[[], Any], second: Callable[[], Any]) -> None:
-        """Fill `findings` from two calls. State is what the second both reads and changes."""
+        """Fill `layout` from two calls. State is what the second both reads and changes."""
         before = self._snapshots()
         first()
         between = self._snapshots()
@@ -161,15 +163,15 @@ class Memory:
         after = self._snapshots()
         changing = []
         for name, last in after.items():
-            start, middle = before.get(name, _NOTHING), between.get(name, _NOTHING)
+            start, middle = before.get(name, _ABSENT), between.get(name, _ABSENT)
             changes = middle.changes(last)
             # The first use of a weight in a quantized model rounds it, for good.
             is_weight = isinstance(start.leaves.get(name), nn.Parameter)
             if name in before and (changes or (start.changes(middle) and not is_weight)):
-                self.findings.originals[name] = start.value
+                self.layout.originals[name] = start.value
             if isinstance(middle.value, bool) and start.changes(middle):
-                self.findings.flags[name] = middle.value
-            self.findings.frozen += [
+                self.layout.flags[name] = middle.value
+            self.layout.python_values += [
                 leaf
                 for leaf in sorted(changes)
                 if isinstance(middle.leaves.get(leaf), int | float | np.ndarray | np.generic)
@@ -178,7 +180,7 @@ class Memory:
                 changing.append(name)
         for name in changing:
             if self._is_read(name, second, after, changing):
-                self._add_state(name, *(x.get(name, _NOTHING) for x in (before, between, after)))
+                self._add_state(name, *(x.get(name, _ABSENT) for x in (before, between, after)))
         self.restore()
 
     def _is_read(
@@ -186,52 +188,55 @@ class Memory:
     ) -> bool:
         """Whether a call uses the attribute's tensors, or hands them on to another attribute."""
         for other in changing:
-            self._put(other, rebuilt(other, last[other].value, _trap if other == name else _copy))
+            self._put(
+                other,
+                map_named_leaves(other, last[other].value, _poison if other == name else _copy),
+            )
         try:
             call()
         except Exception:
             return True
         return any(
-            isinstance(leaf, _Trap)
+            isinstance(leaf, _Poisoned)
             for other, value in self._attributes()
             if other != name
-            for _, leaf in leaves(other, value)
+            for _, leaf in named_leaves(other, value)
         )
 
     def restore(self) -> None:
         """Put every attribute back as it was before the first call."""
         for table, saved in self._saved:
-            for key in table.keys() - saved.keys() - _NOT_THE_USERS:
+            for key in table.keys() - saved.keys() - _BUILT_IN_ATTRIBUTES:
                 del table[key]
-            table.update({key: saved[key] for key in saved.keys() - _NOT_THE_USERS})
-        for name, value in self.findings.originals.items():
-            self._put(name, rebuilt(name, value, _copy))
+            table.update({key: saved[key] for key in saved.keys() - _BUILT_IN_ATTRIBUTES})
+        for name, value in self.layout.originals.items():
+            self._put(name, map_named_leaves(name, value, _copy))
 
     def write(self, states: Mapping[str, Tensor]) -> None:
         """Restore, then set the state as if earlier calls had left it. It may be written to."""
         self.restore()
-        for name, value in self.findings.flags.items():
+        for name, value in self.layout.flags.items():
             self._put(name, value)
-        for name, layout in self.findings.layouts.items():
-            self._put(name, rebuilt(name, layout, states.get))
+        for name, template in self.layout.templates.items():
+            self._put(name, map_named_leaves(name, template, states.get))
 
     def read(self) -> dict[str, Tensor]:
         """The state as it is now."""
         found = {
             leaf: value
             for name, attribute in self._attributes()
-            if name in self.findings.layouts
-            for leaf, value in leaves(name, attribute)
+            if name in self.layout.templates
+            for leaf, value in named_leaves(name, attribute)
         }
-        return {name: found[name] for name in self.findings.states}
+        return {name: found[name] for name in self.layout.states}
 
     def _put(self, name: str, value: Any) -> None:
         path, dot, key = name.rpartition(".")
-        self._holders[path + dot].put(key, value)
+        self._owners[path + dot].put(key, value)
 
     def _attributes(self) -> Iterator[tuple[str, Any]]:
-        for holder in self._holders.values():
-            yield from holder.attributes()
+        for owner in self._owners.values():
+            yield from owner.attributes()
 
     def _snapshots(self) -> dict[str, _Snapshot]:
         return {name: _Snapshot.of(name, value) for name, value in self._attributes()}
@@ -242,9 +247,9 @@ class Memory:
                 f"{name} holds more tensors after each call, so it cannot become state. Fill it to "
                 "its full length before you export, or keep one tensor and torch.cat onto that."
             )
-        self.findings.layouts[name] = middle.value
+        self.layout.templates[name] = middle.value
         for leaf, once in middle.tensors().items():
-            self.findings.states[leaf] = _state(start.tensors().get(leaf), once, last.copies[leaf])
+            self.layout.states[leaf] = _state(start.tensors().get(leaf), once, last.copies[leaf])
 
 
 def _state(start: Tensor | None, once: Tensor, twice: Tensor) -> State:

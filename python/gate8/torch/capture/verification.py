@@ -12,11 +12,11 @@ import torch
 from gate8 import _core
 from gate8.errors import Error
 from gate8.graph import Array, Graph
-from gate8.torch.capture.entry import Tensors
+from gate8.torch.capture.entry_point import Tensors
+from gate8.torch.capture.locations import Location
 from gate8.torch.capture.ports import free_axes
-from gate8.torch.capture.sizes import Axis, Survey, other_sizes, varied
-from gate8.torch.capture.source import Place
-from gate8.torch.capture.tracing import Condition, Frozen, Trace
+from gate8.torch.capture.recorder import Condition, Specialized, Trace
+from gate8.torch.capture.shape_probing import Axis, ShapeProbe, other_sizes, randomized
 
 Arrays: TypeAlias = dict[str, Array]
 
@@ -67,34 +67,34 @@ def _arrays(tensors: Tensors) -> Arrays:
 
 
 @dataclass(frozen=True)
-class Check:
+class Verification:
     """A graph whose ports are still those of the trace, beside its module."""
 
-    survey: Survey
+    probe: ShapeProbe
     trace: Trace
     graph: Graph
     engine: _core.Engine
     tolerance: float
 
     def run(self, traced: Tensors) -> None:
-        """Raises `Frozen` if the graph holds at some sizes only, and `Error` if at none."""
-        if fault := self._fault(traced):
-            raise self._mismatch(traced, fault)
-        example = self.survey.example
-        if fault := self._fault(example):
-            self._blame(example, fault)
-        if self.graph.states and (fault := self._fault(example, from_the_start=True)):
+        """Raises `Specialized` if the graph holds at some sizes only, and `Error` if at none."""
+        if disagreement := self._disagreement(traced):
+            raise self._mismatch(traced, disagreement)
+        example = self.probe.example
+        if disagreement := self._disagreement(example):
+            self._raise_for(example, disagreement)
+        if self.graph.states and (disagreement := self._disagreement(example, from_the_start=True)):
             raise Error(
-                f"{', '.join(self.survey.entry.state_names())}: the first call does not act as if "
-                f"this state were zeros, or what it is now ({fault}). Give the module its initial "
-                "state as tensors before you export."
+                f"{', '.join(self.probe.entry.state_names())}: the first call does not act as if "
+                f"this state were zeros, or what it is now ({disagreement}). Give the module its "
+                "initial state as tensors before you export."
             )
         third = traced
         for axes in self._groups().values():
-            trials = (self.survey.attempt(third, axes, n) for n in other_sizes(third, axes[0]))
+            trials = (self.probe.attempt(third, axes, n) for n in other_sizes(third, axes[0]))
             third = next((trial.sample for trial in trials if trial), third)
-        if third is not traced and (fault := self._fault(third)):
-            self._blame(third, fault)
+        if third is not traced and (disagreement := self._disagreement(third)):
+            self._raise_for(third, disagreement)
         self._try_other_sides(traced)
 
     def _groups(self) -> dict[Any, list[Axis]]:
@@ -126,7 +126,7 @@ class Check:
             for symbol in condition.formula.free_symbols & groups.keys():
                 breaking = (
                     size
-                    for size in _sizes_near(condition, sizes[symbol])
+                    for size in _boundary_sizes(condition, sizes[symbol])
                     if not self._holds_at(condition, sizes | {symbol: size})
                 )
                 for size in islice(breaking, 4 if condition.by_python else 1):
@@ -138,46 +138,52 @@ class Check:
         if not condition.by_python and size > _LARGEST_PROBE:
             return
         if sum(traced[x.tensor].numel() // x.size_in(traced) for x in axes) * size > _MOST_ELEMENTS:
-            if condition.by_python and not condition.place.code.startswith("assert "):
-                raise Frozen(condition.place, axes, "python")
+            if condition.by_python and not condition.location.code.startswith("assert "):
+                raise Specialized(condition.location, axes, "python")
             return
-        trial = self.survey.attempt(traced, axes, size)
+        trial = self.probe.attempt(traced, axes, size)
         # A graph that refuses a size which only a shape function cared about misleads nobody.
-        if trial and self._fault(trial.sample, may_refuse=not condition.by_python):
-            raise Frozen(condition.place, axes, "python" if condition.by_python else "operator")
+        if trial and self._disagreement(trial.sample, may_refuse=not condition.by_python):
+            raise Specialized(
+                condition.location, axes, "python" if condition.by_python else "operator"
+            )
 
-    def _blame(self, sample: Tensors, fault: str) -> None:
+    def _raise_for(self, sample: Tensors, disagreement: str) -> None:
         groups = self._groups()
         for condition in sorted(self.trace.conditions, key=lambda x: not x.by_python):
             if not self._holds(condition, sample):
                 axes = [axis for s in condition.formula.free_symbols for axis in groups.get(s, ())]
-                raise Frozen(condition.place, axes, "python" if condition.by_python else "operator")
+                raise Specialized(
+                    condition.location, axes, "python" if condition.by_python else "operator"
+                )
         # After a bare squeeze(), the module may treat an axis of size 1 in a way of its own.
         if ones := [axes for axes in groups.values() if axes[0].size_in(sample) == 1]:
-            raise Frozen(Place(), ones[0], "operator")
-        raise self._mismatch(sample, fault)
+            raise Specialized(Location(), ones[0], "operator")
+        raise self._mismatch(sample, disagreement)
 
-    def _mismatch(self, sample: Tensors, fault: str) -> Error:
+    def _mismatch(self, sample: Tensors, disagreement: str) -> Error:
         shapes = ", ".join(
-            f"{name} {tuple(sample[name].shape)}" for name in self.survey.entry.inputs
+            f"{name} {tuple(sample[name].shape)}" for name in self.probe.entry.inputs
         )
-        frozen = ", ".join(self.survey.entry.memory.findings.frozen)
+        changing = ", ".join(self.probe.entry.state.layout.python_values)
         cure = (
-            f"Python changes {frozen} on each call: keep that in a tensor, so that it is state."
-            if frozen
+            f"Python changes {changing} on each call: keep that in a tensor, so that it is state."
+            if changing
             else "The module may use something that a trace cannot see, such as a global variable "
             "or a random number. Export less of it with method=, or fix sizes with shapes=."
         )
-        return Error(f"the exported model differs from the module, given {shapes}: {fault}. {cure}")
+        return Error(
+            f"the exported model differs from the module, given {shapes}: {disagreement}. {cure}"
+        )
 
-    def _fault(
+    def _disagreement(
         self, sample: Tensors, from_the_start: bool = False, may_refuse: bool = False
     ) -> str:
         """How the graph differs from the module at this sample's sizes, if it does."""
         # Several calls on the example also show whether the module remembers anything else.
-        remembers = self.graph.states or sample is self.survey.example
-        calls = [varied(sample, seed) for seed in range(_CALLS if remembers else 1)]
-        if sample is self.survey.example:
+        remembers = self.graph.states or sample is self.probe.example
+        calls = [randomized(sample, seed) for seed in range(_CALLS if remembers else 1)]
+        if sample is self.probe.example:
             calls[0] = sample
         try:
             expected = self._module(calls, from_the_start)
@@ -195,20 +201,20 @@ class Check:
                     continue
                 if wanted[name].size != got[name].size:
                     return f"{name} has shape {got[name].shape}, not {wanted[name].shape}"
-                nudged = self._module([_nudged(call) for call in calls], from_the_start)
-                if not error <= 3 * difference(wanted[name], nudged[index][name]) < math.inf:
+                perturbed = self._module([_perturbed(call) for call in calls], from_the_start)
+                if not error <= 3 * difference(wanted[name], perturbed[index][name]) < math.inf:
                     return f"{name} is off by {error:.1%}" + (f" on call {index + 1}" * bool(index))
         return ""
 
     def _module(self, calls: Sequence[Tensors], from_the_start: bool) -> list[Arrays]:
-        entry = self.survey.entry
+        entry = self.probe.entry
         torch.manual_seed(0)  # so that a random number does not pass for ill conditioning
-        entry.memory.restore()
+        entry.state.restore()
         first = entry.step(calls[0]) if from_the_start else entry.run(calls[0]).outputs
         return [_arrays(first), *(_arrays(entry.step(call)) for call in calls[1:])]
 
 
-def _nudged(sample: Tensors) -> Tensors:
+def _perturbed(sample: Tensors) -> Tensors:
     """Nearly the same floats. What this changes in a result, rounding may change too."""
     return {
         name: x * (1 + 1e-4 * torch.arange(x.numel()).cos().reshape(x.shape))
@@ -218,7 +224,7 @@ def _nudged(sample: Tensors) -> Tensors:
     }
 
 
-def _sizes_near(condition: Condition, size: int) -> Iterator[int]:
+def _boundary_sizes(condition: Condition, size: int) -> Iterator[int]:
     """Sizes at which a condition is likely to turn."""
     numbers = sorted({abs(int(atom)) for atom in condition.formula.atoms() if atom.is_Integer})
     near = [size + 1, size - 1, *(n + step for n in numbers for step in (0, 1, -1, n))]
@@ -230,7 +236,7 @@ def _sizes_near(condition: Condition, size: int) -> Iterator[int]:
 def find_batch(graph: Graph, sample: Tensors, tolerance: float) -> str | None:
     """The first free size whose rows never mix: `run_streams` joins streams along it."""
     engine = graph.build(simplify=True)
-    calls = [_arrays(varied(sample, seed)) for seed in range(2 if graph.states else 1)]
+    calls = [_arrays(randomized(sample, seed)) for seed in range(2 if graph.states else 1)]
     for name, axes in free_axes(graph).items():
         if axes[0].number > 1 or not any(name in (port.shape or ()) for port in graph.outputs):
             continue

@@ -13,8 +13,8 @@ from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence, pad_packed_
 
 from gate8.errors import Error
 from gate8.torch.capture.builder import Unsupported, dtype_name, stored_dtype, unique
-from gate8.torch.capture.memory import Memory
-from gate8.torch.capture.structure import leaves, rebuilt
+from gate8.torch.capture.leaf_names import map_named_leaves, named_leaves
+from gate8.torch.capture.module_state import ModuleState
 from gate8.torch.internals import eager
 
 Method: TypeAlias = str | Callable[..., Any] | None
@@ -24,7 +24,7 @@ _NUMBERS = (bool, int, float, torch.SymInt, torch.SymFloat)
 
 
 @dataclass(frozen=True)
-class Result:
+class CallResult:
     """What one call gives."""
 
     outputs: Tensors
@@ -32,7 +32,7 @@ class Result:
 
 
 @dataclass(frozen=True)
-class Entry:
+class EntryPoint:
     """One method of one copy of the model, with the example's arguments as a pattern.
 
     A sample holds a tensor for each input and each piece of state, by name.
@@ -43,34 +43,36 @@ class Entry:
     arguments: dict[str, Any]
     positional: int  # how many of them, from the first, are passed by position
     inputs: Tensors  # the example's, under the names that the exported model gives them
-    memory: Memory
+    state: ModuleState
 
     @staticmethod
-    def of(model: nn.Module, method: Method, example: Any) -> "Entry":
+    def of(model: nn.Module, method: Method, example: Any) -> "EntryPoint":
         arguments, positional = _bind(_function(model, method, for_names=True), example)
-        tensors = {name: rebuilt(name, value, _as_tensor) for name, value in arguments.items()}
+        tensors = {
+            name: map_named_leaves(name, value, _as_tensor) for name, value in arguments.items()
+        }
         inputs: Tensors = {}
         for name, value in tensors.items():
             for leaf, tensor in _tensors(name, value):
                 if leaf in inputs:
                     raise Error(f"two inputs would be named {leaf!r}. Rename one parameter.")
                 inputs[leaf] = tensor.clone(memory_format=torch.contiguous_format)
-        return Entry(model, method, tensors, positional, inputs, Memory(model))
+        return EntryPoint(model, method, tensors, positional, inputs, ModuleState(model))
 
-    def on(self, model: nn.Module) -> "Entry":
+    def on(self, model: nn.Module) -> "EntryPoint":
         """The same, on another copy of the model."""
-        return replace(self, model=model, memory=Memory(model, self.memory.findings))
+        return replace(self, model=model, state=ModuleState(model, self.state.layout))
 
     def state_names(self) -> dict[str, str]:
         """The name of each piece of state in a sample, by its name in the module."""
-        return {name: unique(name, self.inputs) for name in self.memory.findings.states}
+        return {name: unique(name, self.inputs) for name in self.state.layout.states}
 
-    def run(self, sample: Mapping[str, Tensor]) -> Result:
+    def run(self, sample: Mapping[str, Tensor]) -> CallResult:
         """Call the method once, from the sample's state."""
         names = self.state_names()
-        self.memory.write({name: sample[key].clone() for name, key in names.items()})
+        self.state.write({name: sample[key].clone() for name, key in names.items()})
         outputs = self.step(sample)
-        return Result(outputs, {names[name]: x for name, x in self.memory.read().items()})
+        return CallResult(outputs, {names[name]: x for name, x in self.state.read().items()})
 
     def _call(self, sample: Mapping[str, Tensor]) -> Any:
         def fill(name: str, leaf: Any) -> Any:
@@ -78,7 +80,9 @@ class Entry:
                 return pack_padded_sequence(sample[name], sample[f"{name}_lengths"], True, False)
             return sample[name].clone() if isinstance(leaf, Tensor) else leaf
 
-        named = [(name, rebuilt(name, value, fill)) for name, value in self.arguments.items()]
+        named = [
+            (name, map_named_leaves(name, value, fill)) for name, value in self.arguments.items()
+        ]
         ordered = [value for _, value in named[: self.positional]]
         return _function(self.model, self.method)(*ordered, **dict(named[self.positional :]))
 
@@ -86,9 +90,9 @@ class Entry:
         """Call the method with the state that the module has now, and name the results."""
         result = self._call(sample)
         if isinstance(result, Mapping):
-            parts = [pair for key, part in result.items() for pair in leaves(str(key), part)]
+            parts = [pair for key, part in result.items() for pair in named_leaves(str(key), part)]
         else:
-            present = [leaf for _, leaf in leaves("", result) if leaf is not None]
+            present = [leaf for _, leaf in named_leaves("", result) if leaf is not None]
             parts = [(f"output_{index}", leaf) for index, leaf in enumerate(present)]
         outputs = {
             leaf: tensor
@@ -198,7 +202,7 @@ def _as_output(name: str, leaf: Any) -> Any:
 
 
 def _tensors(name: str, value: Any) -> Iterator[tuple[str, Tensor]]:
-    for leaf, item in leaves(name, value):
+    for leaf, item in named_leaves(name, value):
         if isinstance(item, PackedSequence):
             padded, lengths = pad_packed_sequence(item, batch_first=True)
             yield leaf, padded.detach()

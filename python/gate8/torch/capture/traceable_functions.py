@@ -1,4 +1,4 @@
-"""Stand-ins, while tracing, for functions whose shape rule in PyTorch fixes a free size."""
+"""Replacements, while tracing, for functions whose shape rule in PyTorch fixes a free size."""
 
 import json
 import math
@@ -139,7 +139,7 @@ _POOLS: dict[str, Callable[..., Any]] = {
     "max_pool": _max_pool,
 }
 # By the name of PyTorch's function. One that returns NotImplemented leaves the call to PyTorch.
-SUBSTITUTES: dict[str, Callable[..., Any]] = {
+TRACEABLE_FUNCTIONS: dict[str, Callable[..., Any]] = {
     f"{name}{axes}d": partial(pool, axes) for name, pool in _POOLS.items() for axes in (1, 2, 3)
 }
-SUBSTITUTES.update(linspace=_linspace, take_along_dim=_take_along_dim)
+TRACEABLE_FUNCTIONS.update(linspace=_linspace, take_along_dim=_take_along_dim)

@@ -117,14 +117,14 @@ def _fitted_shape(x: Tensor, axis: int, length: int) -> Tensor:
     return x.new_empty([*x.shape[:axis], length, *x.shape[axis + 1 :]])
 
 
-def _twin(function: Any) -> FunctionType:
+def _copy_function(function: Any) -> FunctionType:
     return FunctionType(function.__code__, function.__globals__, None, function.__defaults__)
 
 
 # For each of PyTorch's functions: a twin that keeps its code, and what stands in for it.
 _VERSIONS = {
-    rnn.pack_padded_sequence: (_twin(rnn.pack_padded_sequence), _pack),
-    rnn.pad_packed_sequence: (_twin(rnn.pad_packed_sequence), _unpack),
+    rnn.pack_padded_sequence: (_copy_function(rnn.pack_padded_sequence), _pack),
+    rnn.pad_packed_sequence: (_copy_function(rnn.pad_packed_sequence), _unpack),
 }
 
 
