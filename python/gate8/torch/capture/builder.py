@@ -1,13 +1,14 @@
 """Writes nodes into a `Graph`, with the conveniences that keep translators short."""
 
-from collections.abc import Container, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
 
-from gate8.graph import Attribute, Graph, Node
+from gate8.graph import Attribute
+from gate8.graph.builder import GraphBuilder
 
 END = 2**63 - 1  # as a slice's end: all that there is
 
@@ -39,15 +40,6 @@ def stored_dtype(dtype: torch.dtype) -> torch.dtype:
 def dtype_name(dtype: torch.dtype) -> str:
     """As NumPy and `Port` write it."""
     return str(dtype).removeprefix("torch.")
-
-
-def unique(name: str, taken: Container[str]) -> str:
-    """`name`, with a number after it if that is needed to make it new."""
-    candidate, count = name, 0
-    while candidate in taken:
-        count += 1
-        candidate = f"{name}_{count}"
-    return candidate
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,23 +95,15 @@ Size: TypeAlias = Value | int
 Operand: TypeAlias = Value | float
 
 
-@dataclass
-class Builder:
-    """A graph under construction. The last three fields describe the call being translated."""
+class Builder(GraphBuilder):
+    """A graph under construction, and what the call being translated should give."""
 
-    graph: Graph = field(default_factory=Graph)
-    taken: set[str] = field(default_factory=set)
-    dtypes: dict[str, torch.dtype] = field(default_factory=dict)  # of what `node` has added
-    label: str = "value"  # names new nodes and their outputs
-    dtype: torch.dtype = torch.float32  # of the (first) result
-    results: list[tuple[int | None, ...]] = field(default_factory=list)  # the shape of each
-
-    def fresh(self, name: str) -> str:
-        """Reserve a name for a value."""
-        if name in self.taken:
-            name = unique(f"{name}_{len(self.taken)}", self.taken)
-        self.taken.add(name)
-        return name
+    def __init__(self) -> None:
+        super().__init__()
+        self.dtypes: dict[str, torch.dtype] = {}  # of what `node` has added
+        self.label = "value"  # names new nodes and their outputs
+        self.dtype = torch.float32  # of the call's (first) result
+        self.results: list[tuple[int | None, ...]] = []  # the shape of each of its results
 
     def constant(self, tensor: Tensor, origin: str = "") -> Value:
         """A constant. It joins the graph when a node first uses it."""
@@ -160,11 +144,10 @@ class Builder:
     ) -> list[Value]:
         """Add a node with one output for each type in `outputs`."""
         names = [self._input_name(item, numbers) for item in inputs]
-        values = [Value(self, self.fresh(self.label), dtype) for dtype in outputs]
-        produced = [value.name for value in values]
+        wanted = [self.label] * len(outputs)
+        produced = self.add_node(op, names, wanted, attributes, name=name or self.label)
         self.dtypes.update(zip(produced, outputs, strict=True))
-        self.graph.nodes.append(Node(op, names, produced, attributes, name or self.label))
-        return values
+        return [Value(self, value, self.dtypes[value]) for value in produced]
 
     def cast(self, operand: Operand, dtype: torch.dtype | None = None) -> Value:
         """`operand` as a value of `dtype`: by default, of the result's."""

@@ -12,7 +12,8 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence, pad_packed_sequence
 
 from gate8.errors import Error
-from gate8.torch.capture.builder import Unsupported, dtype_name, stored_dtype, unique
+from gate8.graph.names import Names
+from gate8.torch.capture.builder import Unsupported, dtype_name, stored_dtype
 from gate8.torch.capture.leaf_names import map_named_leaves, named_leaves
 from gate8.torch.capture.module_state import ModuleState
 from gate8.torch.internals import eager
@@ -65,7 +66,8 @@ class EntryPoint:
 
     def state_names(self) -> dict[str, str]:
         """The name of each piece of state in a sample, by its name in the module."""
-        return {name: unique(name, self.inputs) for name in self.state.layout.states}
+        names = Names(self.inputs)
+        return {name: names.fresh(name) for name in self.state.layout.states}
 
     def run(self, sample: Mapping[str, Tensor]) -> CallResult:
         """Call the method once, from the sample's state."""

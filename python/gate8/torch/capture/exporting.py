@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 import torch
 from torch import nn
@@ -28,7 +28,7 @@ from gate8.torch.swap import layers, swap
 
 def export(
     model: nn.Module,
-    example_inputs: Any,
+    example_inputs: object,
     *,
     method: Method = None,
     output_names: Sequence[str] | None = None,

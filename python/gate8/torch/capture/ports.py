@@ -4,11 +4,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from torch import Tensor
 
 from gate8.arrays import coerce
 from gate8.errors import Error
 from gate8.graph import Array, Graph, Port
-from gate8.torch.capture.builder import Builder, dtype_name, unique
+from gate8.graph import state as graph_state
+from gate8.graph.names import Names
+from gate8.torch.capture.builder import Builder, dtype_name
 from gate8.torch.capture.entry_point import Tensors
 from gate8.torch.capture.recorder import Trace
 from gate8.torch.capture.shape_probing import Axis, Group, ShapeProbe
@@ -63,8 +66,7 @@ def set_initial(g: Builder, state: Port, value: Array) -> None:
     implied = tuple(size if isinstance(size, int) else 1 for size in state.shape or ())
     state.initial = ""
     if value.any() or value.shape != implied:
-        state.initial = g.fresh(f"{state.name}.initial")
-        g.graph.constants[state.initial] = np.array(value, state.dtype)
+        state.initial = g.add_constant(f"{state.name}.initial", np.array(value, state.dtype))
 
 
 def read_output_names(given: Sequence[str] | None, outputs: Tensors) -> dict[str, str]:
@@ -84,43 +86,23 @@ def read_pairs(
     state: Mapping[str, str] | None, inputs: Tensors, outputs: Tensors, names: Mapping[str, str]
 ) -> dict[str, str]:
     """`state=`, checked, with the outputs under the names that the trace gives them."""
-    if not isinstance(state, Mapping | None):
-        raise Error('state= pairs inputs with outputs, as in {"hidden": "output_1"}')
     traced_names = {final: traced for traced, final in names.items()}
-    pairs = {}
-    for name, output in (state or {}).items():
-        if name not in inputs:
-            raise Error(f"state= names the input {name!r}, but there are {', '.join(inputs)}")
-        if not isinstance(output, str) or output not in traced_names:
-            raise Error(
-                f"state= names the output {output!r}, but there are {', '.join(traced_names)}"
-            )
-        now, then = inputs[name], outputs[traced_names[output]]
-        changed = sum(a != b for a, b in zip(now.shape, then.shape, strict=False))
-        grows = changed == 1 and now.numel() < then.numel()
-        if now.dtype != then.dtype or now.ndim != then.ndim or (changed and not grows):
-            raise Error(
-                f"state=: {name} is {dtype_name(now.dtype)}{list(now.shape)}, so {output}, which "
-                f"is {dtype_name(then.dtype)}{list(then.shape)}, cannot be its next value."
-            )
-        pairs[name] = traced_names[output]
-    if set(pairs.values()) == set(outputs):
-        raise Error("state= takes every output. Return the state a second time, with method=.")
-    return pairs
+    pairs = graph_state.read_pairs(state, inputs, traced_names)
+    for name, output in pairs.items():
+        following = _port_like(output, outputs[traced_names[output]])
+        graph_state.require_fit(_port_like(name, inputs[name]), following, may_grow=True)
+    return {name: traced_names[output] for name, output in pairs.items()}
+
+
+def _port_like(name: str, tensor: Tensor) -> Port:
+    return Port(name, dtype_name(tensor.dtype), tuple(tensor.shape))
 
 
 def pair_state(g: Builder, pairs: Mapping[str, str]) -> None:
-    """Turn inputs and outputs into state that starts as zeros."""
-    graph = g.graph
-    outputs = {port.name: port for port in graph.outputs}
-    for port in graph.inputs:
-        if port.name in pairs:
-            following = outputs[pairs[port.name]]
-            state = Port(port.name, port.dtype, port.shape, next=following.value)
-            set_initial(g, state, first_rows(state, np.zeros(port.example or (), port.dtype)))
-            graph.states.append(state)
-    graph.inputs = [port for port in graph.inputs if port.name not in pairs]
-    graph.outputs = [port for port in graph.outputs if port.name not in pairs.values()]
+    """Turn inputs and outputs into state that starts as zeros of the example's shape."""
+    examples = {port.name: port.example or () for port in g.graph.inputs}
+    for state in graph_state.pair_state(g.graph, pairs):
+        set_initial(g, state, first_rows(state, np.zeros(examples[state.name], state.dtype)))
 
 
 def clear_state(g: Builder) -> None:
@@ -191,4 +173,4 @@ def name_outputs(graph: Graph, names: Mapping[str, str]) -> None:
 
 def state_name(graph: Graph, name: str) -> str:
     """A name that no port has yet."""
-    return unique(name, {port.name for port in _all(graph)})
+    return Names(port.name for port in _all(graph)).fresh(name)

@@ -138,8 +138,7 @@ class _ProgramTranslator:
         return Translation(self.builder, values, formulas, self.steps, self.value_locations)
 
     def _take_placeholders(self, inputs: Sequence[str]) -> None:
-        g, names = self.builder, iter(inputs)
-        g.taken.update(inputs)
+        g, names = self.builder, iter([self.builder.fresh(name) for name in inputs])
         constants = self.program.graph_signature.inputs_to_lifted_tensor_constants
         for node in self.program.graph.find_nodes(op="placeholder"):
             if node.name in constants:
