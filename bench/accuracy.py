@@ -7,7 +7,7 @@ import argparse
 import os
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -19,27 +19,20 @@ from accuracy_peers import Result
 from accuracy_tasks import TASKS, Array, ModuleTask, Outcome, StreamTask, Task, published, snr_db
 
 import gate8
-from gate8.calibration import quantizer
-from gate8.calibration.quantizer import Method
+from gate8.api import quantize_with
+from gate8.options import ALL_METHODS, Method, Options
 
 Column = Callable[[Task, Path], Result]
 
 
-@contextmanager
-def _using(methods: Method) -> Iterator[None]:
-    default, quantizer.METHODS = quantizer.METHODS, methods
-    try:
-        yield
-    finally:
-        quantizer.METHODS = default
-
-
-def _quantize(task: Task, data: Path, calibrated: bool, **options: Any) -> list[Any]:
+def _quantize(task: Task, data: Path, calibrated: bool, options: Options) -> list[Any]:
     if isinstance(task, ModuleTask):
-        return [gate8.quantize(task.model, task.calibration if calibrated else None, **options)]
+        return [quantize_with(task.model, task.calibration if calibrated else None, options)]
     return [
-        gate8.quantize(
-            data / network.file, list(frames) if calibrated else None, **network.options, **options
+        quantize_with(
+            gate8.load(data / network.file, **network.options),
+            list(frames) if calibrated else None,
+            options,
         )
         for network, frames in zip(task.networks, task.calibration, strict=True)
     ]
@@ -49,11 +42,11 @@ def ours(
     task: Task,
     data: Path,
     calibrated: bool = True,
-    methods: Method = quantizer.METHODS,
+    methods: Method = ALL_METHODS,
     **options: Any,
 ) -> Result:
-    with _using(methods):
-        models = _quantize(task, data, calibrated, **options)
+    chosen = replace(Options.parse(options, calibrated=calibrated), methods=methods)
+    models = _quantize(task, data, calibrated, chosen)
     reports = list(map(gate8.report, models))
     size = sum(one.bytes for one in reports) / sum(one.float_bytes for one in reports)
     if isinstance(task, ModuleTask):
@@ -62,7 +55,7 @@ def ours(
 
 
 def _ablations() -> dict[str, Column]:
-    everything = quantizer.METHODS
+    everything = ALL_METHODS
     names = {
         "clipping": Method.CLIP,
         "balancing": Method.BALANCE,

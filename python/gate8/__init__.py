@@ -4,19 +4,16 @@ Importing it needs NumPy alone; PyTorch and ONNX load on first use.
 """
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from gate8 import _core
 from gate8.errors import Error, QuantizationWarning
 from gate8.machine import get_num_threads, isa, set_num_threads
 
 if TYPE_CHECKING:
-    from gate8.api import quantize
+    from gate8.api import compare, einsum, load, quantize, report
     from gate8.c_library import get_include, get_library_dir
-    from gate8.comparison.measuring import compare
-    from gate8.contraction import einsum
-    from gate8.model import Model, Stream, load
-    from gate8.reporting import report
+    from gate8.model import Model, Stream
     from gate8.torch.capture import export
     from gate8.torch.qat import convert, prepare_qat
 
@@ -44,20 +41,20 @@ __all__ = [
 _HOMES = {
     "Model": "model",
     "Stream": "model",
-    "compare": "comparison.measuring",
+    "compare": "api",
     "convert": "torch.qat",
-    "einsum": "contraction",
+    "einsum": "api",
     "export": "torch.capture",
     "get_include": "c_library",
     "get_library_dir": "c_library",
-    "load": "model",
+    "load": "api",
     "prepare_qat": "torch.qat",
     "quantize": "api",
-    "report": "reporting",
+    "report": "api",
 }
 
 
-def __getattr__(name: str) -> Any:
+def _load_on_first_use(name: str) -> object:
     if name not in _HOMES:
         raise AttributeError(f"module 'gate8' has no attribute {name!r}")
     try:
@@ -72,6 +69,10 @@ def __getattr__(name: str) -> Any:
         return needs_torch
     globals()[name] = getattr(home, name)
     return globals()[name]
+
+
+if not TYPE_CHECKING:  # or a type checker would accept any name
+    __getattr__ = _load_on_first_use
 
 
 def __dir__() -> list[str]:

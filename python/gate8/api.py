@@ -1,41 +1,81 @@
-"""`gate8.quantize`: the same steps for a module, an ONNX file and a float `gate8.Model`."""
+"""The public functions that take any kind of model. Only this module picks a front end."""
 
-from collections.abc import Mapping
-from functools import partial
-from importlib import import_module
-from typing import Any, Protocol
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Literal, NoReturn, TypeAlias, TypeVar, cast, overload
 
-from gate8.calibration.data import Feed
-from gate8.calibration.quantizer import Observer
+from numpy.typing import ArrayLike
+
+from gate8 import _core
+from gate8.calibration.data import Data, DataSet
+from gate8.calibration.front_end import FrontEnd
+from gate8.calibration.graph_front_end import GraphFrontEnd
+from gate8.comparison import measuring
+from gate8.comparison.measuring import Comparison
 from gate8.containers import is_module
 from gate8.errors import Error
-from gate8.options import Layer, Options, Precision
-from gate8.precision.graph_subject import GraphSubject
-from gate8.precision.search import Goal, search
+from gate8.files import as_path
+from gate8.graph import Array
+from gate8.graph.einsum import einsum_of_arrays
+from gate8.model import Model, is_onnx
+from gate8.options import ActivationBits, Options, Overrides, Scheme, WeightBits, refuse_inplace
+from gate8.precision.choice import Quantizer, calibration_data, choose_precisions
+from gate8.precision.graph_quantizer import GraphQuantizer
+from gate8.reporting import Report
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+    from torch import Tensor, nn
+
+# The path of a .g8 or .onnx file, the bytes of a .g8 file, or an ONNX model in memory.
+ModelFile: TypeAlias = "str | os.PathLike[str] | bytes | bytearray | memoryview | ModelProto"
+Module = TypeVar("Module", bound="nn.Module")
 
 
-class Subject(Protocol):
-    """A float model on its way to being quantized. The user's own is never changed."""
-
-    def layers(self) -> list[Layer]:
-        """Those with weights. `observe` may find more."""
-
-    def observe(self, feed: Feed) -> None:
-        """Drive an observing float copy with the data. Called once at most."""
-
-    def build(self, precisions: Mapping[str, Precision], *, quiet: bool = False) -> Any:
-        """A fresh quantized copy, in its first state. The search builds many, with `quiet`."""
-
-
+@overload
 def quantize(
-    model: Any,
-    calibration: Any = None,
+    model: "Model | ModelFile",
+    calibration: "Data | None" = None,
     *,
-    inplace: bool = False,
+    scheme: Scheme | None = None,
+    weights: WeightBits = 8,
+    activations: ActivationBits = 8,
+    min_snr_db: float | None = None,
+    overrides: Overrides | None = None,
+    strict: bool = False,
     state: Mapping[str, str] | None = None,
-    fixed: Mapping[str, Any] | None = None,
-    **keywords: Any,
-) -> Any:
+    fixed: Mapping[str, object] | None = None,
+    inplace: Literal[False] = False,
+) -> Model: ...
+@overload
+def quantize(
+    model: Module,
+    calibration: "Data | None" = None,
+    *,
+    scheme: Scheme | None = None,
+    weights: WeightBits = 8,
+    activations: ActivationBits = 8,
+    min_snr_db: float | None = None,
+    overrides: Overrides | None = None,
+    strict: bool = False,
+    inplace: Literal[False] = False,
+) -> Module: ...
+def quantize(
+    model: "nn.Module | Model | ModelFile",
+    calibration: "Data | None" = None,
+    *,
+    scheme: Scheme | None = None,
+    weights: WeightBits = 8,
+    activations: ActivationBits = 8,
+    min_snr_db: float | None = None,
+    overrides: Overrides | None = None,
+    strict: bool = False,
+    state: Mapping[str, str] | None = None,
+    fixed: Mapping[str, object] | None = None,
+    inplace: Literal[False] = False,
+    **unknown: NoReturn,
+) -> object:
     """Quantize a `torch.nn.Module`, an ONNX file or `ModelProto`, or a float `gate8.Model`.
 
     A module gives a copy of its own class, in eval mode; the others give a `gate8.Model`.
@@ -44,43 +84,182 @@ def quantize(
         model: It is never changed.
         calibration: An iterable of inputs, one input, an .npz file, or a function that drives the
             model that it is handed. With it, scales are static unless `scheme` says otherwise.
-        inplace: Only False.
+        scheme: "dynamic" finds the scale of activations at run time; "static" fixes it from data.
+        weights: The bits of each weight.
+        activations: The bits of each activation that enters a product.
+        min_snr_db: Raise the precision of layers until every output lies this close to float.
+        overrides: Maps a glob of layer names, or a class, to "float" or to a dict of `scheme`,
+            `weights` and `activations`.
+        strict: Raise an error, not a warning, when a layer must stay float.
         state: For ONNX: pairs each input that is state with the output that follows it.
         fixed: For ONNX: inputs to turn into constants.
-        **keywords: `scheme="dynamic"|"static"`, `weights=8|4|16`, `activations=8|16`,
-            `min_snr_db=None`, `strict=False`, and
-            `overrides={glob of layer names, or a class: "float" | {options}}`.
+        inplace: Only False.
+        **unknown: Any other keyword is refused, with the nearest of those above.
     """
-    if inplace:
-        raise Error("gate8 never changes the original: drop inplace=True and use the result")
+    refuse_inplace(inplace)
+    keywords = {
+        "scheme": scheme,
+        "weights": weights,
+        "activations": activations,
+        "min_snr_db": min_snr_db,
+        "overrides": overrides,
+        "strict": strict,
+        **unknown,
+    }
     options = Options.parse(keywords, calibrated=calibration is not None)
-    subject: Subject
-    if is_module(model):
-        if state or fixed:
-            raise Error(
-                "state= and fixed= are for ONNX models. A module takes state= in gate8.export."
-            )
-        subject = import_module("gate8.torch.subject").ModuleSubject(model, options)
+    if not is_module(model):
+        model = _as_model(model, "quantize", state, fixed)
+    elif state or fixed:
+        raise Error("state= and fixed= are for ONNX models. A module takes state= in gate8.export.")
+    return quantize_with(cast("nn.Module | Model", model), calibration, options)
+
+
+def quantize_with(
+    model: "nn.Module | Model", calibration: "Data | None", options: Options
+) -> object:
+    """`quantize`, for options that have been checked."""
+    quantizer: Quantizer
+    if isinstance(model, Model):
+        quantizer = GraphQuantizer(model, options)
     else:
-        subject = GraphSubject(model, options, state, fixed)
-    return subject.build(choose_precisions(subject, options, calibration))
+        from gate8.torch.quantizer import ModuleQuantizer
+
+        quantizer = ModuleQuantizer(model, options)
+    data = calibration_data(calibration, options)
+    return quantizer.build(choose_precisions(quantizer, options, data)).model
 
 
-def choose_precisions(subject: Subject, options: Options, calibration: Any) -> dict[str, Precision]:
-    """Observe the calibration data, if it is not None, and say what each layer is to become."""
-    if calibration is None:
-        return options.assign(subject.layers())
-    feed = Feed(calibration, repeat=options.min_snr_db is not None)
-    runs = Observer.runs
-    subject.observe(feed)
-    if feed.function and subject.layers() and Observer.runs == runs:
+def compare(
+    reference: "nn.Module | Model | ModelFile",
+    quantized: "nn.Module | Model | ModelFile",
+    data: Data,
+    *,
+    state: Mapping[str, str] | None = None,
+    fixed: Mapping[str, object] | None = None,
+) -> Comparison:
+    """Measure a quantized model against its reference, as a whole and layer by layer.
+
+    Both are modules, or both are `gate8.Model`s or their files, or the second was exported from a
+    quantized copy of the first. Neither is changed. `data` takes the forms of calibration data, and
+    is run once for each layer. `state` and `fixed` are for a reference that is an ONNX model.
+    """
+    if not is_module(reference):
+        reference = _as_model(reference, "compare", state, fixed)
+    if is_module(quantized):
+        from gate8.torch.qat import as_quantized
+
+        quantized = as_quantized(cast("nn.Module", quantized))
+    else:
+        quantized = _as_model(quantized, "compare")
+    if isinstance(reference, Model):
+        _require_alike(reference, quantized)
+    return measuring.compare(_front_end(reference), _front_end(quantized), DataSet(data, "data"))
+
+
+def report(model: "nn.Module | Model") -> Report:
+    """The precision and size of each layer of a module or a `gate8.Model`."""
+    if not is_module(model) and not isinstance(model, Model):
         raise Error(
-            "the calibration function never ran the model. It must call the model that it is "
-            "handed, as in `lambda model: [model(x) for x in inputs]`."
+            f"gate8.report takes a torch.nn.Module or a gate8.Model, not {type(model).__name__}. "
+            "Open a file with gate8.load first."
         )
-    precisions = options.assign(subject.layers())
-    if options.min_snr_db is None:
-        return precisions
-    pinned = {layer.name: options.pinned(layer) for layer in subject.layers()}
-    goal = Goal(options.min_snr_db, precisions, pinned, options.strict)
-    return search(partial(subject.build, quiet=True), feed, goal)
+    return Report(_front_end(model).layer_records())
+
+
+def load(
+    source: ModelFile,
+    state: Mapping[str, str] | None = None,
+    fixed: Mapping[str, object] | None = None,
+) -> Model:
+    """Read a .g8 file (a path or its bytes), or an ONNX model in float (a path or a ModelProto).
+
+    For ONNX, `state` pairs inputs with the outputs that feed them on the next call, and `fixed`
+    turns inputs into constants.
+    """
+    if is_onnx(source):
+        from gate8.onnx.reader import read
+
+        return Model(read(cast("ModelProto", source), state, fixed).build(simplify=True))
+    if not isinstance(source, str | os.PathLike | bytes | bytearray | memoryview):
+        raise Error(
+            f"gate8.load takes a .g8 or .onnx file, not {type(source).__name__}. "
+            "For a PyTorch module, call gate8.export."
+        )
+    if state or fixed:
+        raise Error("state= and fixed= are for ONNX models: a .g8 file already holds both")
+    if isinstance(source, bytes | bytearray | memoryview):
+        return Model(_core.files.read(bytes(source)))
+    return Model(_core.files.load(os.fsencode(as_path(source))))
+
+
+@overload
+def einsum(equation: str, first: "Tensor", second: "Tensor | ArrayLike", /) -> "Tensor": ...
+@overload
+def einsum(equation: str, first: ArrayLike, second: "Tensor", /) -> "Tensor": ...
+@overload
+def einsum(equation: str, first: ArrayLike, second: ArrayLike, /) -> Array: ...
+@overload
+def einsum(equation: str, operands: "Sequence[Tensor]", /) -> "Tensor": ...
+@overload
+def einsum(equation: str, operands: Sequence[Array], /) -> Array: ...
+def einsum(equation: str, *operands: object) -> object:
+    """`torch.einsum` of two operands, with int8 operands and int32 sums inside.
+
+    Each row that is summed gets its own scale: with a zero point in the first operand, and without
+    in the second, so pass the weight second. An equation that sums no index of both operands is
+    computed in float. The result is float32: a tensor if either operand is one, else an array.
+    """
+    if len(operands) == 1 and isinstance(operands[0], list | tuple):
+        operands = tuple(operands[0])
+    if not isinstance(equation, str) or "\0" in equation:
+        raise Error(f'gate8.einsum takes an equation first, such as "ij,jk->ik", not {equation!r}')
+    if len(operands) != 2:
+        raise Error(
+            f"gate8.einsum takes two operands, not {len(operands)}. Multiply them a pair at a time."
+        )
+    torch = sys.modules.get("torch")
+    if torch and any(isinstance(operand, torch.Tensor) for operand in operands):
+        from gate8.torch.einsum import einsum_of_tensors
+
+        return einsum_of_tensors(equation, *operands)
+    return einsum_of_arrays(equation, *operands)
+
+
+def _front_end(model: object) -> FrontEnd:
+    if isinstance(model, Model):
+        return GraphFrontEnd(model)
+    from gate8.torch.front_end import ModuleFrontEnd
+
+    return ModuleFrontEnd(cast("nn.Module", model))
+
+
+def _as_model(
+    source: object,
+    function: str,
+    state: Mapping[str, str] | None = None,
+    fixed: Mapping[str, object] | None = None,
+) -> Model:
+    """`source` if it is a `gate8.Model`, or else the one that it names or holds."""
+    if isinstance(source, Model):
+        if state or fixed:
+            raise Error("state= and fixed= are for ONNX models: a gate8.Model already holds both")
+        return source
+    is_file = isinstance(source, str | os.PathLike | bytes | bytearray | memoryview)
+    if not is_file and not is_onnx(source):
+        raise Error(
+            f"gate8.{function} takes a torch.nn.Module, an ONNX model or a gate8.Model, "
+            f"not {type(source).__name__}"
+        )
+    return load(cast(ModelFile, source), state, fixed)
+
+
+def _require_alike(reference: Model, quantized: object) -> None:
+    if not isinstance(quantized, Model):
+        raise Error("a module can be compared only with a module: pass the float one first")
+    for kind in ("inputs", "outputs"):
+        first, second = ([one.name for one in getattr(m, kind)] for m in (reference, quantized))
+        if len(first) != len(second):
+            raise Error(
+                f"the reference's {kind} are {first}, but the quantized model's are {second}. "
+                "Pass the model that was quantized, with the same state= and fixed=."
+            )

@@ -1,4 +1,4 @@
-"""The one exception and the one warning that gate8 raises."""
+"""The errors and the warning that gate8 raises."""
 
 import sys
 import warnings
@@ -8,6 +8,17 @@ class Error(Exception):
     """Anything that a user can cause. The message names the layer, input or file, and the cure."""
 
     __module__ = "gate8"
+
+
+class NotFiniteError(Error):
+    """A layer that takes its scales from the data met a NaN or an infinity."""
+
+    def __init__(self, layer: str, what: str = "the calibration data") -> None:
+        super().__init__(
+            f"{layer or 'the model'}: {what} holds or leads to NaN or infinity. Remove that "
+            f'input, or pass overrides={{"{layer}": {{"scheme": "dynamic"}}}}.'
+        )
+        self.layer = layer
 
 
 class QuantizationWarning(UserWarning):

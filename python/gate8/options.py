@@ -5,10 +5,38 @@ import numbers
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
+from enum import IntFlag
 from fnmatch import fnmatchcase
-from typing import Any
+from typing import Any, Literal, TypeAlias, TypedDict
 
 from gate8.errors import Error
+
+Scheme: TypeAlias = Literal["dynamic", "static"]
+WeightBits: TypeAlias = Literal[4, 8, 16]
+ActivationBits: TypeAlias = Literal[8, 16]
+
+
+class LayerOptions(TypedDict, total=False):
+    """What an override can set for the layers that it matches."""
+
+    scheme: Scheme
+    weights: WeightBits
+    activations: ActivationBits
+
+
+# The keys are globs of layer names, or classes. A union of both would refuse a dict of either.
+Overrides: TypeAlias = Mapping[Any, Literal["float"] | LayerOptions]
+
+
+class Method(IntFlag):
+    """The ways in which observed rows improve a layer: see `src/quantize/tuning.h`."""
+
+    CLIP = 1
+    BALANCE = 2
+    ROUND_FOR_DATA = 4
+
+
+ALL_METHODS = ~Method(0)
 
 _CHOICES: dict[str, tuple[Any, ...]] = {
     "scheme": ("dynamic", "static"),
@@ -68,10 +96,11 @@ class Options:
     min_snr_db: float | None = None
     strict: bool = False
     overrides: tuple[_Override, ...] = ()
+    methods: Method = ALL_METHODS  # no keyword: the benchmark measures each by leaving it out
 
     @staticmethod
     def parse(
-        keywords: Mapping[str, Any], *, calibrated: bool, training: bool = False
+        keywords: Mapping[str, object], *, calibrated: bool, training: bool = False
     ) -> "Options":
         """Check a user's keywords. `calibrated` says that data came with them."""
         _check_names(keywords, _KEYWORDS, "")
@@ -129,6 +158,12 @@ class Options:
             if not any(override.matches(layer) for layer in layers):
                 raise Error(_unmatched(override.pattern, layers))
         return {layer.name: self.precision(layer) for layer in layers}
+
+
+def refuse_inplace(inplace: bool) -> None:
+    """`inplace` exists so that code written for `torch.ao` gets this message."""
+    if inplace:
+        raise Error("gate8 never changes the original: drop inplace=True and use the result")
 
 
 def _covers(pattern: str, name: str) -> bool:

@@ -1,14 +1,10 @@
-"""`gate8.report`: what became of every layer that has weights."""
+"""What `gate8.report` gives: what became of every layer that has weights."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
-from importlib import import_module
-from typing import Any
 
 from gate8 import _core
-from gate8.containers import is_module
 from gate8.display.tables import Table
-from gate8.errors import Error
 from gate8.graph import Slot
 from gate8.graph.products import Product, products_of
 
@@ -60,18 +56,6 @@ class Report:
         if any(layer.reason for layer in self.layers):
             headings.append("reason")
         return Table(headings, [row[: len(headings)] for row in rows], range(3, 7))
-
-
-def report(model: Any) -> Report:
-    """The precision and size of each layer of a module or a `gate8.Model`."""
-    if is_module(model):
-        return Report(list(import_module("gate8.torch.subject").layer_records(model)))
-    if not isinstance(getattr(model, "engine", None), _core.Engine):
-        raise Error(
-            f"gate8.report takes a torch.nn.Module or a gate8.Model, not {type(model).__name__}. "
-            "Open a file with gate8.load first."
-        )
-    return Report(layer_records(model.engine))
 
 
 def layer_records(engine: _core.Engine, counted: Collection[str] = ()) -> list[LayerRecord]:

@@ -1,45 +1,40 @@
-"""Every form of calibration data, and feeding it to a module or a `gate8.Model`."""
+"""Every form of calibration data, and running a model over it."""
 
 import inspect
 import os
-import sys
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol, TypeAlias, cast
 
 import numpy as np
 from numpy.lib.npyio import NpzFile
 
-from gate8.containers import arrays_in, copy_arrays, is_array, is_module, is_packed, map_arrays
+from gate8.calibration.front_end import FrontEnd
+from gate8.containers import arrays_in, copy_arrays, is_array, is_module, is_packed
 from gate8.display.progress import Progress
-from gate8.errors import Error
+from gate8.errors import Error, NotFiniteError
 from gate8.graph import Array
 
-if TYPE_CHECKING:
-    from gate8.model import Model
+# Inputs, one input, the path of an .npz file, or a function that drives the model that it is given.
+Data: TypeAlias = "Iterable[object] | _Indexable | os.PathLike[str] | Callable[[Any], object]"
 
 _KEPT_BYTES = 64 << 20  # of a one-shot iterator, for passes after the first
 _KEPT_INPUTS = 100_000
 
 
-class NotFiniteError(Error):
-    """A layer that takes its scales from the data met a NaN or an infinity."""
+class _Indexable(Protocol):
+    """A map-style data set."""
 
-    def __init__(self, layer: str, what: str = "the calibration data") -> None:
-        super().__init__(
-            f"{layer or 'the model'}: {what} holds or leads to NaN or infinity. Remove that "
-            f'input, or pass overrides={{"{layer}": {{"scheme": "dynamic"}}}}.'
-        )
-        self.layer = layer
+    def __getitem__(self, index: int, /) -> object: ...
 
 
-class Feed:
+class DataSet:
     """Calibration data, or the data of a comparison. `noun` names it in messages.
 
     With `repeat`, the start of a one-shot iterator is kept for later passes.
     """
 
-    def __init__(self, data: Any, noun: str = "calibration", *, repeat: bool = False) -> None:
+    def __init__(self, data: Data, noun: str = "calibration", *, repeat: bool = False) -> None:
         self.noun = noun
         self.function: Callable[[Any], object] | None = None
         self._source: Iterable[Any] = ()
@@ -54,23 +49,17 @@ class Feed:
                 f"that drives the model, not an object of type {type(data).__name__}"
             )
         elif _is_iterable(data):
-            self._source = data
+            self._source = cast(Iterable[object], data)
             self._keeps = repeat and isinstance(data, Iterator)
         else:
-            self.function = _checked_function(data, noun)
+            self.function = _checked_function(cast(Callable[..., object], data), noun)
 
-    def drive(self, model: Any) -> None:
-        """Run a module or a `gate8.Model` over all the data, carrying its state on.
+    def drive(self, front_end: FrontEnd) -> None:
+        """Run a model over all the data, as it is, carrying its state on."""
+        with front_end.call() as call:
+            self._drive(front_end.model, call)
 
-        A module is run as it is: the caller sees to eval mode, and to restoring its state.
-        """
-        if not is_module(model):
-            self._drive(model, _model_caller(model))
-            return
-        with sys.modules["torch"].no_grad():
-            self._drive(model, _module_caller(model))
-
-    def _drive(self, model: Any, call: Callable[[Any], object]) -> None:
+    def _drive(self, model: object, call: Callable[[object], object]) -> None:
         title = "Calibrating" if self.noun == "calibration" else "Running"
         with Progress(title, _length(self._source) if self.function is None else None) as progress:
             if self.function is not None:
@@ -147,7 +136,7 @@ def _length(source: Iterable[Any]) -> int | None:
         return None
 
 
-class _Unnamed(dict[str, Any]):
+class UnnamedArrays(dict[str, Any]):
     """One call from an .npz file, whose arrays count in order if their names mean nothing."""
 
 
@@ -165,7 +154,7 @@ class Calls:
 
     def __iter__(self) -> Iterator[dict[str, Array]]:
         for index in range(self._count):
-            yield _Unnamed(
+            yield UnnamedArrays(
                 (name, array[index, ...] if array.ndim else array)
                 for name, array in self._arrays.items()
             )
@@ -189,49 +178,15 @@ def _read_archive(source: Any, noun: str) -> Calls:
     return Calls(arrays, label)
 
 
-def _select(item: Any, names: Sequence[str], most: int | None, any_name: bool) -> Any:
+def select_arguments(item: Any, names: Sequence[str], most: int | None, any_name: bool) -> Any:
     """A tuple or a dict of the arguments that the model takes; labels and the like are dropped."""
     if isinstance(item, Mapping):
         known = {name: value for name, value in item.items() if any_name or name in names}
         if known:
             return known
-        if not isinstance(item, _Unnamed):
+        if not isinstance(item, UnnamedArrays):
             return (item,)  # the model takes the dict itself
         return tuple(item.values())[:most]
     if isinstance(item, tuple | list) and not _is_one_argument(item):
         return tuple(item)[:most]
     return (item,)
-
-
-def _model_caller(model: "Model") -> Callable[[Any], object]:
-    names = [port.name for port in model.inputs]
-    run = model.stream().run if model.states else model.run
-
-    def call(item: Any) -> object:
-        named = isinstance(item, Mapping) and not isinstance(item, _Unnamed)
-        if named and not set(item) & set(names):
-            return run(item)  # whose error lists the names
-        return run(_select(item, names, len(names), False))
-
-    return call
-
-
-def _module_caller(module: Any) -> Callable[[Any], object]:
-    torch = sys.modules["torch"]
-    parameters = inspect.signature(module.forward).parameters.values()
-    kinds = [parameter.kind for parameter in parameters]
-    kind = inspect.Parameter
-    positional = kinds.count(kind.POSITIONAL_ONLY) + kinds.count(kind.POSITIONAL_OR_KEYWORD)
-    most = None if kind.VAR_POSITIONAL in kinds else positional
-    names = [parameter.name for parameter in parameters]
-
-    def as_tensor(array: Any) -> Any:
-        if not isinstance(array, np.ndarray):
-            return array
-        return torch.from_numpy(np.array(array, np.float32 if array.dtype.kind == "f" else None))
-
-    def call(item: Any) -> object:
-        chosen = map_arrays(_select(item, names, most, kind.VAR_KEYWORD in kinds), as_tensor)
-        return module(**chosen) if isinstance(chosen, dict) else module(*chosen)
-
-    return call

@@ -4,42 +4,26 @@ Products are numbered as `[product for node in graph.nodes for product in node.p
 """
 
 from collections.abc import Mapping, Sequence
-from enum import IntFlag
 from functools import cached_property
-from typing import cast
 
 import numpy as np
 
 from gate8 import _core
-from gate8.calibration.data import NotFiniteError
-from gate8.errors import Error, warn
+from gate8.errors import Error, NotFiniteError, warn
 from gate8.graph import Array, Constant, Int4
 from gate8.graph.products import Product, products_of
-from gate8.options import FLOAT, Precision
+from gate8.options import ALL_METHODS, FLOAT, Method, Precision
 
 Precisions = Precision | Mapping[str, Precision]  # for all layers, or by name; the rest stay float
 
 
-class Method(IntFlag):
-    """The ways in which observed rows improve a layer: see `src/quantize/tuning.h`."""
-
-    CLIP = 1
-    BALANCE = 2
-    ROUND_FOR_DATA = 4
-
-
-METHODS = ~Method(0)  # bench/accuracy.py measures each by leaving it out
-
-
 class Observer:
-    """Runs like its engine, float or quantized, and sees the rows that enter each product.
+    """Runs like its engine, float or quantized, and observes the rows that enter each product.
 
     Its memory is bounded. `precisions` says what the layers will become: a static one raises
     `NotFiniteError` on a NaN or an infinity, where others skip the row. With `sample=False` it
     keeps ranges alone, which is cheap. With `tally` it counts clipped inputs too.
     """
-
-    runs = 0  # of all observers, to tell whether a function ran a model at all
 
     def __init__(
         self,
@@ -52,7 +36,8 @@ class Observer:
         self.engine = engine
         self.precisions = precisions
         self.handle = _core.quantizing.observer(engine, sample, tally)
-        self._idle: list[WatchedSession] = []
+        self.runs = 0  # of all its sessions
+        self._idle: list[ObservedSession] = []
 
     def run(self, *inputs: object) -> tuple[Array, ...]:
         """Run once from the initial state."""
@@ -62,12 +47,12 @@ class Observer:
         self._idle.append(session)
         return outputs
 
-    def session(self) -> "WatchedSession":
-        """A stream whose rows are seen too."""
-        return WatchedSession(self)
+    def session(self) -> "ObservedSession":
+        """A stream whose rows are observed too."""
+        return ObservedSession(self)
 
     def run_streams(
-        self, sessions: Sequence["WatchedSession"], inputs: Sequence[Sequence[object]]
+        self, sessions: Sequence["ObservedSession"], inputs: Sequence[Sequence[object]]
     ) -> list[tuple[Array, ...]]:
         """One step of each session."""
         return [session.run(*step) for session, step in zip(sessions, inputs, strict=True)]
@@ -96,7 +81,7 @@ class Observer:
         return products_of(self.engine)
 
 
-class WatchedSession:
+class ObservedSession:
     """A session of an observer."""
 
     def __init__(self, observer: Observer) -> None:
@@ -111,7 +96,7 @@ class WatchedSession:
     def run(self, *inputs: object) -> tuple[Array, ...]:
         """Run once and carry the state on."""
         outputs = self._session.run(*inputs)
-        Observer.runs += 1
+        self._observer.runs += 1
         self._observer.check()
         return outputs
 
@@ -121,13 +106,14 @@ def quantize_engine(
     precisions: Precisions,
     *,
     ranges: Array | None = None,
+    methods: Method = ALL_METHODS,
     strict: bool = False,
     quiet: bool = False,
 ) -> _core.Engine:
     """A copy of a float engine with its layers quantized. Nodes keep their order and names.
 
-    Given an observer, it chooses ranges, balance and rounding from what that saw. Given
-    an engine, it rounds to nearest and takes static scales from `ranges`, which are like
+    Given an observer, it chooses ranges, balance and rounding from the observed rows.
+    Given an engine, it rounds to nearest and takes static scales from `ranges`, which are like
     `Observer.ranges`. A static layer with no range becomes dynamic and warns; a layer that must
     stay float warns, or raises if `strict`. `quiet` drops the warnings and keeps the reasons.
     """
@@ -139,7 +125,7 @@ def quantize_engine(
         asked = _precision_of(precisions, layer)
         return asked.weights, asked.activations, asked.scheme == "static", asked.reason
 
-    result, complaints = _core.quantizing.quantize(engine, request, handle, METHODS, ranges)
+    result, complaints = _core.quantizing.quantize(engine, request, handle, methods, ranges)
     for layer, reason, stays_float in dict.fromkeys(complaints):
         if stays_float:
             complain_of_float(layer, reason, strict=strict, quiet=quiet)
@@ -148,7 +134,7 @@ def quantize_engine(
                 f"{layer or 'the model'}: {reason}. Add calibration inputs that use it, or pass "
                 f'overrides={{"{layer}": {{"scheme": "dynamic"}}}}.'
             )
-    return cast(_core.Engine, result)
+    return result
 
 
 def complain_of_float(layer: str, reason: str, *, strict: bool, quiet: bool = False) -> None:

@@ -7,13 +7,13 @@ import weakref
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import IO, Any, Generic, TypeVar
+from typing import IO, Generic, TypeVar
 
 import numpy as np
 
-from gate8.calibration.data import Feed
-from gate8.calibration.recording import Call, Listener, Outputs, recorder_of
-from gate8.containers import arrays_in, is_module
+from gate8.calibration.data import DataSet
+from gate8.calibration.front_end import CallListener, FrontEnd, Outputs, RecordedCall
+from gate8.containers import arrays_in
 from gate8.errors import Error
 from gate8.graph import Array
 
@@ -21,7 +21,8 @@ _SPOOL_BYTES = 64 << 20
 _BYTES_PER_ITEM = 1024  # of Python's own
 
 Item = TypeVar("Item")
-Watcher = Callable[[int, str, Array, Array], None]  # the call's number, a name, expected, actual
+# Gets a call's number, an output's name, and what the reference and the model gave for it.
+OutputListener = Callable[[int, str, Array, Array], None]
 
 
 @dataclass
@@ -107,7 +108,7 @@ class _Spool(Generic[Item]):
             yield item
 
 
-class Trial:
+class ReferenceRun:
     """A reference's calls and outputs, against which other models are measured.
 
     A function drives each model anew, so that state which it passes back is that model's own. If
@@ -115,59 +116,63 @@ class Trial:
     Modules are used up: `fresh_reference` makes a new one, and `measure` takes a new one.
     """
 
-    def __init__(self, fresh_reference: Callable[[], Any], feed: Feed) -> None:
-        self._feed = feed
-        self._calls: _Spool[Call] = _Spool()
+    def __init__(self, fresh_reference: Callable[[], FrontEnd], data: DataSet) -> None:
+        self._data = data
+        self._calls: _Spool[RecordedCall] = _Spool()
         self._outputs: _Spool[Outputs] = _Spool()
         self.names: dict[str, None] = {}  # of the outputs, in order
         reference = fresh_reference()
-        self._of_module = is_module(reference)
-        feed.drive(recorder_of(reference, self._record).model)
+        self._kind = type(reference)
+        data.drive(reference.record(self._record).front_end)
         if not self.names:
             raise Error(
-                f"the {feed.noun} gave no outputs to measure. A function must run the model that "
+                f"the {data.noun} gave no outputs to measure. A function must run the model that "
                 "it is handed, and the model must return tensors."
             )
-        self._drives = feed.function is not None
+        self._drives = data.function is not None
         if self._drives:
             repeats = False
             with suppress(StopIteration):  # it drew on an iterator, which is now spent
                 repeats = not any(one.noise for one in self.measure(fresh_reference()).values())
             self._drives = repeats
 
-    def _record(self, call: Call, outputs: Outputs) -> None:
+    def _record(self, call: RecordedCall, outputs: Outputs) -> None:
         self.names.update(dict.fromkeys(outputs))
         given = arrays_in((call.arguments, call.keywords))
         self._calls.append(call, sum(array.nbytes for array in given))
         self._outputs.append(outputs, sum(array.nbytes for array in outputs.values()))
 
-    def measure(self, model: Any, watcher: Watcher | None = None) -> dict[str, Deviation]:
+    def measure(
+        self, model: FrontEnd, listener: OutputListener | None = None
+    ) -> dict[str, Deviation]:
         """Run `model` over the data, and compare each of its outputs with the reference's."""
         deviations = {name: Deviation() for name in self.names}
         remaining = enumerate(self._outputs)
-        same_kind = is_module(model) == self._of_module
+        same_kind = type(model) is self._kind
 
-        def hear(_: Call, outputs: Outputs) -> None:
+        def compare_call(_: RecordedCall, outputs: Outputs) -> None:
             number, expected = next(remaining, (0, {}))
             if list(outputs) != list(expected) and len(outputs) == len(expected):
                 outputs = dict(zip(expected, outputs.values(), strict=True))  # named otherwise
             for name, wanted in expected.items():
                 got = outputs.get(name, wanted.ravel()[:0])
                 deviations[name].add(wanted, got)
-                if watcher:
-                    watcher(number, name, wanted, got)
+                if listener:
+                    listener(number, name, wanted, got)
 
         if self._drives and same_kind:
-            self._feed.drive(recorder_of(model, hear).model)
+            self._data.drive(model.record(compare_call).front_end)
         else:
-            self.replay(model, hear)
+            self.replay(model, compare_call)
         for _, expected in remaining:
             for name, wanted in expected.items():
                 deviations[name].add(wanted, np.zeros(0))
         return deviations
 
-    def replay(self, model: Any, listener: Listener) -> None:
+    def replay(
+        self, model: FrontEnd, listener: CallListener = lambda _call, _outputs: None
+    ) -> None:
         """Make the reference's calls of `model`."""
-        recorder = recorder_of(model, listener)
+        recorder = model.record(listener)
         for call in self._calls:
             recorder.replay(call)

@@ -2,30 +2,25 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping
 from dataclasses import asdict, dataclass
-from importlib import import_module
 from typing import Any
 
 import numpy as np
 
-from gate8.calibration.counters import Counts, Traffic
-from gate8.calibration.data import Feed
-from gate8.calibration.recording import Call, Outputs
-from gate8.calibration.reference_run import Deviation, Trial, energies
+from gate8.calibration.counters import Counts
+from gate8.calibration.data import DataSet
+from gate8.calibration.front_end import FrontEnd, Outputs, Pair, RecordedCall
+from gate8.calibration.reference_run import Deviation, ReferenceRun, energies
 from gate8.comparison import page
 from gate8.comparison.drift import Drift, Timeline
-from gate8.comparison.pairing import GraphPair, ModulePair, copy_module
-from gate8.containers import is_module
 from gate8.display.json_values import json_value
 from gate8.display.progress import Progress
 from gate8.display.tables import Table
 from gate8.errors import Error
 from gate8.files import PathLike, write_file
-from gate8.graph import Array, Graph, Node
+from gate8.graph import Array, Node
 from gate8.model import Model
-from gate8.precision.graph_subject import as_model
-from gate8.reporting import LayerRecord, report
+from gate8.reporting import LayerRecord
 
 
 @dataclass(frozen=True)
@@ -93,81 +88,31 @@ class Comparison:
         return Table(headings, rows, range(3, 7))
 
 
-def compare(
-    reference: Any,
-    quantized: Any,
-    data: Any,
-    *,
-    state: Mapping[str, str] | None = None,
-    fixed: Mapping[str, Any] | None = None,
-) -> Comparison:
-    """Measure a quantized model against its reference, as a whole and layer by layer.
-
-    Both are modules, or both are `gate8.Model`s or their files, or the second was exported from a
-    quantized copy of the first. Neither is changed. `data` takes the forms of calibration data, and
-    is run once for each layer. `state` and `fixed` are for a reference that is an ONNX model.
-    """
-    if not is_module(reference):
-        reference = as_model(reference, "compare", state, fixed)
-    quantized = _runnable(quantized) if is_module(quantized) else as_model(quantized, "compare")
-    _check_alike(reference, quantized)
+def compare(reference: FrontEnd, quantized: FrontEnd, data: DataSet) -> Comparison:
+    """Measure a quantized model against its reference, as a whole and layer by layer."""
     with Progress("Comparing") as progress:
-        trial = Trial(lambda: _fresh(reference), Feed(data, "data"))
-        pair = _pair(reference, quantized, trial)
-        records = report(quantized).layers
+        run = ReferenceRun(reference.copy, data)
+        pair = reference.pair(quantized, run.replay)
+        records = quantized.layer_records()
         judged = [one.name for one in records if one.name in pair.names and one.scheme != "float"]
-        twins = _Twins()
+        errors = _LayerErrors()
         if pair.names:
-            twins.listen(pair, trial)
+            errors.measure(pair, run)
         progress.advance()
-        streams = isinstance(quantized, Model) and bool(quantized.states)
-        clock = _Clock([] if streams else twins.sequences)
-        traffic = Traffic(_fresh(quantized))
-        whole = trial.measure(traffic.model, clock.watch)
+        streams = isinstance(quantized.model, Model) and bool(quantized.model.states)
+        meter = _DriftMeter([] if streams else errors.sequences)
+        counted, counters = quantized.copy().count()
+        whole = run.measure(counted, meter.add)
         effects = {}
         for name in judged:
             progress.advance(f"Comparing {name}")
-            effects[name] = min(one.snr_db for one in trial.measure(pair.alone(name)).values())
-    counts = traffic.counts()
+            effects[name] = min(one.snr_db for one in run.measure(pair.alone(name)).values())
+    counts = counters.counts()
     layers = [
-        _layer(one, twins.own.get(one.name), effects.get(one.name), counts.get(one.name, Counts()))
+        _layer(one, errors.own.get(one.name), effects.get(one.name), counts.get(one.name, Counts()))
         for one in records
     ]
-    return Comparison({name: one.snr_db for name, one in whole.items()}, layers, clock.drift())
-
-
-def _runnable(module: Any) -> Any:
-    """What a model that is being trained would become."""
-    layers = import_module("gate8.torch.swap").layers(module).values()
-    if any(layer.layer_trainer for layer in layers):
-        return import_module("gate8.torch.qat").convert(module)
-    return module
-
-
-def _fresh(model: Any) -> Any:
-    return copy_module(model) if is_module(model) else model
-
-
-def _check_alike(reference: Any, quantized: Any) -> None:
-    if is_module(reference):
-        return
-    if is_module(quantized):
-        raise Error("a module can be compared only with a module: pass the float one first")
-    for kind in ("inputs", "outputs"):
-        first, second = ([one.name for one in getattr(m, kind)] for m in (reference, quantized))
-        if len(first) != len(second):
-            raise Error(
-                f"the reference's {kind} are {first}, but the quantized model's are {second}. "
-                "Pass the model that was quantized, with the same state= and fixed=."
-            )
-
-
-def _pair(reference: Any, quantized: Any, trial: Trial) -> ModulePair | GraphPair:
-    if is_module(quantized):
-        return ModulePair(reference, quantized, trial)
-    if is_module(reference):
-        return GraphPair.of_export(reference, quantized, trial)
-    return GraphPair(Graph.of(reference.engine), Graph.of(quantized.engine))
+    return Comparison({name: one.snr_db for name, one in whole.items()}, layers, meter.drift())
 
 
 def _layer(
@@ -208,7 +153,7 @@ class _Sequences:
         return next((axis for axis in axes if shape[axis] == self.steps), None)
 
 
-class _Twins:
+class _LayerErrors:
     """Each layer's own error, and the sequences of each call."""
 
     def __init__(self) -> None:
@@ -216,24 +161,24 @@ class _Twins:
         self.sequences: list[_Sequences | None] = []
         self._latest: _Sequences | None = None
 
-    def listen(self, pair: ModulePair | GraphPair, trial: Trial) -> None:
-        twinned = pair.twinned(self._hear_layer)
+    def measure(self, pair: Pair, run: ReferenceRun) -> None:
+        side_by_side = pair.side_by_side(self._add_layer)
 
-        def hear_call(_: Call, outputs: Outputs) -> None:
-            twinned.hear(outputs)
+        def finish_call(_: RecordedCall, outputs: Outputs) -> None:
+            side_by_side.finish_call(outputs)
             self.sequences.append(self._latest)
             self._latest = None
 
-        trial.replay(twinned.model, hear_call)
+        run.replay(side_by_side.front_end, finish_call)
 
-    def _hear_layer(self, node: Node, expected: Array, actual: Array) -> None:
+    def _add_layer(self, node: Node, expected: Array, actual: Array) -> None:
         self.own.setdefault(node.name, Deviation()).add(expected, actual)
         if node.op in ("GRU", "LSTM", "RNN"):
             first = bool(node.attributes.get("batch_first"))
             self._latest = _Sequences(expected.shape[first], expected.shape[not first], first)
 
 
-class _Clock:
+class _DriftMeter:
     """Sorts each output's error by call, and by step where it has an axis of time."""
 
     def __init__(self, sequences: list[_Sequences | None]) -> None:
@@ -243,7 +188,7 @@ class _Clock:
             "step": defaultdict(Timeline),
         }
 
-    def watch(self, call: int, name: str, expected: Array, actual: Array) -> None:
+    def add(self, call: int, name: str, expected: Array, actual: Array) -> None:
         if min(expected.ndim, actual.ndim) > 1 and expected.shape[-1] != actual.shape[-1]:
             raise Error(
                 f"{name} has shape {expected.shape} in the reference, but {actual.shape} in the "

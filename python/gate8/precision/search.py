@@ -13,14 +13,13 @@ from typing import Any
 
 import numpy as np
 
-from gate8.calibration.counters import Traffic
-from gate8.calibration.data import Feed
-from gate8.calibration.reference_run import Trial
+from gate8.calibration.data import DataSet
+from gate8.calibration.front_end import FrontEnd
+from gate8.calibration.reference_run import ReferenceRun
 from gate8.display.progress import Progress
 from gate8.errors import Error, warn
 from gate8.graph import Array
 from gate8.options import FLOAT, Precision
-from gate8.reporting import report
 
 Mix = dict[str, Precision]
 
@@ -41,11 +40,11 @@ class Goal:
     strict: bool
 
 
-def search(build: Callable[[Mix], Any], feed: Feed, goal: Goal) -> Mix:
+def search(build: Callable[[Mix], FrontEnd], data: DataSet, goal: Goal) -> Mix:
     """The precision of each layer, with the reason where it was raised."""
     with Progress(f"Searching for {goal.snr_db:g} dB") as progress:
-        trial = Trial(lambda: build(dict.fromkeys(goal.start, FLOAT)), feed)
-        return _Search(build, trial, goal, progress).run()
+        reference = ReferenceRun(lambda: build(dict.fromkeys(goal.start, FLOAT)), data)
+        return _Search(build, reference, goal, progress).run()
 
 
 def _ladder(start: Precision, pinned: set[str]) -> list[Precision]:
@@ -74,15 +73,19 @@ class _Search:
     """Errors are arrays with an entry for each output, in units of what that output may have."""
 
     def __init__(
-        self, build: Callable[[Mix], Any], trial: Trial, goal: Goal, progress: Progress
+        self,
+        build: Callable[[Mix], FrontEnd],
+        reference: ReferenceRun,
+        goal: Goal,
+        progress: Progress,
     ) -> None:
-        self._build, self._trial, self._goal, self._progress = build, trial, goal, progress
+        self._build, self._reference, self._goal, self._progress = build, reference, goal, progress
         self._errors: dict[tuple[tuple[str, Precision], ...], Array] = {}
         first = build(goal.start)
-        self._records = {record.name: record for record in report(first).layers}
-        traffic = Traffic(first)
-        self._errors[self._key(goal.start)] = self._run(traffic.model)
-        self._work = {name: counts.products for name, counts in traffic.counts().items()}
+        self._records = {record.name: record for record in first.layer_records()}
+        counted, counters = first.count()
+        self._errors[self._key(goal.start)] = self._run(counted)
+        self._work = {name: counts.products for name, counts in counters.counts().items()}
         self._ladders = {name: self._ladder_of(name) for name in goal.start}
         self._all_bytes = sum(record.bytes for record in self._records.values()) or 1
         self._all_work = sum(self._work.values()) or 1
@@ -203,8 +206,8 @@ class _Search:
             self._errors[key] = self._run(self._build(whole))
         return self._errors[key]
 
-    def _run(self, model: Any) -> Array:
-        closeness = np.array([one.snr_db for one in self._trial.measure(model).values()])
+    def _run(self, model: FrontEnd) -> Array:
+        closeness = np.array([one.snr_db for one in self._reference.measure(model).values()])
         errors: Array = 10 ** (np.minimum(self._goal.snr_db - closeness, 300) / 10)
         return errors
 
@@ -213,7 +216,7 @@ class _Search:
         return self._goal.snr_db - 10 * math.log10(worst) if worst else math.inf
 
     def _fall_short(self, top: Mix) -> None:
-        output = list(self._trial.names)[int(np.argmax(self._error(top)))]
+        output = list(self._reference.names)[int(np.argmax(self._error(top)))]
         message = (
             f"min_snr_db={self._goal.snr_db:g} is out of reach: with every layer as precise as the "
             f"options allow, {output} lies {self._snr_db(top):.1f} dB from float. Ask for less, or "

@@ -7,13 +7,13 @@ from typing import Any, cast
 import torch
 from torch import Tensor
 
-from gate8.contraction import einsum_graph, einsum_of_arrays
 from gate8.errors import Error
 from gate8.graph import Graph
+from gate8.graph.einsum import einsum_graph, einsum_of_arrays
 from gate8.torch.layers.base import Layer
 
 
-def einsum_of_tensors(equation: str, first: Any, second: Any) -> Tensor:
+def einsum_of_tensors(equation: str, first: object, second: object) -> Tensor:
     """Either operand may be an array."""
     if torch.compiler.is_dynamo_compiling():
         result: Tensor = torch.compiler.disable(einsum_of_tensors)(equation, first, second)

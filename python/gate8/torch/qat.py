@@ -1,16 +1,26 @@
 """Quantization-aware training: `gate8.prepare_qat` and `gate8.convert`."""
 
-from typing import Any
+from typing import Literal, NoReturn
 
 import torch
 from torch import nn
 
-from gate8.api import choose_precisions
-from gate8.calibration.data import Feed
+from gate8.calibration.data import Data, DataSet
 from gate8.errors import Error, warn
-from gate8.options import FLOAT, Options, Precision
-from gate8.torch import subject, weight_calls
+from gate8.options import (
+    FLOAT,
+    ActivationBits,
+    Options,
+    Overrides,
+    Precision,
+    Scheme,
+    WeightBits,
+    refuse_inplace,
+)
+from gate8.precision.choice import calibration_data, choose_precisions
+from gate8.torch import quantizer, weight_calls
 from gate8.torch.copying import Model, copy_model
+from gate8.torch.front_end import ModuleFrontEnd
 from gate8.torch.internals import eager
 from gate8.torch.layers.base import Layer
 from gate8.torch.swap import (
@@ -27,7 +37,17 @@ _NO_RANGE = "dynamic where no data, or only zeros, reached it"
 
 
 def prepare_qat(
-    model: Model, calibration: Any = None, *, inplace: bool = False, **keywords: Any
+    model: Model,
+    calibration: "Data | None" = None,
+    *,
+    scheme: Scheme | None = None,
+    weights: WeightBits = 8,
+    activations: ActivationBits = 8,
+    min_snr_db: float | None = None,
+    overrides: Overrides | None = None,
+    strict: bool = False,
+    inplace: Literal[False] = False,
+    **unknown: NoReturn,
 ) -> Model:
     """A copy of `model`, in train mode, whose forward pass is that of the quantized model.
 
@@ -37,37 +57,51 @@ def prepare_qat(
     Args:
         model: It is never changed. Its parameters keep their names in the copy.
         calibration: As for `gate8.quantize`. Without it, ranges start from the first batch.
+        scheme: "static" unless given.
+        weights: The bits of each weight.
+        activations: The bits of each activation that enters a product.
+        min_snr_db: As for `gate8.quantize`: the precisions are chosen before training.
+        overrides: As for `gate8.quantize`.
+        strict: Raise an error, not a warning, when a layer must stay float.
         inplace: Only False.
-        **keywords: As for `gate8.quantize`, but the scheme is "static" unless given.
+        **unknown: Any other keyword is refused, with the nearest of those above.
     """
-    _refuse_inplace(inplace)
+    refuse_inplace(inplace)
+    keywords = {
+        "scheme": scheme,
+        "weights": weights,
+        "activations": activations,
+        "min_snr_db": min_snr_db,
+        "overrides": overrides,
+        "strict": strict,
+        **unknown,
+    }
     options = Options.parse(keywords, calibrated=calibration is not None, training=True)
-    subject.require_float(model, "prepare_qat")
+    quantizer.require_float(model, "prepare_qat")
     student = swap(model, for_training=True)
     weight_calls.attach(student)
+    data = calibration_data(calibration, options)
     if options.min_snr_db is None:
-        precisions = options.assign(subject.matchable_layers(student))
-        feed = None if calibration is None else Feed(calibration)
+        precisions = options.assign(quantizer.matchable_layers(student))
     else:
-        untrained = subject.ModuleSubject(model, options)
-        precisions, feed = choose_precisions(untrained, options, calibration), untrained.feed
-    subject.complain_of_unsupported(student, precisions, options.strict)
+        precisions = choose_precisions(quantizer.ModuleQuantizer(model, options), options, data)
+    quantizer.complain_of_unsupported(student, precisions, options.strict)
     for layer in layers(student).values():
         start_training(layer, precisions.get(layer.layer_name, FLOAT), options.strict)
     weight_calls.set_precisions(student, precisions, options.strict)
     weight_calls.train(student)
-    if feed is not None:
-        _calibrate(student, feed)
+    if data is not None:
+        _calibrate(student, data)
     return student.train()
 
 
-def convert(model: Model, *, inplace: bool = False) -> Model:
+def convert(model: Model, *, inplace: Literal[False] = False) -> Model:
     """The quantized model, on the CPU and in eval mode, that a QAT model stands for now.
 
     `model` is left as it is, and its training may go on. In eval mode on the CPU, it gives the same
     bits as the result.
     """
-    _refuse_inplace(inplace)
+    refuse_inplace(inplace)
     if not isinstance(model, nn.Module) or not (_trainers(model) or weight_calls.trains(model)):
         raise Error(
             "this model has no layer in QAT. Pass gate8.convert what gate8.prepare_qat returned; "
@@ -92,6 +126,11 @@ def convert(model: Model, *, inplace: bool = False) -> Model:
     weight_calls.quantize(result)
     result.zero_grad()
     return result
+
+
+def as_quantized(model: nn.Module) -> nn.Module:
+    """What a model in QAT would become now. Any other model is returned as it is."""
+    return convert(model) if _trainers(model) else model
 
 
 def start_training(layer: Layer, precision: Precision, strict: bool = False) -> None:
@@ -126,13 +165,13 @@ def _trainers(model: nn.Module) -> dict[Layer, Trainer]:
     return {one: one.layer_trainer for one in layers(model).values() if one.layer_trainer}
 
 
-def _calibrate(student: nn.Module, feed: Feed) -> None:
+def _calibrate(student: nn.Module, data: DataSet) -> None:
     """Drives a copy, so that the student's own state stays as it is."""
     observing = copy_model(student)
     for trainer in _trainers(observing).values():
         trainer.is_calibrating = True
     weight_calls.train(observing, is_calibrating=True)
-    feed.drive(observing)
+    data.drive(ModuleFrontEnd(observing))
     weight_calls.copy_calls(observing, student)
     seen = observing.state_dict()
     student.load_state_dict(
@@ -151,8 +190,3 @@ def _require_data(model: nn.Module) -> None:
                 "it for a step first, or pass calibration inputs to gate8.prepare_qat."
             )
     weight_calls.require_data(model)
-
-
-def _refuse_inplace(inplace: bool) -> None:
-    if inplace:
-        raise Error("gate8 never changes the original: drop inplace=True and use the result")

@@ -1,5 +1,7 @@
 """The integers, scales and ranges that the quantizer chooses."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -9,9 +11,10 @@ from torch import nn
 
 import gate8
 from gate8 import _core
-from gate8.calibration import quantizer
-from gate8.calibration.quantizer import Method, Observer, round_weights, static_quantizer
+from gate8.api import quantize_with
+from gate8.calibration.quantizer import Observer, round_weights, static_quantizer
 from gate8.graph import Graph, Int4, Node, Port, Slot
+from gate8.options import ALL_METHODS, Method, Options
 from small_graphs import chain, normal, slots_of, snr_db
 
 LIMITS = {4: 7, 8: 127, 16: 32512}
@@ -28,12 +31,12 @@ def correlated(rows, width, seed):
     return normal(rows, 6, seed=seed) @ normal(6, width, seed=99) + normal(rows, width) / 20
 
 
-def gain_db(monkeypatch, method, model, calibration, x, **options):
+def gain_db(method, model, calibration, x, **options):
     """How much closer to float one method brings a model, on other data."""
     closeness = []
     for methods in (Method(0), method):
-        monkeypatch.setattr(quantizer, "METHODS", methods)
-        closeness.append(snr_db(model(x), gate8.quantize(model, calibration, **options)(x)))
+        chosen = replace(Options.parse(options, calibrated=True), methods=methods)
+        closeness.append(snr_db(model(x), quantize_with(model, calibration, chosen)(x)))
     return closeness[1] - closeness[0]
 
 
@@ -66,9 +69,9 @@ def test_ranges_are_exact_and_leave_out_rows_that_are_not_finite():
     assert observer.ranges().tolist() == [[rows[1:].min(), rows[1:].max()]]
 
 
-def test_clipping_pays_where_tails_are_long(monkeypatch):
+def test_clipping_pays_where_tails_are_long():
     rows = normal(2, 40000, 16) * normal(2, 40000, 1, seed=1) ** 2
-    assert gain_db(monkeypatch, Method.CLIP, chain(normal(8, 16)), *rows, weights=16) > 1
+    assert gain_db(Method.CLIP, chain(normal(8, 16)), *rows, weights=16) > 1
 
 
 def test_a_rare_large_row_is_not_clipped_for_want_of_being_sampled():
@@ -78,10 +81,10 @@ def test_a_rare_large_row_is_not_clipped_for_want_of_being_sampled():
     assert snr_db(model(rows[[123_456]]), gate8.quantize(model, rows)(rows[[123_456]])) > 15
 
 
-def test_balancing_pays_where_inputs_differ_widely(monkeypatch):
+def test_balancing_pays_where_inputs_differ_widely():
     sizes = np.geomspace(1, 200, 32, dtype=np.float32)
     model, rows = chain(normal(64, 32) / sizes), normal(2, 2000, 32) * sizes
-    assert gain_db(monkeypatch, Method.BALANCE, model, *rows) > 15
+    assert gain_db(Method.BALANCE, model, *rows) > 15
 
 
 def test_even_inputs_get_no_balance():
@@ -89,21 +92,21 @@ def test_even_inputs_get_no_balance():
 
 
 @pytest.mark.parametrize("width", [40, 600])
-def test_rounding_for_the_data_pays_at_four_bits(monkeypatch, width):
+def test_rounding_for_the_data_pays_at_four_bits(width):
     model, rows = chain(normal(35, width)), [correlated(2000, width, seed) for seed in (1, 2)]
-    assert gain_db(monkeypatch, Method.ROUND_FOR_DATA, model, *rows, weights=4) > 8
+    assert gain_db(Method.ROUND_FOR_DATA, model, *rows, weights=4) > 8
 
 
 @pytest.mark.parametrize("layer", [nn.Conv1d, nn.ConvTranspose1d])
-def test_each_group_is_rounded_for_its_own_inputs(monkeypatch, layer):
+def test_each_group_is_rounded_for_its_own_inputs(layer):
     model = layer(48, 16, 3, groups=2).requires_grad_(False)
     rows = [torch.tensor(correlated(3000, 48, seed)).T[None] for seed in (1, 2)]
-    assert gain_db(monkeypatch, Method.ROUND_FOR_DATA, model, *rows, weights=4) > 5
+    assert gain_db(Method.ROUND_FOR_DATA, model, *rows, weights=4) > 5
 
 
-def test_one_row_of_data_does_little_harm(monkeypatch):
+def test_one_row_of_data_does_little_harm():
     model, x = chain(normal(32, 64)), normal(500, 64, seed=1)
-    assert gain_db(monkeypatch, quantizer.METHODS, model, x[:1], x, scheme="dynamic") > -1
+    assert gain_db(ALL_METHODS, model, x[:1], x, scheme="dynamic") > -1
 
 
 def test_pruned_weights_stay_zero():

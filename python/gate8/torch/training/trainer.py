@@ -17,9 +17,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from gate8 import _core
-from gate8.calibration.data import NotFiniteError
 from gate8.calibration.quantizer import quantize_engine
-from gate8.errors import Error
+from gate8.errors import Error, NotFiniteError
 from gate8.graph import Constant, Graph, Node, Port, Slot
 from gate8.graph.products import products_of
 from gate8.options import FLOAT, Precision

@@ -1,0 +1,93 @@
+"""What calibration, the search and `compare` need of a model, whichever kind it is.
+
+`gate8.api` puts the user's model behind a `FrontEnd`: `GraphFrontEnd` for a `gate8.Model`, and
+`ModuleFrontEnd` for a PyTorch module. The code in between knows these protocols alone.
+"""
+
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from typing import Protocol, TypeAlias
+
+from gate8.calibration.counters import Counters
+from gate8.graph import Array, Node
+from gate8.reporting import LayerRecord
+
+Outputs: TypeAlias = dict[str, Array]
+
+
+@dataclass(frozen=True)
+class RecordedCall:
+    """One call from outside the model."""
+
+    target: str | int  # a module's path, or a stream's number; "" is the model itself
+    method: str
+    arguments: tuple[object, ...]
+    keywords: Mapping[str, object] = field(default_factory=dict)
+
+
+CallListener: TypeAlias = Callable[[RecordedCall, Outputs], None]
+# Gets what a node gives in the reference, and what its counterpart gives for the same inputs.
+LayerListener: TypeAlias = Callable[[Node, Array, Array], None]
+
+
+class FrontEnd(Protocol):
+    """A model, float or quantized. `record` and `count` may change it for good: use a `copy`."""
+
+    @property
+    def model(self) -> object:
+        """The model as its user knows it."""
+
+    def copy(self) -> "FrontEnd":
+        """The same model for inference, with a state of its own."""
+
+    def call(self) -> AbstractContextManager[Callable[[object], object]]:
+        """Gives a function that runs the model on one input of a data set, carrying state on."""
+
+    def record(self, listener: CallListener) -> "Recorder":
+        """Report each call of the model, with its float outputs."""
+
+    def count(self) -> "tuple[FrontEnd, Counters]":
+        """The model to run, and the counters of what then enters its layers."""
+
+    def pair(self, quantized: "FrontEnd", replay: "Callable[[FrontEnd], None]") -> "Pair":
+        """Match this reference's layers with those of `quantized`. `replay` runs the data."""
+
+    def layer_records(self) -> list[LayerRecord]:
+        """The rows of the model's report."""
+
+
+class Recorder(Protocol):
+    """A model whose calls go to a listener."""
+
+    @property
+    def front_end(self) -> FrontEnd:
+        """The model to run."""
+
+    def replay(self, call: RecordedCall) -> None:
+        """Make a recorded call."""
+
+
+@dataclass(frozen=True)
+class SideBySide:
+    """A reference in which each layer's counterpart runs too. Pass its outputs to `finish_call`."""
+
+    front_end: FrontEnd
+    finish_call: Callable[[Outputs], None]
+
+
+class Pair(Protocol):
+    """A reference whose layers are matched with their quantized counterparts."""
+
+    names: set[str]  # of the layers that have a counterpart
+
+    def alone(self, name: str) -> FrontEnd:
+        """The reference with this one layer quantized."""
+
+    def side_by_side(self, listener: LayerListener) -> SideBySide:
+        """Report each layer's output and its counterpart's, for the reference's inputs."""
+
+
+def floats_of(outputs: Outputs) -> Outputs:
+    """The outputs whose closeness can be measured."""
+    return {name: array for name, array in outputs.items() if array.dtype.kind == "f"}

@@ -1,0 +1,129 @@
+"""Running a module on the inputs of a data set, recording its calls, and making them again."""
+
+import functools
+import inspect
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+from torch.nn.utils.rnn import PackedSequence
+
+from gate8.calibration.data import select_arguments
+from gate8.calibration.front_end import CallListener, FrontEnd, RecordedCall, floats_of
+from gate8.containers import arrays_in, copy_arrays, is_array, is_packed, leaves, map_arrays
+from gate8.graph import Array
+
+
+def caller_of(module: nn.Module) -> Callable[[object], object]:
+    """A function that calls the module with the arguments that it takes from one input."""
+    parameters = inspect.signature(module.forward).parameters.values()
+    kinds = [parameter.kind for parameter in parameters]
+    kind = inspect.Parameter
+    positional = kinds.count(kind.POSITIONAL_ONLY) + kinds.count(kind.POSITIONAL_OR_KEYWORD)
+    most = None if kind.VAR_POSITIONAL in kinds else positional
+    names = [parameter.name for parameter in parameters]
+
+    def as_tensor(array: Any) -> Any:
+        if not isinstance(array, np.ndarray):
+            return array
+        return torch.from_numpy(np.array(array, np.float32 if array.dtype.kind == "f" else None))
+
+    def call(item: Any) -> object:
+        chosen = map_arrays(
+            select_arguments(item, names, most, kind.VAR_KEYWORD in kinds), as_tensor
+        )
+        return module(**chosen) if isinstance(chosen, dict) else module(*chosen)
+
+    return call
+
+
+class ModuleRecorder:
+    """Records the outermost call of any submodule, or of a public method of the user's classes.
+
+    A call that returns no floats, such as a decoding loop, is judged by the layer that it ran last.
+    """
+
+    def __init__(self, front_end: FrontEnd, model: nn.Module, listener: CallListener) -> None:
+        self.front_end = front_end
+        self._model = model
+        self._listener = listener
+        self._inner: list[tuple[str, Any]] | None = None  # the results of leaves, during a call
+        for path, module in list(model.named_modules()):
+            for method in {"forward", *_own_methods(module)}:
+                self._wrap(path, module, method)
+
+    def replay(self, call: RecordedCall) -> None:
+        """Make a recorded call."""
+        method = getattr(self._model.get_submodule(str(call.target)), call.method)
+        with torch.no_grad():
+            method(*copy_arrays(call.arguments), **copy_arrays(call.keywords))
+
+    def _wrap(self, path: str, module: nn.Module, name: str) -> None:
+        method = getattr(module, name)
+        is_leaf = name == "forward" and not list(module.children()) and bool(module.state_dict())
+
+        @functools.wraps(method)
+        def recorded(*arguments: Any, **keywords: Any) -> Any:
+            if self._inner is None:
+                call = RecordedCall(path, name, copy_arrays(arguments), copy_arrays(keywords))
+                return self._outermost(call, lambda: method(*arguments, **keywords))
+            result = method(*arguments, **keywords)
+            if is_leaf:
+                self._inner.append((path, result))
+            return result
+
+        vars(module)[name] = recorded
+
+    def _outermost(self, call: RecordedCall, run: Callable[[], Any]) -> Any:
+        inner = self._inner = []
+        try:
+            result = run()
+        finally:
+            self._inner = None
+        place = [str(call.target), "" if call.method == "forward" else call.method]
+        outputs = floats_of(
+            {
+                ".".join(filter(None, [*place, name or f"output_{index}"])): _as_array(tensor)
+                for index, (name, tensor) in enumerate(_named_tensors(result))
+            }
+        )
+        if not outputs and inner:
+            last = inner[-1][0]
+            parts = [a for path, part in inner if path == last for a in arrays_in(part)]
+            outputs = {last: np.concatenate([_as_array(part).ravel() for part in parts])}
+        self._listener(call, outputs)
+        return result
+
+
+def _own_methods(module: nn.Module) -> Iterator[str]:
+    for kind in type(module).__mro__:
+        if kind.__module__.partition(".")[0] not in ("torch", "gate8"):
+            for name, value in vars(kind).items():
+                if inspect.isfunction(value) and not name.startswith("_"):
+                    yield name
+
+
+def _named_tensors(result: object) -> Iterator[tuple[str, Any]]:
+    """Every tensor of a result, with the keys that lead to it, or "" if none does."""
+    for path, leaf in leaves(result, is_packed):
+        name = ""
+        for key in path:
+            if isinstance(key, int):
+                name = name and f"{name}_{key}"
+            else:
+                name = f"{name}.{key}" if name else str(key)
+        if isinstance(leaf, PackedSequence):
+            yield name, leaf.data
+        elif is_array(leaf):
+            yield name, leaf
+
+
+def _as_array(tensor: Any) -> Array:
+    if isinstance(tensor, np.ndarray):
+        return tensor.copy()
+    tensor = tensor.detach()
+    if tensor.is_complex():
+        tensor = torch.view_as_real(tensor.resolve_conj())
+    return np.array((tensor.float() if tensor.is_floating_point() else tensor).numpy())
