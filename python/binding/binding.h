@@ -59,7 +59,7 @@ PyObject *g8_py_new_session(g8_py_engine *engine, g8_row_observer *row_observer,
 bool g8_py_enter(g8_py_session *session);
 
 /* Borrows `object` as a dense tensor of `dtype`, converting it if it must; `name` is for messages.
- * The caller ends the loan with PyBuffer_Release. */
+ * The caller releases `view` with PyBuffer_Release. */
 bool g8_py_borrow(PyObject *object, g8_dtype dtype, const char *name, Py_buffer *view,
                   g8_tensor *tensor);
 /* A new NumPy array of the tensor's type and shape (int4: flat bytes). Points `data` at it. */

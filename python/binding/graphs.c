@@ -1,4 +1,4 @@
-/* Between graphs and the nested lists of gate8/graph.py. */
+/* Between graphs and the nested lists of gate8/graph/__init__.py. */
 #include "binding.h"
 
 #include "graph/simplify/simplify.h"

@@ -4,7 +4,7 @@
 #include "quantize/quantize.h"
 #include "quantize/ranges.h"
 
-static const char OBSERVER[] = "gate8.observer", TAP[] = "gate8.tap";
+static const char OBSERVER[] = "gate8.observer", SESSION_OBSERVER[] = "gate8.session_observer";
 
 /* Sessions run without the GIL, perhaps in several threads, so the observer has its own lock. */
 typedef struct shared_observer {
@@ -14,11 +14,11 @@ typedef struct shared_observer {
 } shared_observer;
 
 /* One session's row observer. */
-typedef struct tap {
+typedef struct session_observer {
     g8_row_observer row_observer;
     shared_observer *shared;
     PyObject *handle; /* holds `shared` */
-} tap;
+} session_observer;
 
 static const g8_graph *graph_of(PyObject *engine) {
     return ((g8_py_engine *)engine)->model->graph;
@@ -32,7 +32,7 @@ static void free_shared(shared_observer *shared) {
     PyMem_Free(shared);
 }
 
-static void end_observer(PyObject *handle) {
+static void free_observer(PyObject *handle) {
     free_shared(PyCapsule_GetPointer(handle, OBSERVER));
 }
 
@@ -53,21 +53,21 @@ static PyObject *new_observer(PyObject *Py_UNUSED(module), PyObject *arguments) 
     else if (g8_observer_create(graph_of(engine), options, &shared->observer, &error) != G8_OK)
         g8_py_raise(&error);
     else
-        handle = PyCapsule_New(shared, OBSERVER, end_observer);
+        handle = PyCapsule_New(shared, OBSERVER, free_observer);
     if (!handle)
         free_shared(shared);
     return handle;
 }
 
 static void observe(g8_row_observer *row_observer, const g8_observed_rows *observed) {
-    const shared_observer *shared = ((tap *)row_observer)->shared;
+    const shared_observer *shared = ((session_observer *)row_observer)->shared;
     PyThread_acquire_lock(shared->lock, WAIT_LOCK);
     g8_observer_record(shared->observer, row_observer->node, observed);
     PyThread_release_lock(shared->lock);
 }
 
-static void end_tap(PyObject *owner) {
-    tap *row_observer = PyCapsule_GetPointer(owner, TAP);
+static void free_session_observer(PyObject *owner) {
+    session_observer *row_observer = PyCapsule_GetPointer(owner, SESSION_OBSERVER);
     Py_DECREF(row_observer->handle);
     PyMem_Free(row_observer);
 }
@@ -76,15 +76,15 @@ static PyObject *new_session(PyObject *Py_UNUSED(module), PyObject *handle) {
     shared_observer *shared = PyCapsule_GetPointer(handle, OBSERVER);
     if (!shared)
         return NULL;
-    tap *row_observer = PyMem_Malloc(sizeof *row_observer);
+    session_observer *row_observer = PyMem_Malloc(sizeof *row_observer);
     if (!row_observer)
         return PyErr_NoMemory();
-    PyObject *owner = PyCapsule_New(row_observer, TAP, end_tap);
+    PyObject *owner = PyCapsule_New(row_observer, SESSION_OBSERVER, free_session_observer);
     if (!owner) {
         PyMem_Free(row_observer);
         return NULL;
     }
-    *row_observer = (tap){{.observe = observe}, shared, Py_NewRef(handle)};
+    *row_observer = (session_observer){{.observe = observe}, shared, Py_NewRef(handle)};
     PyObject *session =
         g8_py_new_session((g8_py_engine *)shared->engine, &row_observer->row_observer, owner);
     Py_DECREF(owner);
@@ -192,9 +192,11 @@ static bool check_bits(unsigned weights, unsigned activations) {
     return false;
 }
 
-/* `ask(name)` gives the weights' bits, the activations', whether it is static, and a reason. */
-static bool read_request(PyObject *ask, const g8_node *node, g8_arena *arena, g8_request *request) {
-    PyObject *answer = PyObject_CallFunction(ask, "N", g8_py_text(node->name));
+/* `request_for(name)` gives the weights' bits, the activations', whether it is static, and a
+ * reason. */
+static bool read_request(PyObject *request_for, const g8_node *node, g8_arena *arena,
+                         g8_request *request) {
+    PyObject *answer = PyObject_CallFunction(request_for, "N", g8_py_text(node->name));
     int is_static = 0;
     const char *reason = "";
     g8_error error;
@@ -225,7 +227,8 @@ static bool read_ranges(PyObject *object, size_t count, g8_arena *arena, g8_quan
     return job->ranges || g8_py_raise(&error);
 }
 
-static bool read_job(PyObject *ask, PyObject *table, g8_arena *arena, g8_quantization *job) {
+static bool read_job(PyObject *request_for, PyObject *table, g8_arena *arena,
+                     g8_quantization *job) {
     const g8_graph *graph = job->graph;
     g8_sites sites;
     g8_error error;
@@ -234,7 +237,7 @@ static bool read_job(PyObject *ask, PyObject *table, g8_arena *arena, g8_quantiz
         return g8_py_raise(&error) != NULL;
     for (size_t node = 0; node < graph->node_count; node++)
         if (sites.first[node] < sites.first[node + 1] &&
-            !read_request(ask, &graph->nodes[node], arena, &job->requests[node]))
+            !read_request(request_for, &graph->nodes[node], arena, &job->requests[node]))
             return false;
     return table == Py_None || !sites.count || read_ranges(table, sites.count, arena, job);
 }
@@ -268,11 +271,11 @@ static PyObject *run_job(const g8_quantization *job, PyThread_type_lock lock) {
     return engine ? Py_BuildValue("NN", engine, list_warnings(job)) : NULL;
 }
 
-/* (engine, ask, observer or None, methods, ranges or None) -> (engine, warnings) */
+/* (engine, request_for, observer or None, methods, ranges or None) -> (engine, warnings) */
 static PyObject *quantize(PyObject *Py_UNUSED(module), PyObject *arguments) {
-    PyObject *engine, *ask, *handle, *table;
+    PyObject *engine, *request_for, *handle, *table;
     g8_quantization job = {0};
-    if (!PyArg_ParseTuple(arguments, "O!OOIO", g8_py.engine_type, &engine, &ask, &handle,
+    if (!PyArg_ParseTuple(arguments, "O!OOIO", g8_py.engine_type, &engine, &request_for, &handle,
                           &job.methods, &table))
         return NULL;
     const shared_observer *shared =
@@ -283,8 +286,9 @@ static PyObject *quantize(PyObject *Py_UNUSED(module), PyObject *arguments) {
     job.kernels = ((g8_py_engine *)engine)->model->kernels;
     job.observer = shared ? shared->observer : NULL;
     g8_arena arena = {.memory = g8_memory_from(NULL)};
-    PyObject *result =
-        read_job(ask, table, &arena, &job) ? run_job(&job, shared ? shared->lock : NULL) : NULL;
+    PyObject *result = read_job(request_for, table, &arena, &job)
+                           ? run_job(&job, shared ? shared->lock : NULL)
+                           : NULL;
     g8_arena_free(&arena);
     return result;
 }

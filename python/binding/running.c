@@ -4,15 +4,15 @@
 enum { FEW = 8 };
 
 /* Tensors and the buffers that they borrow. A few need no allocation. */
-typedef struct loans {
+typedef struct borrowed_buffers {
     g8_tensor *tensors;
     Py_buffer *views;
     size_t count; /* that are borrowed so far */
     g8_tensor few_tensors[FEW];
     Py_buffer few_views[FEW];
-} loans;
+} borrowed_buffers;
 
-static bool start_loans(loans *all, size_t capacity) {
+static bool init_buffers(borrowed_buffers *all, size_t capacity) {
     all->count = 0;
     all->tensors = all->few_tensors;
     all->views = all->few_views;
@@ -28,7 +28,7 @@ static bool start_loans(loans *all, size_t capacity) {
     return true;
 }
 
-static void end_loans(loans *all) {
+static void release_buffers(borrowed_buffers *all) {
     for (size_t i = 0; i < all->count; i++)
         if (all->views[i].obj)
             PyBuffer_Release(&all->views[i]);
@@ -36,7 +36,7 @@ static void end_loans(loans *all) {
         PyMem_Free(all->tensors);
 }
 
-static bool borrow_one(loans *all, const g8_port *port, PyObject *object) {
+static bool borrow_one(borrowed_buffers *all, const g8_port *port, PyObject *object) {
     all->views[all->count].obj = NULL;
     all->tensors[all->count] = (g8_tensor){0};
     if (object != Py_None && !g8_py_borrow(object, port->dtype, port->name, &all->views[all->count],
@@ -53,7 +53,7 @@ static bool check_count(const g8_model *model, g8_port_kind kind, Py_ssize_t cou
     return (size_t)count == g8_model_count(model, kind);
 }
 
-static bool borrow_all(loans *all, const g8_model *model, g8_port_kind kind,
+static bool borrow_all(borrowed_buffers *all, const g8_model *model, g8_port_kind kind,
                        PyObject *const *objects, Py_ssize_t count) {
     if (!check_count(model, kind, count))
         return false;
@@ -91,8 +91,8 @@ static PyObject *call(const g8_model *model, g8_session *session, purpose what,
     const size_t outputs = g8_model_count(model, G8_OUTPUT);
     PyObject *results = NULL;
     g8_error error;
-    loans all;
-    if (start_loans(&all, inputs + outputs) &&
+    borrowed_buffers all;
+    if (init_buffers(&all, inputs + outputs) &&
         borrow_all(&all, model, G8_INPUT, arguments, count)) {
         g8_tensor *shapes = all.tensors + inputs;
         g8_session_set_pool(session, g8_py_pool());
@@ -109,7 +109,7 @@ static PyObject *call(const g8_model *model, g8_session *session, purpose what,
             g8_py_raise(&error);
         }
     }
-    end_loans(&all);
+    release_buffers(&all);
     return results;
 }
 
@@ -125,7 +125,7 @@ static g8_session *take_idle(g8_py_engine *engine) {
     return engine->idle_count ? engine->idle[--engine->idle_count] : new_session(engine->model);
 }
 
-static void give_back(g8_py_engine *engine, g8_session *session) {
+static void return_idle(g8_py_engine *engine, g8_session *session) {
     g8_session_reset(session);
     if (engine->idle_count < G8_IDLE_SESSIONS)
         engine->idle[engine->idle_count++] = session;
@@ -140,7 +140,7 @@ static PyObject *call_idle(PyObject *self, purpose what, PyObject *const *argume
     if (!session)
         return NULL;
     PyObject *results = call(engine->model, session, what, arguments, count);
-    give_back(engine, session);
+    return_idle(engine, session);
     return results;
 }
 
@@ -167,7 +167,8 @@ bool g8_py_enter(g8_py_session *session) {
 }
 
 /* Enters a stream and borrows its inputs. The stream stays entered only on success. */
-static bool enlist(const g8_model *model, PyObject *stream, PyObject *inputs, loans *all) {
+static bool enter_and_borrow(const g8_model *model, PyObject *stream, PyObject *inputs,
+                             borrowed_buffers *all) {
     if (!PyObject_TypeCheck(stream, g8_py.session_type)) {
         PyErr_SetString(g8_py.error, "run_streams takes streams that this model made");
         return false;
@@ -191,8 +192,8 @@ static PyObject *results_at(const void *context, size_t stream) {
     return tuple_of(copy_of, results->tensors + stream * results->each, results->each);
 }
 
-static PyObject *run_enlisted(g8_py_engine *engine, g8_session **sessions, size_t count,
-                              const loans *all) {
+static PyObject *run_entered(g8_py_engine *engine, g8_session **sessions, size_t count,
+                             const borrowed_buffers *all) {
     g8_session *batch = take_idle(engine);
     if (!batch)
         return NULL;
@@ -204,7 +205,7 @@ static PyObject *run_enlisted(g8_py_engine *engine, g8_session **sessions, size_
     const g8_status status =
         g8_run_streams(batch, sessions, count, all->tensors, results.tensors, &error);
     PyEval_RestoreThread(thread);
-    give_back(engine, batch);
+    return_idle(engine, batch);
     return status == G8_OK ? g8_py_list(count, results_at, &results) : g8_py_raise(&error);
 }
 
@@ -219,20 +220,20 @@ static PyObject *run_streams(g8_py_engine *engine, PyObject *streams, PyObject *
     if (!sessions)
         return PyErr_NoMemory();
     const size_t ports = g8_model_count(model, G8_INPUT) + g8_model_count(model, G8_OUTPUT);
-    loans all;
-    const bool started = start_loans(&all, (size_t)count * ports);
+    borrowed_buffers all;
+    const bool started = init_buffers(&all, (size_t)count * ports);
     Py_ssize_t entered = 0;
     for (; started && entered < count; entered++) {
         PyObject *stream = PyTuple_GetItem(streams, entered);
-        if (!enlist(model, stream, PyTuple_GetItem(inputs, entered), &all))
+        if (!enter_and_borrow(model, stream, PyTuple_GetItem(inputs, entered), &all))
             break;
         sessions[entered] = ((g8_py_session *)stream)->session;
     }
     PyObject *results =
-        started && entered == count ? run_enlisted(engine, sessions, (size_t)count, &all) : NULL;
+        started && entered == count ? run_entered(engine, sessions, (size_t)count, &all) : NULL;
     while (entered > 0)
         ((g8_py_session *)PyTuple_GetItem(streams, --entered))->busy = false;
-    end_loans(&all);
+    release_buffers(&all);
     PyMem_Free(sessions);
     return results;
 }
@@ -292,13 +293,13 @@ static PyObject *session_set_state(PyObject *self, PyObject *const *arguments, P
         return NULL;
     PyObject *result = NULL;
     g8_error error;
-    loans all;
-    if (start_loans(&all, (size_t)count) &&
+    borrowed_buffers all;
+    if (init_buffers(&all, (size_t)count) &&
         borrow_all(&all, stream->engine->model, G8_STATE, arguments, count))
         result = g8_session_set_state(stream->session, all.tensors, all.count, &error) == G8_OK
                      ? Py_NewRef(Py_None)
                      : g8_py_raise(&error);
-    end_loans(&all);
+    release_buffers(&all);
     stream->busy = false;
     return result;
 }

@@ -28,19 +28,19 @@ typedef struct job {
     const g8_model *model;
     size_t nodes, input_count, output_count;
     g8_tensor inputs[MOST_PORTS], outputs[MOST_PORTS];
-    float *upright; /* a dense copy of the first input, if that came transposed; or NULL */
+    float *dense_copy; /* a dense copy of the first input, if that came transposed; or NULL */
 } job;
 
-static bool versions_stand(PyObject *settings) {
+static bool versions_unchanged(PyObject *settings) {
     PyObject *watched = PyTuple_GetItem(settings, WATCHED);
     PyObject *versions = PyTuple_GetItem(settings, VERSIONS);
     PyObject *name = PyTuple_GetItem(settings, VERSION_NAME);
     for (Py_ssize_t i = PyTuple_Size(watched); i-- > 0;) {
         PyObject *version = PyObject_GetAttr(PyTuple_GetItem(watched, i), name);
-        const bool stands =
+        const bool unchanged =
             version && PyObject_RichCompareBool(version, PyTuple_GetItem(versions, i), Py_EQ) == 1;
         Py_XDECREF(version);
-        if (!stands)
+        if (!unchanged)
             return false;
     }
     return true;
@@ -66,19 +66,19 @@ static bool is_transposed(const dlpack_tensor *found) {
 }
 
 /* Copies such a first input, several times as fast as `contiguous` would. */
-static bool set_upright(job *work, const dlpack_tensor *found) {
+static bool copy_dense(job *work, const dlpack_tensor *found) {
     g8_tensor *x = &work->inputs[0];
     for (size_t axis = 0; axis < x->rank; axis++)
         x->shape[axis] = (size_t)found->shape[axis];
     const g8_memory memory = g8_memory_from(NULL);
-    work->upright = g8_allocate(&memory, g8_bytes(x), NULL);
+    work->dense_copy = g8_allocate(&memory, g8_bytes(x), NULL);
     const size_t rows = x->shape[1], columns = x->shape[2];
-    for (size_t i = 0; work->upright && i < x->shape[0]; i++)
+    for (size_t i = 0; work->dense_copy && i < x->shape[0]; i++)
         work->model->kernels->transpose((const float *)x->data + (int64_t)i * found->strides[0],
-                                        rows, columns, rows, work->upright + i * rows * columns,
+                                        rows, columns, rows, work->dense_copy + i * rows * columns,
                                         columns);
-    x->data = work->upright;
-    return work->upright != NULL;
+    x->data = work->dense_copy;
+    return work->dense_copy != NULL;
 }
 
 /* Fills in input `index` if `object` is None, or dense and of the right type. */
@@ -98,7 +98,7 @@ static bool borrow(job *work, size_t index, PyObject *object) {
     if ((uintptr_t)tensor->data % (found.type_bits / 8U))
         return false;
     if (index == 0 && tensor->dtype == G8_FLOAT32 && is_transposed(&found))
-        return set_upright(work, &found);
+        return copy_dense(work, &found);
     for (size_t axis = tensor->rank; axis-- > 0;) {
         if (found.shape[axis] > 1 && found.strides && found.strides[axis] != count)
             return false;
@@ -110,7 +110,7 @@ static bool borrow(job *work, size_t index, PyObject *object) {
 }
 
 /* `first` is the first node's part of a stacked state; the others' lie `step` ports apart. */
-static void spread(g8_tensor *first, size_t step, size_t nodes) {
+static void split_stacked_state(g8_tensor *first, size_t step, size_t nodes) {
     for (size_t node = 1; node < nodes; node++) {
         first[node * step] = *first;
         if (first->data)
@@ -131,7 +131,7 @@ static bool borrow_inputs(job *work, PyObject *objects) {
         if (work->inputs[i].shape[0] % work->nodes)
             return false;
         work->inputs[i].shape[0] /= work->nodes;
-        spread(&work->inputs[i], states, work->nodes);
+        split_stacked_state(&work->inputs[i], states, work->nodes);
     }
     return true;
 }
@@ -181,7 +181,7 @@ static PyObject *new_outputs(job *work) {
     for (size_t i = 0; tensors && i < FIRST_STATE_OUT + states; i++) {
         const size_t parts = i < FIRST_STATE_OUT ? 1 : work->nodes;
         PyObject *tensor = new_output(work, &work->outputs[i], parts);
-        spread(&work->outputs[i], states, parts);
+        split_stacked_state(&work->outputs[i], states, parts);
         if (tensor)
             PyTuple_SetItem(tensors, (Py_ssize_t)i, tensor);
         else
@@ -192,7 +192,7 @@ static PyObject *new_outputs(job *work) {
 
 static PyObject *run(job *work, g8_session *session, PyObject *inputs) {
     if (work->input_count > MOST_PORTS || work->output_count > MOST_PORTS || !work->output_count ||
-        !versions_stand(work->settings) || !borrow_inputs(work, inputs))
+        !versions_unchanged(work->settings) || !borrow_inputs(work, inputs))
         return NULL;
     g8_session_set_pool(session, g8_py_pool());
     if (g8_session_shapes(session, work->inputs, work->input_count, work->outputs,
@@ -210,8 +210,8 @@ static PyObject *run(job *work, g8_session *session, PyObject *inputs) {
     return tensors;
 }
 
-/* The outputs for a tuple of inputs. It gives None for all that is out of the ordinary, a failure
- * included, and Python then takes the long way, on which it is put right or put into words. */
+/* The outputs for a tuple of inputs. It gives None for any unusual input or failure. Python
+ * then takes its general path, which converts the input or raises the error. */
 static PyObject *call(PyObject *settings, PyObject *inputs) {
     g8_py_session *stream = (g8_py_session *)PyTuple_GetItem(settings, SESSION);
     if (stream->busy)
@@ -227,14 +227,15 @@ static PyObject *call(PyObject *settings, PyObject *inputs) {
     PyObject *tensors = run(&work, stream->session, inputs);
     stream->busy = false;
     const g8_memory memory = g8_memory_from(NULL);
-    g8_release(&memory, work.upright);
+    g8_release(&memory, work.dense_copy);
     if (tensors || (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_Exception)))
         return tensors;
     PyErr_Clear();
     Py_RETURN_NONE;
 }
 
-/* caller(*settings) -> `call` with these settings; None if PyTorch speaks another DLPack. */
+/* caller(*settings) -> `call` with these settings; None if PyTorch has another version of DLPack.
+ */
 static PyObject *caller(PyObject *module, PyObject *settings) {
     static PyMethodDef definition = {"call", call, METH_O, NULL};
     (void)module;

@@ -35,18 +35,18 @@ static PyObject *transpose(PyObject *Py_UNUSED(module), PyObject *weight) {
     return capsule;
 }
 
-enum { MOST_LOANS = 16 };
+enum { MOST_BUFFERS = 16 };
 
 /* The buffers borrowed from a dict of arrays. After a failure, `borrow` does nothing. */
-typedef struct loans {
+typedef struct borrowed_buffers {
     PyObject *arrays;
-    Py_buffer views[MOST_LOANS];
+    Py_buffer views[MOST_BUFFERS];
     size_t count;
     bool failed;
-} loans;
+} borrowed_buffers;
 
 /* The dense array called `name`, which must have `bytes`; NULL if that is 0. */
-static void *borrow(loans *all, const char *name, size_t bytes, int flags) {
+static void *borrow(borrowed_buffers *all, const char *name, size_t bytes, int flags) {
     if (all->failed || !bytes)
         return NULL;
     PyObject *array = PyDict_GetItemString(all->arrays, name);
@@ -63,15 +63,15 @@ static void *borrow(loans *all, const char *name, size_t bytes, int flags) {
     return view->buf;
 }
 
-static const float *source(loans *all, const char *name, size_t rows, size_t width) {
+static const float *source(borrowed_buffers *all, const char *name, size_t rows, size_t width) {
     return borrow(all, name, g8_mul(g8_mul(rows, width), sizeof(float)), PyBUF_SIMPLE);
 }
 
-static float *target(loans *all, const char *name, size_t rows, size_t width) {
+static float *target(borrowed_buffers *all, const char *name, size_t rows, size_t width) {
     return borrow(all, name, g8_mul(g8_mul(rows, width), sizeof(float)), PyBUF_WRITABLE);
 }
 
-static void borrow_arrays(loans *all, g8_backward *pass) {
+static void borrow_arrays(borrowed_buffers *all, g8_backward *pass) {
     const size_t rows = g8_mul(pass->steps, pass->batch), both = g8_mul(rows, pass->directions);
     const size_t output_width = pass->hidden.weight->matrix.outputs;
     const size_t gates_width = g8_gates_width(pass->kind, pass->width);
@@ -129,7 +129,7 @@ static PyObject *run(const g8_backward *pass) {
  *          (weight, low, high) of the hidden product, the same of the projection, arrays) */
 static PyObject *backward(PyObject *Py_UNUSED(module), PyObject *arguments) {
     g8_backward pass = {0};
-    loans all = {0};
+    borrowed_buffers all = {0};
     unsigned char kind = 0, directions = 0, direction = 0;
     Py_ssize_t steps = 0, batch = 0, width = 0;
     int batch_first = 0;

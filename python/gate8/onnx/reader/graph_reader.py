@@ -62,47 +62,49 @@ class GraphReader:
             self._node(node, needed, scope, guard)
         return [_look_up(scope, name, "the graph's outputs") for name in outputs]
 
-    def _node(self, node: NodeProto, needed: set[str], scope: Scope, guard: str) -> None:
-        first_output = next(filter(None, node.output))
-        name = self._builder.node_names.fresh(node.name or f"{node.op_type}_{first_output}")
-        inputs = [value and _look_up(scope, value, f"node {name}") for value in node.input]
+    def _node(self, proto: NodeProto, needed: set[str], scope: Scope, guard: str) -> None:
+        first_output = next(filter(None, proto.output))
+        name = self._builder.node_names.fresh(proto.name or f"{proto.op_type}_{first_output}")
+        inputs = [value and _look_up(scope, value, f"node {name}") for value in proto.input]
         try:
-            node = self._checked(node, needed)
-            attributes = {entry.name: self._decode(entry) for entry in node.attribute}
-            call = OnnxNode(self._builder, node, self._model.opset, name, guard, inputs, attributes)
-            modernize(call)
-            if call.op == "If":
-                results = self._branches(call, scope)
+            proto = self._checked(proto, needed)
+            attributes = {entry.name: self._decode(entry) for entry in proto.attribute}
+            node = OnnxNode(
+                self._builder, proto, self._model.opset, name, guard, inputs, attributes
+            )
+            modernize(node)
+            if node.op == "If":
+                results = self._branches(node, scope)
             else:
-                results = LOWERINGS.get(call.op, OnnxNode.keep)(call)
+                results = LOWERINGS.get(node.op, OnnxNode.keep)(node)
         except Error as refusal:
-            domain = "" if node.domain in STANDARD_DOMAINS else f"{node.domain}."
-            self._refused[f"{domain}{node.op_type}: {refusal}"].append(name)
-            results = [self._builder.fresh(name) for _ in node.output]
-        scope.update(zip(node.output, results, strict=False))
+            domain = "" if proto.domain in STANDARD_DOMAINS else f"{proto.domain}."
+            self._refused[f"{domain}{proto.op_type}: {refusal}"].append(name)
+            results = [self._builder.fresh(name) for _ in proto.output]
+        scope.update(zip(proto.output, results, strict=False))
 
-    def _checked(self, node: NodeProto, needed: set[str]) -> NodeProto:
+    def _checked(self, proto: NodeProto, needed: set[str]) -> NodeProto:
         """The node without the optional outputs that nothing reads, if it fits its definition."""
-        if node.domain not in STANDARD_DOMAINS or node.op_type not in self._supported:
-            quantized = re.search("Integer|QLinear|DynamicQuantize|NBits", node.op_type)
+        if proto.domain not in STANDARD_DOMAINS or proto.op_type not in self._supported:
+            quantized = re.search("Integer|QLinear|DynamicQuantize|NBits", proto.op_type)
             raise Error(
                 "already quantized, so pass the float model" if quantized else "unsupported"
             )
         trimmed = NodeProto()
-        trimmed.CopyFrom(node)
+        trimmed.CopyFrom(proto)
         trimmed.domain = ""
         try:
-            schema = onnx.defs.get_schema(node.op_type, self._model.opset)
+            schema = onnx.defs.get_schema(proto.op_type, self._model.opset)
             # The checker would look into these three's contents, or refuse what is only deprecated.
-            if node.op_type not in ("If", "Constant", "GroupNormalization"):
+            if proto.op_type not in ("If", "Constant", "GroupNormalization"):
                 onnx.checker.check_node(trimmed, self._checker)
         except (onnx.defs.SchemaError, onnx.checker.ValidationError, ValueError) as cause:
             raise Error(f"malformed: {str(cause).splitlines()[0].rstrip('.')}") from None
         if self._model.opset < _OLDEST_OPSET:
-            later = onnx.defs.get_schema(node.op_type, _OLDEST_OPSET)
+            later = onnx.defs.get_schema(proto.op_type, _OLDEST_OPSET)
             if later.since_version != schema.since_version:
                 raise Error(f"opset {self._model.opset} is too old; use 9 or later")
-        for index, (name, formal) in enumerate(zip(node.output, schema.outputs, strict=False)):
+        for index, (name, formal) in enumerate(zip(proto.output, schema.outputs, strict=False)):
             if name not in needed and formal.option == formal.option.Optional:
                 trimmed.output[index] = ""
         return trimmed
@@ -115,16 +117,16 @@ class GraphReader:
             return [text.decode(errors="replace") for text in value]
         return value.decode(errors="replace") if isinstance(value, bytes) else value
 
-    def _branches(self, call: OnnxNode, scope: Scope) -> list[str]:
+    def _branches(self, node: OnnxNode, scope: Scope) -> list[str]:
         """Both branches join the one list of nodes, each under a guard that is absent whenever the
         If itself is skipped."""
-        count, results = len(call.proto.output), []
+        count, results = len(node.proto.output), []
         for key, op in (("then_branch", "Identity"), ("else_branch", "Not")):
-            branch = call.attributes.get(key)
+            branch = node.attributes.get(key)
             if not isinstance(branch, onnx.GraphProto) or len(branch.output) != count:
                 raise Error(f"malformed: its {key} must be a graph with {count} outputs")
-            results += self._graph(branch, scope.new_child(), call.emit(op, call.input(0)))
-        return call.emit_many("If", count, call.input(0), *results)
+            results += self._graph(branch, scope.new_child(), node.emit(op, node.input(0)))
+        return node.emit_many("If", count, node.input(0), *results)
 
 
 def _look_up(scope: Scope, name: str, reader: str) -> str:

@@ -20,38 +20,38 @@ def integers(builder: OnnxBuilder, product: Product, weight: Array) -> Value:
     return (flat - 8).cast(np.int8).reshape(*weight.shape)
 
 
-def _rows(call: GraphNode, indices: Value) -> Value:
-    builder, table = call.builder, call.product()
-    rows = integers(builder, table, table.weight).op("Gather", indices, name=call.node.name)
+def _rows(node: GraphNode, indices: Value) -> Value:
+    builder, table = node.builder, node.product()
+    rows = integers(builder, table, table.weight).op("Gather", indices, name=node.name)
     if table.scale is None:
         return rows
     return rows.cast(np.float32) * builder.op("Gather", table.scale[:, None], indices)
 
 
-def _embedding(call: GraphNode) -> list[Value]:
-    return [_rows(call, call.input(0))]
+def _embedding(node: GraphNode) -> list[Value]:
+    return [_rows(node, node.input(0))]
 
 
-def _bags(call: GraphNode) -> tuple[Value, Value]:
+def _bags(node: GraphNode) -> tuple[Value, Value]:
     """How many bags there are, and the bag of each index. That is one past the last bag for an
     index that counts in none."""
-    indices, offsets = call.input(0), call.optional(_OFFSETS)
+    indices, offsets = node.input(0), node.optional(_OFFSETS)
     places = indices.op("Size").unsqueeze(0)
     if offsets is None:
         return indices.size(0), places.count_up() / indices.size(1).op("Max", 1)
     offsets, count = offsets.cast(np.int64), offsets.size(0)
-    none = call.builder.op("Expand", np.int64(0), places + 1)
+    none = node.builder.op("Expand", np.int64(0), places + 1)
     starts = none.op("ScatterElements", offsets, offsets * 0 + 1, reduction="add")
     bags = starts.op("CumSum", np.int64(0)).slice(0, 0, -1) - 1
-    return (count - 1 if call.attribute("include_last_offset") else count), bags
+    return (count - 1 if node.attribute("include_last_offset") else count), bags
 
 
-def _embedding_bag(call: GraphNode) -> list[Value]:
-    builder, indices, mode = call.builder, call.input(0).reshape(-1), call.attribute("mode", "sum")
-    count, bags = _bags(call)
-    bags = indices.op("Equal", call.attribute("padding_idx", -1)).where(count, bags).unsqueeze(1)
-    rows = _rows(call, indices)
-    if weights := call.optional(_SAMPLE_WEIGHTS):
+def _embedding_bag(node: GraphNode) -> list[Value]:
+    builder, indices, mode = node.builder, node.input(0).reshape(-1), node.attribute("mode", "sum")
+    count, bags = _bags(node)
+    bags = indices.op("Equal", node.attribute("padding_idx", -1)).where(count, bags).unsqueeze(1)
+    rows = _rows(node, indices)
+    if weights := node.optional(_SAMPLE_WEIGHTS):
         rows = rows * weights.reshape(-1, 1)
 
     def reduced(values: Value, start: float, reduction: str) -> Value:

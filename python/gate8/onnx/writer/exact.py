@@ -20,11 +20,11 @@ from gate8.onnx.writer.recurrence import Direction, Recurrence
 State = list[Value]  # hidden and, for an LSTM, cell
 
 
-def _linear(call: GraphNode) -> list[Value]:
-    groups = call.attribute("groups") or 1
-    multiply = multiplier(call.builder, call.product(), groups)
+def _linear(node: GraphNode) -> list[Value]:
+    groups = node.attribute("groups") or 1
+    multiply = multiplier(node.builder, node.product(), groups)
     rows = -2 if groups > 1 else 0  # a new axis: each group has one row, and so has a bare vector
-    return [multiply(call.input(0).unsqueeze(rows)).squeeze(rows)]
+    return [multiply(node.input(0).unsqueeze(rows)).squeeze(rows)]
 
 
 def _matrix(product: Product, depth: int) -> Product:
@@ -32,11 +32,11 @@ def _matrix(product: Product, depth: int) -> Product:
     return replace(product, weight=product.weight.reshape(-1, depth))
 
 
-def _conv(call: GraphNode) -> list[Value]:
+def _conv(node: GraphNode) -> list[Value]:
     """Gathers every window into a row."""
-    product, groups = call.product(), call.attribute("group", 1)
-    axes, depth = windows.axes_of(call, product), product.weight[0].size
-    x = windows.padded(call, axes)
+    product, groups = node.product(), node.attribute("group", 1)
+    axes, depth = windows.axes_of(node, product), product.weight[0].size
+    x = windows.padded(node, axes)
     batch, counts = x.size(0), list[Value]()
     for axis in reversed(axes):
         room = x.size(axis.index) - (axis.span - axis.stride)
@@ -47,7 +47,7 @@ def _conv(call: GraphNode) -> list[Value]:
     x = x.reshape(batch, groups, product.weight.shape[-1], x.op("Shape", start=2))
     x = x.transpose(0, 1, *range(4, 3 + 2 * len(axes), 2), *range(3, 3 + 2 * len(axes), 2), 2)
     rows = x.reshape(batch, groups, math.prod(counts[1:], start=counts[0]), depth)
-    y = multiplier(call.builder, _matrix(product, depth), groups)(rows)
+    y = multiplier(node.builder, _matrix(product, depth), groups)(rows)
     return [y.transpose(0, 1, 3, 2).reshape(batch, len(product.weight), *counts)]
 
 
@@ -65,17 +65,17 @@ def _sources(axis: windows.Axis, x: Value) -> tuple[Value, int]:
     return is_there.where(position * axis.taps + tap, -1), len(lags)
 
 
-def _conv_transpose(call: GraphNode) -> list[Value]:
+def _conv_transpose(node: GraphNode) -> list[Value]:
     """Multiplies each input position by every tap, and gathers each output's terms."""
-    x, product, groups = call.input(0), call.product(), call.attribute("group", 1)
-    axes = windows.axes_of(call, product)
+    x, product, groups = node.input(0), node.product(), node.attribute("group", 1)
+    axes = windows.axes_of(node, product)
     channels, *kernel, depth = product.weight.shape
     assert product.scale is not None
     by_tap = replace(product, scale=product.scale.repeat(math.prod(kernel)), bias=None)
     batch, sizes, count = x.size(0), [x.size(axis.index) for axis in axes], len(axes)
 
     rows = x.reshape(batch, groups, depth, math.prod(sizes[1:], start=sizes[0]))
-    y = multiplier(call.builder, _matrix(by_tap, depth), groups)(rows.transpose(0, 1, 3, 2))
+    y = multiplier(node.builder, _matrix(by_tap, depth), groups)(rows.transpose(0, 1, 3, 2))
     # From [N, groups, positions, O and taps] to [N, channels, positions by taps, for each axis].
     y = y.reshape(batch, groups, *sizes, channels // groups, *kernel)
     pairs = [index for at in range(count) for index in (2 + at, 3 + count + at)]
@@ -93,7 +93,7 @@ def _conv_transpose(call: GraphNode) -> list[Value]:
 
 def _stepper(layer: Recurrence, direction: Direction) -> Callable[[Value, State], State]:
     """What takes one step's input sums and the state to the next state."""
-    builder, width = layer.call.builder, layer.width
+    builder, width = layer.node.builder, layer.width
     multiply = multiplier(builder, direction.hidden)
     third = multiplier(builder, direction.third) if direction.third else None
     sigmoid, tanh = arithmetic.fast_sigmoid, arithmetic.fast_tanh
@@ -118,7 +118,7 @@ def _stepper(layer: Recurrence, direction: Direction) -> Callable[[Value, State]
 
     def rnn(inputs: Value, state: State) -> State:
         sums = inputs + multiply(state[0])
-        rectifies = layer.call.attribute("nonlinearity") == "relu"
+        rectifies = layer.node.attribute("nonlinearity") == "relu"
         return [flush((sums < 0).where(0, sums) if rectifies else tanh(sums))]
 
     return {"GRU": gru, "LSTM": lstm, "RNN": rnn}[layer.kind]
@@ -126,7 +126,7 @@ def _stepper(layer: Recurrence, direction: Direction) -> Callable[[Value, State]
 
 def _scan(layer: Recurrence, index: int) -> list[Value]:
     """One direction's y [T, B, width], and its final state."""
-    builder, direction, live = layer.call.builder, layer.directions[index], layer.live()
+    builder, direction, live = layer.node.builder, layer.directions[index], layer.live()
     step, inputs = _stepper(layer, direction), multiplier(builder, direction.input)(layer.x)
     start = [clean(layer.start(part, index)) for part in range(len(layer.initial))]
     if layer.is_cell:
@@ -146,7 +146,7 @@ def _scan(layer: Recurrence, index: int) -> list[Value]:
         len(start) + 1,
         *start,
         *scanned,
-        name=layer.call.node.name,
+        name=layer.node.name,
         body=builder.subgraph([value.dtype for value in (*start, *scanned)], body, rank=2),
         num_scan_inputs=len(scanned),
         scan_input_directions=[int(direction.reverse)] * len(scanned),
@@ -156,34 +156,34 @@ def _scan(layer: Recurrence, index: int) -> list[Value]:
 
 
 def _steps(layer: Recurrence) -> list[Value]:
-    join = layer.call.builder.join
+    join = layer.node.builder.join
     ys, *finals = zip(*(_scan(layer, at) for at in range(len(layer.directions))), strict=True)
     return [join(ys, 2), *(join([part.unsqueeze(0) for part in parts], 0) for parts in finals)]
 
 
-def _batch_normalization(call: GraphNode) -> list[Value]:
+def _batch_normalization(node: GraphNode) -> list[Value]:
     """A multiply and an add. The factors are worked out here, since a runtime's square root may be
     an estimate."""
-    scale, bias, mean, variance = (call.contents(index) for index in range(1, 5))
+    scale, bias, mean, variance = (node.contents(index) for index in range(1, 5))
     if scale is None or bias is None or mean is None or variance is None:
-        return weightless.as_it_stands(call)
+        return weightless.as_it_stands(node)
     with np.errstate(all="ignore"):
-        factor = scale / np.sqrt(variance + np.float32(call.attribute("epsilon", 1e-5)))
+        factor = scale / np.sqrt(variance + np.float32(node.attribute("epsilon", 1e-5)))
         shift = bias - mean * factor
-    x = call.input(0)
+    x = node.input(0)
     layout = (len(scale), x.op("Shape", start=2) * 0 + 1)
-    factors, shifts = (call.builder.constant(part).reshape(*layout) for part in (factor, shift))
+    factors, shifts = (node.builder.constant(part).reshape(*layout) for part in (factor, shift))
     return [x * factors + shifts]
 
 
-def _integer_einsum(call: GraphNode) -> list[Value]:
-    warn(f"{call.node.name}: gate8.einsum is written as a float Einsum, so its bits will differ")
-    return weightless.float_einsum(call)
+def _integer_einsum(node: GraphNode) -> list[Value]:
+    warn(f"{node.name}: gate8.einsum is written as a float Einsum, so its bits will differ")
+    return weightless.float_einsum(node)
 
 
-def _if_quantized(converter: Converter, call: GraphNode) -> list[Value]:
-    is_float = all(call.product(index).bits == 32 for index, _ in call.node.products())
-    return (plain.CONVERTERS[call.node.op] if is_float else converter)(call)
+def _if_quantized(converter: Converter, node: GraphNode) -> list[Value]:
+    is_float = all(node.product(index).bits == 32 for index, _ in node.stored.products())
+    return (plain.CONVERTERS[node.op] if is_float else converter)(node)
 
 
 _LAYERS: dict[str, Converter] = {
@@ -197,6 +197,6 @@ CONVERTERS: dict[str, Converter] = {
     **{op: partial(_if_quantized, converter) for op, converter in _LAYERS.items()},
     "BatchNormalization": _batch_normalization,
     "IntegerEinsum": _integer_einsum,
-    "Sigmoid": lambda call: [arithmetic.sigmoid(call.input(0))],
-    "Tanh": lambda call: [arithmetic.tanh(call.input(0))],
+    "Sigmoid": lambda node: [arithmetic.sigmoid(node.input(0))],
+    "Tanh": lambda node: [arithmetic.tanh(node.input(0))],
 }

@@ -56,36 +56,35 @@ class GraphWriter:
         reader = GraphNode(self._builder, Node("", list(wanted), []), known, self._graph.constants)
         return [reader.input(index) for index in range(len(wanted))]
 
-    def _convert(self, call: GraphNode) -> list[Value]:
-        node = call.node
+    def _convert(self, node: GraphNode) -> list[Value]:
         if node.op == "If":
-            return self._if(call)
+            return self._if(node)
         try:
             if node.op not in self._converters:
                 raise Error("ONNX has no such operator")
-            results = self._converters[node.op](call)
+            results = self._converters[node.op](node)
             if any(node.outputs[len(results) :]):
                 raise Error("it has outputs that serve only training. Export the converted model")
         except Error as cause:
             raise Error(f"{node.name or node.op} cannot be written as ONNX: {cause}.") from None
         return results
 
-    def _if(self, call: GraphNode) -> list[Value]:
-        node, count = call.node, len(call.node.outputs)
-        names = [node.input(1 + index) for index in range(2 * count)]
+    def _if(self, node: GraphNode) -> list[Value]:
+        count = len(node.outputs)
+        names = [node.stored.input(1 + index) for index in range(2 * count)]
         halves = [half for half in (names[:count], names[count:]) if all(half)]
         if len(halves) == 1:  # the other one would leave the outputs absent
-            return self._block(halves[0], dict(call.known))
+            return self._block(halves[0], dict(node.known))
         dtypes: list[np.dtype[np.generic]] = []
 
         def branch(wanted: list[str]) -> list[Value]:
-            results = self._block(wanted, dict(call.known))
+            results = self._block(wanted, dict(node.known))
             dtypes[:] = [result.dtype for result in results]
             return results
 
         yes, no = (self._builder.subgraph([], partial(branch, half)) for half in halves)
         attributes = {"then_branch": yes, "else_branch": no, "name": node.name}
-        return self._builder.node("If", [call.input(0)], dtypes, **attributes)
+        return self._builder.node("If", [node.input(0)], dtypes, **attributes)
 
 
 def _always_read(node: Node) -> list[str]:

@@ -1,6 +1,6 @@
 """One node of a graph as its converter to ONNX sees it, weights included."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -36,17 +36,36 @@ class GraphNode:
     """One node, and the ONNX values of its inputs."""
 
     builder: OnnxBuilder
-    node: Node
+    stored: Node
     known: Mapping[str, Value]
     constants: Mapping[str, Constant]
 
+    @property
+    def op(self) -> str:
+        """Its operator in gate8."""
+        return self.stored.op
+
+    @property
+    def name(self) -> str:
+        """Its layer's name."""
+        return self.stored.name
+
+    @property
+    def outputs(self) -> list[str]:
+        """The names of its outputs in gate8's graph."""
+        return self.stored.outputs
+
+    def ints(self, name: str, default: Sequence[int] = ()) -> list[int]:
+        """An attribute that is a list of integers."""
+        return self.stored.ints(name, default)
+
     def attribute(self, name: str, default: Any = None) -> Any:
         """One of the node's attributes."""
-        return self.node.attributes.get(name, default)
+        return self.stored.attributes.get(name, default)
 
     def contents(self, index: int) -> Array | None:
         """An input's value, if it is a constant."""
-        constant = self.constants.get(self.node.input(index))
+        constant = self.constants.get(self.stored.input(index))
         if not isinstance(constant, Int4):
             return constant
         halves = np.stack([constant.data << 4, constant.data], -1).view(np.int8) >> 4
@@ -56,7 +75,7 @@ class GraphNode:
         """An input, or None if it is left out."""
         contents = self.contents(index)
         if contents is None:
-            return self.known.get(self.node.input(index))
+            return self.known.get(self.stored.input(index))
         return self.builder.constant(contents)
 
     def input(self, index: int) -> Value:
@@ -67,26 +86,26 @@ class GraphNode:
 
     def inputs(self) -> list[Value | None]:
         """All of them."""
-        return [self.optional(index) for index in range(len(self.node.inputs))]
+        return [self.optional(index) for index in range(len(self.stored.inputs))]
 
     def has_product(self, index: int) -> bool:
         """Whether one of the layer's products has a weight."""
-        return index in dict(self.node.products())
+        return index in dict(self.stored.products())
 
     def product(self, index: int = 0) -> Product:
         """One of the layer's products."""
-        first = self.node.first_slot(index)
+        first = self.stored.first_slot(index)
         weight, *rest = slots = [self.contents(first + slot) for slot in Slot]
-        varies = any(self.node.input(first + slot) and slots[slot] is None for slot in Slot)
+        varies = any(self.stored.input(first + slot) and slots[slot] is None for slot in Slot)
         if weight is None or varies:
             raise Error("its weights are inputs. Make them constants, with fixed= in gate8.load")
-        packed = isinstance(self.constants[self.node.input(first)], Int4)
+        packed = isinstance(self.constants[self.stored.input(first)], Int4)
         bits = 4 if packed else 8 * weight.itemsize
-        name = f"{self.node.name or self.node.op}.weight"
+        name = f"{self.name or self.op}.weight"
         activations = 32
         if bits < 32:
             group, asked = self.attribute("group", 1), self.attribute("activations", 8)
-            activations = _core.product_activations(self.node.op, weight.shape, group, asked)
+            activations = _core.product_activations(self.op, weight.shape, group, asked)
         return Product(name, weight, bits, activations, *rest)
 
 

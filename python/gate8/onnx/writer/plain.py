@@ -40,59 +40,59 @@ def _weight(
     return weight * order(product.balance.reshape(*leading, *summed))
 
 
-def _linear(call: GraphNode) -> list[Value]:
-    x, product, groups = call.input(0), call.product(), call.attribute("groups", 0)
+def _linear(node: GraphNode) -> list[Value]:
+    x, product, groups = node.input(0), node.product(), node.attribute("groups", 0)
     # Were the weight to reach MatMul straight from DequantizeLinear, ONNX Runtime would join them
     # into a product that rounds the activations, and that fails inside an If.
-    weight, bias = _weight(call.builder, product, lambda w: w.T[None], axis=2), product.bias
+    weight, bias = _weight(node.builder, product, lambda w: w.T[None], axis=2), product.bias
     if groups:
         weight = weight.reshape(product.weight.shape[1], groups, -1).transpose(1, 0, 2)
-        y = x.unsqueeze(-2).op("MatMul", weight, name=call.node.name).squeeze(-2)
+        y = x.unsqueeze(-2).op("MatMul", weight, name=node.name).squeeze(-2)
         bias = None if bias is None else bias.reshape(groups, -1)
     else:
-        y = x.op("MatMul", weight.squeeze(0), name=call.node.name)
+        y = x.op("MatMul", weight.squeeze(0), name=node.name)
     return [y if bias is None else y + bias]
 
 
-def _geometry(call: GraphNode, axes: list[windows.Axis], *, pads: bool) -> dict[str, object]:
+def _geometry(node: GraphNode, axes: list[windows.Axis], *, pads: bool) -> dict[str, object]:
     attributes: dict[str, object] = {
-        "name": call.node.name,
+        "name": node.name,
         "kernel_shape": [axis.taps for axis in axes],
         "strides": [axis.stride for axis in axes],
         "dilations": [axis.dilation for axis in axes],
-        "group": call.attribute("group", 1),
+        "group": node.attribute("group", 1),
     }
     if pads:
         attributes["pads"] = [axis.pads[side] for side in (0, 1) for axis in axes]
     return attributes
 
 
-def _conv(call: GraphNode) -> list[Value]:
-    product = call.product()
-    axes = windows.axes_of(call, product)
-    weight = _weight(call.builder, product, partial(np.moveaxis, source=-1, destination=1), axis=0)
-    pads_itself = call.attribute("pad_mode", "zeros") == "zeros"
-    pads_itself &= not call.attribute("auto_pad", "").startswith("SAME")
-    x = call.input(0) if pads_itself else windows.padded(call, axes)
-    return [x.op("Conv", weight, product.bias, **_geometry(call, axes, pads=pads_itself))]
+def _conv(node: GraphNode) -> list[Value]:
+    product = node.product()
+    axes = windows.axes_of(node, product)
+    weight = _weight(node.builder, product, partial(np.moveaxis, source=-1, destination=1), axis=0)
+    pads_itself = node.attribute("pad_mode", "zeros") == "zeros"
+    pads_itself &= not node.attribute("auto_pad", "").startswith("SAME")
+    x = node.input(0) if pads_itself else windows.padded(node, axes)
+    return [x.op("Conv", weight, product.bias, **_geometry(node, axes, pads=pads_itself))]
 
 
-def _conv_transpose(call: GraphNode) -> list[Value]:
-    product, group = call.product(), call.attribute("group", 1)
-    axes = windows.axes_of(call, product)
+def _conv_transpose(node: GraphNode) -> list[Value]:
+    product, group = node.product(), node.attribute("group", 1)
+    axes = windows.axes_of(node, product)
     outputs, *kernel, inputs = product.weight.shape
     if group == 1:
-        weight = _weight(call.builder, product, partial(np.moveaxis, source=-1, destination=0), 1)
+        weight = _weight(node.builder, product, partial(np.moveaxis, source=-1, destination=0), 1)
     else:  # ONNX's layout has no one axis of output channels for the scales
-        weight = _weight(call.builder, product, np.asarray, axis=0)
+        weight = _weight(node.builder, product, np.asarray, axis=0)
         weight = weight.reshape(group, outputs // group, -1, inputs).transpose(0, 3, 1, 2)
         weight = weight.reshape(group * inputs, outputs // group, *kernel)
-    automatic = call.attribute("auto_pad", "NOTSET") != "NOTSET"
-    attributes = _geometry(call, axes, pads=not automatic)
-    attributes["auto_pad"] = call.attribute("auto_pad") if automatic else None
-    attributes["output_padding"] = call.node.ints("output_padding") or None
-    attributes["output_shape"] = call.node.ints("output_shape") or None
-    return [call.input(0).op("ConvTranspose", weight, product.bias, **attributes)]
+    automatic = node.attribute("auto_pad", "NOTSET") != "NOTSET"
+    attributes = _geometry(node, axes, pads=not automatic)
+    attributes["auto_pad"] = node.attribute("auto_pad") if automatic else None
+    attributes["output_padding"] = node.ints("output_padding") or None
+    attributes["output_shape"] = node.ints("output_shape") or None
+    return [node.input(0).op("ConvTranspose", weight, product.bias, **attributes)]
 
 
 def _gates(layer: Recurrence, product: Product, gates: int) -> Product:
@@ -103,7 +103,7 @@ def _gates(layer: Recurrence, product: Product, gates: int) -> Product:
 
 def _tensors(layer: Recurrence, direction: Direction) -> tuple[Value, Value, Array]:
     """ONNX's W, R and B of one direction."""
-    builder, gates = layer.call.builder, len(RECURRENCES[layer.kind].gates)
+    builder, gates = layer.node.builder, len(RECURRENCES[layer.kind].gates)
     inputs = _gates(layer, direction.input, gates)
     if layer.kind == "GRU" and direction.third:
         hiddens = [_gates(layer, direction.hidden, gates - 1), direction.third]
@@ -115,23 +115,23 @@ def _tensors(layer: Recurrence, direction: Direction) -> tuple[Value, Value, Arr
     return weight, builder.join(rest, 1), np.concatenate(biases)[None]
 
 
-def _node(layer: Recurrence, weight: Value, recurrent: Value, bias: Array) -> list[Value]:
+def _operator(layer: Recurrence, weight: Value, recurrent: Value, bias: Array) -> list[Value]:
     """ONNX's own operator: y [T, directions, B, H], then the final state."""
-    call, directions = layer.call, layer.directions
+    node, directions = layer.node, layer.directions
     single = "reverse" if directions[0].reverse else "forward"
     attributes: dict[str, object] = {
         "direction": single if len(directions) == 1 else "bidirectional"
     }
     if layer.kind == "GRU":
         attributes["linear_before_reset"] = int(directions[0].third is None)
-    if call.attribute("nonlinearity") == "relu":
+    if node.attribute("nonlinearity") == "relu":
         attributes["activations"] = ["Relu"] * len(directions)
-    return call.builder.ops(
+    return node.builder.ops(
         layer.kind,
         1 + len(layer.initial),
         *(layer.x, weight, recurrent, bias if bias.any() else None),
         *(layer.lengths and layer.lengths.cast(np.int32), *layer.initial),
-        name=call.node.name,
+        name=node.name,
         hidden_size=layer.width,
         **attributes,
     )
@@ -142,7 +142,7 @@ def _projected(layer: Recurrence, index: int) -> list[Value]:
 
     The projection moves into the recurrent weight. An initial state, which is projected already,
     enters as more features of each sequence's first step."""
-    builder, direction, x = layer.call.builder, layer.directions[index], layer.x
+    builder, direction, x = layer.node.builder, layer.directions[index], layer.x
     assert direction.third is not None
     weight, recurrent, bias = _tensors(layer, direction)
     projection = _weight(builder, direction.third, lambda w: w[None], axis=1).squeeze(0)
@@ -154,20 +154,20 @@ def _projected(layer: Recurrence, index: int) -> list[Value]:
         weight = builder.join([weight, recurrent], 2)
     cell = layer.initial[1] and layer.initial[1].slice(0, index, index + 1)
     alone = replace(layer, directions=[direction], x=x, initial=[None, cell])
-    y, hidden, cell = _node(alone, weight, recurrent.op("MatMul", projection), bias)
+    y, hidden, cell = _operator(alone, weight, recurrent.op("MatMul", projection), bias)
     y, hidden = (value.op("MatMul", projection.transpose(1, 0)) for value in (y, hidden))
     return [y, hidden, cell]
 
 
 def _steps(layer: Recurrence) -> list[Value]:
-    builder, directions = layer.call.builder, layer.directions
+    builder, directions = layer.node.builder, layer.directions
     if layer.kind == "LSTM" and directions[0].third:
         ys, *parts = zip(*(_projected(layer, at) for at in range(len(directions))), strict=True)
         y, finals = builder.join(ys, 1), [builder.join(part, 0) for part in parts]
     else:
         weights, recurrents, biases = zip(*(_tensors(layer, d) for d in directions), strict=True)
         joined = builder.join(weights, 0), builder.join(recurrents, 0)
-        y, *finals = _node(layer, *joined, np.concatenate(biases))
+        y, *finals = _operator(layer, *joined, np.concatenate(biases))
     if layer.lengths:  # ONNX Runtime would end an empty sequence on zeros
         empty = layer.lengths.op("Equal", 0).unsqueeze(1)
         pairs = zip(layer.initial, finals, strict=True)

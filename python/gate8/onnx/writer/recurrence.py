@@ -28,7 +28,7 @@ class Direction:
 class Recurrence:
     """A layer or a cell, as a layer whose first axis is time."""
 
-    call: GraphNode
+    node: GraphNode
     kind: str  # "GRU", "LSTM" or "RNN"
     directions: list[Direction]
     x: Value  # [T, B, I]
@@ -38,7 +38,7 @@ class Recurrence:
     @property
     def is_cell(self) -> bool:
         """Whether it always takes one step."""
-        return self.call.node.op != self.kind
+        return self.node.op != self.kind
 
     @property
     def width(self) -> int:
@@ -50,7 +50,7 @@ class Recurrence:
         if given := self.initial[part]:
             return given.op("Gather", np.int64(direction))
         width = self.width if part else self.directions[0].hidden.weight.shape[1]
-        return self.call.builder.zeros(self.x.size(1), width)
+        return self.node.builder.zeros(self.x.size(1), width)
 
     def live(self) -> Value | None:
         """Whether each step lies within its sequence, as [T, B, 1]; None if all do."""
@@ -59,25 +59,25 @@ class Recurrence:
         return self.x.size(0).count_up().unsqueeze(1, 2) < self.lengths.unsqueeze(1)
 
 
-def convert(call: GraphNode, steps: Callable[[Recurrence], list[Value]]) -> list[Value]:
+def convert(node: GraphNode, steps: Callable[[Recurrence], list[Value]]) -> list[Value]:
     """`steps` gives y [T, B, directions * width], and the final state in the shape of `initial`."""
-    kind, is_cell = call.node.op.removesuffix("Cell"), call.node.op.endswith("Cell")
+    kind, is_cell = node.op.removesuffix("Cell"), node.op.endswith("Cell")
     reversals = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
     directions = []
-    for index, reverse in enumerate(reversals[call.attribute("direction", "forward")]):
+    for index, reverse in enumerate(reversals[node.attribute("direction", "forward")]):
         first = index * _PRODUCTS_PER_DIRECTION
-        third = call.product(first + 2) if call.has_product(first + 2) else None
-        directions.append(Direction(reverse, call.product(first), call.product(first + 1), third))
+        third = node.product(first + 2) if node.has_product(first + 2) else None
+        directions.append(Direction(reverse, node.product(first), node.product(first + 1), third))
 
     def time_first(value: Value) -> Value:
-        return value.transpose(1, 0, 2) if call.attribute("batch_first") else value
+        return value.transpose(1, 0, 2) if node.attribute("batch_first") else value
 
-    x, lengths = call.input(0), call.optional(_LENGTHS)
-    initial = [call.optional(part) for part in ((_HIDDEN, _CELL) if kind == "LSTM" else (_HIDDEN,))]
+    x, lengths = node.input(0), node.optional(_LENGTHS)
+    initial = [node.optional(part) for part in ((_HIDDEN, _CELL) if kind == "LSTM" else (_HIDDEN,))]
     if is_cell:
         initial = [part and part.unsqueeze(0) for part in initial]
-        _, *finals = steps(Recurrence(call, kind, directions, x.unsqueeze(0), None, initial))
+        _, *finals = steps(Recurrence(node, kind, directions, x.unsqueeze(0), None, initial))
         return [final.squeeze(0) for final in finals]
     lengths = lengths and lengths.cast(np.int64)
-    y, *finals = steps(Recurrence(call, kind, directions, time_first(x), lengths, initial))
+    y, *finals = steps(Recurrence(node, kind, directions, time_first(x), lengths, initial))
     return [time_first(y), *finals]

@@ -47,20 +47,20 @@ def standard() -> dict[str, Converter]:
     return {name: as_it_stands for name in shared if not operators()[name].products}
 
 
-def as_it_stands(call: GraphNode) -> list[Value]:
+def as_it_stands(node: GraphNode) -> list[Value]:
     """The same operator, with the stricter types of ONNX's definition."""
-    builder, node = call.builder, call.node
+    builder = node.builder
     schema = onnx.defs.get_schema(node.op, _NEWEST_OPSET)
     builder.need_opset(_LEAST_OPSETS.get((node.op,), 0))
     attributes = {}
-    for name, value in node.attributes.items():
+    for name, value in node.stored.attributes.items():
         if name not in schema.attributes:
             raise Error(f"opset {_NEWEST_OPSET} lacks its attribute {name}")
         attributes[name] = _ATTRIBUTE_TYPES[schema.attributes[name].type](value)
         for feature in ((node.op, name), (node.op, name, str(value))):
             builder.need_opset(_LEAST_OPSETS.get(feature, 0))
 
-    inputs, widened = call.inputs(), False
+    inputs, widened = node.inputs(), False
     for index, operand in enumerate(inputs):
         formal = schema.inputs[min(index, len(schema.inputs) - 1)]
         if operand and formal.type_str == "tensor(int64)":
@@ -70,107 +70,107 @@ def as_it_stands(call: GraphNode) -> list[Value]:
             inputs[index] = operand.cast(np.int32 if widened else bool)
     if node.op in ("MaxPool", "TopK"):  # values, and then their indices
         count = 2 if node.op == "TopK" else len(node.outputs)  # ONNX's TopK must give both
-        dtypes = [call.input(0).dtype, np.dtype(np.int64)][:count]
+        dtypes = [node.input(0).dtype, np.dtype(np.int64)][:count]
         return builder.node(node.op, inputs, dtypes, name=node.name, **attributes)
     results = builder.ops(node.op, len(node.outputs), *inputs, name=node.name, **attributes)
     return [result > 0 if widened else result for result in results]
 
 
-def _cast(call: GraphNode) -> list[Value]:
-    return [call.input(0).cast(helper.tensor_dtype_to_np_dtype(call.attribute("to")))]
+def _cast(node: GraphNode) -> list[Value]:
+    return [node.input(0).cast(helper.tensor_dtype_to_np_dtype(node.attribute("to")))]
 
 
-def _cast_like(call: GraphNode) -> list[Value]:
-    return [call.input(0).cast(call.input(1).dtype)]
+def _cast_like(node: GraphNode) -> list[Value]:
+    return [node.input(0).cast(node.input(1).dtype)]
 
 
-def _constant_of_shape(call: GraphNode) -> list[Value]:
-    value = np.array(call.attribute("value", 0), call.attribute("dtype", "float32"))
-    return [call.builder.op("Expand", value, call.input(0).cast(np.int64))]
+def _constant_of_shape(node: GraphNode) -> list[Value]:
+    value = np.array(node.attribute("value", 0), node.attribute("dtype", "float32"))
+    return [node.builder.op("Expand", value, node.input(0).cast(np.int64))]
 
 
-def _split(call: GraphNode) -> list[Value]:
-    count, axis = len(call.node.outputs), call.attribute("axis", 0)
-    if (sizes := call.optional(1)) is None:
-        return call.input(0).split(count, axis)
-    return call.builder.ops("Split", count, call.input(0), sizes.cast(np.int64), axis=axis)
+def _split(node: GraphNode) -> list[Value]:
+    count, axis = len(node.outputs), node.attribute("axis", 0)
+    if (sizes := node.optional(1)) is None:
+        return node.input(0).split(count, axis)
+    return node.builder.ops("Split", count, node.input(0), sizes.cast(np.int64), axis=axis)
 
 
-def _scatter(call: GraphNode) -> list[Value]:
+def _scatter(node: GraphNode) -> list[Value]:
     """Older opsets have no mean. It is a sum over a count, and for integers it rounds down."""
-    if call.attribute("reduction") != "mean":
-        return as_it_stands(call)
-    data, indices, updates = call.input(0), call.input(1).cast(np.int64), call.input(2)
-    ones = [call.builder.op("Expand", np.ones((), x.dtype), x.op("Shape")) for x in (data, updates)]
-    adding = {**call.node.attributes, "reduction": "add"}
-    total = data.op(call.node.op, indices, updates, **adding)
-    count = ones[0].op(call.node.op, indices, ones[1], **adding)
+    if node.attribute("reduction") != "mean":
+        return as_it_stands(node)
+    data, indices, updates = node.input(0), node.input(1).cast(np.int64), node.input(2)
+    ones = [node.builder.op("Expand", np.ones((), x.dtype), x.op("Shape")) for x in (data, updates)]
+    adding = {**node.stored.attributes, "reduction": "add"}
+    total = data.op(node.op, indices, updates, **adding)
+    count = ones[0].op(node.op, indices, ones[1], **adding)
     return [(total if data.dtype.kind == "f" else total - total.op("Mod", count)) / count]
 
 
-def _space_to_depth(call: GraphNode) -> list[Value]:
+def _space_to_depth(node: GraphNode) -> list[Value]:
     """Older opsets order the new channels by offset first; "CRD" puts the old channel first."""
-    x, block = call.input(0), call.attribute("blocksize")
+    x, block = node.input(0), node.attribute("blocksize")
     y = x.op("SpaceToDepth", blocksize=block)
-    if call.attribute("mode") != "CRD":
+    if node.attribute("mode") != "CRD":
         return [y]
     by_offset = y.reshape(x.size(0), block * block, x.size(1), y.op("Shape", start=2))
     return [by_offset.transpose(0, 2, 1, 3, 4).reshape(y.op("Shape"))]
 
 
-def float_einsum(call: GraphNode) -> list[Value]:
+def float_einsum(node: GraphNode) -> list[Value]:
     """IntegerEinsum without its rounding."""
-    equation = call.attribute("equation")
-    return [call.builder.op("Einsum", *call.inputs(), equation=equation, name=call.node.name)]
+    equation = node.attribute("equation")
+    return [node.builder.op("Einsum", *node.inputs(), equation=equation, name=node.name)]
 
 
-def _mod(call: GraphNode) -> list[Value]:
+def _mod(node: GraphNode) -> list[Value]:
     """For floats, ONNX has only the remainder with the sign of the dividend."""
-    dividend, divisor = call.input(0), call.input(1)
-    if dividend.dtype.kind != "f" or call.attribute("fmod"):
-        return as_it_stands(call)
+    dividend, divisor = node.input(0), node.input(1)
+    if dividend.dtype.kind != "f" or node.attribute("fmod"):
+        return as_it_stands(node)
     rest = dividend.op("Mod", divisor, fmod=1)
     return [(rest.op("Sign") * divisor < 0).where(rest + divisor, rest)]
 
 
-def _log1p(call: GraphNode) -> list[Value]:
+def _log1p(node: GraphNode) -> list[Value]:
     """Near zero, the factor takes back the rounding of 1 + x."""
-    x = call.input(0)
+    x = node.input(0)
     total = x + 1
     logarithm = total.op("Log")
     corrected = total.op("Equal", 1).where(x, logarithm * (x / (total - 1)))
     return [(x < 1).where(corrected, logarithm)]
 
 
-def _expm1(call: GraphNode) -> list[Value]:
+def _expm1(node: GraphNode) -> list[Value]:
     """Near zero, the factor takes back the rounding of exp(x)."""
-    x = call.input(0)
+    x = node.input(0)
     power = x.op("Exp")
     corrected = power.op("Equal", 1).where(x, (power - 1) * (x / power.op("Log")))
     return [(x.op("Abs") < 1).where(corrected, power - 1)]
 
 
-def _atan2(call: GraphNode) -> list[Value]:
-    y, x = call.input(0), call.input(1)
+def _atan2(node: GraphNode) -> list[Value]:
+    y, x = node.input(0), node.input(1)
     angle = y.op("Equal", 0).where(0, y / x).op("Atan")
     return [angle + x.is_negative().where(y.is_negative().where(-math.pi, math.pi), 0)]
 
 
-def _swish(call: GraphNode) -> list[Value]:
-    x = call.input(0)
-    return [x * (x * float(call.attribute("alpha", 1))).op("Sigmoid")]
+def _swish(node: GraphNode) -> list[Value]:
+    x = node.input(0)
+    return [x * (x * float(node.attribute("alpha", 1))).op("Sigmoid")]
 
 
-def _rms_normalization(call: GraphNode) -> list[Value]:
-    x, axis = call.input(0), call.attribute("axis", -1)
+def _rms_normalization(node: GraphNode) -> list[Value]:
+    x, axis = node.input(0), node.attribute("axis", -1)
     rows = x.op("Flatten", axis=axis)
-    power = (rows * rows).op("ReduceMean", [1]) + float(call.attribute("epsilon", 1e-5))
-    return [(rows / power.op("Sqrt")).reshape(x.op("Shape")) * call.input(1)]
+    power = (rows * rows).op("ReduceMean", [1]) + float(node.attribute("epsilon", 1e-5))
+    return [(rows / power.op("Sqrt")).reshape(x.op("Shape")) * node.input(1)]
 
 
-def _adaptive_pool(call: GraphNode, *, takes_largest: bool) -> list[Value]:
+def _adaptive_pool(node: GraphNode, *, takes_largest: bool) -> list[Value]:
     """One axis at a time: gathers windows as wide as the widest, and reduces each."""
-    x, sizes = call.input(0), call.node.ints("output_shape")
+    x, sizes = node.input(0), node.ints("output_shape")
     for axis, size in enumerate(sizes, start=2):
         behind = range(2, 2 + len(sizes) + 1 - axis)  # the axes after a window's
         length, cells = x.size(axis), np.arange(size, dtype=np.int64)[:, None]
