@@ -1,6 +1,6 @@
 """Accuracy and size on real tasks: the tables of docs/guides/accuracy.md.
 
-python bench/accuracy.py peers|methods|methods4|hour [TASK ...]
+python -m bench.accuracy peers|methods|methods4|hour [TASK ...]
 """
 
 import argparse
@@ -12,13 +12,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import accuracy_peers
 import numpy as np
 import torch
-from accuracy_peers import Result
-from accuracy_tasks import TASKS, Array, ModuleTask, Outcome, StreamTask, Task, published, snr_db
 
 import gate8
+from bench import accuracy_peers, published
+from bench.accuracy_peers import Result
+from bench.accuracy_tasks import TASKS, Array, ModuleTask, Outcome, StreamTask, Task, snr_db
 from gate8.api import quantize_with
 from gate8.options import ALL_METHODS, Method, Options
 

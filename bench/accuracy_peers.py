@@ -14,9 +14,11 @@ from typing import Any
 import numpy as np
 import onnx
 import torch
-from accuracy_tasks import Array, ModuleTask, Outcome, StreamTask, Task, published
 from onnxruntime import quantization
 from torch import nn
+
+from bench import published
+from bench.accuracy_tasks import Array, ModuleTask, Outcome, StreamTask, Task
 
 Result = tuple[Outcome, float] | None
 

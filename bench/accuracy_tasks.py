@@ -5,12 +5,10 @@ The four classifiers are trained here on first use, and kept in a cache folder.
 
 import csv
 import io
-import sys
 import tarfile
 import wave
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -20,9 +18,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence, pack_sequence
 
-sys.path.append(str(Path(__file__).parents[1] / "tests" / "python"))
-cases: Any = import_module("cases")
-published: Any = import_module("published")
+from bench import cases, published
 
 Array = NDArray[Any]
 

@@ -8,8 +8,8 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-import cases
 import gate8
+from bench import cases
 
 from . import machine, peers
 from .race import Call, Row, race

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 import gate8
-import published
-from published import Network, Step
+from bench import published
+from bench.published import Network, Step
 
 from . import peers
 from .race import Call, Row, race

@@ -17,7 +17,7 @@ import torch
 from onnxruntime import quantization
 from torch import Tensor, nn
 
-import published
+from bench import published
 
 from .race import Call
 

@@ -9,9 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.ao import quantization
 
-import cases
 import gate8
-import published
+from bench import cases, published
 
 from . import peers
 from .race import Row, race

@@ -7,8 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import gate8
-from cases import Fwfm
-from einsum_problems import graph_of, normal, snr_db
+from bench.cases import Fwfm
+from comparing import snr_db
+from einsum_problems import graph_of, normal
 from gate8.graph import Graph, Node, Port
 
 OPERATORS = ["Einsum", "Einsum", "ReduceSum", "Mul", "Transpose", "Unsqueeze", "MatMul"]

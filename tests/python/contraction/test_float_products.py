@@ -6,9 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import gate8
+from comparing import assert_same_bits
 from einsum_problems import assert_within, exact, graph_of, normal, problems
 from gate8.graph import Node
-from oracle import assert_same_bits
 
 
 def run(op, operands, **attributes):

@@ -10,8 +10,8 @@ from hypothesis import given, settings
 
 import gate8
 import oracle
-from einsum_problems import assert_within, exact, normal, problems, snr_db
-from oracle import assert_same_bits
+from comparing import assert_same_bits, snr_db
+from einsum_problems import assert_within, exact, normal, problems
 
 
 @settings(max_examples=150)

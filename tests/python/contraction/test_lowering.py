@@ -6,7 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import gate8
-from einsum_problems import assert_within, exact, graph_of, normal, problems, snr_db
+from comparing import snr_db
+from einsum_problems import assert_within, exact, graph_of, normal, problems
 from gate8.graph import Graph, Node
 from gate8.graph.products import products_of
 

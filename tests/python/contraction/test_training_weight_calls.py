@@ -11,7 +11,7 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.nn.utils import parametrizations, prune
 
 import gate8
-from einsum_problems import snr_db
+from comparing import snr_db
 from weight_call_models import CALLS, Calling, call_records, rows
 
 pytestmark = pytest.mark.filterwarnings("error::gate8.QuantizationWarning")

@@ -12,8 +12,8 @@ from torch import nn
 from torch.nn import functional
 
 import gate8
-from cases import Fwfm
-from einsum_problems import snr_db
+from bench.cases import Fwfm
+from comparing import snr_db
 from weight_call_models import (
     CALLS,
     SCHEMES,

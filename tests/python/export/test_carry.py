@@ -7,7 +7,7 @@ from torch import nn
 from torch.nn import functional
 
 import gate8
-from cases import Crnn, GruClassifier, GruWithHidden, PackedClassifier, packed_batch
+from bench.cases import Crnn, GruClassifier, GruWithHidden, PackedClassifier, packed_batch
 from exporting import Net, shapes_of
 
 pytestmark = pytest.mark.filterwarnings("error::gate8.QuantizationWarning")

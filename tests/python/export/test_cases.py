@@ -8,7 +8,7 @@ from torch import nn
 from torch.nn.utils.rnn import PackedSequence, pad_packed_sequence
 
 import gate8
-from cases import CASES, StatefulCell, packed_batch
+from bench.cases import CASES, StatefulCell, packed_batch
 from exporting import as_list, assert_agrees
 from native import gate8_run
 

@@ -11,7 +11,7 @@ from torch.nn.utils import rnn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 import gate8
-from cases import Crnn, GruClassifier, GruWithHidden, PackedClassifier, packed_batch
+from bench.cases import Crnn, GruClassifier, GruWithHidden, PackedClassifier, packed_batch
 from exporting import Net, assert_agrees, shapes_of
 
 pytestmark = pytest.mark.filterwarnings("error::gate8.QuantizationWarning")

@@ -8,7 +8,7 @@ from torch import nn
 from torch.nn import functional
 
 import gate8
-from cases import GruWithHidden
+from bench.cases import GruWithHidden
 from exporting import Net, assert_agrees, shapes_of
 
 pytestmark = pytest.mark.filterwarnings("error::gate8.QuantizationWarning")

@@ -11,7 +11,7 @@ import torch
 from torch import nn
 
 import gate8
-from cases import GruWithHidden, StatefulCell
+from bench.cases import GruWithHidden, StatefulCell
 from exporting import Net, assert_agrees, shapes_of
 
 pytestmark = pytest.mark.filterwarnings("error::gate8.QuantizationWarning")

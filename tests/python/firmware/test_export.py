@@ -8,11 +8,11 @@ from graphlib import TopologicalSorter
 import numpy as np
 import pytest
 
-import cases
 import firmware_figures as figures
 import firmware_rig as rig
 import gate8
 import sample_graphs
+from bench import cases
 from gate8.firmware import sizes as firmware_sizes
 from gate8.graph import Graph, Node, Port
 

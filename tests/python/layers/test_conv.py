@@ -9,7 +9,7 @@ from torch.nn import functional
 
 import gate8
 import oracle
-from oracle import assert_same_bits
+from comparing import assert_same_bits
 from products import FLOAT, Precision, floats, generators, layer, precisions, product, spoil
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")

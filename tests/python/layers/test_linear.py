@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import gate8
 import oracle
-from oracle import assert_same_bits
+from comparing import assert_same_bits
 from products import FLOAT, Precision, floats, generators, layer, precisions, product, spoil
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")

@@ -7,9 +7,8 @@ import pytest
 import torch
 from numpy.testing import assert_array_equal
 
-import cases
 import gate8
-import published
+from bench import cases, published
 from gate8.graph import ports_of
 from native import CountedSession, gate8_run
 

@@ -9,12 +9,12 @@ import torch
 from torch.nn import functional
 
 import gate8
-from cases import CASES, Crnn, GruClassifier, packed_batch
+from bench.cases import CASES, Crnn, GruClassifier, packed_batch
+from bench.published import OrtStep, ort_session, play
 from gate8.graph import Graph, Node, Port, operators
 from gate8.onnx.writer.translator import spellings
 from gate8.signature import Signature
 from onnx_models import assert_close, exported, floats, graph, model, node, run_ort
-from published import OrtStep, ort_session, play
 
 each_form = pytest.mark.parametrize("exact", [False, True], ids=["default", "exact"])
 

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import gate8
+from bench.published import ort_session
 from gate8.graph import Graph, Node, Port, Slot, operators
 from onnx_models import assert_close, exported, floats, run_ort
-from published import ort_session
 
 GATES = {"GRU": 3, "LSTM": 4, "RNN": 1}
 

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 import gate8
-import published
+from bench import published
+from bench.published import DTLN_1, NETWORKS, SILERO_VAD, SYSTEMS, OrtStep, play, recording
+from comparing import snr_db
 from onnx_models import exported
-from published import DTLN_1, NETWORKS, SILERO_VAD, SYSTEMS, OrtStep, play, recording
-from small_graphs import snr_db
 
 
 def by_name(item):

@@ -9,9 +9,9 @@ from hypothesis.extra.numpy import mutually_broadcastable_shapes
 from torch.nn import functional
 
 import gate8
+from comparing import assert_same_bits
 from gate8 import _core
 from node_graphs import floats, run_op
-from oracle import assert_same_bits
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 

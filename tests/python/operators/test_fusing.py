@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 import gate8
+from bench.published import NETWORKS
+from comparing import assert_same_bits
 from gate8.graph import Graph, Port, operators
 from node_graphs import Sketch, floats
-from oracle import assert_same_bits
-from published import NETWORKS
 
 
 def assert_fusing_changes_nothing(sketch, *results):

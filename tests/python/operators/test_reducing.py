@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes
 from torch.nn import functional
 
+from comparing import assert_same_bits
 from node_graphs import floats, run_op
-from oracle import assert_same_bits
 
 
 def documented_sum(x):

@@ -5,8 +5,8 @@ import torch
 from torch.nn.utils.rnn import pack_sequence
 
 import gate8
-from cases import CASES, Crnn, GruWithHidden, PackedClassifier, tensors_in
-from torch_layers import assert_same_bits, snr_db
+from bench.cases import CASES, Crnn, GruWithHidden, PackedClassifier, tensors_in
+from comparing import assert_same_bits, snr_db
 
 pytestmark = pytest.mark.filterwarnings("error::gate8.QuantizationWarning")
 

@@ -7,8 +7,9 @@ from hypothesis import strategies as st
 from torch import nn
 
 import gate8
-from cases import packed_batch, tensors_in
-from torch_layers import FAMILIES, assert_same_bits, snr_db
+from bench.cases import packed_batch, tensors_in
+from comparing import assert_same_bits, snr_db
+from torch_layers import FAMILIES
 
 
 @pytest.fixture(autouse=True)

@@ -12,8 +12,8 @@ from torch.nn import functional
 from torch.nn.utils import parametrizations, prune
 
 import gate8
-from cases import CASES, StatefulCell, packed_batch
-from torch_layers import assert_same_bits, snr_db
+from bench.cases import CASES, StatefulCell, packed_batch
+from comparing import assert_same_bits, snr_db
 
 
 def schemes(model):

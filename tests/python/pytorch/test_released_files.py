@@ -12,7 +12,7 @@ import torch
 
 import gate8
 import pinned_models
-from torch_layers import assert_same_bits
+from comparing import assert_same_bits
 
 FOLDER = Path(__file__).parents[2] / "files/pickles"
 

@@ -9,9 +9,10 @@ from hypothesis import strategies as st
 from torch.nn.utils.rnn import pack_sequence, unpack_sequence
 
 import gate8
-from cases import CASES
+from bench.cases import CASES
+from comparing import assert_same_bits
 from gate8 import _core
-from torch_layers import FAMILIES, assert_same_bits, options, sequence_layers
+from torch_layers import FAMILIES, options, sequence_layers
 
 
 @pytest.fixture(autouse=True)

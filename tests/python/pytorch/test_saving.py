@@ -11,8 +11,8 @@ import torch
 from torch import nn
 
 import gate8
-from cases import CASES, GruClassifier
-from torch_layers import assert_same_bits
+from bench.cases import CASES, GruClassifier
+from comparing import assert_same_bits
 
 
 def through_a_file(state):

@@ -10,9 +10,10 @@ from torch import nn
 from torch.nn.utils.rnn import PackedSequence
 
 import gate8
-from cases import CASES, packed_batch, tensors_in
+from bench.cases import CASES, packed_batch, tensors_in
+from comparing import assert_same_bits, snr_db
 from gate8.torch.qat import simulate
-from torch_layers import FAMILIES, assert_same_bits, options, snr_db
+from torch_layers import FAMILIES, options
 
 pytestmark = pytest.mark.filterwarnings("ignore::gate8.QuantizationWarning")
 

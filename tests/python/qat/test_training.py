@@ -10,8 +10,8 @@ from torch import distributed, nn
 from torch.nn.utils import parametrizations, prune
 
 import gate8
-from cases import CASES, Crnn, StatefulCell, tensors_in
-from torch_layers import assert_same_bits, snr_db
+from bench.cases import CASES, Crnn, StatefulCell, tensors_in
+from comparing import assert_same_bits, snr_db
 
 
 def crnn():

@@ -148,7 +148,7 @@ def test_progress_shows_only_on_a_terminal(terminal, monkeypatch):
 
 def test_a_graph_is_searched_and_compared_without_pytorch():
     script = (
-        f"import sys; sys.path.append({str(Path(__file__).parents[1])!r})\n"
+        f"import sys; sys.path.append({str(Path(__file__).parents[2] / 'support')!r})\n"
         "import gate8; from small_graphs import *\n"
         "m, x = chain(normal(8, 12)), normal(9, 12)\n"
         "gate8.compare(m, gate8.quantize(m, x, min_snr_db=60), x)\n"

@@ -11,9 +11,10 @@ import torch
 from torch import nn
 
 import gate8
-from cases import CASES, GruClassifier, StatefulCell
+from bench.cases import CASES, GruClassifier, StatefulCell
+from comparing import snr_db
 from gate8.graph import Slot
-from small_graphs import chain, normal, slots_of, snr_db, streaming_gru
+from small_graphs import chain, normal, slots_of, streaming_gru
 
 
 @pytest.fixture

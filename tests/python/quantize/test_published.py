@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import gate8
-from published import DTLN, GTCRN, SILERO, recording
-from small_graphs import snr_db
+from bench.published import DTLN, GTCRN, SILERO, recording
+from comparing import snr_db
 
 
 def quantized(system, data, audio, **options):

@@ -10,12 +10,13 @@ from hypothesis import strategies as st
 from torch import nn
 
 import gate8
+from comparing import snr_db
 from gate8 import _core
 from gate8.api import quantize_with
 from gate8.calibration.quantizer import Observer, round_weights, static_quantizer
 from gate8.graph import Graph, Int4, Node, Port, Slot
 from gate8.options import ALL_METHODS, Method, Options
-from small_graphs import chain, normal, slots_of, snr_db
+from small_graphs import chain, normal, slots_of
 
 LIMITS = {4: 7, 8: 127, 16: 32512}
 

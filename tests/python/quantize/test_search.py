@@ -7,10 +7,11 @@ from torch import nn
 from torch.utils.data import DataLoader
 
 import gate8
-from cases import CASES, GruWithHidden, tensors_in
+from bench.cases import CASES, GruWithHidden, tensors_in
+from comparing import snr_db
 from gate8.calibration import data as calibration
 from gate8.calibration import reference_run as trials
-from small_graphs import chain, normal, snr_db, streaming_gru
+from small_graphs import chain, normal, streaming_gru
 
 
 def precisions(model):

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import gate8
-import published
+from bench import published
+from comparing import assert_same_bits
 from gate8.graph import Graph, Node, Port
-from oracle import assert_same_bits
 from products import floats
 
 

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import gate8
-from oracle import assert_same_bits
+from comparing import assert_same_bits
 from products import FLOAT, Precision, floats, layer, product
 
 X = {"x": "float32"}

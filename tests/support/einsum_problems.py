@@ -5,7 +5,6 @@ import torch
 from hypothesis import strategies as st
 
 from gate8.graph import Graph, Port
-from small_graphs import snr_db as snr_db
 
 
 @st.composite

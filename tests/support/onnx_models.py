@@ -8,8 +8,8 @@ import onnx
 from onnx import helper, numpy_helper
 
 import gate8
+from bench.published import Array, ort_session
 from gate8.onnx.writer import to_proto
-from published import Array, ort_session
 
 node = helper.make_node
 

@@ -1,6 +1,5 @@
-"""Random PyTorch layers with inputs for them, and ways to compare what they return."""
+"""Random PyTorch layers with inputs for them."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -9,8 +8,6 @@ import torch
 from hypothesis import strategies as st
 from torch import nn
 from torch.nn.utils.rnn import pack_sequence
-
-from cases import tensors_in
 
 
 @dataclass
@@ -151,18 +148,3 @@ FAMILIES = {
     "convolutions": convolutions(),
     "tables": tables(),
 }
-
-
-def snr_db(expected, actual):
-    """Over all tensors of two results, whose shapes must agree."""
-    pairs = list(zip(tensors_in(expected), tensors_in(actual), strict=True))
-    assert [a.shape for a, _ in pairs] == [b.shape for _, b in pairs]
-    signal = sum(float(a.detach().square().sum()) for a, _ in pairs)
-    noise = sum(float((a - b).detach().square().sum()) for a, b in pairs)
-    return 10 * math.log10(signal / noise) if noise else math.inf
-
-
-def assert_same_bits(expected, actual):
-    for a, b in zip(tensors_in(expected), tensors_in(actual), strict=True):
-        assert a.shape == b.shape
-        assert a.detach().numpy().tobytes() == b.detach().numpy().tobytes()

@@ -10,16 +10,6 @@ def normal(*shape, seed=0):
     return np.random.default_rng(seed).standard_normal(shape).astype(np.float32)
 
 
-def snr_db(expected, actual):
-    """Of two arrays, tensors or lists of arrays. Infinite if they are equal."""
-    expected, actual = (
-        np.asarray(x.detach() if hasattr(x, "detach") else x, np.float64)
-        for x in (expected, actual)
-    )
-    with np.errstate(divide="ignore"):
-        return 10 * np.log10(np.sum(expected**2) / np.sum((expected - actual) ** 2))
-
-
 def chain(*weights, bias=True):
     """Linear layers "fc0", "fc1", ... in a row. Layers given one array share it."""
     graph = Graph([Port("x", "float32", (None, weights[0].shape[1]))])

@@ -167,13 +167,3 @@ def conv_transpose2d(product, x, strides, dilations, pads, groups):
         reached[:, :, : kernel[0], : kernel[1]] += given.reshape(len(x), each, *kernel)
     y = y[:, :, pads[0] : size[0] - pads[2], pads[1] : size[1] - pads[3]]
     return y if product.bias is None else y + product.bias[:, None, None]
-
-
-def assert_same_bits(actual, expected):
-    """All NaNs count as equal; the two zeros do not."""
-    actual, expected = np.asarray(actual), np.asarray(expected)
-    assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
-    np.testing.assert_array_equal(actual, expected)
-    np.testing.assert_array_equal(
-        np.signbit(actual[actual == 0]), np.signbit(expected[actual == 0])
-    )

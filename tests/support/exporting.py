@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from cases import tensors_in
+from bench.cases import tensors_in
 
 
 class Net(nn.Module):

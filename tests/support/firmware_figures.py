@@ -13,10 +13,9 @@ from pathlib import Path
 
 import torch
 
-import cases
 import firmware_rig as rig
 import gate8
-import published
+from bench import cases, published
 
 ROOT = Path(__file__).parents[2]
 PRODUCT_FUNCTIONS = re.compile(r"(sum|multiply)_(bytes|nibbles)")
