@@ -83,14 +83,14 @@ class Network:
     def frames(self, data: Path, audio: Array) -> Array:
         """What this network is fed for `audio`, call by call, when all before it run in float."""
         system = next(system for system in SYSTEMS if self in system.networks)
-        heard = []
+        recorded = []
 
-        def listen(frame: Array) -> Array:
-            heard.append(frame)
+        def record(frame: Array) -> Array:
+            recorded.append(frame)
             return frame  # no later stage counts, and each network's result broadcasts like this
 
-        system.process([listen if n is self else n.reference(data) for n in system.networks], audio)
-        return np.stack(heard)
+        system.process([record if n is self else n.reference(data) for n in system.networks], audio)
+        return np.stack(recorded)
 
 
 @dataclass(frozen=True)
@@ -107,7 +107,7 @@ class System:
         return self.process([network.reference(data) for network in self.networks], audio)
 
 
-def play(step: Step, frames: Array) -> Array:
+def run_frames(step: Step, frames: Array) -> Array:
     """The result of each frame in turn."""
     return np.stack([step(frame) for frame in np.ascontiguousarray(frames, np.float32)])
 
@@ -128,20 +128,20 @@ def _join(windows: Array, hop: int, length: int) -> Array:
 
 
 def _speech_probabilities(steps: Sequence[Step], audio: Array) -> Array:
-    return play(steps[0], _windows(audio, 576, 512, 0).reshape(-1, 1, 576)).reshape(-1)
+    return run_frames(steps[0], _windows(audio, 576, 512, 0).reshape(-1, 1, 576)).reshape(-1)
 
 
 def _dtln(steps: Sequence[Step], audio: Array) -> Array:
     spectrum = np.fft.rfft(_windows(audio, 512, 128, 512))
-    mask = play(steps[0], abs(spectrum).reshape(-1, 1, 1, 257)).reshape(-1, 257)
-    cleaned = play(steps[1], np.fft.irfft(mask * spectrum).reshape(-1, 1, 1, 512))
+    mask = run_frames(steps[0], abs(spectrum).reshape(-1, 1, 1, 257)).reshape(-1, 257)
+    cleaned = run_frames(steps[1], np.fft.irfft(mask * spectrum).reshape(-1, 1, 1, 512))
     return _join(cleaned.reshape(-1, 512), 128, len(audio))
 
 
 def _gtcrn(steps: Sequence[Step], audio: Array) -> Array:
     taper = np.sin(np.pi * np.arange(512) / 512)  # the root of a periodic Hann window
     spectrum = np.fft.rfft(taper * _windows(audio, 512, 256, 512)).astype(np.complex64)
-    cleaned = play(steps[0], spectrum.view(np.float32).reshape(-1, 1, 257, 1, 2))
+    cleaned = run_frames(steps[0], spectrum.view(np.float32).reshape(-1, 1, 257, 1, 2))
     return _join(taper * np.fft.irfft(cleaned.reshape(-1, 514).view(np.complex64)), 256, len(audio))
 
 

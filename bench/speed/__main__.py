@@ -9,7 +9,7 @@ from importlib import import_module
 from pathlib import Path
 
 from . import output
-from .race import Row, Section
+from .timing import Row, Section
 
 # By name: the title, and the module and function that yield the rows.
 SECTIONS = {
@@ -60,7 +60,7 @@ def main() -> None:
     parser.add_argument("--rows", default="", metavar="TEXT", help="only rows whose name has TEXT")
     parser.add_argument("--avx2", action="store_true", help="limit all that can be to AVX2")
     parser.add_argument("--json", type=Path, metavar="FILE", help="keep the results")
-    parser.add_argument("--load", type=Path, metavar="FILE", help="show kept results instead")
+    parser.add_argument("--load", type=Path, metavar="FILE", help="show saved results instead")
     parser.add_argument("--chart", type=Path, metavar="FILE", help="draw them, as .svg or .png")
     arguments = parser.parse_args()
     if unknown := set(arguments.sections) - set(SECTIONS):
@@ -68,11 +68,11 @@ def main() -> None:
     os.environ.update(AVX2_ONLY if arguments.avx2 else {})
 
     if arguments.load:
-        kept = json.loads(arguments.load.read_text())
-        machine = kept["machine"]
+        saved = json.loads(arguments.load.read_text())
+        machine = saved["machine"]
         sections = [
             Section(**one | {"rows": [Row(**row) for row in one["rows"]]})
-            for one in kept["sections"]
+            for one in saved["sections"]
         ]
         print(machine + "\n", *map(output.tables, sections), sep="\n")
     else:

@@ -12,7 +12,7 @@ import gate8
 from bench import cases
 
 from . import machine, peers
-from .race import Call, Row, race
+from .timing import Call, Row, side_by_side
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ def against_peers(wanted: str) -> Iterator[Row]:
             "in PyTorch": partial(dynamic, *inputs),
         }
         others = peers.pytorch(module, inputs) | peers.runtimes(module, inputs)
-        row = race(workload.name, ours, others, rounds=21)
+        row = side_by_side(workload.name, ours, others, rounds=21)
         row.bound = workload.bound(module)
         yield row
 
@@ -101,7 +101,7 @@ def calls_from_pytorch(wanted: str) -> Iterator[Row]:
         model = partial(gate8.export(module, inputs), *(one.numpy() for one in (x, *states)))
         call = partial(module, *inputs)
         ours = {"no_grad": call, "with gradients on": partial(_with_gradients, call)}
-        yield race(name, ours, {"gate8.Model": model}, rounds=21)
+        yield side_by_side(name, ours, {"gate8.Model": model}, rounds=21)
 
 
 def _on_threads(threads: int, call: Call) -> None:
@@ -127,7 +127,9 @@ def two_threads(wanted: str) -> Iterator[Row]:
                 "two threads": partial(_on_threads, 2, two),
                 "half of two copies at once": partial(_at_once, helper, copy, one),
             }
-            row = race(workload.name, ours, {"one thread": partial(_on_threads, 1, one)}, rounds=21)
+            row = side_by_side(
+                workload.name, ours, {"one thread": partial(_on_threads, 1, one)}, rounds=21
+            )
             row.ours["half of two copies at once"] /= 2
             yield row
 
@@ -142,6 +144,6 @@ def odd_sizes(wanted: str) -> Iterator[Row]:
                 _as_model(gate8.quantize(kind(size, size)), (torch.randn(100, batch, size),))
                 for size in (width, even)
             )
-            row = race(name, {"odd": odd}, {f"width {even}": rounded})
+            row = side_by_side(name, {"odd": odd}, {f"width {even}": rounded})
             row.scale = (width / even) ** 2
             yield row

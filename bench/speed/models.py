@@ -14,7 +14,7 @@ from bench import published
 from bench.published import Network, Step
 
 from . import peers
-from .race import Call, Row, race
+from .timing import Call, Row, side_by_side
 
 
 def _data() -> Path:
@@ -25,7 +25,7 @@ def _data() -> Path:
 
 @cache
 def _frames(name: str) -> list[Any]:
-    """What the network of that name hears of five seconds of noisy speech."""
+    """What the network of that name is fed for five seconds of noisy speech."""
     network = next(network for network in published.NETWORKS if network.name == name)
     return list(network.frames(_data(), published.recording(_data() / "gtcrn/mix.wav")[:80_000]))
 
@@ -35,7 +35,7 @@ def _quantized(network: Network, calibrated: bool = False, **options: Any) -> An
     return gate8.quantize(_data() / network.file, frames, **network.options, **options)
 
 
-def _playing(step: Step, frames: list[Any]) -> Call:
+def _in_a_cycle(step: Step, frames: list[Any]) -> Call:
     return map(step, cycle(frames)).__next__
 
 
@@ -52,10 +52,10 @@ def against_peers(wanted: str) -> Iterator[Row]:
             "float": gate8.load(_data() / network.file, **network.options),
         }
         others = peers.streams(network, _data(), frames[0])
-        yield race(
+        yield side_by_side(
             network.name,
-            {name: _playing(model.stream(), frames) for name, model in ours.items()},
-            {name: _playing(step, frames) for name, step in others.items()},
+            {name: _in_a_cycle(model.stream(), frames) for name, model in ours.items()},
+            {name: _in_a_cycle(step, frames) for name, step in others.items()},
             rounds=21,
         )
 
@@ -64,8 +64,10 @@ def silence(wanted: str) -> Iterator[Row]:
     for network, frames in _networks(wanted):
         model, zeros = _quantized(network), np.zeros_like(frames[0])
         quiet = {"zeros": [zeros], "subnormal values": [zeros + np.float32(1e-40)]}
-        ours = {name: _playing(model.stream(), signal) for name, signal in quiet.items()}
-        yield race(network.name, ours, {"speech": _playing(model.stream(), frames)}, rounds=21)
+        ours = {name: _in_a_cycle(model.stream(), signal) for name, signal in quiet.items()}
+        yield side_by_side(
+            network.name, ours, {"speech": _in_a_cycle(model.stream(), frames)}, rounds=21
+        )
 
 
 def many_streams(wanted: str) -> Iterator[Row]:
@@ -77,4 +79,4 @@ def many_streams(wanted: str) -> Iterator[Row]:
             return [stream.run(frame) for stream, frame in zip(streams, inputs, strict=True)]
 
         ours = {"run_streams": partial(model.run_streams, together, inputs)}
-        yield race(network.name, ours, {"64 calls": one_by_one}, rounds=21)
+        yield side_by_side(network.name, ours, {"64 calls": one_by_one}, rounds=21)

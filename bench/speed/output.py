@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from .race import Row, Section
+from .timing import Row, Section
 
 
 def _time(microseconds: float) -> str:
@@ -14,7 +14,7 @@ def _line(cells: list[str]) -> str:
 
 
 def _cells(row: Row, with_bound: bool) -> list[str]:
-    cells = [row.name, f"{_time(row.others[row.rival])} ({row.rival})"]
+    cells = [row.name, f"{_time(row.others[row.fastest_peer])} ({row.fastest_peer})"]
     cells += [f"{_time(time)} ({row.ratio(name):.2f}x)" for name, time in row.ours.items()]
     if with_bound and row.bound:
         median = next(iter(row.ours.values()))
@@ -56,7 +56,7 @@ def chart(sections: list[Section], machine: str, path: Path) -> None:
     for panel, section in zip(panels, shown, strict=True):
         rows = section.rows[::-1]
         bars = panel.barh([row.name for row in rows], [row.ratio("dynamic") for row in rows])
-        labels = [f"{row.ratio('dynamic'):.1f}x {row.rival}" for row in rows]
+        labels = [f"{row.ratio('dynamic'):.1f}x {row.fastest_peer}" for row in rows]
         panel.bar_label(bars, labels, padding=4, fontsize=9)
         panel.axvline(1, color="white", linewidth=1)
         panel.set_title(section.title, loc="left", fontsize=10)

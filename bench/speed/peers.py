@@ -19,7 +19,7 @@ from torch import Tensor, nn
 
 from bench import published
 
-from .race import Call
+from .timing import Call
 
 
 def _openvino_request(model: bytes, feed: Mapping[str, Any]) -> Any:

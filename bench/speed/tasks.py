@@ -13,20 +13,22 @@ import gate8
 from bench import cases, published
 
 from . import peers
-from .race import Row, race
+from .timing import Row, side_by_side
 
 
 def _einsum(name: str) -> Row:
     operands = "btgi,gih->btgh", torch.randn(1, 500, 8, 64), torch.randn(8, 64, 64)
     ours = {"gate8": partial(gate8.einsum, *operands)}
-    return race(name, ours, {"PyTorch float32": partial(torch.einsum, *operands)}, rounds=21)
+    return side_by_side(
+        name, ours, {"PyTorch float32": partial(torch.einsum, *operands)}, rounds=21
+    )
 
 
 def _ranking(name: str) -> Row:
     module, index = cases.Fwfm().eval(), torch.randint(1024, (256, 39))
     model = gate8.load(gate8.export(gate8.quantize(module), (index,)).to_bytes())
     ours = {"gate8": partial(model, index.numpy())}
-    return race(name, ours, {"PyTorch float32": partial(module, index)})
+    return side_by_side(name, ours, {"PyTorch float32": partial(module, index)})
 
 
 def _loading(name: str) -> Row:
@@ -40,7 +42,7 @@ def _loading(name: str) -> Row:
             "ONNX Runtime float32": partial(published.ort_session, theirs),
             "ONNX Runtime int8": partial(published.ort_session, small),
         }
-        return race(name, {"gate8": partial(gate8.load, ours)}, others)
+        return side_by_side(name, {"gate8": partial(gate8.load, ours)}, others)
 
 
 def others(wanted: str) -> Iterator[Row]:
@@ -80,4 +82,4 @@ def training(wanted: str) -> Iterator[Row]:
             }
             for side in (ours, others)
         ]
-        yield race(f"{kind.__name__} 256, 32 x 100", steps[0], steps[1], rounds=7)
+        yield side_by_side(f"{kind.__name__} 256, 32 x 100", steps[0], steps[1], rounds=7)

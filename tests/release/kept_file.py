@@ -7,15 +7,15 @@ from pathlib import Path
 
 import numpy as np
 
-KEPT = Path(__file__).parents[1] / "files/version1"
+PINNED = Path(__file__).parents[1] / "files/version1"
 INPUTS = "x", "tokens", "lengths"
 
-expected = dict(np.load(KEPT.with_suffix(".npz")))
+expected = dict(np.load(PINNED.with_suffix(".npz")))
 with tempfile.TemporaryDirectory() as folder:
     for name in INPUTS:
         np.save(f"{folder}/{name}.npy", expected.pop(name))
-    command = [*sys.argv[1:], KEPT.with_suffix(".g8"), *(f"{name}.npy" for name in INPUTS)]
-    options = ["--load-state", KEPT.with_suffix(".state"), "-o", "out"]
+    command = [*sys.argv[1:], PINNED.with_suffix(".g8"), *(f"{name}.npy" for name in INPUTS)]
+    options = ["--load-state", PINNED.with_suffix(".state"), "-o", "out"]
     subprocess.run(command + options, cwd=folder, check=True, stdout=subprocess.DEVNULL)
     for name, value in expected.items():
         assert np.load(f"{folder}/out/{name}.npy").tobytes() == value.tobytes(), name

@@ -11,14 +11,14 @@ def floats(*shape, seed=0):
 
 def run_op(op, *inputs, outputs=1, **attributes):
     """One operator's result. Arrays are the graph's inputs, all else constants; None is absent."""
-    sketch = Sketch()
-    given = [sketch.input(x) if isinstance(x, np.ndarray) else x for x in inputs]
-    results = sketch.node(op, *given, outputs=outputs, **attributes)
-    arrays = sketch.run(*np.atleast_1d(results))
+    example = ExampleGraph()
+    given = [example.input(x) if isinstance(x, np.ndarray) else x for x in inputs]
+    results = example.node(op, *given, outputs=outputs, **attributes)
+    arrays = example.run(*np.atleast_1d(results))
     return arrays[0] if outputs == 1 else arrays
 
 
-class Sketch:
+class ExampleGraph:
     """A graph with example inputs. Values are names; anything else becomes a constant."""
 
     def __init__(self, free=False):

@@ -75,7 +75,7 @@ def assert_reads_as_ort(proto: onnx.ModelProto, feed: Mapping[str, Any]) -> gate
 
 def exported(source: gate8.Model, exact: bool = False) -> onnx.ModelProto:
     """The model in ONNX, once that has passed the full checker."""
-    proto = to_proto(source, exact)
+    proto = to_proto(source.engine, exact)
     onnx.checker.check_model(proto, full_check=True)
     assert [entry.domain for entry in proto.opset_import] == [""]
     return proto

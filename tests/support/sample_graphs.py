@@ -1,6 +1,6 @@
 """Small graphs of each layer in each precision, made with NumPy alone.
 
-They make up the kept files in tests/files, and seed the fuzzer. Run this file to write the kept
+They make up the pinned files in tests/files, and seed the fuzzer. Run this file to write the pinned
 file of a new format version; never rewrite one that has been released.
 """
 
@@ -13,7 +13,7 @@ import numpy as np
 import gate8
 from gate8.graph import Graph, Int4, Node, Port
 
-KEPT = Path(__file__).parents[1] / "files"
+PINNED = Path(__file__).parents[1] / "files"
 WIDTH, TOKENS = 8, 12
 
 
@@ -203,15 +203,15 @@ def inputs(batch=2, steps=5, seed=0):
     }
 
 
-def keep(stem):
+def pin(stem):
     """Writes the model, its state after one call, and a second call's inputs and outputs."""
-    kept = gate8.Model(everything().build())
-    stream, second = kept.stream(), inputs(steps=3, seed=1)
+    pinned = gate8.Model(everything().build())
+    stream, second = pinned.stream(), inputs(steps=3, seed=1)
     stream.run(inputs())
-    kept.save(KEPT / f"{stem}.g8")
-    (KEPT / f"{stem}.state").write_bytes(stream.save_state())
-    np.savez_compressed(KEPT / f"{stem}.npz", **second, **stream.run(second))
+    pinned.save(PINNED / f"{stem}.g8")
+    (PINNED / f"{stem}.state").write_bytes(stream.save_state())
+    np.savez_compressed(PINNED / f"{stem}.npz", **second, **stream.run(second))
 
 
 if __name__ == "__main__":
-    keep(sys.argv[1])
+    pin(sys.argv[1])

@@ -1,6 +1,6 @@
 """Bytes of code and of stack for each part of exported C, on a Cortex-M4 with gcc -O2.
 
-Written by `tests/python/firmware_figures.py --sizes`.
+Written by `scripts/firmware_sizes.py`.
 """
 
 # NAME_init, NAME_run, memcpy and memset; and the stack down to the loop over the steps.
@@ -10,8 +10,8 @@ SOURCES = {
     "ops/contraction/bag_run.c": (828, 80),
     "ops/contraction/einsum_run.c": (9238, 1632),
     "ops/contraction/integer_einsum_run.c": (1666, 2192),
-    "ops/elementwise/formula_run.c": (742, 456),
     "ops/elementwise/any_dtype_run.c": (3862, 272),
+    "ops/elementwise/formula_run.c": (742, 456),
     "ops/indexing/gather_run.c": (1910, 144),
     "ops/indexing/patterns_run.c": (1004, 64),
     "ops/layers/conv_run.c": (2882, 456),
@@ -30,19 +30,12 @@ SOURCES = {
 }
 KERNELS = {
     "accumulate_rows": (62, 20),
-    "sanitize_row": (76, 0),
+    "apply_epilogue": (172, 48),
     "fast_gru": (708, 56),
     "fast_gru_finish": (316, 48),
     "fast_gru_reset": (424, 56),
     "fast_lstm": (1000, 64),
     "fast_rnn_tanh": (276, 28),
-    "apply_epilogue": (172, 48),
-    "reduce_max": (1202, 128),
-    "reduce_min": (1202, 128),
-    "reduce_product": (760, 128),
-    "reduce_abs": (674, 120),
-    "reduce_squares": (678, 120),
-    "reduce_sum": (638, 120),
     "join_planes": (156, 48),
     "map_abs": (60, 4),
     "map_add": (402, 48),
@@ -88,7 +81,14 @@ KERNELS = {
     "precise_rnn_tanh": (588, 56),
     "quantize_rows": (2558, 224),
     "quantize_rows_16": (1488, 184),
+    "reduce_abs": (674, 120),
+    "reduce_max": (1202, 128),
+    "reduce_min": (1202, 128),
+    "reduce_product": (760, 128),
+    "reduce_squares": (678, 120),
+    "reduce_sum": (638, 120),
     "rnn_relu_step": (140, 28),
     "round_channel": (244, 32),
+    "sanitize_row": (76, 0),
     "transpose_floats": (122, 32),
 }

@@ -3,20 +3,20 @@
 import numpy as np
 import pytest
 
-import firmware_figures as figures
-import firmware_rig as rig
+import firmware_harness as harness
+import firmware_models
 import gate8
 import sample_graphs
 from gate8.graph import Port
 
 KB = 1024
-BOARDS = pytest.mark.parametrize("board", [rig.M4, rig.M55], ids=str)
+BOARDS = pytest.mark.parametrize("board", [harness.M4, harness.M55], ids=str)
 
 
 @pytest.fixture(scope="module")
 def cell(tmp_path_factory):
     """Case 6, on a stream that also holds silence, extremes and, at its end, a NaN."""
-    model, calls = figures.cell()
+    model, calls = firmware_models.cell()
     frame = calls[0][0]
     calls += [(frame * np.float32(gain),) for gain in (0, 1e-42, 1e-13, 1e-11, 1e30, 1)]
     calls.append((np.where(frame > 2, np.float32("nan"), frame),))
@@ -25,51 +25,53 @@ def cell(tmp_path_factory):
 
 
 @pytest.mark.parametrize("level", ["-O2", "-Os"])
-@pytest.mark.parametrize("board, most_per_multiply_add", [(rig.M4, 2), (rig.M55, 0.4)], ids=str)
+@pytest.mark.parametrize(
+    "board, most_per_multiply_add", [(harness.M4, 2), (harness.M55, 0.4)], ids=str
+)
 def test_case_6_keeps_its_bits_within_the_bars(cell, board, most_per_multiply_add, level):
     model, folder, calls, report = cell
-    played = rig.play(model, folder, board, calls, level)
-    found = rig.footprint(played)
+    run = harness.run_stream(model, folder, board, calls, level)
+    found = harness.footprint(run)
     assert found.code <= 16 * KB and found.weights <= 108 * KB and found.ram <= 6 * KB
     assert report.weights == pytest.approx(found.weights, rel=0.001)
     assert report.flash == pytest.approx(found.code + found.weights, rel=0.05)
     assert report.ram == pytest.approx(found.ram, rel=0.05)
-    if (board, level) == (rig.M4, "-O2"):
-        stale = "run tests/python/firmware_figures.py --sizes"
+    if (board, level) == (harness.M4, "-O2"):
+        stale = "run scripts/firmware_sizes.py"
         assert report.code == pytest.approx(found.code, rel=0.05), stale
 
     assert report.multiply_adds == 2 * 3 * 128 * 128
-    _, in_products = figures.instructions(board, played)
+    _, in_products = harness.instructions(board, run)
     assert 1 / 16 < in_products / report.multiply_adds <= most_per_multiply_add
 
 
 @pytest.mark.parametrize(
     "board, flags",
-    [(rig.M0, ["-Os"]), (rig.M7, ["-O3"]), (rig.M4, ["-O0"]), (rig.M55, ["-O0"])],
+    [(harness.M0, ["-Os"]), (harness.M7, ["-O3"]), (harness.M4, ["-O0"]), (harness.M55, ["-O0"])],
     ids=str,
 )
 def test_other_cores_and_levels_give_the_same_bits(cell, board, flags):
     model, folder, calls, _ = cell
-    rig.play(model, folder, board, calls[-10:], *flags)
+    harness.run_stream(model, folder, board, calls[-10:], *flags)
 
 
 def test_the_self_test_passes_on_a_board_when_clang_builds_it(cell, tmp_path):
-    clang = rig.with_clang(rig.M4)
-    rig.execute(clang, rig.build(clang, sorted(cell[1].glob("*.c")), tmp_path, "-O2"))
+    clang = harness.with_clang(harness.M4)
+    harness.execute(clang, harness.build(clang, sorted(cell[1].glob("*.c")), tmp_path, "-O2"))
 
 
 @BOARDS
 def test_the_spoken_digit_gru_streams_with_the_desktops_bits(board, tmp_path):
-    model, calls = figures.digits()
+    model, calls = firmware_models.digits()
     model.export_c(tmp_path / "c")
-    rig.play(model, tmp_path / "c", board, calls, "-O1")
+    harness.run_stream(model, tmp_path / "c", board, calls, "-O1")
 
 
 @BOARDS
 def test_gtcrn_streams_with_the_desktops_bits(board, data, tmp_path):
-    model, calls = figures.gtcrn(data, 16)
+    model, calls = firmware_models.gtcrn(data, 16)
     model.export_c(tmp_path / "c")
-    rig.play(model, tmp_path / "c", board, calls, "-O1")
+    harness.run_stream(model, tmp_path / "c", board, calls, "-O1")
 
 
 def ragged_products():
@@ -94,7 +96,7 @@ def ragged_products():
 def test_products_of_any_size_are_exact(board, tmp_path):
     model, inputs = ragged_products()
     model.export_c(tmp_path / "c")
-    rig.play(model, tmp_path / "c", board, [inputs], "-O1")
+    harness.run_stream(model, tmp_path / "c", board, [inputs], "-O1")
 
 
 @pytest.mark.parametrize("compiler", ["gcc", "clang"])
@@ -121,5 +123,5 @@ def test_every_layer_and_function_has_the_desktops_bits_on_helium(compiler, tmp_
     ]
     model.export_c(tmp_path / "c")
     calls[1][0][0, 3, 2] = np.nan
-    board = rig.M55 if compiler == "gcc" else rig.with_clang(rig.M55)
-    rig.play(model, tmp_path / "c", board, calls, "-O1")
+    board = harness.M55 if compiler == "gcc" else harness.with_clang(harness.M55)
+    harness.run_stream(model, tmp_path / "c", board, calls, "-O1")

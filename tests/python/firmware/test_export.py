@@ -8,8 +8,7 @@ from graphlib import TopologicalSorter
 import numpy as np
 import pytest
 
-import firmware_figures as figures
-import firmware_rig as rig
+import firmware_harness as harness
 import gate8
 import sample_graphs
 from bench import cases
@@ -28,7 +27,7 @@ def small(precision="dynamic"):
 
 
 def self_test(target, folder, *flags):
-    program = rig.build(target, sorted(folder.glob("*.c")), folder.with_name("built"), *flags)
+    program = harness.build(target, sorted(folder.glob("*.c")), folder.with_name("built"), *flags)
     return subprocess.run(program).returncode
 
 
@@ -38,9 +37,11 @@ def test_every_layer_in_every_precision_stays_inside_its_memory(tmp_path):
     calls[1]["tokens"][1, 2] = sample_graphs.TOKENS  # fails after the next state is computed
     calls[3]["lengths"][0] = 6
     model.export_c(tmp_path / "c")
-    played = rig.play(model, tmp_path / "c", rig.GCC, [c.values() for c in calls], *SANITIZED)
+    run = harness.run_stream(
+        model, tmp_path / "c", harness.GCC, [c.values() for c in calls], *SANITIZED
+    )
     listing = (tmp_path / "c/net.c").read_text()
-    steps = [re.search(rf"/\* {status}: (\w+) \"", listing) for status in played.statuses]
+    steps = [re.search(rf"/\* {status}: (\w+) \"", listing) for status in run.statuses]
     assert [step and step[1] for step in steps] == [None, "Embedding", None, "GRU", None]
 
 
@@ -49,10 +50,10 @@ def test_the_cases_export_at_their_examples_shapes(case, tmp_path):
     example = case.inputs()
     model = gate8.export(gate8.quantize(case.build(), case.calibration()), example)
     model.export_c(tmp_path / "c")
-    assert self_test(rig.CLANG, tmp_path / "c", "-O0") == 0
+    assert self_test(harness.CLANG, tmp_path / "c", "-O0") == 0
 
 
-@pytest.mark.parametrize("compiler, level", [(rig.GCC, "-O3"), (rig.CLANG, "-O1")], ids=str)
+@pytest.mark.parametrize("compiler, level", [(harness.GCC, "-O3"), (harness.CLANG, "-O1")], ids=str)
 def test_no_compiler_fuses_a_multiply_with_an_add(compiler, level, tmp_path):
     small("float").export_c(tmp_path / "c")
     fusing = ["-march=native"] if platform.machine() == "x86_64" else []
@@ -64,14 +65,14 @@ def test_fast_math_does_not_compile(compiler, tmp_path):
     small().export_c(tmp_path)
     for source in set(tmp_path.glob("*.c")) - {tmp_path / "net_test.c"}:
         with pytest.raises(AssertionError, match="without -ffast-math"):
-            rig.call(compiler, "-ffast-math", "-E", source)
+            harness.call(compiler, "-ffast-math", "-E", source)
 
 
 def test_the_self_test_notices_a_changed_weight(tmp_path):
     sample_graphs.model([sample_graphs.linear], ["float"]).export_c(tmp_path / "c")
     source = tmp_path / "c/net.c"
     source.write_text(re.sub(r"0x3e(\w{6})", r"0x3d\1", source.read_text(), count=1))
-    assert self_test(rig.GCC, tmp_path / "c") == 1
+    assert self_test(harness.GCC, tmp_path / "c") == 1
 
 
 def test_two_whole_folders_link_into_one_cpp_program_with_one_arena(tmp_path):
@@ -93,7 +94,7 @@ def test_two_whole_folders_link_into_one_cpp_program_with_one_arena(tmp_path):
             first_run_in(arena, &states[1], x, integers, integers, y[1]);
             return first_test() || second_test() || memcmp(y[0], y[1], sizeof y[0]) ? 1 : 42;
         }""")
-    rig.call("clang", *sorted(tmp_path.glob("*/*.c")), "main.cpp", "-o", "both", cwd=tmp_path)
+    harness.call("clang", *sorted(tmp_path.glob("*/*.c")), "main.cpp", "-o", "both", cwd=tmp_path)
     assert subprocess.run(tmp_path / "both").returncode == 42
 
 
@@ -109,7 +110,7 @@ def test_the_sources_are_the_runtimes_own_and_only_those_needed(tmp_path):
     ]
     tables = copied.pop("tables.c").read_text()
     assert re.findall(r"= ([a-z]\w+),", tables) == ["quantize_rows", "multiply_bytes"]
-    sources = figures.ROOT / "src"
+    sources = harness.ROOT / "src"
     originals = {
         "_".join(path.relative_to(sources).parts): path for path in sources.rglob("*.[ch]")
     }
@@ -120,16 +121,16 @@ def test_the_sources_are_the_runtimes_own_and_only_those_needed(tmp_path):
 
 
 def test_no_run_half_recurses_or_needs_more_than_string_h(tmp_path):
-    objects = figures.compile_runtime(tmp_path, "-O0")
-    TopologicalSorter(rig.call_graph(objects)).prepare()  # raises on a cycle
-    symbols = rig.call("arm-none-eabi-nm", *objects)
+    objects = harness.compile_runtime(tmp_path, "-O0")
+    TopologicalSorter(harness.call_graph(objects)).prepare()  # raises on a cycle
+    symbols = harness.call("arm-none-eabi-nm", *objects)
     assert not re.findall(r" [bBdDC] .*", symbols), "two streams or models would share these"
     outside = set(re.findall(r" U (?!g8_|__aeabi_)(\S+)", symbols))
     assert "memcpy" in outside and outside <= {"memcpy", "memmove", "memset", "memcmp"}
 
 
 def test_the_report_knows_the_size_of_every_run_half():
-    source = figures.ROOT / "src"
+    source = harness.ROOT / "src"
     halves = {path.relative_to(source).as_posix() for path in source.rglob("*_run.c")}
     assert halves == set(firmware_sizes.SOURCES)
 
@@ -151,7 +152,7 @@ def test_names_from_the_model_never_become_code(tmp_path):
         ],
     )
     model.export_c(tmp_path / "c")
-    assert self_test(rig.GCC, tmp_path / "c", "-std=c99") == 0
+    assert self_test(harness.GCC, tmp_path / "c", "-std=c99") == 0
     assert (tmp_path / "c/net.h").read_bytes().isascii()
 
 
@@ -172,14 +173,14 @@ def test_state_is_read_before_it_is_overwritten(tmp_path):
     )
     model.export_c(tmp_path / "c")
     calls = np.random.default_rng(0).normal(size=(5, 1, 3)).astype(np.float32)
-    rig.play(model, tmp_path / "c", rig.GCC, calls, *SANITIZED)
+    harness.run_stream(model, tmp_path / "c", harness.GCC, calls, *SANITIZED)
 
 
 def test_a_model_with_no_steps_state_or_elements_still_builds(tmp_path):
     inputs = [Port("x", "int32", ()), Port("empty", "float32", (0, 2))]
     model = model_of(inputs, [Port("y", "int32", value="x"), Port("z", "float32", value="empty")])
     assert model.export_c(tmp_path / "c").multiply_adds == 0
-    assert self_test(rig.GCC, tmp_path / "c") == 0
+    assert self_test(harness.GCC, tmp_path / "c") == 0
 
 
 def test_inputs_that_the_self_test_cannot_guess_do_not_stop_the_export(tmp_path):
@@ -191,8 +192,10 @@ def test_inputs_that_the_self_test_cannot_guess_do_not_stop_the_export(tmp_path)
         [Node("Sub", ["letter", "a"], ["index"]), Node("Gather", ["table", "index"], ["y"])],
     )
     model.export_c(tmp_path / "c")
-    assert self_test(rig.GCC, tmp_path / "c") == 0
-    rig.play(model, tmp_path / "c", rig.GCC, [[np.array([letter])] for letter in b"gate8"])
+    assert self_test(harness.GCC, tmp_path / "c") == 0
+    harness.run_stream(
+        model, tmp_path / "c", harness.GCC, [[np.array([letter])] for letter in b"gate8"]
+    )
 
 
 def test_shapes_override_the_example_and_carry_over_by_axis_name(tmp_path):
@@ -200,7 +203,9 @@ def test_shapes_override_the_example_and_carry_over_by_axis_name(tmp_path):
     report = model.export_c(tmp_path / "c", shapes={"x": (7, 3, 8), "lengths": None})
     assert report.multiply_adds == 7 * 8 * 8 * 2 * (3 * 2 * 3 + 3 + 1 + 4)
     given = sample_graphs.inputs(7, 3)
-    rig.play(model, tmp_path / "c", rig.GCC, [(given["x"], given["tokens"], None)] * 2)
+    harness.run_stream(
+        model, tmp_path / "c", harness.GCC, [(given["x"], given["tokens"], None)] * 2
+    )
 
 
 def test_multiply_adds_count_sequences_at_their_full_length(tmp_path):

@@ -11,7 +11,7 @@ import pytest
 import gate8
 import sample_graphs
 from gate8.graph import Graph, Node, Port, ports_of
-from sample_graphs import KEPT
+from sample_graphs import PINNED
 
 
 def number(value):
@@ -111,13 +111,13 @@ def test_names_and_attributes_survive():
 
 
 def test_the_same_model_gives_the_same_bytes_under_any_kernel_set(kernel_set):
-    kept = (KEPT / "version1.g8").read_bytes()
+    kept = (PINNED / "version1.g8").read_bytes()
     assert gate8.load(kept).to_bytes() == kept
     assert sample_graphs.model().to_bytes() == sample_graphs.model().to_bytes()
 
 
-@pytest.mark.parametrize("file", sorted(KEPT.glob("*.g8")), ids=lambda file: file.stem)
-def test_kept_files_give_their_bits(file, kernel_set):
+@pytest.mark.parametrize("file", sorted(PINNED.glob("*.g8")), ids=lambda file: file.stem)
+def test_pinned_files_give_their_bits(file, kernel_set):
     expected, model = dict(np.load(file.with_suffix(".npz"))), gate8.load(file)
     stream = model.stream()
     stream.restore_state(file.with_suffix(".state").read_bytes())

@@ -45,7 +45,7 @@ def test_a_published_model_allocates_in_its_first_frame_only(data, network):
     model = gate8.quantize(data / network.file, **network.options)
     audio = np.random.default_rng(0).uniform(-0.1, 0.1, 4096).astype(np.float32)
     frames = np.ascontiguousarray(network.frames(data, audio), np.float32)
-    expected = published.play(model.stream(), frames)
+    expected = published.run_frames(model.stream(), frames)
     with CountedSession(model) as session:
         session.run(frames[0])
         after_first = session.requests

@@ -10,9 +10,9 @@ from torch.nn import functional
 
 import gate8
 from bench.cases import CASES, Crnn, GruClassifier, packed_batch
-from bench.published import OrtStep, ort_session, play
+from bench.published import OrtStep, ort_session, run_frames
 from gate8.graph import Graph, Node, Port, operators
-from gate8.onnx.writer.translator import spellings
+from gate8.onnx.writer.graph_writer import converters
 from gate8.signature import Signature
 from onnx_models import assert_close, exported, floats, graph, model, node, run_ort
 
@@ -99,7 +99,7 @@ def test_a_carried_convolution_and_lstm_stream_in_onnx_runtime_with_our_bits():
     state = {spec.name: f"{spec.name}_out" for spec in source.states}
     step = OrtStep(exported(source, exact=True).SerializeToString(), state)
     assert len(state) == 3
-    assert_close([play(step, frames)], [play(source.stream(), frames)], 0)
+    assert_close([run_frames(step, frames)], [run_frames(source.stream(), frames)], 0)
 
 
 def test_the_default_form_reads_back_with_its_layers_names():
@@ -183,7 +183,7 @@ def test_a_file_is_written_whole_the_same_each_time_or_not_at_all(tmp_path):
 
 @each_form
 def test_every_operator_has_a_spelling(exact):
-    assert set(operators()) == {"If", *spellings(exact)}
+    assert set(operators()) == {"If", *converters(exact)}
 
 
 X = floats(2, 3, 7, 5)

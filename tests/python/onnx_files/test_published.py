@@ -5,7 +5,7 @@ import pytest
 
 import gate8
 from bench import published
-from bench.published import DTLN_1, NETWORKS, SILERO_VAD, SYSTEMS, OrtStep, play, recording
+from bench.published import DTLN_1, NETWORKS, SILERO_VAD, SYSTEMS, OrtStep, recording, run_frames
 from comparing import snr_db
 from onnx_models import exported
 
@@ -55,7 +55,7 @@ def test_the_quantized_model_exports_and_streams_in_onnx_runtime(data, network, 
     quantized = gate8.quantize(data / network.file, **network.options)
     proto = exported(quantized, exact)
     step = OrtStep(proto.SerializeToString(), {name: f"{name}_out" for name in network.state})
-    expected, actual = play(quantized.stream(), frames), play(step, frames)
+    expected, actual = run_frames(quantized.stream(), frames), run_frames(step, frames)
     assert snr_db(expected, actual) > (35 if exact else 20)
     if exact and network in (SILERO_VAD, DTLN_1):  # the others hold reductions, in ORT's own order
         np.testing.assert_array_equal(actual, expected)

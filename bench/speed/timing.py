@@ -1,4 +1,4 @@
-"""Timing contenders side by side, and what comes of it."""
+"""Timing candidates side by side, and what comes of it."""
 
 import gc
 import statistics
@@ -9,7 +9,7 @@ from time import perf_counter
 Call = Callable[[], object]
 
 _BURST_SECONDS = 0.01
-_HOPELESS = 6  # a contender this many times slower than the best is timed in one round only
+_MUCH_SLOWER = 6  # a candidate this many times slower than the best is timed in one round only
 
 
 @dataclass
@@ -24,11 +24,11 @@ class Row:
     scale: float = 1.0  # multiplies each ratio, where the two sides do unequal work
 
     @property
-    def rival(self) -> str:
+    def fastest_peer(self) -> str:
         return min(self.others, key=self.others.__getitem__)
 
     def ratio(self, ours: str) -> float:
-        return self.scale * self.others[self.rival] / self.ours[ours]
+        return self.scale * self.others[self.fastest_peer] / self.ours[ours]
 
 
 @dataclass
@@ -50,7 +50,7 @@ def seconds(call: Call, repeats: int = 1) -> float:
 
 
 def bursts(calls: Mapping[str, Call], rounds: int) -> dict[str, list[float]]:
-    """In each round, each contender in turn makes a burst of calls, with warm caches."""
+    """In each round, each candidate in turn makes a burst of calls, with warm caches."""
     for call in calls.values():
         call()
     first = {name: seconds(call) for name, call in calls.items()}
@@ -58,7 +58,7 @@ def bursts(calls: Mapping[str, Call], rounds: int) -> dict[str, list[float]]:
     gc.disable()
     for index in range(rounds):
         for name, call in calls.items():
-            if index and first[name] > max(_HOPELESS * min(first.values()), 5 * _BURST_SECONDS):
+            if index and first[name] > max(_MUCH_SLOWER * min(first.values()), 5 * _BURST_SECONDS):
                 continue
             if first[name] < 2 * _BURST_SECONDS:
                 call()
@@ -67,7 +67,9 @@ def bursts(calls: Mapping[str, Call], rounds: int) -> dict[str, list[float]]:
     return times
 
 
-def race(name: str, ours: Mapping[str, Call], others: Mapping[str, Call], rounds: int = 11) -> Row:
+def side_by_side(
+    name: str, ours: Mapping[str, Call], others: Mapping[str, Call], rounds: int = 11
+) -> Row:
     times = bursts({**ours, **others}, rounds)
     mine, theirs = ({key: statistics.median(times[key]) for key in side} for side in (ours, others))
     return Row(name, mine, theirs, best=min(times[next(iter(ours))]))

@@ -11,7 +11,9 @@ import numpy as np
 
 import gate8
 
-BOARD = Path(__file__).parents[2] / "examples" / "qemu"
+ROOT = Path(__file__).parents[2]
+BOARD = ROOT / "examples" / "qemu"
+PRODUCT_FUNCTIONS = re.compile(r"(sum|multiply)_(bytes|nibbles)")
 WARNINGS = ["-Wall", "-Wextra", "-Wpedantic", "-Wshadow", "-Wconversion", "-Wvla", "-Werror"]
 
 
@@ -76,7 +78,7 @@ def execute(target, program, *options):
     call("timeout", 120, *(command if target.machine else ()), program, cwd=program.parent)
 
 
-PLAYER = """
+DRIVER = """
 #include "net.h"
 #ifdef __arm__
 int semihost(int call, const void *arguments);
@@ -132,13 +134,13 @@ int main(void) {
 
 
 @dataclass(frozen=True)
-class Played:
+class StreamRun:
     program: Path
     statuses: list[int]
     stack: int  # the most bytes that a call took, on a board
 
 
-def play(model, folder, target, calls, *flags):
+def run_stream(model, folder, target, calls, *flags):
     """Runs the export "net" in `folder` on each tuple of inputs, and demands the desktop's bits.
 
     A call that the desktop refuses must be refused too. Inputs that are None are left out.
@@ -156,9 +158,9 @@ def play(model, folder, target, calls, *flags):
     (into / "got").write_bytes(
         b"".join(x.tobytes() for x in [np.int32(len(calls)), *chain(*given)])
     )
-    (into / "player.c").write_text(_player(given[0], results))
+    (into / "driver.c").write_text(_driver(given[0], results))
     sources = [path for path in sorted(folder.glob("*.c")) if path.name != "net_test.c"]
-    program = build(target, [into / "player.c", *sources], into, f"-I{folder}", *flags)
+    program = build(target, [into / "driver.c", *sources], into, f"-I{folder}", *flags)
     execute(target, program)
 
     statuses = []
@@ -170,7 +172,7 @@ def play(model, folder, target, calls, *flags):
             for spec, ours, theirs in zip(model.outputs, found, outputs or (), strict=False):
                 where = f"call {index}, output {spec.name}, on {target} {flags}"
                 np.testing.assert_array_equal(_bits(ours), _bits(theirs), where)
-        return Played(program, statuses, int.from_bytes(put.read(4), "little"))
+        return StreamRun(program, statuses, int.from_bytes(put.read(4), "little"))
 
 
 def _bits(array):
@@ -180,7 +182,7 @@ def _bits(array):
     return np.where(np.isnan(array), np.float32("nan"), array).view(np.uint32)
 
 
-def _player(inputs, outputs):
+def _driver(inputs, outputs):
     """Each buffer is just as large and as aligned as its dtype asks, for the sanitizers' sake."""
     arrays = list(enumerate([*inputs, *outputs]))
     moves = [
@@ -194,14 +196,14 @@ def _player(inputs, outputs):
         "WRITES": " ".join(moves[len(inputs) :]),
         "ARGUMENTS": ", ".join(["&state", *(f"(void *)b{i}" for i, _ in arrays)]),
     }
-    return re.sub("|".join(parts), lambda found: parts[found[0]], PLAYER)
+    return re.sub("|".join(parts), lambda found: parts[found[0]], DRIVER)
 
 
-def count_instructions(target, played):
+def count_instructions(target, run):
     """What each function executes in the stream's first call, by QEMU's trace of every step."""
-    given, trace = played.program.with_name("got"), played.program.with_name("trace")
+    given, trace = run.program.with_name("got"), run.program.with_name("trace")
     given.write_bytes((1).to_bytes(4, "little") + given.read_bytes()[4:])
-    execute(target, played.program, "-singlestep", "-d", "exec,nochain", "-D", trace)
+    execute(target, run.program, "-singlestep", "-d", "exec,nochain", "-D", trace)
     with trace.open() as lines:
         counts = Counter(line.rpartition("] ")[2].strip() for line in lines)
     trace.unlink()
@@ -247,15 +249,42 @@ class Footprint:
     buffers: int  # the caller's inputs and outputs
 
 
-def footprint(played):
-    """What the export takes of a played program."""
-    sizes = map_sizes(played.program)
-    rigs_own = re.compile(r"player\.o|.*/cc\w{6}\.o")  # gcc builds startup.c under a temporary name
+def footprint(run):
+    """What the export takes of a program that has run."""
+    sizes = map_sizes(run.program)
+    own_objects = re.compile(
+        r"driver\.o|.*/cc\w{6}\.o"
+    )  # gcc builds startup.c under a temporary name
     code, weights, data, bss = (
-        sum(size for file, size in section.items() if not rigs_own.fullmatch(file))
+        sum(size for file, size in section.items() if not own_objects.fullmatch(file))
         for section in sizes.values()
     )
-    symbols = call("arm-none-eabi-nm", "-S", played.program.with_name("player.o"))
+    symbols = call("arm-none-eabi-nm", "-S", run.program.with_name("driver.o"))
     owned = {name: int(size, 16) for size, name in re.findall(r"(\w+) b (\w+)", symbols)}
     state = owned.pop("state", 0)
-    return Footprint(code, weights, data + bss + state + played.stack, sum(owned.values()))
+    return Footprint(code, weights, data + bss + state + run.stack, sum(owned.values()))
+
+
+def instructions(board, run):
+    """Instructions in the stream's first call: all of them, and those in integer products."""
+    counts = count_instructions(board, run)
+    in_products = sum(count for name, count in counts.items() if PRODUCT_FUNCTIONS.match(name))
+    return sum(counts.values()), in_products
+
+
+ALL_KERNELS = """
+#include "kernels/cortex_m/set.h"
+#include "firmware/kernel_entries.h"
+#define NAME(id, member, body, signature) .member = body,
+const g8_kernels all = {G8_ENTRIES(NAME)};
+void (*const nibbles)(const g8_gemm *) = multiply_nibbles;
+"""
+
+
+def compile_runtime(scratch, level):
+    """All kernels, then each run half, for a Cortex-M4. Returns the source of each object."""
+    (scratch / "kernels.c").write_text(ALL_KERNELS)
+    sources = [scratch / "kernels.c", *sorted(ROOT.glob("src/**/*_run.c"))]
+    flags = (level, "-ffunction-sections", "-fstack-usage", f"-I{ROOT}/src", f"-I{ROOT}/include")
+    call(*M4.compiler, *WARNINGS, *flags, "-c", *sources, cwd=scratch)
+    return {scratch / f"{path.stem}.o": path for path in sources}

@@ -1,0 +1,31 @@
+"""The models of docs/guides/microcontrollers.md, each with a stream of inputs."""
+
+import torch
+
+import gate8
+from bench import cases, published
+
+
+def cell(**options):
+    """Case 6, a GRUCell of 128, and 40 calls for it."""
+    torch.manual_seed(0)
+    frames = torch.randn(40, 1, 128)
+    quantized = gate8.quantize(cases.StatefulCell(), **options)
+    return gate8.export(quantized, (frames[0],)), [(frame,) for frame in frames.numpy()]
+
+
+def digits():
+    """The spoken-digit GRU, case 1, frame by frame. Its sizes and counts need no training."""
+    torch.manual_seed(0)
+    frames = torch.randn(40, 1, 1, 40)
+    model = gate8.export(gate8.quantize(cases.GruClassifier()), (frames[0],), carry=True)
+    return model, [(frame,) for frame in frames.numpy()]
+
+
+def gtcrn(data, count=40):
+    """GTCRN, and the frames of a recording that falls silent."""
+    network = published.GTCRN_STREAM
+    audio = published.recording(data / published.GTCRN.recording)[16000:][: count * 256]
+    audio[-len(audio) // 4 :] = 0
+    model = gate8.quantize(data / network.file, **network.options)
+    return model, [(frame,) for frame in network.frames(data, audio)[:count]]
