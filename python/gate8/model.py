@@ -1,4 +1,4 @@
-"""A whole model that runs in the C library, its streams, and `load`."""
+"""A whole model that runs in the C library, and its streams."""
 
 import os
 import warnings
@@ -226,31 +226,9 @@ class Stream:
         return self.copy()
 
 
-def load(
-    source: object,
-    state: Mapping[str, str] | None = None,
-    fixed: Mapping[str, object] | None = None,
-) -> Model:
-    """Read a .g8 file (a path or its bytes), or an ONNX model in float (a path or a ModelProto).
-
-    For ONNX, `state` pairs inputs with the outputs that feed them on the next call, and `fixed`
-    turns inputs into constants.
-    """
-    if is_onnx(source):
-        from gate8.onnx import reader
-
-        graph = reader.read(source, state, fixed)
-        return Model(graph.build(simplify=True))
-    if not isinstance(source, str | os.PathLike | bytes | bytearray | memoryview):
-        raise Error(
-            f"gate8.load takes a .g8 or .onnx file, not {type(source).__name__}. "
-            "For a PyTorch module, call gate8.export."
-        )
-    if state or fixed:
-        raise Error("state= and fixed= are for ONNX models: a .g8 file already holds both")
-    if isinstance(source, bytes | bytearray | memoryview):
-        return Model(_core.files.read(bytes(source)))
-    return Model(_core.files.load(os.fsencode(as_path(source))))
+def load(contents: bytes) -> Model:
+    """The model in a .g8 file's bytes. Pickles name this function, so it must stay here."""
+    return Model(_core.files.read(contents))
 
 
 def is_onnx(source: object) -> bool:
