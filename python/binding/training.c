@@ -1,4 +1,4 @@
-/* gate8._core.training: the backward pass through time. gate8/torch/training/recurrence.py is its
+/* gate8._core.training: the backward pass through time. gate8/torch/training/through_time.py is its
  * one caller, and names the arguments. */
 #include "binding.h"
 

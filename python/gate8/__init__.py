@@ -6,7 +6,7 @@ Importing it needs NumPy alone; PyTorch and ONNX load on first use.
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from gate8 import _core
+from gate8 import _core, old_names
 from gate8.errors import Error, QuantizationWarning
 from gate8.machine import get_num_threads, isa, set_num_threads
 
@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from gate8.model import Model, Stream
     from gate8.torch.capture import export
     from gate8.torch.qat import convert, prepare_qat
+
+old_names.install(import_module)
 
 __version__ = _core.version
 __all__ = [

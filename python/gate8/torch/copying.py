@@ -92,7 +92,7 @@ def _uncopyable(model: nn.Module) -> list[object]:
     found = []
     for module in model.modules():
         for name, value in vars(module).items():
-            if name == "layer_call":
+            if name == "layer_executor":
                 continue
             try:
                 copy.deepcopy(value, {id(item): item for item in known})

@@ -10,6 +10,7 @@ from torch import Tensor
 from gate8.errors import Error
 from gate8.graph import Graph
 from gate8.graph.einsum import einsum_graph, einsum_of_arrays
+from gate8.torch.abstract_layer import Size
 from gate8.torch.layers.base import Layer
 
 
@@ -68,10 +69,10 @@ class _Einsum(Layer):
         self.equation = equation
         self.become_layer("gate8.einsum")
 
-    def outline(self) -> Graph:
+    def graph_template(self) -> Graph:
         return einsum_graph(self.equation)
 
-    def output_shapes(self, *inputs: Any) -> list[Sequence[Any]]:
+    def output_shapes(self, *inputs: Any) -> list[Sequence[Size]]:
         return [torch.einsum(self.equation, *inputs).shape]
 
 

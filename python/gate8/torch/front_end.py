@@ -80,7 +80,7 @@ class ModulePair:
     def side_by_side(self, listener: LayerListener) -> SideBySide:
         def both(layer: Layer, counterpart: Layer) -> Callable[..., tuple[Array, ...]]:
             engine, counterpart_engine = layer.to_engine(), counterpart.to_engine()
-            node = [node for node in layer.outline().nodes if any(node.products())][-1]
+            node = [node for node in layer.graph_template().nodes if any(node.products())][-1]
             node.name = layer.layer_name
 
             def run(*inputs: object) -> tuple[Array, ...]:

@@ -12,7 +12,6 @@ from gate8.options import (
     ActivationBits,
     Options,
     Overrides,
-    Precision,
     Scheme,
     WeightBits,
     refuse_inplace,
@@ -87,7 +86,7 @@ def prepare_qat(
         precisions = choose_precisions(quantizer.ModuleQuantizer(model, options), options, data)
     quantizer.complain_of_unsupported(student, precisions, options.strict)
     for layer in layers(student).values():
-        start_training(layer, precisions.get(layer.layer_name, FLOAT), options.strict)
+        layer.start_training(precisions.get(layer.layer_name, FLOAT), options.strict)
     weight_calls.set_precisions(student, precisions, options.strict)
     weight_calls.train(student)
     if data is not None:
@@ -131,12 +130,6 @@ def convert(model: Model, *, inplace: Literal[False] = False) -> Model:
 def as_quantized(model: nn.Module) -> nn.Module:
     """What a model in QAT would become now. Any other model is returned as it is."""
     return convert(model) if _trainers(model) else model
-
-
-def start_training(layer: Layer, precision: Precision, strict: bool = False) -> None:
-    """Put one float layer into QAT."""
-    with torch.inference_mode(False):
-        Trainer(layer).start(layer, precision, strict)
 
 
 def finish_training(layer: Layer) -> None:

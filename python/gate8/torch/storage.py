@@ -12,18 +12,16 @@ Biases keep their names, and `activation_bits` has an entry for each node.
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from gate8.errors import Error
 from gate8.graph import Constant, Graph, Int4, Node, Slot, operators
-from gate8.torch import calling, weight_copy
+from gate8.torch import dequantized
+from gate8.torch.abstract_layer import AbstractLayer
 from gate8.torch.internals import eager
-
-if TYPE_CHECKING:
-    from gate8.torch.layers.base import Layer
 
 ACTIVATION_BITS = "activation_bits"
 _TYPE_NAMES = {torch.uint8: "int4", torch.int8: "int8", torch.int16: "int16"}
@@ -41,18 +39,23 @@ def name_of(weight: str, slot: Slot) -> str:
     return weight + _SUFFIXES[slot]
 
 
-def tensor_names(outline: Graph) -> list[str]:
-    """The tensors of the float layer that its outline refers to."""
-    others = {"", *outline.constants, *(port.value for port in outline.inputs)}
-    others.update(name for node in outline.nodes for name in node.outputs)
-    return [name for node in outline.nodes for name in node.inputs if name not in others]
+def tensor_names(template: Graph) -> list[str]:
+    """The tensors of the float layer that its template refers to."""
+    others = {"", *template.constants, *(port.value for port in template.inputs)}
+    others.update(name for node in template.nodes for name in node.outputs)
+    return [name for node in template.nodes for name in node.inputs if name not in others]
 
 
-def is_quantized(layer: "Layer", weight: str) -> bool:
+def is_quantized(layer: AbstractLayer, weight: str) -> bool:
     return name_of(weight, Slot.WEIGHT) in eager.own_buffers(layer)
 
 
-def describe(layer: "Layer") -> str:
+def has_integers(layer: AbstractLayer) -> bool:
+    """Whether any of the layer's weights is quantized."""
+    return any(is_quantized(layer, weight) for weight in layer.weight_shapes)
+
+
+def describe(layer: AbstractLayer) -> str:
     """The layer's precision in a few words, such as "static int8"."""
     buffers = eager.own_buffers(layer)
     stored = [buffers.get(name_of(weight, Slot.WEIGHT)) for weight in layer.weight_shapes]
@@ -62,15 +65,15 @@ def describe(layer: "Layer") -> str:
     return f"{scheme}{'/'.join(sorted(types))}" if types else "float"
 
 
-def dequantize(layer: "Layer", weight: str) -> Tensor:
+def dequantize(layer: AbstractLayer, weight: str) -> Tensor:
     """`stored_values` for the user, who is warned that a write to them is lost."""
     if torch.compiler.is_compiling():
         return stored_values(layer, weight)
     with torch.inference_mode(False):
-        return weight_copy.watch(stored_values(layer, weight), layer.layer_name, weight)
+        return dequantized.warn_on_write(stored_values(layer, weight), layer.layer_name, weight)
 
 
-def stored_values(layer: "Layer", weight: str) -> Tensor:
+def stored_values(layer: AbstractLayer, weight: str) -> Tensor:
     """The floats that a quantized weight stands for, laid out as PyTorch's."""
     integers = layer.own_tensor(name_of(weight, Slot.WEIGHT))
     scale = layer.own_tensor(name_of(weight, Slot.SCALE)).detach()
@@ -94,19 +97,19 @@ def to_tensor(constant: Constant) -> Tensor:
     return torch.from_numpy(constant.data if isinstance(constant, Int4) else constant)
 
 
-def read_graph(layer: "Layer") -> Graph:
-    """The layer's outline, filled in from the tensors that it holds."""
-    return _assemble(layer, _held(layer))
+def read_graph(layer: AbstractLayer) -> Graph:
+    """The layer's template, filled in from the tensors that it holds."""
+    return _assemble(layer, _stored_tensors(layer))
 
 
-def fill_outline(
-    layer: "Layer", constants: Mapping[str, Constant], activations: Sequence[int] | None
+def fill_template(
+    layer: AbstractLayer, constants: Mapping[str, Constant], activations: Sequence[int] | None
 ) -> Graph:
-    """The layer's outline with these constants, and these bits for each node's activations."""
-    graph = layer.outline()
+    """The layer's template with these constants, and these bits for each node's activations."""
+    graph = layer.graph_template()
     for position, node in enumerate(graph.nodes):
         node.name = layer.layer_name
-        for _, _, index, name in list(_places(node)):
+        for _, _, index, name in list(_slots(node)):
             if name in constants:
                 node.inputs += [""] * (index + 1 - len(node.inputs))
                 node.inputs[index] = name
@@ -118,11 +121,11 @@ def fill_outline(
     return graph
 
 
-def write_graph(layer: "Layer", graph: Graph) -> None:
-    """Make the layer hold the constants of `graph`, whose nodes are those of its outline."""
+def write_graph(layer: AbstractLayer, graph: Graph) -> None:
+    """Make the layer hold the constants of `graph`, whose nodes are those of its template."""
     tensors: dict[str, Tensor] = {}
-    for outlined, node in zip(layer.outline().nodes, graph.nodes, strict=True):
-        for weight, slot, index, name in _places(outlined):
+    for blank, node in zip(layer.graph_template().nodes, graph.nodes, strict=True):
+        for weight, slot, index, name in _slots(blank):
             if node.input(index):
                 tensor = to_tensor(graph.constants[node.input(index)])
                 if slot == Slot.WEIGHT and tensor.is_floating_point():
@@ -132,13 +135,13 @@ def write_graph(layer: "Layer", graph: Graph) -> None:
     if layer.weight_shapes:
         bits = [node.ints("activations", [8])[0] for node in graph.nodes]
         tensors[ACTIVATION_BITS] = torch.tensor(bits, dtype=torch.uint8, device="cpu")
-        _hold(layer, tensors)
+        _store(layer, tensors)
     layer.layer_reasons = [str(node.attributes.get("reason", "")) for node in graph.nodes]
 
 
-def follow_checkpoint(layer: "Layer", checkpoint: Mapping[str, Any], prefix: str) -> None:
+def follow_checkpoint(layer: AbstractLayer, checkpoint: Mapping[str, Any], prefix: str) -> None:
     """Take on the scheme and bits of a checkpoint, or raise and leave the layer as it was."""
-    held = _held(layer)
+    held = _stored_tensors(layer)
     if ACTIVATION_BITS not in held:
         return
     saved = {
@@ -155,16 +158,16 @@ def follow_checkpoint(layer: "Layer", checkpoint: Mapping[str, Any], prefix: str
         _check_checkpoint(layer, saved)
         _assemble(layer, saved).build()
     except Error as error:
-        cause = calling.located(layer, error)
+        cause = layer.located(error)
         raise Error(f"{cause}. Load a checkpoint that was saved from this model.") from None
     if _precision(saved) != _precision(held):
         layer.layer_reasons = ["as the checkpoint has it" if _is_float(layer, saved) else ""] * len(
             layer.layer_reasons
         )
-    _hold(layer, saved)
+    _store(layer, saved)
 
 
-def _is_float(layer: "Layer", tensors: Mapping[str, Tensor]) -> bool:
+def _is_float(layer: AbstractLayer, tensors: Mapping[str, Tensor]) -> bool:
     return any(weight in tensors for weight in layer.weight_shapes)
 
 
@@ -173,9 +176,9 @@ def _precision(tensors: Mapping[str, Tensor]) -> object:
     return dtypes, tensors[ACTIVATION_BITS].tolist()
 
 
-def _check_checkpoint(layer: "Layer", saved: Mapping[str, Any]) -> None:
+def _check_checkpoint(layer: AbstractLayer, saved: Mapping[str, Any]) -> None:
     """What the C core cannot know: that the tensors are those of this very layer."""
-    nodes = layer.outline().nodes
+    nodes = layer.graph_template().nodes
     allowed: dict[str, list[tuple[torch.dtype, tuple[int, ...]]]] = {
         ACTIVATION_BITS: [(torch.uint8, (len(nodes),))]
     }
@@ -197,8 +200,8 @@ def _check_checkpoint(layer: "Layer", saved: Mapping[str, Any]) -> None:
             raise Error(f"the checkpoint's {name}, {found[0]} of shape {found[1]}, does not fit")
 
 
-def _places(node: Node) -> Iterator[tuple[str, Slot, int, str]]:
-    """For each slot of an outline's node: the weight, the slot, its input and its tensor's name."""
+def _slots(node: Node) -> Iterator[tuple[str, Slot, int, str]]:
+    """For each slot of a template's node: the weight, the slot, its input and its tensor's name."""
     first = operators()[node.op].first_product
     for product, slots in node.products():
         weight = slots[Slot.WEIGHT]
@@ -207,26 +210,26 @@ def _places(node: Node) -> Iterator[tuple[str, Slot, int, str]]:
             yield weight, slot, first + product * len(Slot) + slot, name or name_of(weight, slot)
 
 
-def _keys(layer: "Layer") -> list[str]:
+def _keys(layer: AbstractLayer) -> list[str]:
     """The names of all tensors whose presence or contents depend on the layer's precision."""
-    names = [name for node in layer.outline().nodes for *_, name in _places(node)]
+    names = [name for node in layer.graph_template().nodes for *_, name in _slots(node)]
     return [*layer.weight_shapes, *names, ACTIVATION_BITS]
 
 
-def _held(layer: "Layer") -> dict[str, Tensor]:
+def _stored_tensors(layer: AbstractLayer) -> dict[str, Tensor]:
     own = {**eager.own_parameters(layer), **eager.own_buffers(layer)}
-    names = [name for name in tensor_names(layer.outline()) if not is_quantized(layer, name)]
+    names = [name for name in tensor_names(layer.graph_template()) if not is_quantized(layer, name)]
     names += [name for name in _keys(layer) if own.get(name) is not None]
     return {name: layer.own_tensor(name) for name in dict.fromkeys(names)}
 
 
-def _stored_shape(layer: "Layer", weight: str) -> tuple[int, ...]:
+def _stored_shape(layer: AbstractLayer, weight: str) -> tuple[int, ...]:
     if not (shape := layer.weight_shapes[weight])[2:]:
         return shape
     return tuple(layer.to_stored_layout(torch.empty(shape, device="meta")).shape)
 
 
-def _assemble(layer: "Layer", tensors: Mapping[str, Tensor]) -> Graph:
+def _assemble(layer: AbstractLayer, tensors: Mapping[str, Tensor]) -> Graph:
     shapes = {name_of(w, Slot.WEIGHT): _stored_shape(layer, w) for w in layer.weight_shapes}
     constants: dict[str, Constant] = {}
     with eager.plain_tensors():
@@ -237,11 +240,11 @@ def _assemble(layer: "Layer", tensors: Mapping[str, Tensor]) -> Graph:
             is_packed = name in shapes and tensor.dtype == torch.uint8
             constants[name] = Int4(array, shapes[name]) if is_packed else array
     bits = tensors[ACTIVATION_BITS].tolist() if ACTIVATION_BITS in tensors else None
-    return fill_outline(layer, constants, bits)
+    return fill_template(layer, constants, bits)
 
 
 @torch.inference_mode(False)
-def _hold(layer: "Layer", tensors: Mapping[str, Tensor]) -> None:
+def _store(layer: AbstractLayer, tensors: Mapping[str, Tensor]) -> None:
     """Replace the tensors that `_keys` names by copies of these.
 
     Scales are parameters, so that `next(model.parameters())` is still a float tensor, and
@@ -250,7 +253,7 @@ def _hold(layer: "Layer", tensors: Mapping[str, Tensor]) -> None:
     parameters, buffers = eager.own_parameters(layer), eager.own_buffers(layer)
     before = {name: {**parameters, **buffers}.get(name) for name in _keys(layer)}
     trainable = any(tensor is not None and tensor.requires_grad for tensor in before.values())
-    shared = [tensor for other in layer.tied_layers for tensor in _held(other).values()]
+    shared = [tensor for other in layer.tied_layers for tensor in _stored_tensors(other).values()]
     for name, old in before.items():
         if old is not None:
             (parameters if name in parameters else buffers).pop(name)
@@ -258,8 +261,8 @@ def _hold(layer: "Layer", tensors: Mapping[str, Tensor]) -> None:
             continue
         new = tensors[name].detach().cpu()
         is_buffer = not new.is_floating_point() or name.endswith(("_quantizer", "_balance"))
-        kin = [old, *shared] if name != ACTIVATION_BITS else []
-        kept = next((t for t in kin if _same(t, new, is_buffer)), None)
+        candidates = [old, *shared] if name != ACTIVATION_BITS else []
+        kept = next((t for t in candidates if _same(t, new, is_buffer)), None)
         if kept is None:
             kept = new.clone(memory_format=torch.contiguous_format)
         if is_buffer:

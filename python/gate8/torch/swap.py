@@ -66,7 +66,7 @@ def swap(model: Model, *, for_training: bool = False) -> Model:
     swapped = copy_model(inner).eval()
     with torch.inference_mode(False):
         for name, module in _named_modules(swapped):
-            _leave_fused_paths(module)
+            eager.leave_fused_paths(module)
             family = _family(module)
             if family is not None and not isinstance(module, Layer):
                 if not for_training:
@@ -146,14 +146,6 @@ def _check(name: str, module: nn.Module, any_device: bool) -> None:
             )
         if parameter.dtype != torch.float32:
             raise Error(f"{name} has {parameter.dtype} weights. Call model.float() first.")
-
-
-def _leave_fused_paths(module: nn.Module) -> None:
-    """A transformer's fused path reads its Linear layers' weights, and never calls them."""
-    if isinstance(module, nn.TransformerEncoderLayer):
-        module.activation_relu_or_gelu = 0
-    elif isinstance(module, nn.TransformerEncoder):
-        module.use_nested_tensor = False
 
 
 def _change_class(module: nn.Module, family: type, name: str) -> None:

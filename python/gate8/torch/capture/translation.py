@@ -13,7 +13,7 @@ from torch.export import ExportedProgram
 
 from gate8.errors import Error
 from gate8.graph import Constant, Graph, Int4, Slot
-from gate8.torch import tracing as layer_calls
+from gate8.torch import custom_ops
 from gate8.torch.capture.aten import TRANSLATORS
 from gate8.torch.capture.builder import Builder, Unsupported, Value, stored_dtype
 from gate8.torch.capture.locations import Location
@@ -165,7 +165,7 @@ class _ProgramTranslator:
         results: Any = traced if several else [traced]
         if node.target is torch.ops.gate8.layer.default:
             values = self._inline(*arguments)
-            if isinstance(layer := layer_calls.layer_of(arguments[0]), Sequences):
+            if isinstance(layer := custom_ops.layer_of(arguments[0]), Sequences):
                 self.steps.append(tracer.formula_of(results[0].shape[int(layer.batch_first)]))
         elif self._is_constant(node):
             values = self._fold(node)
@@ -229,7 +229,7 @@ class _ProgramTranslator:
 
     def _inline(self, key: str, inputs: Sequence[Value | None]) -> list[Value]:
         """Copy a layer's nodes. Its constants are stored once, however often it is called."""
-        g, layer = self.builder, layer_calls.layer_of(key)
+        g, layer = self.builder, custom_ops.layer_of(key)
         if key not in self.layers:
             graph = layer.to_graph()
             self.layers[key] = graph, self._store(layer.layer_name, graph)

@@ -25,13 +25,16 @@ MODULE_CALL = nn.Module._call_impl.__code__
 VERSION = "_version"
 version_of: Callable[[Tensor], int] = attrgetter(VERSION)
 
+# The table of C functions through which the binding reads and makes tensors; None if absent.
+DLPACK_EXCHANGE: object = getattr(Tensor, "__dlpack_c_exchange_api__", None)
+
 # `torch.jit.is_tracing`, at a third of the cost.
 is_jit_tracing: Callable[[], bool] = torch._C._is_tracing
 
-Function = TypeVar("Function", bound=Callable[..., Any])
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
-def compiled_only_inline(function: Function) -> Function:
+def compiled_only_inline(function: _Function) -> _Function:
     """`torch.compile` may trace through it, but never starts in it or in what it calls.
 
     Otherwise, where it gives up on a caller, it tries each of our inner functions in turn.
@@ -101,6 +104,14 @@ def unwrap(model: nn.Module) -> nn.Module:
     return model if inner is None else unwrap(inner)
 
 
+def leave_fused_paths(module: nn.Module) -> None:
+    """A transformer's fused path reads its Linear layers' weights, and never calls them."""
+    if isinstance(module, nn.TransformerEncoderLayer):
+        module.activation_relu_or_gelu = 0
+    elif isinstance(module, nn.TransformerEncoder):
+        module.use_nested_tensor = False
+
+
 class ModuleEvents(nn.Module):
     """Gives public names to the private methods of `nn.Module` that a layer must override."""
 
@@ -141,7 +152,7 @@ def output_padding(layer: Any, x: Tensor, output_size: Sequence[int]) -> list[in
 
 class FlatWeightEvents(nn.Module):
     """A recurrent layer keeps a second list of its weights, which PyTorch's own `forward` passes to
-    `torch.gru` and its kin. Here that list holds stand-ins, which pass such a call to the layer."""
+    `torch.gru` or the like. Here the list holds placeholders, which hand that call to the layer."""
 
     def serve_kernel(self, x: Tensor, batch_sizes: Tensor | None, hx: Any) -> Sequence[Tensor]:
         """What `torch.gru` would give: the output, and then each state."""
@@ -156,7 +167,7 @@ class FlatWeightEvents(nn.Module):
 
     @property
     def _flat_weights(self) -> list[Any]:
-        return [_StandIn(self)] * len(cast(Any, self)._flat_weights_names)
+        return [_FlatWeight(self)] * len(cast(Any, self)._flat_weights_names)
 
     @_flat_weights.setter
     def _flat_weights(self, weights: list[Any]) -> None:
@@ -169,7 +180,7 @@ class FlatWeightEvents(nn.Module):
         pass
 
 
-class _StandIn:
+class _FlatWeight:
     dtype = torch.float32
 
     def __init__(self, layer: FlatWeightEvents) -> None:

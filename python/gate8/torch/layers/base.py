@@ -6,61 +6,51 @@ and PyTorch's. So it keeps its settings, hooks and methods, and is still an `nn.
 
 from collections.abc import Callable, Sequence
 from functools import cache
-from typing import Any, ClassVar, cast
+from typing import Any, ClassVar, Protocol, cast
 
 import torch
 from torch import Tensor, is_grad_enabled, nn
-from torch.compiler import is_compiling
+from torch.compiler import is_compiling, is_exporting
 
-from gate8 import _core
-from gate8.errors import Error
-from gate8.graph import Array, Graph, Slot
-from gate8.torch import calling, storage, tracing
+from gate8 import _core, old_names
+from gate8.graph import Graph, Slot
+from gate8.options import Precision
+from gate8.torch import custom_ops, execution, storage
+from gate8.torch.abstract_layer import AbstractLayer
+from gate8.torch.execution import Runner
 from gate8.torch.internals import eager
 from gate8.torch.internals.eager import is_jit_tracing
 from gate8.torch.training.trainer import Trainer
 
-Runner = Callable[..., tuple[Array, ...]]
+
+class _Executor(execution.Executor):
+    # Gives a layer that was left in float its gradients. It is made when they are first needed.
+    trainer: Trainer | None = None
 
 
-class Layer(eager.ModuleEvents):
-    """A module whose work is a graph. A family supplies `outline` and `output_shapes`."""
+class WeightOwner(Protocol):
+    """What `weight_calls` keeps on a layer, to follow the uses of its weights."""
 
-    # The attributes that `outline` reads: setting one rebuilds the engine.
-    OUTLINE_SETTINGS: ClassVar[frozenset[str]] = frozenset()
+    def read(self, attribute: str) -> Tensor:
+        """The weight, as the model's code is to see it."""
+
+    def note_assignment(self, attribute: str) -> None:
+        """The weight has been set to another tensor."""
+
+
+class Layer(AbstractLayer):
+    """A module that runs on the C engine. A family supplies its template and output shapes."""
+
+    # The attributes that `graph_template` reads: setting one rebuilds the engine.
+    TEMPLATE_SETTINGS: ClassVar[frozenset[str]] = frozenset()
     # The class that the module had before it was swapped.
     float_class: ClassVar[type[nn.Module]]
 
-    layer_name: str  # for messages and the report
-    weight_shapes: dict[
-        str, tuple[int, ...]
-    ]  # each weight that can be quantized, as PyTorch has it
-    layer_reasons: list[str]  # for each node, why it did not get the precision that was asked for
-    tied_layers: list["Layer"]  # the others that share a parameter with this one
     layer_trainer: Trainer | None
     layer_runner: Runner | None  # takes the engine's place
     weight_was_read: bool  # by the user's code, as an attribute
     layer_key: str  # finds the layer from a traced program
-    layer_call: calling.Call | None  # made on first use
-
-    def outline(self) -> Graph:
-        """The float graph less its constants, whose names are those of this module's tensors.
-
-        The first input is required; a float32 one has the dtype "float32", and any other "int64".
-        """
-        raise NotImplementedError
-
-    def output_shapes(self, *inputs: Any) -> list[Sequence[Any]]:
-        """The shape of each output, from the shapes of the inputs, which may be symbolic."""
-        raise NotImplementedError
-
-    def to_stored_layout(self, weight: Tensor) -> Tensor:
-        """A weight as the operator takes it."""
-        return weight
-
-    def from_stored_layout(self, weight: Tensor) -> Tensor:
-        """The inverse of `to_stored_layout`."""
-        return weight
+    layer_executor: _Executor | None  # made on first use
 
     def become_layer(self, name: str) -> None:
         """Stands in for `__init__`, once the module has its new class."""
@@ -68,17 +58,16 @@ class Layer(eager.ModuleEvents):
         self.layer_trainer = None
         self.layer_runner = None
         self.weight_was_read = False
-        self.layer_call = None
-        self.layer_key = tracing.register(self)
+        self.layer_executor = None
+        self.layer_key = custom_ops.register(self)
         self.tied_layers = []
         self.weight_shapes = {}
-        nodes = self.outline().nodes
+        nodes = self.graph_template().nodes
         self.layer_reasons = [""] * len(nodes)
         weights = [slots[Slot.WEIGHT] for node in nodes for _, slots in node.products()]
         self.weight_shapes = {weight: tuple(self.own_tensor(weight).shape) for weight in weights}
 
     def to_graph(self) -> Graph:
-        """What this layer computes now. The constants may share memory with its tensors."""
         with eager.plain_tensors():
             if self.layer_trainer is not None:
                 return self.layer_trainer.to_graph(self)
@@ -89,14 +78,22 @@ class Layer(eager.ModuleEvents):
         storage.write_graph(self, graph)
         self._forget()
 
+    def start_training(self, precision: Precision, strict: bool = False) -> Trainer:
+        """Put this float layer into QAT."""
+        trainer = Trainer(self)
+        with torch.inference_mode(False):
+            trainer.start(self, precision, strict)
+        self.layer_trainer = trainer
+        return trainer
+
     def to_engine(self) -> _core.Engine:
         """The built `to_graph()`."""
-        return self.to_graph().build() if self.layer_trainer else self._current_call().engine
+        return self.to_graph().build() if self.layer_trainer else self._current_executor().engine
 
     def run_through(self, runner: Runner | None) -> None:
-        """Run on `runner`, which takes and gives what `Engine.run` does; None undoes that."""
+        """Run on `runner` in place of the engine; None undoes that."""
         self.layer_runner = runner
-        self.layer_call = None
+        self.layer_executor = None
 
     @eager.compiled_only_inline
     def run_graph(self, *inputs: Tensor | None) -> Sequence[Tensor]:
@@ -105,12 +102,12 @@ class Layer(eager.ModuleEvents):
         Only the states of a recurrent layer's nodes go in and out stacked, as PyTorch has them.
         """
         if is_compiling() or is_jit_tracing():
-            return self.join_outputs(tracing.run(self, self.split_inputs(inputs)))
-        call, has_gradients = self.layer_call, is_grad_enabled()
-        if call is not None and not (has_gradients and call.is_float):
-            outputs = call.shortcut(inputs) or call.shortcut(calling.made_dense(inputs))
+            return self.join_outputs(self._run_traced(self.split_inputs(inputs)))
+        executor, has_gradients = self.layer_executor, is_grad_enabled()
+        if executor is not None and not (has_gradients and executor.is_float):
+            outputs = executor.fast_path(inputs) or executor.fast_path(execution.made_dense(inputs))
             if outputs:
-                return call.attach(self, inputs, outputs) if has_gradients else outputs
+                return executor.block_backward(self, inputs, outputs) if has_gradients else outputs
         return self.join_outputs(self.run_untraced(self.split_inputs(inputs)))
 
     def split_inputs(self, inputs: Sequence[Any]) -> Sequence[Any]:
@@ -122,53 +119,50 @@ class Layer(eager.ModuleEvents):
         return outputs
 
     def run_untraced(self, inputs: Sequence[Tensor | None]) -> Sequence[Tensor]:
-        """Runs the graph on real tensors."""
         if self.layer_trainer is not None:
             return self.layer_trainer.run(self, inputs)
-        call = self._current_call()
-        if call.is_float and call.needs_gradients(inputs):
-            call.trainer = call.trainer or Trainer(self)
-            return call.trainer.run(self, inputs)
-        return call.run(self, inputs)
+        executor = self._current_executor()
+        if executor.is_float and executor.needs_gradients(inputs):
+            executor.trainer = executor.trainer or Trainer(self)
+            return executor.trainer.run(self, inputs)
+        return executor.run(self, inputs)
+
+    def _run_traced(self, inputs: Sequence[Tensor | None]) -> Sequence[Tensor]:
+        """Runs the graph for a tracer. What has real gradients stays out of a compiled graph."""
+        if not is_compiling():
+            raise custom_ops.no_torchscript(self)
+        anchors = []
+        if is_grad_enabled() and not is_exporting():
+            tensors = [*eager.own_parameters(self).values(), *inputs]
+            anchors = [x for x in tensors if x is not None and x.requires_grad]
+        in_training = self.layer_trainer is not None and not is_exporting()
+        if in_training or (anchors and self.weight_shapes and not self.is_quantized()):
+            outputs: Sequence[Tensor] = torch.compiler.disable(type(self).run_untraced)(
+                self, inputs
+            )
+            return outputs
+        return custom_ops.call(self.layer_key, self.layer_name, inputs, anchors)
 
     def _forget(self) -> None:
         """Drop all that was built from the layer's tensors and settings."""
-        self.__dict__["layer_call"] = None
+        self.__dict__["layer_executor"] = None
         if trainer := self.__dict__.get("layer_trainer"):
             trainer.forget()
 
-    def _current_call(self) -> calling.Call:
-        if self.layer_call is None or self.layer_call.is_stale():
-            self.layer_call = calling.Call(self)
-        return self.layer_call
+    def _current_executor(self) -> _Executor:
+        if self.layer_executor is None or self.layer_executor.is_stale():
+            self.layer_executor = _Executor(self, self.layer_runner)
+        return self.layer_executor
 
     def is_quantized(self) -> bool:
         """Whether any weight is stored as integers."""
-        return any(storage.is_quantized(self, name) for name in self.weight_shapes)
-
-    def own_tensor(self, name: str) -> Tensor:
-        """A parameter, a buffer or a computed weight, as a plain module would give it."""
-        for table in (eager.own_parameters(self), eager.own_buffers(self)):
-            if (tensor := table.get(name)) is not None:
-                return tensor
-        computed: Tensor = object.__getattribute__(self, name)
-        return computed
+        return storage.has_integers(self)
 
     def weight_values(self, name: str) -> Tensor:
         """A weight as a plain float tensor: the parameter, or else what its integers stand for."""
         if storage.is_quantized(self, name):
             return storage.dequantize(self, name)
         return self.own_tensor(name)
-
-    def layer_error(self, message: str) -> Error:
-        return Error(f"{self.layer_name}: {message}")
-
-    def require_size(self, tensor: Tensor | None, axis: int, size: Any) -> None:
-        """For `output_shapes`: checks a size, or tells the tracer what a symbolic one must be."""
-        if tensor is not None and not eager.assume_equal(tensor.shape[axis], size):
-            raise self.layer_error(
-                f"an input has shape {tuple(tensor.shape)}. Pass one with {size} on axis {axis}."
-            )
 
     def before_conversion(self, convert: Callable[[Tensor], Tensor]) -> None:
         self._forget()
@@ -199,8 +193,8 @@ class Layer(eager.ModuleEvents):
     def __getattr__(self, name: str) -> Any:
         if name in self.__dict__.get("weight_shapes", ()):
             self.__dict__["weight_was_read"] = True
-            host = self.__dict__.get("weight_host")  # see gate8.torch.weight_calls
-            return self.weight_values(name) if host is None else host.read(name)
+            owner: WeightOwner | None = self.__dict__.get(old_names.OWNER)
+            return self.weight_values(name) if owner is None else owner.read(name)
         return super().__getattr__(name)
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -209,23 +203,23 @@ class Layer(eager.ModuleEvents):
                 f"{name} is quantized and cannot be replaced. Set it in the float model, and "
                 "quantize that again."
             )
-        call = self.__dict__.get("layer_call")
-        if name in self.OUTLINE_SETTINGS or (call is not None and name in call.names):
+        executor = self.__dict__.get("layer_executor")
+        if name in self.TEMPLATE_SETTINGS or (executor is not None and name in executor.names):
             self._forget()
         super().__setattr__(name, value)
-        host = self.__dict__.get("weight_host")
-        if host is not None and name in self.weight_shapes:
-            host.note_assignment(name)
+        owner: WeightOwner | None = self.__dict__.get(old_names.OWNER)
+        if owner is not None and name in self.weight_shapes:
+            owner.note_assignment(name)
 
     def __prepare_scriptable__(self) -> None:
-        raise tracing.no_torchscript(self)
+        raise custom_ops.no_torchscript(self)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**cast(Any, super()).__getstate__(), "layer_call": None, "layer_runner": None}
+        return {**cast(Any, super()).__getstate__(), "layer_executor": None, "layer_runner": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        cast(Any, super()).__setstate__(state)
-        self.layer_key = tracing.register(self)
+        cast(Any, super()).__setstate__(old_names.renamed_attributes(state, "layer_call"))
+        self.layer_key = custom_ops.register(self)
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         if "float_class" not in vars(type(self)):

@@ -8,7 +8,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from gate8.graph import Attribute, Graph, Node, Port
-from gate8.torch import calling
+from gate8.torch import execution
+from gate8.torch.abstract_layer import Size
 from gate8.torch.internals import eager
 from gate8.torch.layers.base import Layer
 
@@ -18,11 +19,11 @@ _PAD_MODES = {"zeros": "zeros", "reflect": "reflect", "replicate": "edge", "circ
 class Convolution(Layer, eager.ConvBase):
     """What the four share."""
 
-    OUTLINE_SETTINGS = frozenset(
+    TEMPLATE_SETTINGS = frozenset(
         {"bias", "stride", "padding", "dilation", "groups", "padding_mode", "output_padding"}
     )
 
-    def outline(self) -> Graph:
+    def graph_template(self) -> Graph:
         attributes: dict[str, Attribute] = {
             "strides": self._per_axis(self.stride),
             "dilations": self._per_axis(self.dilation),
@@ -37,7 +38,7 @@ class Convolution(Layer, eager.ConvBase):
         node = Node("ConvTranspose" if self.transposed else "Conv", inputs, ["output"], attributes)
         return Graph([Port("input", "float32")], [Port("output", "float32")], nodes=[node])
 
-    def output_shapes(self, *inputs: Any) -> list[Sequence[Any]]:
+    def output_shapes(self, *inputs: Any) -> list[Sequence[Size]]:
         self.require_size(inputs[0], 1, self.in_channels)
         batch, _, *sizes = inputs[0].shape
         pads, strides = self._pads(), self._per_axis(self.stride)
@@ -78,7 +79,7 @@ class Convolution(Layer, eager.ConvBase):
         return self._per_axis(0 if padding == "valid" else padding) * 2
 
     def _run_batched_or_not(self, x: Tensor) -> Tensor:
-        calling.require_tensor(self, "input", x)
+        execution.require_tensor(self, "input", x)
         if x.dim() == len(self.kernel_size) + 1:
             return self.run_graph(x.unsqueeze(0))[0].squeeze(0)
         return self.run_graph(x)[0]

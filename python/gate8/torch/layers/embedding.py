@@ -6,6 +6,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from gate8.graph import Graph, Node, Port, Slot
+from gate8.torch.abstract_layer import Size
 from gate8.torch.layers.base import Layer
 
 
@@ -22,14 +23,14 @@ class Table(Layer):
 
 
 class Embedding(Table, nn.Embedding):
-    def outline(self) -> Graph:
+    def graph_template(self) -> Graph:
         return Graph(
             [Port("input", "int64")],
             [Port("output", "float32")],
             nodes=[Node("Embedding", ["input", "weight"], ["output"])],
         )
 
-    def output_shapes(self, *inputs: Any) -> list[Sequence[Any]]:
+    def output_shapes(self, *inputs: Any) -> list[Sequence[Size]]:
         return [(*inputs[0].shape, self.embedding_dim)]
 
     def forward(self, input: Tensor) -> Tensor:
@@ -37,9 +38,9 @@ class Embedding(Table, nn.Embedding):
 
 
 class EmbeddingBag(Table, nn.EmbeddingBag):
-    OUTLINE_SETTINGS = frozenset({"mode", "padding_idx", "include_last_offset"})
+    TEMPLATE_SETTINGS = frozenset({"mode", "padding_idx", "include_last_offset"})
 
-    def outline(self) -> Graph:
+    def graph_template(self) -> Graph:
         inputs = ["input", "weight", *[""] * (len(Slot) - 1), "offsets", "per_sample_weights"]
         node = Node("EmbeddingBag", inputs, ["output"])
         node.attributes = {
@@ -54,7 +55,7 @@ class EmbeddingBag(Table, nn.EmbeddingBag):
         ]
         return Graph(ports, [Port("output", "float32")], nodes=[node])
 
-    def output_shapes(self, *inputs: Any) -> list[Sequence[Any]]:
+    def output_shapes(self, *inputs: Any) -> list[Sequence[Size]]:
         indices, offsets, _ = inputs
         bags = indices.shape[0] if offsets is None else offsets.shape[0] - self.include_last_offset
         return [(bags, self.embedding_dim)]

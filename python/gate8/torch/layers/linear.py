@@ -6,13 +6,14 @@ from typing import Any
 from torch import Tensor, nn
 
 from gate8.graph import Graph, Node, Port
+from gate8.torch.abstract_layer import Size
 from gate8.torch.layers.base import Layer
 
 
 class Linear(Layer, nn.Linear):
-    OUTLINE_SETTINGS = frozenset({"bias"})
+    TEMPLATE_SETTINGS = frozenset({"bias"})
 
-    def outline(self) -> Graph:
+    def graph_template(self) -> Graph:
         inputs = ["input", "weight", "", "" if self.bias is None else "bias"]
         return Graph(
             [Port("input", "float32")],
@@ -20,7 +21,7 @@ class Linear(Layer, nn.Linear):
             nodes=[Node("Linear", inputs, ["output"])],
         )
 
-    def output_shapes(self, *inputs: Any) -> list[Sequence[Any]]:
+    def output_shapes(self, *inputs: Any) -> list[Sequence[Size]]:
         outputs, depth = self.weight_shapes["weight"]
         self.require_size(inputs[0], -1, depth)
         return [(*inputs[0].shape[:-1], outputs)]

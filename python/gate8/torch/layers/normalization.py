@@ -7,14 +7,15 @@ import numpy as np
 from torch import Tensor, nn
 
 from gate8.graph import Graph, Node, Port
+from gate8.torch.abstract_layer import Size
 from gate8.torch.internals import eager
 from gate8.torch.layers.base import Layer
 
 
 class BatchNorm(Layer, eager.BatchNormBase):
-    OUTLINE_SETTINGS = frozenset({"eps"})
+    TEMPLATE_SETTINGS = frozenset({"eps"})
 
-    def outline(self) -> Graph:
+    def graph_template(self) -> Graph:
         inputs = ["input", "weight", "bias", "running_mean", "running_var"]
         graph = Graph([Port("input", "float32")], [Port("output", "float32")])
         for name, neutral in (("weight", 1.0), ("bias", 0.0)):
@@ -23,13 +24,13 @@ class BatchNorm(Layer, eager.BatchNormBase):
         graph.nodes = [Node("BatchNormalization", inputs, ["output"], {"epsilon": float(self.eps)})]
         return graph
 
-    def output_shapes(self, *inputs: Any) -> list[Sequence[Any]]:
+    def output_shapes(self, *inputs: Any) -> list[Sequence[Size]]:
         self.require_size(inputs[0], 1, self.num_features)
         return [inputs[0].shape]
 
     def forward(self, input: Tensor) -> Tensor:
         if self.training or self.running_mean is None:
-            self.layer_call = None  # PyTorch moves the statistics without counting the change
+            self.layer_executor = None  # PyTorch moves the statistics without counting the change
             return super().forward(input)
         return self.run_graph(input)[0]
 

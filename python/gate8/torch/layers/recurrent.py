@@ -8,7 +8,8 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence, pad_packed_sequence
 
 from gate8.graph import Attribute, Graph, Node, Port, Slot
-from gate8.torch.calling import require_tensor
+from gate8.torch.abstract_layer import Size
+from gate8.torch.execution import require_tensor
 from gate8.torch.internals import eager
 from gate8.torch.layers.base import Layer
 
@@ -79,13 +80,13 @@ class Sequences(Recurrence, eager.FlatWeightEvents, nn.RNNBase):
     It gives the output, and the final states in the same order.
     """
 
-    OUTLINE_SETTINGS = frozenset({"batch_first", "nonlinearity"})
+    TEMPLATE_SETTINGS = frozenset({"batch_first", "nonlinearity"})
 
     def become_layer(self, name: str) -> None:
         self.drop_flat_weights()
         super().become_layer(name)
 
-    def outline(self) -> Graph:
+    def graph_template(self) -> Graph:
         graph = Graph([Port("input", "float32"), Port("lengths", "int64", optional=True)])
         graph.outputs.append(Port("output", "float32"))
         attributes = self._attributes() | {
@@ -99,13 +100,13 @@ class Sequences(Recurrence, eager.FlatWeightEvents, nn.RNNBase):
             graph.inputs += [Port(name, "float32", optional=True) for name in initial]
             graph.outputs += [Port(name, "float32") for name in final]
             inputs = [steps, "lengths", *initial, ""][:4]
-            for direction in ("", "_reverse")[: 1 + self.bidirectional]:
+            for direction in ("", "_reverse") if self.bidirectional else ("",):
                 inputs += self._products(f"_l{depth}{direction}", self.proj_size > 0)
             steps = "output" if depth == self.num_layers - 1 else f"output_l{depth}"
             graph.nodes.append(Node(self.OPERATOR, inputs, [steps, *final], dict(attributes)))
         return graph
 
-    def output_shapes(self, *inputs: Any) -> list[Sequence[Any]]:
+    def output_shapes(self, *inputs: Any) -> list[Sequence[Size]]:
         shape, directions = inputs[0].shape, 1 + self.bidirectional
         batch = shape[0 if self.batch_first else 1]
         widths = [self.proj_size or self.hidden_size, self.hidden_size][: len(self.STATES)]
@@ -200,9 +201,9 @@ class RNN(Sequences, nn.RNN):
 class Cell(Recurrence, nn.RNNCellBase):
     """The graph takes the input and each of `STATES`, and gives each of `STATES`."""
 
-    OUTLINE_SETTINGS = frozenset({"nonlinearity"})
+    TEMPLATE_SETTINGS = frozenset({"nonlinearity"})
 
-    def outline(self) -> Graph:
+    def graph_template(self) -> Graph:
         final = [f"final_{state}" for state in self.STATES]
         inputs = ["input", "", *self.STATES, ""][:4] + self._products("")
         initial = [Port(name, "float32", optional=True) for name in self.STATES]
@@ -212,8 +213,8 @@ class Cell(Recurrence, nn.RNNCellBase):
             nodes=[Node(self.OPERATOR, inputs, final, self._attributes())],
         )
 
-    def output_shapes(self, *inputs: Any) -> list[Sequence[Any]]:
-        states: list[Sequence[Any]] = [(inputs[0].shape[0], self.hidden_size)] * len(self.STATES)
+    def output_shapes(self, *inputs: Any) -> list[Sequence[Size]]:
+        states: list[Sequence[Size]] = [(inputs[0].shape[0], self.hidden_size)] * len(self.STATES)
         self._require_shapes(inputs, states)
         return states
 

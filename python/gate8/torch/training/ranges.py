@@ -10,7 +10,7 @@ from torch import Tensor
 from gate8.calibration.quantizer import static_quantizer
 
 Range = tuple[float, float]
-UNSEEN = (0.0, 0.0)
+EMPTY = (0.0, 0.0)
 
 # Clipping costs more than a range that is a little wide, so a bound moves out faster than in.
 _GROWTH = 0.25
@@ -31,15 +31,15 @@ def extremes(tensors: Sequence[Tensor]) -> Range | None:
     return (min([0.0, *bounds]), max([0.0, *bounds])) if math.isfinite(sum(bounds)) else None
 
 
-def union(known: Range, seen: Range) -> Range:
+def union(known: Range, observed: Range) -> Range:
     """For calibration, which must cover all its data."""
-    return min(known[0], seen[0]), max(known[1], seen[1])
+    return min(known[0], observed[0]), max(known[1], observed[1])
 
 
-def follow(known: Range, seen: Range, rows: int, calls: int) -> Range:
+def follow(known: Range, observed: Range, rows: int, calls: int) -> Range:
     """For training, in which the data drifts. `calls` counts those so far."""
-    if UNSEEN in (known, seen):
-        return union(known, seen)
+    if EMPTY in (known, observed):
+        return union(known, observed)
     wildest = _WILDEST * (known[1] - known[0])
     growth = _GROWTH if calls > _FIRST_CALLS else 1.0
     shrinkage = _SHRINKAGE * min(1.0, rows / _FULL_ROWS)
@@ -47,12 +47,12 @@ def follow(known: Range, seen: Range, rows: int, calls: int) -> Range:
     def move(size: float, target: float) -> float:
         return size + (min(target, wildest) - size) * (growth if target > size else shrinkage)
 
-    return -move(-known[0], -seen[0]), move(known[1], seen[1])
+    return -move(-known[0], -observed[0]), move(known[1], observed[1])
 
 
 def quantizer(known: Range, bits: int) -> tuple[float, float] | None:
     """The scale and zero point for a range; None if it has seen nothing."""
-    if known == UNSEEN:
+    if known == EMPTY:
         return None
     _, exponent = math.frexp(max(-known[0], known[1]))
     unit = math.ldexp(1.0, exponent - _BOUND_BITS)

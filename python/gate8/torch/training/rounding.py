@@ -7,8 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-_WEIGHT_LIMITS = {4: 7, 8: 127, 16: 32512}
-_SCALE_FLOOR = 2.0**-48
+from gate8._core import ACTIVATION16_MAX, SCALE_FLOOR, WEIGHT_LIMITS
 
 
 class _Substitute(torch.autograd.Function):
@@ -38,7 +37,7 @@ def round_weight(weight: Tensor, bits: int) -> Tensor:
     if bits == 32:
         return weight
     largest = weight.abs().amax(tuple(range(1, weight.dim())), keepdim=True)
-    scale = (largest / _WEIGHT_LIMITS[bits]).clamp_min(_SCALE_FLOOR)
+    scale = (largest / WEIGHT_LIMITS[bits]).clamp_min(SCALE_FLOOR)
     return (weight / scale).round_().mul_(scale)
 
 
@@ -81,12 +80,12 @@ class Activations:
         )
 
     def _integers(self) -> tuple[int, int]:
-        return (-128, 127) if self.bits == 8 else (-32767, 32767)
+        return (-128, 127) if self.bits == 8 else (-ACTIVATION16_MAX, ACTIVATION16_MAX)
 
     def _dynamic(self, x: Tensor, axis: int) -> tuple[Any, Any]:
         low = x.amin(axis, keepdim=True).clamp_max_(0)
         high = x.amax(axis, keepdim=True).clamp_min_(0)
         if self.bits == 16:
-            return (torch.maximum(-low, high) / 32767).clamp_min_(_SCALE_FLOOR), 0
-        scale = ((high - low) / 255).clamp_min_(_SCALE_FLOOR)
+            return (torch.maximum(-low, high) / ACTIVATION16_MAX).clamp_min_(SCALE_FLOOR), 0
+        scale = ((high - low) / 255).clamp_min_(SCALE_FLOOR)
         return scale, (-low / scale).round_() - 128

@@ -15,24 +15,24 @@ _PAD_MODES = {"zeros": "constant", "reflect": "reflect", "edge": "replicate", "w
 
 
 @dataclass
-class Product:
+class FakeProduct:
     """A fake-quantized weight, in PyTorch's layout, and what it has been multiplied with."""
 
     weight: Tensor
     bias: Tensor | None
     activations: Activations
-    seen: list[Tensor] = field(default_factory=list)
+    observed: list[Tensor] = field(default_factory=list)
 
     def take(self, x: Tensor, axis: int = -1) -> Tensor:
         """`x`, rounded as this product rounds its input."""
-        self.seen.append(x.detach())
+        self.observed.append(x.detach())
         return self.activations(x, axis)
 
     def __call__(self, x: Tensor) -> Tensor:
         return functional.linear(self.take(x), self.weight, self.bias)
 
 
-Products = dict[int, Product]  # by their index in the node
+Products = dict[int, FakeProduct]  # by their index in the node
 
 
 def simulate(node: Node, inputs: Sequence[Any], products: Products) -> list[Tensor]:
@@ -87,7 +87,11 @@ def _batch_norm(node: Node, inputs: Sequence[Any], products: Products) -> list[T
 
 
 def _step(
-    node: Node, input_sums: Tensor, state: list[Tensor], hidden: Product, projection: Product | None
+    node: Node,
+    input_sums: Tensor,
+    state: list[Tensor],
+    hidden: FakeProduct,
+    projection: FakeProduct | None,
 ) -> list[Tensor]:
     """The next hidden state, and for an LSTM the next cell."""
     hidden_sums = hidden(state[0])
@@ -106,7 +110,7 @@ def _step(
 
 
 def _first_state(
-    node: Node, given: Sequence[Tensor | None], batch: int, hidden: Product
+    node: Node, given: Sequence[Tensor | None], batch: int, hidden: FakeProduct
 ) -> list[Tensor]:
     gates, width = hidden.weight.shape
     widths = [width, gates // 4] if node.op.startswith("LSTM") else [width]
@@ -119,7 +123,7 @@ def _first_state(
 def _cell(node: Node, inputs: Sequence[Any], products: Products) -> list[Tensor]:
     state = _first_state(node, inputs[2:4], len(inputs[0]), products[1])
     state = _step(node, products[0](inputs[0]), state, products[1], None)
-    products[1].seen.append(state[0].detach())
+    products[1].observed.append(state[0].detach())
     return state
 
 
@@ -142,7 +146,7 @@ def _sequences(node: Node, inputs: Sequence[Any], products: Products) -> list[Te
             else:
                 steps[step] = new[0].where(reached[step], 0)
                 state = [a.where(reached[step], b) for a, b in zip(new, state, strict=True)]
-        hidden.seen.append(state[0].detach())
+        hidden.observed.append(state[0].detach())
         outputs.append(torch.stack(steps, 1 if node.attributes["batch_first"] else 0))
         finals.append(state)
     return [torch.cat(outputs, -1), *(torch.stack(kind) for kind in zip(*finals, strict=True))]

@@ -44,7 +44,7 @@ class Snapshot:
             return storage.to_floats(integers, scale, tuple(self._floats.shape))
 
     @cached_property
-    def transposed(self) -> object:
+    def transposed(self) -> "_core.TransposedWeight":
         """`values`, packed for the backward pass through time."""
         return _core.training.transpose(self.values.numpy())
 

@@ -9,27 +9,25 @@ A layer in QAT has three more buffers, so that a checkpoint resumes exactly:
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from gate8 import _core
+from gate8 import _core, old_names
 from gate8.calibration.quantizer import quantize_engine
 from gate8.errors import Error, NotFiniteError
 from gate8.graph import Constant, Graph, Node, Port, Slot
 from gate8.graph.products import products_of
 from gate8.options import FLOAT, Precision
-from gate8.torch import calling, storage
+from gate8.torch import execution, storage
+from gate8.torch.abstract_layer import AbstractLayer
 from gate8.torch.internals import eager
-from gate8.torch.training import ranges, recurrence, simulation
+from gate8.torch.training import ranges, simulation, through_time
 from gate8.torch.training.rounding import Activations, round_weight, straight_through
 from gate8.torch.training.snapshot import Snapshot
-
-if TYPE_CHECKING:
-    from gate8.torch.layers.base import Layer
 
 PRECISION, RANGES, USES = BUFFERS = ("qat_precision", "qat_ranges", "qat_uses")
 CALLS, READS = range(2)
@@ -37,7 +35,7 @@ _SCHEMES = ("dynamic", "static", "float")
 _TABLES = ("Embedding", "EmbeddingBag")
 
 Rounding = dict[str, Activations]  # by the name of the product's weight
-Values = dict[str, Any]  # tensors or None, by their names in the outline
+Values = dict[str, Any]  # tensors or None, by their names in the template
 
 
 @dataclass(frozen=True)
@@ -51,7 +49,7 @@ class _Bits:
 class Trainer:
     """With no call of `start`, it gives a float layer its gradients and keeps no ranges."""
 
-    def __init__(self, layer: "Layer") -> None:
+    def __init__(self, layer: AbstractLayer) -> None:
         self.precision = FLOAT
         self.is_calibrating = False
         self.simulates = False  # as on other devices, even on the CPU
@@ -60,15 +58,18 @@ class Trainer:
 
     def forget(self) -> None:
         """Drop all that was computed from the layer's settings and tensors."""
-        self._outline: Graph | None = None
+        self._template: Graph | None = None
         self._snapshots: dict[str, Snapshot] = {}
         self._engines: dict[tuple[int, bool], tuple[object, _core.Engine]] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_outline": None, "_snapshots": {}, "_engines": {}}
+        return {**vars(self), "_template": None, "_snapshots": {}, "_engines": {}}
 
-    def start(self, layer: "Layer", precision: Precision, strict: bool = False) -> None:
-        """Make this the layer's trainer, for QAT."""
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(old_names.renamed_attributes(state, "_outline"))
+
+    def start(self, layer: AbstractLayer, precision: Precision, strict: bool = False) -> None:
+        """Plan the layer's QAT, and give it the buffers for that."""
         if layer.weight_shapes:
             self._plan(layer, precision, strict, quiet=False)
             like = layer.own_tensor(next(iter(layer.weight_shapes))).detach()
@@ -80,9 +81,10 @@ class Trainer:
                     USES: like.new_zeros(2, dtype=torch.int64),
                 }
             )
-        layer.layer_trainer = self
 
-    def _plan(self, layer: "Layer", precision: Precision, strict: bool, *, quiet: bool) -> None:
+    def _plan(
+        self, layer: AbstractLayer, precision: Precision, strict: bool, *, quiet: bool
+    ) -> None:
         """Ask the quantizer once what it would make of the layer."""
         dynamic = precision if precision == FLOAT else replace(precision, scheme="dynamic")
         layer.layer_reasons = [""] * len(layer.layer_reasons)
@@ -98,7 +100,9 @@ class Trainer:
         layer.layer_reasons = list({one.node: one.reason for one in products}.values())
         self.forget()
 
-    def follow_checkpoint(self, layer: "Layer", checkpoint: dict[str, Any], prefix: str) -> None:
+    def follow_checkpoint(
+        self, layer: AbstractLayer, checkpoint: dict[str, Any], prefix: str
+    ) -> None:
         """Take on a QAT checkpoint's precision. A float one leaves precision and ranges alone."""
         if not layer.weight_shapes:
             return
@@ -114,15 +118,15 @@ class Trainer:
             if precision != self.precision:
                 self._plan(layer, precision, False, quiet=True)
 
-    def lacks_ranges(self, layer: "Layer") -> bool:
+    def lacks_ranges(self, layer: AbstractLayer) -> bool:
         """Whether a static product has seen nothing but zeros, and so is dynamic for now."""
         roundings = self._rounding(layer).values() if self.precision.scheme == "static" else ()
         return any(rounding.bits != 32 and rounding.static is None for rounding in roundings)
 
-    def to_graph(self, layer: "Layer") -> Graph:
+    def to_graph(self, layer: AbstractLayer) -> Graph:
         """The quantized graph that `run` computes now."""
-        outline = layer.outline()
-        for name in storage.tensor_names(outline):
+        template = layer.graph_template()
+        for name in storage.tensor_names(template):
             self._snapshot(layer, name, layer.own_tensor(name))
         for name, snapshot in self._snapshots.items():
             if snapshot.scale is not None and not np.isfinite(snapshot.scale).all():
@@ -132,108 +136,114 @@ class Trainer:
                 )
         return self._graph(layer, self._rounding(layer))
 
-    def note_read(self, layer: "Layer") -> None:
+    def note_read(self, layer: AbstractLayer) -> None:
         """The model's own code has read a weight of the layer, which so counts as reached."""
         if self._observes(layer):
             layer.own_tensor(USES)[READS] += 1
 
-    def fake_quantized(self, layer: "Layer", name: str) -> Tensor:
+    def fake_quantized(self, layer: AbstractLayer, name: str) -> Tensor:
         """What a weight's integers stand for, with a gradient that passes straight through."""
         self.note_read(layer)
         with eager.plain_tensors():
             weight = layer.own_tensor(name)
             return self._fake_weight(layer, name, weight, weight.is_cpu and not self.simulates)
 
-    def run(self, layer: "Layer", inputs: Sequence[Any]) -> Sequence[Tensor]:
+    def run(self, layer: AbstractLayer, inputs: Sequence[Any]) -> Sequence[Tensor]:
         """As `Layer.run_graph`."""
-        outline = self._outline = self._outline or layer.outline()
+        template = self._template = self._template or layer.graph_template()
         with eager.plain_tensors():
-            values: Values = {n: layer.own_tensor(n) for n in storage.tensor_names(outline)}
+            values: Values = {n: layer.own_tensor(n) for n in storage.tensor_names(template)}
             device = next(iter(values.values())).device
-            checked = calling.check_inputs(layer, outline.inputs, inputs, device)
-            values |= {port.value: x for port, x in zip(outline.inputs, checked, strict=True)}
-            values |= {n: torch.as_tensor(a, device=device) for n, a in outline.constants.items()}
+            checked = execution.check_inputs(layer, template.inputs, inputs, device)
+            values |= {port.value: x for port, x in zip(template.inputs, checked, strict=True)}
+            values |= {n: torch.as_tensor(a, device=device) for n, a in template.constants.items()}
             try:
                 with eager.without_autocast(device):
-                    self._run_nodes(layer, outline, values, device.type == "cpu")
+                    self._run_nodes(layer, template, values, device.type == "cpu")
             except NotFiniteError:
                 raise
             except Error as error:
-                raise calling.located(layer, error) from None
-        return [values[port.value] for port in outline.outputs]
+                raise layer.located(error) from None
+        return [values[port.value] for port in template.outputs]
 
-    def _run_nodes(self, layer: "Layer", outline: Graph, values: Values, on_cpu: bool) -> None:
-        rounding, seen = self._rounding(layer), dict[str, list[Tensor]]()
-        for position, node in enumerate(outline.nodes):
+    def _run_nodes(
+        self, layer: AbstractLayer, template: Graph, values: Values, on_cpu: bool
+    ) -> None:
+        rounding, observed = self._rounding(layer), dict[str, list[Tensor]]()
+        for position, node in enumerate(template.nodes):
             if position and layer.training and layer.dropout:  # between recurrent layers
                 dropout: Any = layer.dropout
                 values[node.inputs[0]] = functional.dropout(values[node.inputs[0]], dropout)
             if node.op in _TABLES:
                 node = _gather_rows(layer, node, values)
-            call = _NodeCall(position, node, values, rounding)
+            bound = _BoundNode(position, node, values, rounding)
             if on_cpu and not self.simulates:
-                outputs, taken = self._run_exactly(layer, call)
+                outputs, taken = self._run_exactly(layer, bound)
             else:
-                outputs, taken = self._simulate(layer, call, exact_weights=False)
+                outputs, taken = self._simulate(layer, bound, exact_weights=False)
             values.update(zip(node.outputs, outputs, strict=True))
-            seen |= {slots[Slot.WEIGHT]: taken.get(index, []) for index, slots in call.products}
+            observed |= {
+                slots[Slot.WEIGHT]: taken.get(index, []) for index, slots in bound.products
+            }
         if self._observes(layer):
-            self._observe(layer, seen)
+            self._observe(layer, observed)
 
     def _run_exactly(
-        self, layer: "Layer", call: "_NodeCall"
+        self, layer: AbstractLayer, bound: "_BoundNode"
     ) -> tuple[Sequence[Tensor], Mapping[int, list[Tensor]]]:
         """The node's outputs from its C operator, and what each of its products took."""
-        node, inputs = call.node, call.inputs
-        needs_gradients = calling.needs_gradients(call.values.get(name) for name in node.inputs)
-        recurs = node.op in recurrence.OPERATORS
+        node, inputs = bound.node, bound.inputs
+        needs_gradients = execution.needs_gradients(bound.values.get(name) for name in node.inputs)
+        recurs = node.op in through_time.OPERATORS
         observes = self._observes(layer)
-        taped = recurrence.has_tape(node) and (needs_gradients or observes)
-        engine, fed = self._engine(layer, call, taped)
-        arrays = engine.run(*calling.to_arrays([call.values[name] for name in fed]))
+        taped = through_time.has_tape(node) and (needs_gradients or observes)
+        engine, fed = self._engine(layer, bound, taped)
+        arrays = engine.run(*execution.to_arrays([bound.values[name] for name in fed]))
         outputs = [torch.from_numpy(array) for array in arrays]
         if not recurs:
             if needs_gradients:
-                simulated, _ = self._simulate(layer, call, exact_weights=True)
+                simulated, _ = self._simulate(layer, bound, exact_weights=True)
                 outputs = list(map(straight_through, simulated, outputs))
             return outputs, {0: [inputs[0].detach()]}
         tape = outputs.pop() if taped else None
-        weights = {index: self._snapshots[slots[Slot.WEIGHT]] for index, slots in call.products}
-        activations = {index: call.rounding[slots[Slot.WEIGHT]] for index, slots in call.products}
-        run = recurrence.Run(layer.layer_name, node, inputs[1], outputs, tape, weights, activations)
+        weights = {index: self._snapshots[slots[Slot.WEIGHT]] for index, slots in bound.products}
+        activations = {index: bound.rounding[slots[Slot.WEIGHT]] for index, slots in bound.products}
+        run = through_time.ForwardPass(
+            layer.layer_name, node, inputs[1], outputs, tape, weights, activations
+        )
         x, _, hidden, cell = inputs[:4]
         taken = run.product_inputs(x, hidden) if observes else {}
         if not needs_gradients:
             return outputs, taken
-        slots = [slots[slot] for _, slots in call.products for slot in (Slot.WEIGHT, Slot.BIAS)]
-        parameters = [call.values.get(name) for name in slots]
-        return recurrence.with_gradients(run, [x, hidden, cell], parameters), taken
+        slots = [slots[slot] for _, slots in bound.products for slot in (Slot.WEIGHT, Slot.BIAS)]
+        parameters = [bound.values.get(name) for name in slots]
+        return through_time.with_gradients(run, [x, hidden, cell], parameters), taken
 
     def _simulate(
-        self, layer: "Layer", call: "_NodeCall", exact_weights: bool
+        self, layer: AbstractLayer, bound: "_BoundNode", exact_weights: bool
     ) -> tuple[Sequence[Tensor], Mapping[int, list[Tensor]]]:
         products = {}
-        for index, slots in call.products:
+        for index, slots in bound.products:
             name = slots[Slot.WEIGHT]
-            weight = self._fake_weight(layer, name, call.values[name], exact_weights)
-            bias = call.values.get(slots[Slot.BIAS])
-            products[index] = simulation.Product(weight, bias, call.rounding[name])
+            weight = self._fake_weight(layer, name, bound.values[name], exact_weights)
+            bias = bound.values.get(slots[Slot.BIAS])
+            products[index] = simulation.FakeProduct(weight, bias, bound.rounding[name])
         try:
-            outputs = simulation.simulate(call.node, call.inputs, products)
+            outputs = simulation.simulate(bound.node, bound.inputs, products)
         except (IndexError, RuntimeError, ValueError) as cause:
             if isinstance(cause, torch.OutOfMemoryError):
                 raise
             raise Error(f"{cause}. Pass inputs that the float layer takes.") from cause
-        return outputs, {index: product.seen for index, product in products.items()}
+        return outputs, {index: product.observed for index, product in products.items()}
 
-    def _fake_weight(self, layer: "Layer", name: str, weight: Tensor, exact: bool) -> Tensor:
+    def _fake_weight(self, layer: AbstractLayer, name: str, weight: Tensor, exact: bool) -> Tensor:
         if exact:
             stored = self._snapshot(layer, name, weight).values
         else:
             stored = round_weight(layer.to_stored_layout(weight.detach()), self._bits[name].weights)
         return straight_through(weight, layer.from_stored_layout(stored))
 
-    def _snapshot(self, layer: "Layer", name: str, tensor: Tensor) -> Snapshot:
+    def _snapshot(self, layer: AbstractLayer, name: str, tensor: Tensor) -> Snapshot:
         snapshot = self._snapshots.get(name)
         if snapshot is None or not snapshot.matches(tensor):
             if name in self._bits:
@@ -244,32 +254,32 @@ class Trainer:
         return snapshot
 
     def _engine(
-        self, layer: "Layer", call: "_NodeCall", taped: bool
+        self, layer: AbstractLayer, bound: "_BoundNode", taped: bool
     ) -> tuple[_core.Engine, list[str]]:
         """An engine for the one node, and the values to feed it."""
-        assert self._outline is not None
-        held = storage.tensor_names(self._outline)
-        names = [name for name in call.node.inputs if name]
-        fed = [name for name in names if name not in held and name not in self._outline.constants]
+        assert self._template is not None
+        held = storage.tensor_names(self._template)
+        names = [name for name in bound.node.inputs if name]
+        fed = [name for name in names if name not in held and name not in self._template.constants]
         key = [
-            (self._snapshot(layer, name, call.values[name]), call.rounding.get(name))
+            (self._snapshot(layer, name, bound.values[name]), bound.rounding.get(name))
             for name in names
             if name in held
         ]
-        built_for, engine = self._engines.get((call.position, taped), (None, None))
-        if engine is None or built_for != (key, call.node.attributes):
-            whole = self._graph(layer, call.rounding)
-            node, ports = whole.nodes[call.position], {port.value: port for port in whole.inputs}
-            node.attributes |= call.node.attributes
+        built_for, engine = self._engines.get((bound.position, taped), (None, None))
+        if engine is None or built_for != (key, bound.node.attributes):
+            whole = self._graph(layer, bound.rounding)
+            node, ports = whole.nodes[bound.position], {port.value: port for port in whole.inputs}
+            node.attributes |= bound.node.attributes
             node.outputs += ["tape"] * taped
             inputs = [ports.get(name) or Port(name, "float32") for name in fed]
             outputs = [Port(name, "float32") for name in node.outputs]
             engine = Graph(inputs, outputs, constants=whole.constants, nodes=[node]).build()
-            self._engines[call.position, taped] = (key, call.node.attributes), engine
+            self._engines[bound.position, taped] = (key, bound.node.attributes), engine
         return engine, fed
 
-    def _graph(self, layer: "Layer", rounding: Rounding) -> Graph:
-        """The outline, filled in from the snapshots that there are."""
+    def _graph(self, layer: AbstractLayer, rounding: Rounding) -> Graph:
+        """The template, filled in from the snapshots that there are."""
         constants: dict[str, Constant] = {}
         for name, snapshot in self._snapshots.items():
             if snapshot.scale is None:
@@ -280,15 +290,15 @@ class Trainer:
             if static := rounding[name].static:
                 constants[storage.name_of(name, Slot.QUANTIZER)] = np.array(static, np.float32)
         bits = 32 if self._is_only_read(layer) else self.precision.activations
-        return storage.fill_outline(layer, constants, [bits] * len(layer.layer_reasons))
+        return storage.fill_template(layer, constants, [bits] * len(layer.layer_reasons))
 
-    def _is_only_read(self, layer: "Layer") -> bool:
+    def _is_only_read(self, layer: AbstractLayer) -> bool:
         if self.precision.scheme != "static":
             return False
         calls, reads = layer.own_tensor(USES).tolist()
         return bool(reads and not calls)
 
-    def _rounding(self, layer: "Layer") -> Rounding:
+    def _rounding(self, layer: AbstractLayer) -> Rounding:
         """A static product that has no range yet is dynamic."""
         if self._is_only_read(layer):
             return dict.fromkeys(self._bits, Activations(32))
@@ -299,29 +309,29 @@ class Trainer:
                     rounding[name] = Activations(bits, ranges.quantizer((low, high), bits))
         return rounding
 
-    def _observes(self, layer: "Layer") -> bool:
+    def _observes(self, layer: AbstractLayer) -> bool:
         return (layer.training or self.is_calibrating) and USES in eager.own_buffers(layer)
 
-    def _observe(self, layer: "Layer", seen: Mapping[str, list[Tensor]]) -> None:
+    def _observe(self, layer: AbstractLayer, observed: Mapping[str, list[Tensor]]) -> None:
         calls = int(layer.own_tensor(USES)[CALLS].add_(1))
         if self.precision.scheme != "static":
             return
         buffer = layer.own_tensor(RANGES)
         known: list[ranges.Range] = [(low, high) for low, high in buffer.tolist()]
         for position, (name, bits) in enumerate(self._bits.items()):
-            extremes = ranges.UNSEEN if bits.activations == 32 else ranges.extremes(seen[name])
+            extremes = ranges.EMPTY if bits.activations == 32 else ranges.extremes(observed[name])
             if self.is_calibrating:
                 if extremes is None:
                     raise NotFiniteError(layer.layer_name)
                 known[position] = ranges.union(known[position], extremes)
-            elif extremes not in (None, ranges.UNSEEN):
-                rows = sum(x.numel() for x in seen[name]) // layer.weight_shapes[name][1]
+            elif extremes not in (None, ranges.EMPTY):
+                rows = sum(x.numel() for x in observed[name]) // layer.weight_shapes[name][1]
                 known[position] = ranges.follow(known[position], extremes, rows, calls)
         buffer.copy_(torch.tensor(known, dtype=torch.float32, device="cpu"))
 
 
-class _NodeCall:
-    """One node of the outline, with the values of one call."""
+class _BoundNode:
+    """One node of the template, with the values of one call."""
 
     def __init__(self, position: int, node: Node, values: Values, rounding: Rounding) -> None:
         self.position = position
@@ -353,7 +363,7 @@ def _gather_rows(layer: Any, node: Node, values: Values) -> Node:
     return replace(node, attributes=node.attributes | {"padding_idx": (*padding, -1)[0]})
 
 
-def _decode_precision(layer: "Layer", code: object) -> Precision:
+def _decode_precision(layer: AbstractLayer, code: object) -> Precision:
     """The code is float, and is rounded here, so that averaging checkpoints does it no harm."""
     numbers = code.float().round().tolist() if isinstance(code, Tensor) else None
     match numbers:

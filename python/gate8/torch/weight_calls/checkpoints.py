@@ -15,12 +15,13 @@ from torch import Tensor, nn
 
 from gate8.errors import Error
 from gate8.graph import Slot
+from gate8.old_names import OWNER
 from gate8.options import FLOAT, Precision
 from gate8.torch import storage
 from gate8.torch.internals.eager import own_parameters
 from gate8.torch.weight_calls import recipes
-from gate8.torch.weight_calls.layer import DESCRIPTION, CallLayer, Description
-from gate8.torch.weight_calls.sources import CALLS, HOST, Host, Source
+from gate8.torch.weight_calls.call_layer import DESCRIPTION, CallLayer, Description
+from gate8.torch.weight_calls.owners import CALLS, Owner, Source
 from gate8.torch.weight_calls.tensors import Weight, WeightParameter
 
 _USUAL_BITS = [8, 8]
@@ -37,47 +38,47 @@ def _prefix_of(call: CallLayer, prefix: str) -> str:
 
 
 def _after_saving(module: nn.Module, saved: dict[str, Any], prefix: str, _metadata: Any) -> None:
-    host: Host = vars(module)[HOST]
-    for attribute, source in host.sources.items():
+    owner: Owner = vars(module)[OWNER]
+    for attribute, source in owner.sources.items():
         value = saved.get(prefix + attribute)
-        if source.keeper is not None:
+        if source.stored_in is not None:
             saved.pop(prefix + attribute, None)
         elif isinstance(value, Weight) and not isinstance(value, WeightParameter):
             saved[prefix + attribute] = value.plain()
-    for source in host.own_sources():
+    for source in owner.own_sources():
         if (bits := [source.precision.weights, source.precision.activations]) != _USUAL_BITS:
             saved[_bits_key(source, prefix)] = torch.tensor(bits, dtype=torch.uint8, device="cpu")
-    for call in host.calls.values():
+    for call in owner.calls.values():
         saved[_prefix_of(call, prefix) + DESCRIPTION] = call.description.to_tensor()
-        for name in host.shared_tensors(call):
+        for name in owner.shared_tensors(call):
             del saved[_prefix_of(call, prefix) + name]
 
 
 def _before_loading(module: nn.Module, saved: dict[str, Any], prefix: str, *_rest: Any) -> None:
-    host: Host = vars(module)[HOST]
+    owner: Owner = vars(module)[OWNER]
     start, end = f"{prefix}{CALLS}.", f".{DESCRIPTION}"
     described = {
         key[len(start) : -len(end)]: saved.pop(key)
         for key in list(saved)
         if key.startswith(start) and key.endswith(end)
     }
-    calls = [_make_call(host, key, tensor) for key, tensor in described.items()]
-    is_concerned = any(key.startswith(prefix + name) for name in host.sources for key in saved)
-    replaces = bool(described) or (is_concerned and not host.registry.is_training)
-    for source in host.own_sources():
+    calls = [_make_call(owner, key, tensor) for key, tensor in described.items()]
+    is_concerned = any(key.startswith(prefix + name) for name in owner.sources for key in saved)
+    replaces = bool(described) or (is_concerned and not owner.registry.is_training)
+    for source in owner.own_sources():
         bits = saved.pop(_bits_key(source, prefix), None)
         if bits is not None or replaces:
             _follow_bits(source, _USUAL_BITS if bits is None else bits.tolist())
     if replaces:
-        for call in list(host.calls.values()):
-            host.remove(call)
+        for call in list(owner.calls.values()):
+            owner.remove(call)
     for call in calls:
-        host.add(call)
-        _fill_in(call, saved, prefix)
-    for attribute, source in host.sources.items():
-        if source.parameter is not None and source.keeper is not None:
+        owner.add(call)
+        _fill_in(call, owner.source_of(call), saved, prefix)
+    for attribute, source in owner.sources.items():
+        if source.parameter is not None and source.stored_in is not None:
             saved.setdefault(prefix + attribute, source.parameter.detach())
-    host.is_loading = True
+    owner.is_loading = True
 
 
 def _bits_key(source: Source, prefix: str) -> str:
@@ -95,23 +96,23 @@ def _follow_bits(source: Source, bits: object) -> None:
             raise Error(f"{source.name}: the checkpoint's bits are damaged. Load another one.")
 
 
-def _make_call(host: Host, key: str, tensor: Tensor) -> CallLayer:
+def _make_call(owner: Owner, key: str, tensor: Tensor) -> CallLayer:
     try:
-        return host.remake(_moved(Description.from_tensor(tensor), host), key)
+        return owner.remake(_moved(Description.from_tensor(tensor), owner), key)
     except (AttributeError, LookupError, RuntimeError, TypeError, ValueError) as cause:
         raise Error(
-            f"{host.path or type(host.module).__name__}: the checkpoint's weight call {key} does "
+            f"{owner.path or type(owner.module).__name__}: the checkpoint's weight call {key} does "
             f"not fit this model ({cause}). Load a checkpoint that was saved from this model."
         ) from None
 
 
-def _moved(description: Description, host: Host) -> Description:
+def _moved(description: Description, owner: Owner) -> Description:
     """A checkpoint may be of a part of a model, in which the same weights had other names."""
     old_path = description.sources[0].rpartition(".")[0]
 
     def move(name: str) -> str:
         relative = posixpath.relpath(_as_path(name), _as_path(old_path))
-        return posixpath.normpath(f"{_as_path(host.path)}/{relative}").strip("/").replace("/", ".")
+        return posixpath.normpath(f"{_as_path(owner.path)}/{relative}").strip("/").replace("/", ".")
 
     names = {name: move(name) for name in description.sources}
     recipe = description.recipe and recipes.renamed(description.recipe, names)
@@ -122,9 +123,9 @@ def _as_path(name: str) -> str:
     return "/" + name.replace(".", "/")
 
 
-def _fill_in(call: CallLayer, saved: dict[str, Any], prefix: str) -> None:
+def _fill_in(call: CallLayer, source: Source, saved: dict[str, Any], prefix: str) -> None:
     """Puts back what `_after_saving` left out."""
-    own, source = _prefix_of(call, prefix), call.source
+    own = _prefix_of(call, prefix)
     if own + storage.ACTIVATION_BITS not in saved:
         return
     # With this buffer, a layer takes on whatever precision a checkpoint has.
@@ -134,16 +135,16 @@ def _fill_in(call: CallLayer, saved: dict[str, Any], prefix: str) -> None:
             if (theirs := prefix + storage.name_of(source.attribute, slot)) in saved:
                 saved.setdefault(own + storage.name_of("weight", slot), saved[theirs])
     is_left_out = source.parameter is not None and prefix + source.attribute not in saved
-    if is_left_out and call.description.rearranged and source.keeper is None:
-        source.keeper = call
+    if is_left_out and call.description.rearranged and source.stored_in is None:
+        source.stored_in = call
 
 
 def _after_loading(module: nn.Module, _keys: Any) -> None:
-    host: Host = vars(module)[HOST]
-    host.is_loading = False
-    for attribute, source in host.sources.items():
+    owner: Owner = vars(module)[OWNER]
+    owner.is_loading = False
+    for attribute, source in owner.sources.items():
         if source.parameter is not None:
             source.parameter = own_parameters(module)[attribute]  # `assign=True` replaces it
             source.track_parameter()
-            if source.keeper is not None:
-                source.follow(source.keeper)
+            if source.stored_in is not None:
+                source.follow(source.stored_in)

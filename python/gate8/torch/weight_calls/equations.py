@@ -12,7 +12,7 @@ from torch.nn import functional
 from gate8 import _core
 
 
-class Product(NamedTuple):
+class Contraction(NamedTuple):
     """`addend * beta + einsum(equation, operands) * alpha`."""
 
     kind: str  # for the report
@@ -24,56 +24,56 @@ class Product(NamedTuple):
 
     def terms(self) -> tuple[tuple[str, ...], str]:
         """A letter for each axis of each operand, and of the output."""
-        return _spell_out(self.equation, bytes([operand.dim() for operand in self.operands]))
+        return _explicit_terms(self.equation, bytes([operand.dim() for operand in self.operands]))
 
 
 @lru_cache(maxsize=1024)
-def _spell_out(equation: str, ranks: bytes) -> tuple[tuple[str, ...], str]:
+def _explicit_terms(equation: str, ranks: bytes) -> tuple[tuple[str, ...], str]:
     operands, output = _core.contraction.spell_out(equation, ranks).split("->")
     return tuple(operands.split(",")), output
 
 
-def _einsum(equation: str, *operands: Any) -> Product:
+def _einsum(equation: str, *operands: Any) -> Contraction:
     listed = len(operands) == 1 and isinstance(operands[0], list | tuple)
-    return Product("Einsum", equation, operands[0] if listed else operands)
+    return Contraction("Einsum", equation, operands[0] if listed else operands)
 
 
-def _matmul(input: Tensor, other: Tensor) -> Product:
+def _matmul(input: Tensor, other: Tensor) -> Contraction:
     left, right = "...ik" if input.dim() > 1 else "k", "...kj" if other.dim() > 1 else "k"
-    return Product("MatMul", f"{left},{right}", (input, other))
+    return Contraction("MatMul", f"{left},{right}", (input, other))
 
 
-def _linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Product:
-    return Product("Linear", "...k,jk" if weight.dim() > 1 else "...k,k", (input, weight), bias)
+def _linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Contraction:
+    return Contraction("Linear", "...k,jk" if weight.dim() > 1 else "...k,k", (input, weight), bias)
 
 
-def _inner(input: Tensor, other: Tensor) -> Product:
+def _inner(input: Tensor, other: Tensor) -> Contraction:
     if not input.dim() or not other.dim():
-        return Product("MatMul", "...,...", (input, other))
+        return Contraction("MatMul", "...,...", (input, other))
     return _tensordot(input, other, ([-1], [-1]))
 
 
-def _tensordot(a: Tensor, b: Tensor, dims: Any = 2, out: None = None) -> Product:
+def _tensordot(a: Tensor, b: Tensor, dims: Any = 2, out: None = None) -> Contraction:
     if isinstance(dims, Tensor):
         dims = dims.item() if dims.numel() == 1 else dims.tolist()
     pairs = (range(-dims, 0), range(dims)) if isinstance(dims, int) else dims
     left, right = ascii_letters[: a.dim()], list(ascii_letters[a.dim() : a.dim() + b.dim()])
     for of_left, of_right in zip(*pairs, strict=True):
         right[of_right] = left[of_left]
-    return Product("MatMul", f"{left},{''.join(right)}", (a, b))
+    return Contraction("MatMul", f"{left},{''.join(right)}", (a, b))
 
 
-def _plain(equation: str) -> Callable[..., Product]:
-    def read(*operands: Tensor, **named: Tensor) -> Product:
-        return Product("MatMul", equation, (*operands, *_in_order(named)))
+def _plain(equation: str) -> Callable[..., Contraction]:
+    def read(*operands: Tensor, **named: Tensor) -> Contraction:
+        return Contraction("MatMul", equation, (*operands, *_in_order(named)))
 
     return read
 
 
-def _added(equation: str) -> Callable[..., Product]:
-    def read(*operands: Tensor, beta: float = 1, alpha: float = 1, **named: Tensor) -> Product:
+def _added(equation: str) -> Callable[..., Contraction]:
+    def read(*operands: Tensor, beta: float = 1, alpha: float = 1, **named: Tensor) -> Contraction:
         addend, *factors = *operands, *_in_order(named)
-        return Product("MatMul", equation, factors, addend if beta else None, beta, alpha)
+        return Contraction("MatMul", equation, factors, addend if beta else None, beta, alpha)
 
     return read
 
@@ -83,7 +83,7 @@ def _in_order(named: dict[str, Tensor]) -> list[Tensor]:
     return [named[key] for key in sorted(named, key=lambda key: (key != "input", key))]
 
 
-_BOTH_FORMS: dict[str, Callable[..., Product]] = {
+_BOTH_FORMS: dict[str, Callable[..., Contraction]] = {
     "matmul": _matmul,
     "inner": _inner,
     "mm": _plain("ik,kj->ij"),
@@ -96,7 +96,7 @@ _BOTH_FORMS: dict[str, Callable[..., Product]] = {
     "baddbmm": _added("bik,bkj->bij"),
 }
 
-READERS: dict[Any, Callable[..., Product]] = {
+READERS: dict[Any, Callable[..., Contraction]] = {
     **{getattr(home, name): read for name, read in _BOTH_FORMS.items() for home in (torch, Tensor)},
     torch.einsum: _einsum,
     torch.tensordot: _tensordot,

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -10,13 +10,11 @@ from torch import Tensor
 from gate8.errors import Error
 from gate8.torch.internals.eager import assume_equal
 from gate8.torch.weight_calls import equations
+from gate8.torch.weight_calls.call_layer import CallLayer
 from gate8.torch.weight_calls.layout import Layout, Pairing, pair, rearrange, table_layout
+from gate8.torch.weight_calls.origins import Tracked
 
-if TYPE_CHECKING:
-    from gate8.torch.weight_calls.layer import CallLayer
-    from gate8.torch.weight_calls.tensors import Weight
-
-FloatUse = Callable[["Weight"], Tensor]
+FloatUse = Callable[[Tracked], Tensor]
 
 
 @dataclass(eq=False)
@@ -50,7 +48,9 @@ def serve(function: Any, args: Any, kwargs: dict[str, Any], in_float: FloatUse) 
     return total
 
 
-def _as_before(product: equations.Product, terms: tuple[str, ...], output: str) -> Tensor | None:
+def _as_before(
+    product: equations.Contraction, terms: tuple[str, ...], output: str
+) -> Tensor | None:
     """A product of two operands takes the route that its weight remembers, if there is one."""
     if len(terms) != 2:
         return None
@@ -68,7 +68,7 @@ def _as_before(product: equations.Product, terms: tuple[str, ...], output: str) 
 
 
 def _contract(
-    product: equations.Product, terms: tuple[str, ...], output: str, in_float: FloatUse
+    product: equations.Contraction, terms: tuple[str, ...], output: str, in_float: FloatUse
 ) -> Tensor | None:
     operands = [
         _Operand(term, tensor, _is_weight(tensor) and tensor.numel() > 1)
@@ -97,7 +97,7 @@ def _contract(
         shape = tuple(operand.tensor.shape) if operand.is_weight else ()
         if shape and (layer := _layer_for(operand.tensor, table_layout(shape), product.kind)):
             rows = torch.arange(layer.layout.matrix_shape[0], device=operand.tensor.device)
-            operand.tensor = layer.run_with(operand.tensor, rows).reshape(shape)
+            operand.tensor = layer.run_with(rows, _if_noisy(operand.tensor)).reshape(shape)
             served = True
     if not served:
         return None
@@ -111,8 +111,13 @@ def _is_weight(tensor: Tensor) -> bool:
     return type(tensor) is not Tensor and "origin" in vars(tensor)
 
 
-def _layer_for(weight: "Weight", layout: Layout, kind: str) -> "CallLayer | None":
-    return weight.origin.sources[0].host.layer_for(weight, layout, kind)
+def _if_noisy(weight: Tracked) -> Tensor | None:
+    """The weight, if it went through dropout: then its recipe does not give its values."""
+    return weight if weight.origin.noisy else None
+
+
+def _layer_for(weight: Tracked, layout: Layout, kind: str) -> CallLayer | None:
+    return weight.origin.sources[0].layer_for(weight, layout, kind)
 
 
 def _pass_batch_on(weight: _Operand, activations: list[_Operand]) -> None:
@@ -147,7 +152,7 @@ def _best_pair(
 
 
 def _multiply(
-    layer: "CallLayer", weight: "Weight", partner: _Operand, pairing: Pairing, kind: str
+    layer: CallLayer, weight: Tracked, partner: _Operand, pairing: Pairing, kind: str
 ) -> Tensor:
     layout = pairing.layout
     rows = rearrange(partner.tensor, partner.term, pairing.rows)
@@ -160,13 +165,13 @@ def _multiply(
     if len(layout.groups) > 1 or len(layout.summed) > 1:
         groups = [layout.group_count] if layout.groups else []
         rows = rows.reshape(*free, *groups, layout.matrix_shape[1])
-    result = layer.run_with(weight, rows)
+    result = layer.run_with(rows, _if_noisy(weight))
     if len(layout.groups) > 1 or len(layout.channels) != 1:
         result = result.reshape([*free, *layout.sizes(layout.groups + layout.channels)])
     return result
 
 
-def _check_sizes(layer: "CallLayer", partner: Tensor, sizes: Any, may_broadcast: int) -> bool:
+def _check_sizes(layer: CallLayer, partner: Tensor, sizes: Any, may_broadcast: int) -> bool:
     """Whether any of the sizes that the partner shares with the weight must be broadcast."""
     broadcasts = False
     for axis, (size, expected) in enumerate(zip(sizes, layer.layout.shared_sizes, strict=True)):

@@ -1,43 +1,24 @@
 """Tensors that know which weights they were computed from, and so can meet a product call."""
 
 import copy
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from enum import Enum, auto
 from functools import cache, partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from gate8.containers import instances_in, map_instances
 from gate8.torch.internals.eager import plain_tensors, untraced
 from gate8.torch.weight_calls import equations, layer_functions, products, recipes, user_code
-from gate8.torch.weight_copy import tensors_in
-
-if TYPE_CHECKING:
-    from gate8.torch.weight_calls.sources import Source
+from gate8.torch.weight_calls.origins import Origin, Tracked
 
 
-@dataclass(frozen=True)
-class Origin:
-    """Where a `Weight` comes from."""
-
-    recipe: str | None  # None if it cannot be computed again
-    sources: tuple["Source", ...]
-    rearranged: bool = False  # it holds the elements of its one source, and nothing else
-    noisy: bool = False  # it went through dropout, which the recipe leaves out
-    compact: "Weight | None" = None  # what it repeats, with size 1 on the axes of a batch
-    # While exporting: the batch is a symbol, so the tensor is `compact` until this is called.
-    expansion: Callable[[], Tensor] | None = None
-    # What was worked out for earlier calls: the origins of views, and the routes of products.
-    memo: dict[object, Any] = field(default_factory=dict, init=False, compare=False)
-
-
-class Weight(Tensor):
+class Weight(Tracked):
     """A weight, or a value computed from weights alone. Its copies are plain tensors."""
-
-    origin: Origin
 
     @classmethod
     def __torch_function__(
@@ -48,11 +29,6 @@ class Weight(Tensor):
         if torch.compiler.is_dynamo_compiling():
             return torch.compiler.disable(_dispatch)(function, args, kwargs or {})
         return _dispatch(function, args, kwargs or {})
-
-    def plain(self) -> Tensor:
-        """The same memory, untracked and with no history."""
-        with plain_tensors(), untraced():
-            return self.detach()
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Tensor:
         return self.plain().clone()
@@ -134,14 +110,6 @@ def _role_of(function: Any) -> _Role:
     return _Role.DROPS_OUT if "dropout" in name else _Role.COMPUTES
 
 
-def _with_weights(value: Any, change: Callable[[Weight], Tensor]) -> Any:
-    if isinstance(value, dict):
-        return {key: _with_weights(item, change) for key, item in value.items()}
-    if type(value) in (list, tuple):
-        return type(value)(_with_weights(item, change) for item in value)
-    return change(value) if isinstance(value, Weight) else value
-
-
 def _is_symbolic(value: Any) -> bool:
     if isinstance(value, slice):
         value = value.start, value.stop, value.step
@@ -157,7 +125,7 @@ def _dispatch(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
             return function(*args, **kwargs)
         if role is _Role.REARRANGES and (view := _known_view(function, args, kwargs)) is not None:
             return view
-        tensors = tensors_in((*args, *kwargs.values()))
+        tensors = instances_in((*args, *kwargs.values()), Tensor)
         weights = [tensor for tensor in tensors if isinstance(tensor, Weight)]
         alone = len(weights) == len(tensors)
         if function in layer_functions.RUNNERS and not alone:
@@ -186,7 +154,9 @@ def _apply_while_exporting(
             expansion = partial(function, args[0].plain(), *args[1:])
             origin = replace(compact.origin, recipe=None, compact=compact, expansion=expansion)
             return track(compact.plain(), origin)
-    result = function(*_with_weights(args, _traceable), **_with_weights(kwargs, _traceable))
+    result = function(
+        *map_instances(args, Weight, _traceable), **map_instances(kwargs, Weight, _traceable)
+    )
     changes_nothing = _is_conversion(function) and result.dtype == args[0].dtype
     return args[0] if changes_nothing else result
 
@@ -211,11 +181,11 @@ def _is_conversion(function: Any) -> bool:
     return function in (Tensor.to, Tensor.type_as)
 
 
-def _traceable(weight: Weight) -> Tensor:
+def _traceable(weight: Tracked) -> Tensor:
     return weight.origin.expansion() if weight.origin.expansion else weight.plain()
 
 
-def _for_float_use(weight: Weight) -> Tensor:
+def _for_float_use(weight: Tracked) -> Tensor:
     """The value to compute with where a weight meets activations, other than as a factor."""
     if torch.compiler.is_exporting():
         return _traceable(weight)
@@ -225,10 +195,10 @@ def _for_float_use(weight: Weight) -> Tensor:
         return weight
     if origin.recipe is None or origin.noisy or not user_code.is_running():
         return weight
-    return origin.sources[0].host.registry.replay(origin.recipe)
+    return origin.sources[0].replay(origin.recipe)
 
 
-def _note_float_use(weights: Iterable[Weight]) -> None:
+def _note_float_use(weights: Iterable[Tracked]) -> None:
     for weight in weights:
         for source in weight.origin.sources:
             if source.parameter is not None and not source.used_in_float:
@@ -241,7 +211,7 @@ def _apply(
     if role is _Role.WRITES or kwargs.get("inplace") or kwargs.get("out") is not None:
         return _write(function, args, kwargs, weights, alone)
     if not alone and not _is_conversion(function):
-        args, kwargs = _with_weights((args, kwargs), _for_float_use)
+        args, kwargs = map_instances((args, kwargs), Weight, _for_float_use)
     result = function(*args, **kwargs)
     if not alone or isinstance(result, Weight):
         return result
@@ -253,7 +223,7 @@ def _apply(
             weights[0].origin.memo[key] = origin
     elif role is _Role.REPEATS and (compact := _compact(function, args)) is not None:
         origin = replace(origin, compact=compact)
-    elif role is _Role.DROPS_OUT and origin.sources[0].host.registry.is_training:
+    elif role is _Role.DROPS_OUT and origin.sources[0].is_training:
         origin = replace(weights[0].origin, noisy=True, compact=None)
     else:
         _note_float_use(weights)
@@ -301,7 +271,7 @@ def _write(function: Any, args: Any, kwargs: Any, weights: list[Weight], alone: 
     target = kwargs.get("out")
     if target is None:  # `nn.init` passes it by keyword, and an optimizer may pass a list
         target = next(iter((*args, *kwargs.values())))
-    written = [tensor for tensor in tensors_in([target]) if isinstance(tensor, Weight)]
+    written = instances_in(target, Weight)
     edited = [source for x in written for source in x.origin.sources if source.shares_memory(x)]
     if edited:
         with ExitStack() as edits:
@@ -310,7 +280,7 @@ def _write(function: Any, args: Any, kwargs: Any, weights: list[Weight], alone: 
             return function(*args, **kwargs)
     if not isinstance(target, Weight):
         if isinstance(target, Tensor):
-            args, kwargs = _with_weights((args, kwargs), _for_float_use)
+            args, kwargs = map_instances((args, kwargs), Weight, _for_float_use)
         return function(*args, **kwargs)
     origin = _derive(function, args, kwargs, weights) if alone and "out" not in kwargs else None
     _note_float_use(weights)

@@ -2,30 +2,27 @@
 
 import uuid
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from weakref import WeakValueDictionary
 
 import torch
 from torch import Tensor
 
 from gate8.errors import Error
-from gate8.torch import calling
-from gate8.torch.internals import eager
+from gate8.torch import execution
+from gate8.torch.abstract_layer import AbstractLayer
 
-if TYPE_CHECKING:
-    from gate8.torch.layers.base import Layer
-
-_LAYERS: "WeakValueDictionary[str, Layer]" = WeakValueDictionary()
+_LAYERS: WeakValueDictionary[str, AbstractLayer] = WeakValueDictionary()
 
 
-def register(layer: "Layer") -> str:
+def register(layer: AbstractLayer) -> str:
     """A new key for the layer. It is unique across processes, which share compiled programs."""
     key = uuid.uuid4().hex
     _LAYERS[key] = layer
     return key
 
 
-def layer_of(key: str) -> "Layer":
+def layer_of(key: str) -> AbstractLayer:
     """The layer that a traced call stands for."""
     if key not in _LAYERS:
         raise Error(
@@ -35,29 +32,21 @@ def layer_of(key: str) -> "Layer":
     return _LAYERS[key]
 
 
-def no_torchscript(layer: "Layer") -> Error:
+def no_torchscript(layer: AbstractLayer) -> Error:
     return layer.layer_error(
         "TorchScript cannot hold a gate8 layer. Use gate8.export(model, inputs), and then save or "
         "export_onnx on the result."
     )
 
 
-def run(layer: "Layer", inputs: Sequence[Tensor | None]) -> Sequence[Tensor]:
-    """`Layer.run_graph` for a tracer. What has real gradients stays out of a compiled graph."""
-    if not torch.compiler.is_compiling():
-        raise no_torchscript(layer)
-    anchors = []
-    if torch.is_grad_enabled() and not torch.compiler.is_exporting():
-        tensors = [*eager.own_parameters(layer).values(), *inputs]
-        anchors = [x for x in tensors if x is not None and x.requires_grad]
-    in_training = layer.layer_trainer is not None and not torch.compiler.is_exporting()
-    if in_training or (anchors and layer.weight_shapes and not layer.is_quantized()):
-        untraced: Sequence[Tensor] = torch.compiler.disable(type(layer).run_untraced)(layer, inputs)
-        return untraced
+def call(
+    key: str, name: str, inputs: Sequence[Tensor | None], anchors: Sequence[Tensor]
+) -> Sequence[Tensor]:
+    """The traced call of a layer. If any `anchors` need gradients, a backward pass raises."""
     detached = [None if x is None else x.detach() for x in inputs]
-    outputs: Sequence[Tensor] = torch.ops.gate8.layer(layer.layer_key, detached)
+    outputs: Sequence[Tensor] = torch.ops.gate8.layer(key, detached)
     if anchors:
-        return [torch.ops.gate8.block(layer.layer_name, y, anchors[0]) for y in outputs]
+        return [torch.ops.gate8.block(name, y, anchors[0]) for y in outputs]
     return outputs
 
 
@@ -71,7 +60,7 @@ def _layer(key: str, inputs: Sequence[Tensor | None]) -> list[Tensor]:
 @_layer.register_fake
 def _shapes_only(key: str, inputs: Sequence[Any]) -> list[Tensor]:
     layer = layer_of(key)
-    calling.check_inputs(layer, layer.outline().inputs, inputs)
+    execution.check_inputs(layer, layer.graph_template().inputs, inputs)
     shapes = layer.output_shapes(*inputs)
     return [inputs[0].new_empty(shape, dtype=torch.float32) for shape in shapes]
 
@@ -84,10 +73,10 @@ def _block(name: str, output: Tensor, anchor: Tensor) -> Tensor:
 
 @torch.library.custom_op("gate8::refuse", mutates_args=())
 def _refuse(name: str, gradient: Tensor, anchor: Tensor) -> Tensor:
-    raise calling.no_gradient(name)
+    raise execution.no_gradient(name)
 
 
-def _remember(ctx: Any, inputs: Sequence[Any], output: Tensor) -> None:
+def _save_context(ctx: Any, inputs: Sequence[Any], output: Tensor) -> None:
     ctx.layer_name = inputs[0]
     ctx.save_for_backward(inputs[2])
 
@@ -98,4 +87,4 @@ def _backward(context: Any, gradient: Tensor) -> tuple[None, None, Tensor]:
 
 _block.register_fake(lambda name, output, anchor: torch.empty_like(output))
 _refuse.register_fake(lambda name, gradient, anchor: torch.empty_like(anchor))
-_block.register_autograd(_backward, setup_context=_remember)
+_block.register_autograd(_backward, setup_context=_save_context)

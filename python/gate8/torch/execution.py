@@ -1,9 +1,9 @@
-"""Calling a layer's engine with tensors."""
+"""Running a layer's engine on tensors."""
 
 import copy
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor, from_numpy, is_grad_enabled
@@ -11,34 +11,33 @@ from torch import Tensor, from_numpy, is_grad_enabled
 from gate8 import _core
 from gate8.errors import Error
 from gate8.graph import Array, Port
+from gate8.torch import storage
+from gate8.torch.abstract_layer import AbstractLayer
 from gate8.torch.internals import eager
 
-if TYPE_CHECKING:
-    from gate8.torch.layers.base import Layer
-    from gate8.torch.training.trainer import Trainer
+Runner = Callable[..., tuple[Array, ...]]  # takes and gives what `Engine.run` does
+FastPath = Callable[[tuple[object, ...]], tuple[Tensor, ...] | None]
 
 _CPU = torch.device("cpu")
 _DTYPES = {"float32": torch.float32, "int64": torch.int64}
 
 
-class Call:
-    """A layer's engine, or a runner in its place, for as long as the layer's tensors stand."""
+class Executor:
+    """Runs a layer's engine, or a `runner` in its place, until one of its tensors changes."""
 
-    def __init__(self, layer: "Layer") -> None:
+    def __init__(self, layer: AbstractLayer, runner: Runner | None) -> None:
         self._graph = layer.to_graph()
-        self.names = frozenset(self._graph.constants) - set(layer.outline().constants)
+        self.names = frozenset(self._graph.constants) - set(layer.graph_template().constants)
         tensors = [layer.own_tensor(name) for name in self.names]
         self._parameters = [tensor for tensor in tensors if tensor.is_floating_point()]
         with eager.plain_tensors():
             self._watched = tuple(tensor for tensor in tensors if not tensor.is_inference())
         self._versions = self._versions_now()
-        # A layer that was left in float has gradients, from a trainer that is made when needed.
-        self.is_float = not layer.is_quantized() and layer.layer_runner is None
-        self.trainer: Trainer | None = None
-        self._runner = layer.layer_runner or self.engine.run
-        # `Layer.run_graph` without gradients, in C, for dense inputs of the right type; else None.
-        self.shortcut: Callable[[tuple[Any, ...]], tuple[Tensor, ...] | None]
-        self.shortcut = (not layer.layer_runner and self._make_shortcut()) or _no_shortcut
+        self.is_float = not storage.has_integers(layer) and runner is None
+        self._runner = runner or self.engine.run
+        # `Layer.run_graph` without gradients, all in C. It gives None unless the inputs are dense
+        # and of the right type, and the layer's tensors are unchanged.
+        self.fast_path: FastPath = (not runner and self._make_fast_path()) or _no_fast_path
 
     @cached_property
     def engine(self) -> _core.Engine:
@@ -47,21 +46,21 @@ class Call:
     def is_stale(self) -> bool:
         return self._versions_now() != self._versions
 
-    def needs_gradients(self, inputs: Sequence[Any]) -> bool:
+    def needs_gradients(self, inputs: Sequence[object]) -> bool:
         """Whether the float layer's outputs would."""
         return needs_gradients(self._parameters) or needs_gradients(inputs)
 
-    def run(self, layer: "Layer", inputs: Sequence[Any]) -> Sequence[Tensor]:
-        """The long way, for whatever `shortcut` passes up."""
+    def run(self, layer: AbstractLayer, inputs: Sequence[Any]) -> Sequence[Tensor]:
+        """Checks and converts the inputs that `fast_path` declines, and runs on those."""
         arrays = to_arrays(check_inputs(layer, self._graph.inputs, inputs))
         try:
             outputs = tuple(map(from_numpy, self._runner(*arrays)))
         except Error as error:
-            raise located(layer, error) from None
-        return self.attach(layer, inputs, outputs)
+            raise layer.located(error) from None
+        return self.block_backward(layer, inputs, outputs)
 
-    def attach(
-        self, layer: "Layer", inputs: Sequence[Any], outputs: Sequence[Tensor]
+    def block_backward(
+        self, layer: AbstractLayer, inputs: Sequence[Any], outputs: Sequence[Tensor]
     ) -> Sequence[Tensor]:
         """The outputs need gradients if the float layer's would, and raise when they get them."""
         if not self.needs_gradients(inputs):
@@ -77,14 +76,19 @@ class Call:
         with eager.plain_tensors():
             return tuple(map(eager.version_of, self._watched))
 
-    def _make_shortcut(self) -> Any:
-        exchange = getattr(Tensor, "__dlpack_c_exchange_api__", None)
-        pytorch = Tensor, exchange, eager.VERSION
-        engine = self.engine.session(), len(self._graph.nodes)
-        return _core.tensors.caller(*engine, *pytorch, self._watched, self._versions)
+    def _make_fast_path(self) -> FastPath | None:
+        return _core.tensors.caller(
+            self.engine.session(),
+            len(self._graph.nodes),
+            Tensor,
+            eager.DLPACK_EXCHANGE,
+            eager.VERSION,
+            self._watched,
+            self._versions,
+        )
 
 
-def _no_shortcut(inputs: tuple[Any, ...]) -> None:
+def _no_fast_path(inputs: tuple[object, ...]) -> None:
     return None
 
 
@@ -97,7 +101,7 @@ def needs_gradients(tensors: Iterable[object]) -> bool:
 
 
 def made_dense(inputs: Sequence[Any]) -> tuple[Any, ...]:
-    """Copies of the tensors that `Call.shortcut` passed up for their strides."""
+    """Copies of the tensors that `Executor.fast_path` declined for their strides."""
     return tuple(
         x.contiguous() if isinstance(x, Tensor) and x.layout is torch.strided else x for x in inputs
     )
@@ -107,7 +111,7 @@ with torch.inference_mode(False):
     _ANCHOR = torch.zeros((), device="cpu", requires_grad=True)
 
 
-class _NoWayBack(torch.autograd.Function):
+class _BlockedBackward(torch.autograd.Function):
     """Hangs from `_ANCHOR`, not from the inputs, so that a stream builds up no history."""
 
     @staticmethod
@@ -120,7 +124,7 @@ class _NoWayBack(torch.autograd.Function):
         raise no_gradient(context.layer_name)
 
 
-_block = eager.direct_apply(_NoWayBack)
+_block = eager.direct_apply(_BlockedBackward)
 
 
 def no_gradient(name: str) -> Error:
@@ -130,14 +134,8 @@ def no_gradient(name: str) -> Error:
     )
 
 
-def located(layer: "Layer", error: Error) -> Error:
-    """`error`, with the layer's name in front if it is not there yet."""
-    named = str(error).startswith(layer.layer_name)
-    return error if named else layer.layer_error(str(error))
-
-
 def check_inputs(
-    layer: "Layer", ports: Sequence[Port], inputs: Sequence[Any], device: torch.device = _CPU
+    layer: AbstractLayer, ports: Sequence[Port], inputs: Sequence[Any], device: torch.device = _CPU
 ) -> list[Tensor | None]:
     """The inputs in the graph's dtypes, or an error for one that the float layer would refuse."""
     checked: list[Tensor | None] = []
@@ -167,7 +165,7 @@ def check_inputs(
     return checked
 
 
-def require_tensor(layer: "Layer", name: str, value: object) -> None:
+def require_tensor(layer: AbstractLayer, name: str, value: object) -> None:
     if not isinstance(value, Tensor):
         raise layer.layer_error(
             f"{name} must be a tensor, not {type(value).__name__}. Pass a torch.Tensor."

@@ -3,20 +3,17 @@
 import json
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor
 
 from gate8.graph import Graph, Node, Port, Slot
 from gate8.torch import storage
+from gate8.torch.abstract_layer import Size
 from gate8.torch.internals import eager
 from gate8.torch.layers.base import Layer
 from gate8.torch.weight_calls.layout import Layout
-
-if TYPE_CHECKING:
-    from gate8.torch.weight_calls.sources import Registry, Source
-    from gate8.torch.weight_calls.tensors import Weight
 
 DESCRIPTION = "description"
 NOTHING_SUMMED = "no index is summed, so only the weight is quantized"
@@ -45,6 +42,12 @@ class Description:
         return Description(**{**fields, "sources": tuple(fields["sources"]), "layout": layout})
 
 
+class Replayer(Protocol):
+    """Computes a value from a model's weights: see `owners.Registry`."""
+
+    def replay(self, recipe: str) -> Tensor: ...
+
+
 class CallLayer(Layer):
     """A Linear layer, or a table that is looked up whole if the call sums nothing.
 
@@ -55,7 +58,7 @@ class CallLayer(Layer):
     max_norm = padding_idx = None
     sparse = scale_grad_by_freq = False
 
-    def __init__(self, name: str, description: Description, registry: "Registry") -> None:
+    def __init__(self, name: str, description: Description, registry: Replayer) -> None:
         super().__init__()
         self.description = description
         self.layout = description.layout
@@ -65,12 +68,7 @@ class CallLayer(Layer):
         self.key = name.rpartition(".")[2]  # among the calls of its module
         self.become_layer(name)
 
-    @property
-    def source(self) -> "Source":
-        """The first; its module holds this layer."""
-        return self.registry.sources[self.description.sources[0]]
-
-    def outline(self) -> Graph:
+    def graph_template(self) -> Graph:
         node = Node(
             "Linear" if self.layout.summed else "Embedding", ["input", "weight"], ["output"]
         )
@@ -82,7 +80,7 @@ class CallLayer(Layer):
         port = Port("input", "float32" if self.layout.summed else "int64")
         return Graph([port], [Port("output", "float32")], nodes=[node])
 
-    def output_shapes(self, *inputs: Any) -> list[Sequence[Any]]:
+    def output_shapes(self, *inputs: Any) -> list[Sequence[Size]]:
         outputs, depth = self.layout.matrix_shape
         if not self.layout.summed:
             return [(*inputs[0].shape, depth)]
@@ -114,8 +112,9 @@ class CallLayer(Layer):
             return self.layer_trainer.precision.scheme != "float"
         return self.layer_runner is not None or storage.is_quantized(self, "weight")
 
-    def run_with(self, weight: "Weight", rows: Tensor) -> Tensor:
-        if not weight.origin.noisy:
+    def run_with(self, rows: Tensor, weight: Tensor | None) -> Tensor:
+        """Runs on `rows`. In QAT, a `weight` takes the place of what the recipe gives."""
+        if weight is None:
             return self.run_graph(rows)[0]
         self.given = weight
         try:

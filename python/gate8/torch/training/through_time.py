@@ -16,7 +16,6 @@ from gate8.torch.training.rounding import Activations
 from gate8.torch.training.snapshot import Snapshot
 
 OPERATORS = frozenset(("GRU", "LSTM", "RNN", "GRUCell", "LSTMCell", "RNNCell"))
-_KINDS = ("GRU", "LSTM", "tanh", "relu")  # as in g8_recurrence
 _INPUT, _HIDDEN, _PROJECTION, _PER_DIRECTION = range(4)
 
 
@@ -25,7 +24,7 @@ def has_tape(node: Node) -> bool:
 
 
 @dataclass
-class Run:
+class ForwardPass:
     """One forward pass of a node. Products go by their index in it."""
 
     layer_name: str
@@ -47,21 +46,21 @@ class Run:
     def product_inputs(self, x: Tensor, hidden: Tensor | None) -> dict[int, list[Tensor]]:
         """What each product took; for the hidden one, also what a next call would give it."""
         x, hidden = x.detach(), None if hidden is None else hidden.detach()
-        seen: dict[int, list[Tensor]] = {}
+        observed: dict[int, list[Tensor]] = {}
         for direction, output in enumerate(self.outputs[0].chunk(self.directions, -1)):
             first = direction * _PER_DIRECTION
-            seen[first + _INPUT] = [x]
-            seen[first + _HIDDEN] = [output]
+            observed[first + _INPUT] = [x]
+            observed[first + _HIDDEN] = [output]
             if hidden is not None:
-                seen[first + _HIDDEN].append(hidden if self.is_cell else hidden[direction])
+                observed[first + _HIDDEN].append(hidden if self.is_cell else hidden[direction])
             if first + _PROJECTION in self.weights and self.tape is not None:
                 *_, output_gate, cell = self.tape.chunk(self.directions, -1)[direction].chunk(5, -1)
-                seen[first + _PROJECTION] = [output_gate * cell.tanh()]
-        return seen
+                observed[first + _PROJECTION] = [output_gate * cell.tanh()]
+        return observed
 
 
 def with_gradients(
-    run: Run, inputs: Sequence[Tensor | None], parameters: Sequence[Tensor | None]
+    run: ForwardPass, inputs: Sequence[Tensor | None], parameters: Sequence[Tensor | None]
 ) -> Sequence[Tensor]:
     """The run's outputs as functions of x, hidden, cell, and each product's weight and bias."""
     outputs: Sequence[Tensor] = _recur(run, *inputs, *parameters)
@@ -70,7 +69,7 @@ def with_gradients(
 
 class _Recurrence(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, run: Run, *tensors: Tensor | None) -> Any:
+    def forward(context: Any, run: ForwardPass, *tensors: Tensor | None) -> Any:
         outputs, tape = run.outputs, run.tape
         # Saved tensors are freed after the backward pass, and the caller may write to the output.
         context.save_for_backward(*tensors[:3], outputs[0].clone(), tape)
@@ -96,7 +95,9 @@ _recur: Any = _Recurrence.apply
 class _Backward:
     """Here a cell is one step of one direction, and states are [directions, batch, width]."""
 
-    def __init__(self, run: Run, saved: Sequence[Any], gradients: Sequence[Tensor | None]) -> None:
+    def __init__(
+        self, run: ForwardPass, saved: Sequence[Any], gradients: Sequence[Tensor | None]
+    ) -> None:
         self.run = run
         self.x, hidden, cell, self.output, self.tape = saved
         self.kind = str(run.node.attributes.get("nonlinearity", run.node.op.removesuffix("Cell")))
@@ -159,7 +160,7 @@ class _Backward:
         sources |= {name: state[direction] for name, state in self.states.items()}
         arrays = {**sources, **results, "d_output": self.d_output}
         _core.training.backward(
-            _KINDS.index(self.kind),
+            _core.RECURRENCES[self.kind],
             (self.steps, self.batch, self.width),
             (self.run.directions, direction),
             self.batch_first,
@@ -175,7 +176,7 @@ class _Backward:
             products.append((results["projection_inputs"], results["d_projection_sums"]))
         return products
 
-    def _product(self, index: int) -> tuple[object, float, float]:
+    def _product(self, index: int) -> tuple["_core.TransposedWeight | None", float, float]:
         if index not in self.run.weights:
             return None, -math.inf, math.inf
         return self.run.weights[index].transposed, *self.run.activations[index].bounds()

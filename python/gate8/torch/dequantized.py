@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
+from gate8.containers import instances_in
 from gate8.errors import warn
 from gate8.torch.internals import eager
 
@@ -19,18 +20,7 @@ def warn_of_write(layer: str, weight: str) -> None:
     )
 
 
-def tensors_in(values: Iterable[Any]) -> list[Tensor]:
-    """Those among a call's arguments, and in its lists and tuples."""
-    found = []
-    for value in values:
-        if isinstance(value, Tensor):
-            found.append(value)
-        elif isinstance(value, list | tuple):
-            found += tensors_in(value)
-    return found
-
-
-def watch(values: Tensor, layer: str, weight: str) -> Tensor:
+def warn_on_write(values: Tensor, layer: str, weight: str) -> Tensor:
     """Makes the tensor itself a `WeightCopy`. It must be no inference tensor."""
     values.__class__ = _class_for(layer, weight)
     return values
@@ -49,7 +39,7 @@ class WeightCopy(eager.PlainAsParameter):
         if torch.compiler.is_dynamo_compiling():
             with eager.plain_tensors():
                 return function(*args, **kwargs)
-        copies = [x for x in tensors_in((*args, *kwargs.values())) if type(x) is cls]
+        copies = [x for x in instances_in((*args, *kwargs.values()), Tensor) if type(x) is cls]
         # They are plain during the call, so that pickling, tracing and other subclasses see none.
         _set_class(copies, Tensor)
         versions = list(map(eager.version_of, copies))
@@ -62,7 +52,7 @@ class WeightCopy(eager.PlainAsParameter):
         if is_replaced or list(map(eager.version_of, copies)) != versions:
             warn_of_write(*cls.names)  # once: they stay plain
             return result
-        plain = [x for x in tensors_in([result]) if type(x) is Tensor]
+        plain = [x for x in instances_in(result, Tensor) if type(x) is Tensor]
         views = [x for x in plain if any(eager.is_alias(x, copy) for copy in copies)]
         _set_class([*copies, *views], cls)
         return result

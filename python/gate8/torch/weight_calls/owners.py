@@ -12,20 +12,22 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
+from gate8 import old_names
 from gate8.calibration.quantizer import complain_of_float
 from gate8.graph import Slot
+from gate8.old_names import OWNER
 from gate8.options import FLOAT, Precision
 from gate8.torch import storage
+from gate8.torch.dequantized import warn_of_write
 from gate8.torch.internals import eager
 from gate8.torch.layers.base import Layer
 from gate8.torch.training.trainer import Trainer
 from gate8.torch.weight_calls import recipes, user_code
-from gate8.torch.weight_calls.layer import CallLayer, Description
+from gate8.torch.weight_calls.call_layer import CallLayer, Description
 from gate8.torch.weight_calls.layout import Layout
-from gate8.torch.weight_calls.tensors import Origin, Weight, track, untrack
-from gate8.torch.weight_copy import warn_of_write
+from gate8.torch.weight_calls.origins import Origin, Tracked
+from gate8.torch.weight_calls.tensors import Weight, track, untrack
 
-HOST = "weight_host"  # the attribute of a module that has sources
 CALLS = "weight_calls"  # the child that holds its call layers, once there is one
 
 # A weight that is sliced or scaled anew for each input must not gain layers for ever.
@@ -39,7 +41,7 @@ def _stored_names(weight: str) -> tuple[str, str]:
 
 
 class Registry:
-    """What the hosts of one model share."""
+    """What the owners of one model share."""
 
     def __init__(self) -> None:
         self.sources: dict[str, Source] = {}
@@ -58,28 +60,28 @@ class Source:
     # In QAT: the plain attribute that pruning or `weight_norm` has last set for the weight.
     _computed: Tensor | None = None
 
-    def __init__(self, host: "Host", attribute: str, parameter: Tensor | None = None) -> None:
-        self.host = host
+    def __init__(self, owner: "Owner", attribute: str, parameter: Tensor | None = None) -> None:
+        self.owner = owner
         self.attribute = attribute
-        self.name = f"{host.path}.{attribute}".lstrip(".")
+        self.name = f"{owner.path}.{attribute}".lstrip(".")
         self.stored_names = _stored_names(attribute)
         self.parameter = parameter
-        self.origin = self._own_origin()
+        self.origin: Origin = self._own_origin()
         self.precision = FLOAT  # for its new calls
         self.used_in_float = False  # the model's code used the parameter other than as a factor
-        self.keeper: CallLayer | None = None  # holds the integers that the parameter stands for
+        self.stored_in: CallLayer | None = None  # holds the integers that the parameter stands for
         self._dequantized: tuple[Tensor, Tensor, Tensor] | None = None
         self.track_parameter()
         self.track_computed()
-        if parametrize.is_parametrized(host.module, attribute):
-            computing = host.module.get_submodule(f"parametrizations.{attribute}")
-            computing.register_forward_hook(partial(_track_result, host.module, attribute))
+        if parametrize.is_parametrized(owner.module, attribute):
+            computing = owner.module.get_submodule(f"parametrizations.{attribute}")
+            computing.register_forward_hook(partial(_track_result, owner.module, attribute))
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "origin": None, "_dequantized": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
+        vars(self).update(old_names.renamed_attributes(state, "host", "keeper"))
         self.origin = self._own_origin()
         self.track_parameter()
         if self._computed is not None:
@@ -93,12 +95,12 @@ class Source:
             self._tracked(self.parameter)
 
     def track_computed(self) -> None:
-        """Reading a plain attribute does not pass `Host.read`, so it is tracked as it is set."""
-        self._computed = vars(self.host.module).get(self.attribute)
+        """Reading a plain attribute does not pass `Owner.read`, so it is tracked as it is set."""
+        self._computed = vars(self.owner.module).get(self.attribute)
         if self._computed is None:
             return
         self._tracked(self._computed)
-        for part in self.host.module.parameters(recurse=False):  # the weight, before it was pruned
+        for part in self.owner.module.parameters(recurse=False):  # the weight, before it was pruned
             if isinstance(part, Weight) and part.origin.sources == (self,):
                 untrack(part)
 
@@ -108,12 +110,22 @@ class Source:
     @property
     def layer(self) -> Layer:
         """For a source that is no bare parameter."""
-        assert isinstance(self.host.module, Layer)
-        return self.host.module
+        assert isinstance(self.owner.module, Layer)
+        return self.owner.module
+
+    @property
+    def is_training(self) -> bool:
+        return self.owner.registry.is_training
+
+    def replay(self, recipe: str) -> Tensor:
+        return self.owner.registry.replay(recipe)
+
+    def layer_for(self, weight: Tracked, layout: Layout, kind: str) -> CallLayer | None:
+        return self.owner.layer_for(weight, layout, kind)
 
     def names_for_options(self) -> tuple[str, str]:
         """The name under which options give it a precision, and its module's path."""
-        return self.layer.layer_name if self.parameter is None else self.name, self.host.path
+        return self.layer.layer_name if self.parameter is None else self.name, self.owner.path
 
     def read(self) -> Tensor:
         """What the model's code sees. Integers are turned into floats once, and those are kept."""
@@ -150,65 +162,71 @@ class Source:
         """Calls that were quantized from the old values are made again at their next use."""
         if self.parameter is None and storage.is_quantized(self.layer, self.attribute):
             warn_of_write(self.layer.layer_name, self.attribute)
-        hosts = dict.fromkeys(source.host for source in self.host.registry.sources.values())
+        owners = dict.fromkeys(source.owner for source in self.owner.registry.sources.values())
         users = [
-            (host, call)
-            for host in (() if self.host.registry.is_training or self.host.is_loading else hosts)
-            for call in host.calls.values()
+            (owner, call)
+            for owner in (
+                () if self.owner.registry.is_training or self.owner.is_loading else owners
+            )
+            for call in owner.calls.values()
             if self.name in call.description.sources
         ]
         before = self.read().clone() if users and self._dequantized is None else None
         yield
         self._dequantized = None
         if before is not None and not torch.equal(before, self.read()):
-            for host, call in users:
-                host.remove(call)
+            for owner, call in users:
+                owner.remove(call)
 
-    def offer_keeper(self, call: CallLayer) -> None:
+    def offer_integers(self, call: CallLayer) -> None:
         """A parameter that serves only as a factor takes the values of the call's integers."""
-        if self.parameter is None or self.used_in_float or self.keeper is not None:
+        if self.parameter is None or self.used_in_float or self.stored_in is not None:
             return
         if call.description.rearranged and call.is_quantized():
             self.follow(call)
 
-    def follow(self, keeper: CallLayer) -> None:
-        assert self.parameter is not None and keeper.description.recipe is not None
+    def follow(self, call: CallLayer) -> None:
+        assert self.parameter is not None and call.description.recipe is not None
         with eager.plain_tensors(), torch.no_grad():
             places = torch.arange(self.parameter.numel()).view(self.parameter.shape)
-            places = keeper.layout.to_matrix(
-                recipes.replay(keeper.description.recipe, lambda _: places)
+            places = call.layout.to_matrix(
+                recipes.replay(call.description.recipe, lambda _: places)
             )
             values = torch.empty(places.numel())
-            values[places.flatten()] = keeper.stored_matrix().flatten()
+            values[places.flatten()] = call.stored_matrix().flatten()
             self.parameter.data.copy_(values.view(self.parameter.shape))
-        self.keeper = keeper
+        self.stored_in = call
 
 
 def _track_result(layer: nn.Module, attribute: str, _list: Any, _inputs: Any, value: Tensor) -> Any:
-    """The forward hook of a parametrization, whose property does not pass `Host.read` either."""
+    """The forward hook of a parametrization, whose property does not pass `Owner.read` either."""
     if torch.compiler.is_dynamo_compiling():
         return torch.compiler.disable(_track_result)(layer, attribute, _list, _inputs, value)
-    return track(value, vars(layer)[HOST].sources[attribute].origin)
+    return track(value, vars(layer)[OWNER].sources[attribute].origin)
 
 
-class Host:
-    """The sources of one module, and the calls in which one of them comes first."""
+class Owner:
+    """Kept on a module: its tracked weights, and the calls in which one of them comes first."""
 
     def __init__(self, module: nn.Module, path: str, registry: Registry) -> None:
         self.module = module
         self.path = path
         self.registry = registry
-        self.sources: dict[str, Source] = {}  # by attribute; a tied one may be another host's
+        self.sources: dict[str, Source] = {}  # by attribute; a tied one may be another owner's
         self.calls: dict[tuple[str | None, Layout], CallLayer] = {}
         self.is_loading = False
 
     def own_sources(self) -> list[Source]:
-        return [source for source in dict.fromkeys(self.sources.values()) if source.host is self]
+        return [source for source in dict.fromkeys(self.sources.values()) if source.owner is self]
+
+    def source_of(self, call: CallLayer) -> Source:
+        """The first of the weights that one of this module's calls is computed from."""
+        return self.registry.sources[call.description.sources[0]]
 
     def read(self, attribute: str) -> Tensor:
         """For `Layer.__getattr__`."""
         if torch.compiler.is_dynamo_compiling():
-            value: Tensor = torch.compiler.disable(Host.read)(self, attribute)
+            value: Tensor = torch.compiler.disable(Owner.read)(self, attribute)
             return value
         source = self.sources[attribute]
         if self.registry.is_training and not torch.compiler.is_exporting():
@@ -220,11 +238,11 @@ class Host:
     def note_assignment(self, attribute: str) -> None:
         """For `Layer.__setattr__`."""
         if torch.compiler.is_dynamo_compiling():
-            torch.compiler.disable(Host.note_assignment)(self, attribute)
-        elif self.sources[attribute].host is self:
+            torch.compiler.disable(Owner.note_assignment)(self, attribute)
+        elif self.sources[attribute].owner is self:
             self.sources[attribute].track_computed()
 
-    def layer_for(self, weight: Weight, layout: Layout, kind: str) -> CallLayer | None:
+    def layer_for(self, weight: Tracked, layout: Layout, kind: str) -> CallLayer | None:
         """The layer that serves this use of `weight`, made now if need be; None for float."""
         key = weight.origin.recipe, layout
         if key not in self.calls and not torch.compiler.is_exporting() and user_code.is_running():
@@ -234,8 +252,8 @@ class Host:
         call = self.calls.get(key)
         return call if call is not None and call.takes_calls() else None
 
-    def _describe(self, weight: Weight, layout: Layout, kind: str) -> Description:
-        origin, first = weight.origin, weight.origin.sources[0]
+    def _describe(self, weight: Tracked, layout: Layout, kind: str) -> Description:
+        origin, first = weight.origin, self.registry.sources[weight.origin.sources[0].name]
         refusal = self._refusal(weight)
         whole = origin.rearranged and math.prod(layout.matrix_shape) == first.read().numel()
         same_matrix = False
@@ -246,7 +264,7 @@ class Host:
         sources = tuple(source.name for source in origin.sources)
         return Description(kind, origin.recipe, sources, layout, whole, same_matrix, refusal)
 
-    def _refusal(self, weight: Weight) -> str:
+    def _refusal(self, weight: Tracked) -> str:
         recipe = weight.origin.recipe
         if len(self.calls) == _MOST_CALLS:
             return f"its weight takes more than {_MOST_CALLS} forms, and the rest are not listed"
@@ -274,12 +292,12 @@ class Host:
                 name, f"in a product, {description.refusal}", strict=self.registry.strict
             )
         self.add(call)
-        source.offer_keeper(call)
+        source.offer_integers(call)
 
     def _make(self, description: Description, key: str) -> CallLayer:
         call = CallLayer(f"{self.path}.{CALLS}.{key}".lstrip("."), description, self.registry)
-        if description.same_matrix and call.source.parameter is None:
-            call.tied_layers.append(call.source.layer)
+        if description.same_matrix and self.source_of(call).parameter is None:
+            call.tied_layers.append(self.source_of(call).layer)
         return call.train(self.module.training)
 
     def remake(self, description: Description, key: str) -> CallLayer:
@@ -287,14 +305,14 @@ class Host:
         with torch.inference_mode(False), torch.no_grad():
             call = self._make(description, key)
             if self.registry.is_training and self.registry.start and not description.refusal:
-                self.registry.start(call, call.source.precision)
+                self.registry.start(call, self.source_of(call).precision)
         return call
 
     def add(self, call: CallLayer) -> None:
         for layer in call.tied_layers:
             layer.tied_layers.append(call)
         children = eager.own_children(self.module)
-        holder = children.get(CALLS) or children.setdefault(CALLS, _Calls())
+        holder = children.get(CALLS) or children.setdefault(CALLS, CallLayers())
         assert holder is not None
         holder.train(self.module.training).add_module(call.key, call)
         self.calls[call.description.recipe, call.layout] = call
@@ -305,21 +323,21 @@ class Host:
         for layer in call.tied_layers:
             layer.tied_layers.remove(call)
         for source in self.sources.values():
-            source.keeper = None if source.keeper is call else source.keeper
+            source.stored_in = None if source.stored_in is call else source.stored_in
         delattr(self.module.get_submodule(CALLS), call.key)
         if not self.calls:
             del eager.own_children(self.module)[CALLS]
 
     def shared_tensors(self, call: CallLayer) -> tuple[str, ...]:
         """The names of the call's tensors that are a layer's own."""
-        ours, theirs = _stored_names("weight"), call.source.stored_names
+        ours, theirs = _stored_names("weight"), self.source_of(call).stored_names
         integers = eager.own_buffers(call).get(ours[0])
         layers_own = eager.own_buffers(self.module).get(theirs[0])
         return ours if integers is not None and integers is layers_own else ()
 
 
-class _Calls(nn.Module):
-    """If the module is a sequence of its children, this one changes nothing."""
+class CallLayers(nn.Module):
+    """The child that holds a module's call layers. In an `nn.Sequential` it changes nothing."""
 
     def forward(self, input: Any) -> Any:
         return input
