@@ -16,7 +16,7 @@ static g8_status expand(const char *text, const g8_tensor *tensors, size_t count
     return G8_OK;
 }
 
-static PyObject *spell_out(PyObject *Py_UNUSED(module), PyObject *arguments) {
+static PyObject *explicit_form(PyObject *Py_UNUSED(module), PyObject *arguments) {
     const char *text = NULL;
     const unsigned char *ranks = NULL;
     Py_ssize_t count = 0;
@@ -38,10 +38,10 @@ static PyObject *spell_out(PyObject *Py_UNUSED(module), PyObject *arguments) {
     return PyUnicode_FromString(g8_print_equation(&equation).text);
 }
 
-static PyMethodDef FUNCTIONS[] = {
-    {"spell_out", spell_out, METH_VARARGS,
-     "spell_out(equation, ranks: bytes): the equation with an output, and letters for ellipses."},
-    {NULL, NULL, 0, NULL}};
+static PyMethodDef FUNCTIONS[] = {{"explicit_form", explicit_form, METH_VARARGS,
+                                   "explicit_form(equation, ranks: bytes): the equation with an "
+                                   "output, and letters for ellipses."},
+                                  {NULL, NULL, 0, NULL}};
 
 int g8_py_add_contraction(PyObject *submodule) {
     return PyModule_AddFunctions(submodule, FUNCTIONS);

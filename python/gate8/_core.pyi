@@ -149,7 +149,7 @@ class _Training:
 
 @type_check_only
 class _Contraction:
-    def spell_out(self, equation: str, ranks: bytes, /) -> str:
+    def explicit_form(self, equation: str, ranks: bytes, /) -> str:
         """The equation with an output, and with letters in place of ellipses."""
 
 @type_check_only

@@ -29,7 +29,7 @@ class Contraction(NamedTuple):
 
 @lru_cache(maxsize=1024)
 def _explicit_terms(equation: str, ranks: bytes) -> tuple[tuple[str, ...], str]:
-    operands, output = _core.contraction.spell_out(equation, ranks).split("->")
+    operands, output = _core.contraction.explicit_form(equation, ranks).split("->")
     return tuple(operands.split(",")), output
 
 
