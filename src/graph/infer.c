@@ -233,6 +233,24 @@ g8_status g8_infer(g8_inference *inference, g8_error *error) {
     return G8_OK;
 }
 
+g8_axis_use g8_axis_use_of(const g8_inference *inference, const g8_node *node, size_t input,
+                           size_t axis, size_t output) {
+    if (node->op->reads_shapes_only)
+        return G8_IGNORED;
+    if (!node->op->axes)
+        return G8_MIXED;
+    const g8_tensor *inputs[64] = {0};
+    g8_prepare prepare = start_preparing(node, inference->kernels, NULL, NULL);
+    prepare.inputs = inputs;
+    prepare.input_count = g8_min(node->input_count, G8_COUNT(inputs));
+    for (size_t i = 0; i < prepare.input_count; i++)
+        if (knowledge_of(inference, node->inputs[i]) != G8_ABSENT)
+            inputs[i] = &inference->facts[node->inputs[i]].tensor;
+    return node->op->axes(&(g8_axis_query){&prepare, input, axis, output,
+                                           &inference->facts[node->inputs[input]].tensor,
+                                           &inference->facts[node->outputs[output]].tensor});
+}
+
 void g8_mark_shape_determining(const g8_graph *graph, bool *shape_determining) {
     for (size_t index = graph->node_count; index-- > 0;) {
         const g8_node *node = &graph->nodes[index];

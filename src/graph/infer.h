@@ -4,6 +4,7 @@
 #define G8_GRAPH_INFER_H
 
 #include "graph/graph.h"
+#include "ops/axes.h"
 
 typedef enum g8_knowledge {
     G8_UNKNOWN, /* not even whether it will be there */
@@ -53,6 +54,11 @@ typedef struct g8_inference {
  * fix every size. The caller may then say more about those. */
 g8_status g8_inference_start(g8_inference *inference, g8_error *error);
 g8_status g8_infer(g8_inference *inference, g8_error *error);
+
+/* What a node does to an axis of an input, as seen in one of its outputs. The inference must have
+ * prepared the node. */
+g8_axis_use g8_axis_use_of(const g8_inference *inference, const g8_node *node, size_t input,
+                           size_t axis, size_t output);
 
 /* Packs every node whose weights are constants, into `arena`. */
 g8_status g8_pack_weights(const g8_graph *graph, const g8_kernels *kernels, g8_arena *arena,

@@ -70,6 +70,10 @@ typedef struct g8_products {
     enum { G8_SUMS_ALL_AXES, G8_SUMS_LAST_AXIS, G8_SUMS_NOTHING } sums; /* of a weight's channel */
 } g8_products;
 
+/* What a node does to one axis of one input: see ops/axes.h. */
+struct g8_axis_query;
+typedef struct g8_axis_use g8_axes_fn(const struct g8_axis_query *query);
+
 typedef struct g8_op {
     const char *name;
     size_t inputs; /* those that must be there; if one is absent, so are the outputs */
@@ -77,6 +81,7 @@ typedef struct g8_op {
     size_t outputs;
     size_t optional_outputs;
     uint64_t value_inputs;  /* those whose values `pack` or `prepare` reads, as G8_BIT(i) */
+    uint64_t shape_inputs;  /* those of them that give the output's shape, and no more */
     const char *attributes; /* the names that it takes, with spaces between; others are refused */
     int variant;            /* for operators that share their functions */
     bool reads_shapes_only; /* the outputs depend on no input's value */
@@ -88,6 +93,7 @@ typedef struct g8_op {
      * `run` then reads none of those inputs. */
     g8_status (*pack)(g8_prepare *prepare);
     g8_status (*prepare)(g8_prepare *prepare);
+    g8_axes_fn *axes; /* optional: without it, every axis counts as mixed */
     g8_runner runner;
 } g8_op;
 

@@ -1,6 +1,7 @@
 /* Arithmetic and activations: each is one function of the kernels, or a formula of several. */
 #include <string.h>
 
+#include "ops/axes.h"
 #include "ops/elementwise/formula.h"
 
 typedef g8_formula_term term;
@@ -258,7 +259,7 @@ bool g8_is_arithmetic(const g8_op *op) {
 
 #define OP(op_name, count, function)                                                               \
     .name = (op_name), .inputs = (count), .outputs = 1, .variant = (function),                     \
-    .prepare = prepare_arithmetic, .runner = G8_FORMULA_RUNNER
+    .prepare = prepare_arithmetic, .axes = g8_broadcast_axes, .runner = G8_FORMULA_RUNNER
 
 static const g8_op OPS[] = {
     {OP("Add", 2, G8_ADD)},

@@ -1,4 +1,5 @@
 /* BatchNormalization, for inference: a formula over inputs that vary along the channels. */
+#include "ops/axes.h"
 #include "ops/elementwise/formula.h"
 
 enum { X, SCALE, BIAS, MEAN, VARIANCE, INPUTS };
@@ -38,12 +39,17 @@ static g8_status prepare_batch_norm(g8_prepare *prepare) {
     return status;
 }
 
+static g8_axis_use batch_norm_axes(const g8_axis_query *query) {
+    return g8_kept_if(query, query->input == X && query->axis != 1);
+}
+
 static const g8_op OPS[] = {
     {.name = "BatchNormalization",
      .inputs = INPUTS,
      .outputs = 1,
      .attributes = "epsilon momentum training_mode",
      .prepare = prepare_batch_norm,
+     .axes = batch_norm_axes,
      .runner = G8_FORMULA_RUNNER},
 };
 

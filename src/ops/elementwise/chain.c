@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "ops/axes.h"
+
 g8_attribute g8_chain_attribute(const g8_formula *formula) {
     return (g8_attribute){"steps", G8_FLOATS,
                           formula->count * sizeof(g8_formula_step) / sizeof(float), formula->steps};
@@ -19,7 +21,7 @@ static g8_status prepare_chain(g8_prepare *prepare) {
 #define CHAIN(count)                                                                               \
     {                                                                                              \
         .name = "Arithmetic", .inputs = (count), .outputs = 1, .attributes = "steps",              \
-        .prepare = prepare_chain, .runner = G8_FORMULA_RUNNER                                      \
+        .prepare = prepare_chain, .axes = g8_broadcast_axes, .runner = G8_FORMULA_RUNNER           \
     }
 
 const g8_op *g8_chain_op(size_t input_count) {

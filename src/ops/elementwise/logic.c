@@ -1,4 +1,5 @@
 /* Comparisons, logic, selection, remainders and casts: formulas over any dtype. */
+#include "ops/axes.h"
 #include "ops/elementwise/formula.h"
 
 enum { SWAPPED = 1 << 8 }; /* in a comparison's variant */
@@ -115,8 +116,13 @@ static g8_status prepare_cast_like(g8_prepare *prepare) {
     return plan_cast(prepare, prepare->inputs[1]->dtype);
 }
 
+static g8_axis_use logic_axes(const g8_axis_query *query) {
+    const bool gives_dtype_only = query->node->op->prepare == prepare_cast_like && query->input;
+    return gives_dtype_only ? G8_IGNORED : g8_broadcast_axes(query);
+}
+
 #define OP(op_name, count, function)                                                               \
-    .name = (op_name), .inputs = (count), .outputs = 1, .prepare = (function),                     \
+    .name = (op_name), .inputs = (count), .outputs = 1, .prepare = (function), .axes = logic_axes, \
     .runner = G8_ANY_DTYPE_RUNNER
 
 static const g8_op OPS[] = {

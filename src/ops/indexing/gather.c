@@ -1,5 +1,6 @@
 /* Gathers and scatters. */
 #include "ops/arguments.h"
+#include "ops/axes.h"
 #include "ops/indexing/gather_run.h"
 
 enum { DATA, INDICES, UPDATES };
@@ -124,6 +125,38 @@ static g8_status prepare_elements(g8_prepare *prepare) {
     return plan_access(prepare, indices, &params->common);
 }
 
+static g8_axis_use gather_axes(const g8_axis_query *query) {
+    const g8_tensor *const *inputs = query->node->inputs;
+    const size_t indexed = g8_named_axis(query, 0, inputs[DATA]->rank);
+    if (query->input == INDICES)
+        return g8_kept_as(indexed + query->axis);
+    if (query->axis > indexed)
+        return g8_kept_as(query->axis + inputs[INDICES]->rank - 1);
+    return g8_kept_if(query, query->axis < indexed);
+}
+
+/* The axes behind the indexed ones are kept, and so are those that list a gather's tuples. */
+static g8_axis_use tuples_axes(const g8_axis_query *query) {
+    const g8_tensor *data = query->node->inputs[DATA], *indices = query->node->inputs[INDICES];
+    const size_t batch = (size_t)g8_int_attribute(query->node->attributes, "batch_dims", 0);
+    if (query->input == INDICES)
+        return g8_kept_if(query,
+                          !g8_input(query->node, UPDATES) && query->axis + 1 < indices->rank);
+    const size_t slab_rank = data->rank - batch - indices->shape[indices->rank - 1];
+    const size_t behind = query->x->rank - query->axis;
+    if (behind <= slab_rank)
+        return g8_kept_as(query->y->rank - behind);
+    return g8_kept_if(query, query->axis < batch);
+}
+
+static g8_axis_use elements_axes(const g8_axis_query *query) {
+    const g8_tensor *const *inputs = query->node->inputs;
+    if (query->axis == g8_named_axis(query, 0, query->x->rank))
+        return g8_kept_if(query, query->input == INDICES && !g8_input(query->node, UPDATES));
+    return g8_kept_if(query,
+                      inputs[DATA]->shape[query->axis] == inputs[INDICES]->shape[query->axis]);
+}
+
 #define SLABS G8_RUNNER(g8_run_slabs, g8_slabs_params, "ops/indexing/gather_run")
 #define ELEMENTS G8_RUNNER(g8_run_elements, g8_elements_params, "ops/indexing/gather_run")
 
@@ -133,30 +166,35 @@ static const g8_op OPS[] = {
      .outputs = 1,
      .attributes = "axis",
      .prepare = prepare_gather,
+     .axes = gather_axes,
      .runner = SLABS},
     {.name = "GatherND",
      .inputs = 2,
      .outputs = 1,
      .attributes = "batch_dims",
      .prepare = prepare_tuples,
+     .axes = tuples_axes,
      .runner = SLABS},
     {.name = "GatherElements",
      .inputs = 2,
      .outputs = 1,
      .attributes = "axis",
      .prepare = prepare_elements,
+     .axes = elements_axes,
      .runner = ELEMENTS},
     {.name = "ScatterND",
      .inputs = 3,
      .outputs = 1,
      .attributes = "reduction",
      .prepare = prepare_tuples,
+     .axes = tuples_axes,
      .runner = SLABS},
     {.name = "ScatterElements",
      .inputs = 3,
      .outputs = 1,
      .attributes = "axis reduction",
      .prepare = prepare_elements,
+     .axes = elements_axes,
      .runner = ELEMENTS},
 };
 

@@ -1,5 +1,6 @@
 /* Trilu, OneHot and ReverseSequence. */
 #include "ops/arguments.h"
+#include "ops/axes.h"
 #include "ops/elements.h"
 #include "ops/indexing/patterns_run.h"
 
@@ -75,6 +76,24 @@ static g8_status prepare_reversal(g8_prepare *prepare) {
     return G8_OK;
 }
 
+static g8_axis_use triangle_axes(const g8_axis_query *query) {
+    return g8_kept_if(query, !query->input && query->axis + 2 < query->x->rank);
+}
+
+static g8_axis_use one_hot_axes(const g8_axis_query *query) {
+    if (query->input)
+        return G8_MIXED;
+    const size_t added = g8_named_axis(query, -1, query->y->rank);
+    return g8_kept_as(query->axis < added ? query->axis : query->axis + 1);
+}
+
+static g8_axis_use reversal_axes(const g8_axis_query *query) {
+    const size_t batch = (size_t)g8_int_attribute(query->node->attributes, "batch_axis", 1);
+    if (query->input)
+        return query->x->rank == 1 ? g8_kept_as(batch) : G8_MIXED;
+    return g8_kept_if(query, query->axis != 1 - batch);
+}
+
 #define SOURCE "ops/indexing/patterns_run"
 
 static const g8_op OPS[] = {
@@ -85,6 +104,7 @@ static const g8_op OPS[] = {
      .value_inputs = G8_BIT(1),
      .attributes = "upper",
      .prepare = prepare_triangle,
+     .axes = triangle_axes,
      .runner = G8_RUNNER(g8_run_triangle, g8_triangle_params, SOURCE)},
     {.name = "OneHot",
      .inputs = 3,
@@ -93,12 +113,14 @@ static const g8_op OPS[] = {
      .attributes = "axis",
      .changes_dtype = true,
      .prepare = prepare_one_hot,
+     .axes = one_hot_axes,
      .runner = G8_RUNNER(g8_run_one_hot, g8_one_hot_params, SOURCE)},
     {.name = "ReverseSequence",
      .inputs = 2,
      .outputs = 1,
      .attributes = "batch_axis time_axis",
      .prepare = prepare_reversal,
+     .axes = reversal_axes,
      .runner = G8_RUNNER(g8_run_reversal, g8_reversal_params, SOURCE)},
 };
 

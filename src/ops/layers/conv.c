@@ -1,3 +1,4 @@
+#include "ops/axes.h"
 #include "ops/layers/conv_run.h"
 #include "ops/layers/layers.h"
 
@@ -92,8 +93,8 @@ static int64_t transposed_output(axis_request *axis) {
     return axis->wanted;
 }
 
-static g8_status read_axis(const g8_prepare *prepare, size_t index, size_t input, uint32_t pad_mode,
-                           g8_conv_axis *result) {
+static g8_status read_request(const g8_prepare *prepare, size_t index, size_t input,
+                              axis_request *request) {
     static const char *const PADDINGS[] = {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"};
     const g8_tensor *weight = prepare->inputs[G8_LAYER_PRODUCT];
     const size_t axes = weight->rank - 2;
@@ -113,6 +114,14 @@ static g8_status read_axis(const g8_prepare *prepare, size_t index, size_t input
         G8_TRY(read_entry(prepare, "pads", index, 2 * axes, 0, &axis.before));
         G8_TRY(read_entry(prepare, "pads", axes + index, 2 * axes, 0, &axis.after));
     }
+    *request = axis;
+    return G8_OK;
+}
+
+static g8_status read_axis(const g8_prepare *prepare, size_t index, size_t input, uint32_t pad_mode,
+                           g8_conv_axis *result) {
+    axis_request axis;
+    G8_TRY(read_request(prepare, index, input, &axis));
     const int64_t output =
         prepare->op->variant == DIRECT ? direct_output(&axis) : transposed_output(&axis);
     if (prepare->op->variant == TRANSPOSED && runs_directly(prepare))
@@ -133,12 +142,17 @@ static g8_status read_axis(const g8_prepare *prepare, size_t index, size_t input
     return G8_OK;
 }
 
-static g8_status read_geometry(g8_prepare *prepare, g8_conv_params *params) {
+/* One of G8_PAD_ZEROS and those after it; -1 if it is unknown. */
+static int pad_mode_of(const g8_prepare *prepare) {
     static const char *const MODES[] = {"zeros", "reflect", "edge", "wrap"};
+    return g8_choice_attribute(prepare->attributes, "pad_mode", MODES, G8_COUNT(MODES));
+}
+
+static g8_status read_geometry(g8_prepare *prepare, g8_conv_params *params) {
     const g8_product *product = prepare->weights;
     const g8_tensor *x = prepare->inputs[G8_LAYER_X], *weight = prepare->inputs[G8_LAYER_PRODUCT];
     const size_t rank = weight->rank, channels = weight->shape[rank - 1] * group_count(prepare);
-    const int mode = g8_choice_attribute(prepare->attributes, "pad_mode", MODES, G8_COUNT(MODES));
+    const int mode = pad_mode_of(prepare);
     if (mode < 0)
         return g8_fail(prepare->error, G8_ERROR_MODEL, "its 'pad_mode' is unknown");
     const bool last_in = g8_int_attribute(prepare->attributes, "channels_last_in", 0) != 0;
@@ -254,10 +268,36 @@ static g8_status prepare_conv(g8_prepare *prepare) {
     return g8_set_scratch(prepare, total);
 }
 
+static g8_axis_use conv_axes(const g8_axis_query *query) {
+    const g8_prepare *node = query->node;
+    if (query->input != G8_LAYER_X || query->axis < 2 ||
+        g8_int_attribute(node->attributes, "channels_last_in", 0) ||
+        g8_int_attribute(node->attributes, "channels_last_out", 0))
+        return g8_batch_axis_only(query);
+    axis_request axis;
+    if (read_request(node, query->axis - 2, query->x->shape[query->axis], &axis) != G8_OK ||
+        axis.wanted)
+        return G8_MIXED;
+    const bool direct = node->op->variant == DIRECT;
+    const int64_t span = (axis.kernel - 1) * axis.dilation + 1;
+    const int64_t output = direct ? direct_output(&axis) : transposed_output(&axis);
+    const int64_t cut = (axis.input - 1) * axis.stride + span - axis.before - output;
+    return (g8_axis_use){
+        .kind = direct ? G8_AXIS_WINDOW : G8_AXIS_SPREAD,
+        .axis = query->axis,
+        .window = {.span = span,
+                   .stride = axis.stride,
+                   .before = axis.before,
+                   .after = direct ? axis.after : cut,
+                   .padding = (g8_padding)pad_mode_of(node),
+                   .has_pads = true,
+                   .follows_length = direct && axis.padding >= PAD_SAME_UPPER && axis.stride > 1}};
+}
+
 #define CONVOLUTION(own_attributes)                                                                \
     .inputs = 2, .optional_inputs = G8_CONV_INPUTS - 2, .outputs = 1,                              \
     .value_inputs = G8_PRODUCT_INPUTS(G8_LAYER_PRODUCT, 1), .pack = pack_conv,                     \
-    .prepare = prepare_conv,                                                                       \
+    .prepare = prepare_conv, .axes = conv_axes,                                                    \
     .runner = G8_RUNNER(g8_run_conv, g8_conv_params, "ops/layers/conv_run"),                       \
     .attributes = G8_LAYER_ATTRIBUTES " strides dilations pads group auto_pad relu "               \
                                       "channels_last_in channels_last_out " own_attributes

@@ -1,3 +1,4 @@
+#include "ops/axes.h"
 #include "ops/layers/embedding_run.h"
 #include "ops/layers/layers.h"
 
@@ -34,6 +35,10 @@ static g8_status prepare_embedding(g8_prepare *prepare) {
     return G8_OK;
 }
 
+static g8_axis_use embedding_axes(const g8_axis_query *query) {
+    return g8_kept_if(query, query->input == G8_LAYER_X);
+}
+
 static const g8_op OPS[] = {{
     .name = "Embedding",
     .inputs = 2,
@@ -42,6 +47,7 @@ static const g8_op OPS[] = {{
     .attributes = G8_LAYER_ATTRIBUTES " wrap",
     .products = {G8_LAYER_PRODUCT, 1, G8_SUMS_NOTHING},
     .prepare = prepare_embedding,
+    .axes = embedding_axes,
     .runner = G8_RUNNER(g8_run_embedding, g8_embedding_params, "ops/layers/embedding_run"),
 }};
 

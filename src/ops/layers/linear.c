@@ -1,3 +1,4 @@
+#include "ops/axes.h"
 #include "ops/layers/layers.h"
 #include "ops/layers/linear_run.h"
 
@@ -41,6 +42,11 @@ static g8_status prepare_linear(g8_prepare *prepare) {
     return g8_set_scratch(prepare, total);
 }
 
+static g8_axis_use linear_axes(const g8_axis_query *query) {
+    const size_t own_axes = g8_int_attribute(query->node->attributes, "groups", 0) > 0 ? 2 : 1;
+    return g8_kept_if(query, query->input == G8_LAYER_X && query->axis + own_axes < query->x->rank);
+}
+
 static const g8_op OPS[] = {{
     .name = "Linear",
     .inputs = 2,
@@ -51,6 +57,7 @@ static const g8_op OPS[] = {{
     .products = {G8_LAYER_PRODUCT, 1, G8_SUMS_ALL_AXES},
     .pack = pack_linear,
     .prepare = prepare_linear,
+    .axes = linear_axes,
     .runner = G8_RUNNER(g8_run_linear, g8_linear_params, "ops/layers/linear_run"),
 }};
 

@@ -1,3 +1,4 @@
+#include "ops/axes.h"
 #include "ops/layers/layers.h"
 #include "ops/layers/recurrent_columns_run.h"
 #include "ops/layers/recurrent_run.h"
@@ -235,6 +236,26 @@ static g8_status prepare_recurrent(g8_prepare *prepare) {
     return plan_scratch(prepare, params);
 }
 
+static g8_axis_use recurrent_axes(const g8_axis_query *query) {
+    const g8_prepare *node = query->node;
+    if (query->input >= G8_RECURRENT_PRODUCTS)
+        return G8_MIXED;
+    if (node->op->variant & CELL)
+        return g8_kept_if(query, query->axis == 0);
+    const size_t time = g8_int_attribute(node->attributes, "batch_first", 0) != 0;
+    const size_t states = gate_count(node) == LSTM ? 2 : 1;
+    const bool is_state = query->output >= 1 && query->output <= states;
+    const size_t batch_axes[] = {[G8_RECURRENT_X] = 1 - time,
+                                 [G8_RECURRENT_LENGTHS] = 0,
+                                 [G8_RECURRENT_HIDDEN] = 1,
+                                 [G8_RECURRENT_CELL] = 1};
+    if (query->axis == batch_axes[query->input])
+        return g8_kept_as(is_state ? 1 : 1 - time);
+    if (query->input != G8_RECURRENT_X || query->axis != time || direction_of(node) != FORWARD)
+        return G8_MIXED;
+    return (g8_axis_use){.kind = G8_AXIS_SCANNED, .axis = is_state ? G8_NO_AXIS : time};
+}
+
 #define RECURRENT(kind, most_outputs, own_attributes)                                              \
     .variant = (kind), .inputs = 1,                                                                \
     .optional_inputs = G8_RECURRENT_PRODUCTS - 1 + PRODUCTS * G8_SLOTS, .outputs = 1,              \
@@ -242,7 +263,7 @@ static g8_status prepare_recurrent(g8_prepare *prepare) {
     .value_inputs = G8_PRODUCT_INPUTS(G8_RECURRENT_PRODUCTS, PRODUCTS),                            \
     .attributes = G8_LAYER_ATTRIBUTES own_attributes,                                              \
     .products = {G8_RECURRENT_PRODUCTS, PRODUCTS, G8_SUMS_ALL_AXES}, .pack = pack_recurrent,       \
-    .prepare = prepare_recurrent,                                                                  \
+    .prepare = prepare_recurrent, .axes = recurrent_axes,                                          \
     .runner = G8_RUNNER(g8_run_recurrent, g8_recurrent_params, "ops/layers/recurrent_run")
 
 static const g8_op OPS[] = {

@@ -1,5 +1,6 @@
 /* Pad: negative pads crop first. What is left is copied, and the borders then grow from it, from
  * the last axis to the first. */
+#include "ops/axes.h"
 #include "ops/movement/copy.h"
 
 typedef enum pad_mode { CONSTANT, REFLECT, EDGE, WRAP } pad_mode;
@@ -93,9 +94,9 @@ static g8_status read_pads(const g8_prepare *prepare, int64_t *before, int64_t *
 }
 
 static g8_status prepare_pad(g8_prepare *prepare) {
-    static const char *const MODES[] = {"constant", "reflect", "edge", "wrap"};
     const g8_tensor *x = prepare->inputs[0];
-    const int mode = g8_choice_attribute(prepare->attributes, "mode", MODES, G8_COUNT(MODES));
+    const int mode = g8_choice_attribute(prepare->attributes, "mode", G8_PADDING_NAMES,
+                                         G8_COUNT(G8_PADDING_NAMES));
     if (mode < 0)
         return g8_reject(prepare, "the mode must be constant, reflect, edge or wrap");
     G8_TRY(g8_expect_dtype(prepare, VALUE, x->dtype, "value, like the input,"));
@@ -144,6 +145,13 @@ static g8_status prepare_pad(g8_prepare *prepare) {
     return g8_copies_end(prepare);
 }
 
+static g8_axis_use pad_axes(const g8_axis_query *query) {
+    int64_t before[G8_MAX_RANK] = {0}, after[G8_MAX_RANK] = {0};
+    if (query->input || read_pads(query->node, before, after) != G8_OK)
+        return G8_MIXED;
+    return g8_kept_if(query, !before[query->axis] && !after[query->axis]);
+}
+
 static const g8_op OPS[] = {
     {.name = "Pad",
      .inputs = 2,
@@ -152,6 +160,7 @@ static const g8_op OPS[] = {
      .value_inputs = G8_BIT(1) | G8_BIT(3),
      .attributes = "mode",
      .prepare = prepare_pad,
+     .axes = pad_axes,
      .runner = G8_COPY_RUNNER},
 };
 

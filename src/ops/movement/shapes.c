@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "ops/arguments.h"
+#include "ops/axes.h"
 #include "ops/elements.h"
 
 static g8_status prepare_identity(g8_prepare *prepare) {
@@ -203,23 +204,37 @@ static g8_status prepare_range(g8_prepare *prepare) {
     return float_range(prepare);
 }
 
+static g8_axis_use reshaped_axes(const g8_axis_query *query) {
+    return query->input ? G8_MIXED : (g8_axis_use){.kind = G8_AXIS_RESHAPED};
+}
+
+static g8_axis_use if_axes(const g8_axis_query *query) {
+    const size_t first =
+        g8_integer_at(query->node->inputs[0], 0) ? 1 : 1 + query->node->output_count;
+    if (query->input == first + query->output)
+        return g8_kept_as(query->axis);
+    return query->input ? G8_IGNORED : G8_MIXED;
+}
+
 #define FREE(op_name, function) .name = (op_name), .outputs = 1, .prepare = (function)
 
 static const g8_op OPS[] = {
-    {FREE("Identity", prepare_identity), .inputs = 1},
-    {FREE("If", prepare_if), .changes_dtype = true, .inputs = 1, .optional_inputs = G8_MANY - 1,
-     .optional_outputs = G8_MANY / 2 - 2, .value_inputs = G8_BIT(0)},
-    {FREE("Reshape", prepare_reshape), .inputs = 2, .value_inputs = G8_BIT(1),
-     .attributes = "allowzero"},
-    {FREE("Flatten", prepare_flatten), .inputs = 1, .attributes = "axis"},
-    {FREE("Squeeze", prepare_squeeze), .inputs = 1, .optional_inputs = 1,
+    {FREE("Identity", prepare_identity), .inputs = 1, .axes = g8_broadcast_axes},
+    {FREE("If", prepare_if), .axes = if_axes, .changes_dtype = true, .inputs = 1,
+     .optional_inputs = G8_MANY - 1, .optional_outputs = G8_MANY / 2 - 2,
+     .value_inputs = G8_BIT(0)},
+    {FREE("Reshape", prepare_reshape), .axes = reshaped_axes, .shape_inputs = G8_BIT(1),
+     .inputs = 2, .value_inputs = G8_BIT(1), .attributes = "allowzero"},
+    {FREE("Flatten", prepare_flatten), .axes = reshaped_axes, .inputs = 1, .attributes = "axis"},
+    {FREE("Squeeze", prepare_squeeze), .axes = reshaped_axes, .inputs = 1, .optional_inputs = 1,
      .value_inputs = G8_BIT(1)},
-    {FREE("Unsqueeze", prepare_unsqueeze), .inputs = 2, .value_inputs = G8_BIT(1)},
+    {FREE("Unsqueeze", prepare_unsqueeze), .axes = reshaped_axes, .inputs = 2,
+     .value_inputs = G8_BIT(1)},
     {FREE("Shape", prepare_shape), .changes_dtype = true, .inputs = 1, .reads_shapes_only = true,
      .attributes = "start end"},
     {FREE("Size", prepare_size), .changes_dtype = true, .inputs = 1, .reads_shapes_only = true},
-    {FREE("ConstantOfShape", prepare_constant_of_shape), .changes_dtype = true, .inputs = 1,
-     .value_inputs = G8_BIT(0), .attributes = "dtype value"},
+    {FREE("ConstantOfShape", prepare_constant_of_shape), .shape_inputs = G8_BIT(0),
+     .changes_dtype = true, .inputs = 1, .value_inputs = G8_BIT(0), .attributes = "dtype value"},
     {FREE("Range", prepare_range), .inputs = 3, .value_inputs = G8_BIT(0) | G8_BIT(1) | G8_BIT(2)},
 };
 

@@ -1,4 +1,5 @@
 /* Operators that cut, join, repeat and reorder axes. */
+#include "ops/axes.h"
 #include "ops/movement/copy.h"
 
 typedef struct slice {
@@ -212,23 +213,51 @@ static g8_status prepare_blocks(g8_prepare *prepare) {
     return copy_permuted(prepare, &split, ORDERS[prepare->op->variant][mode]);
 }
 
+static g8_axis_use slice_axes(const g8_axis_query *query) {
+    if (query->input)
+        return G8_MIXED;
+    const g8_tensor *steps = g8_input(query->node, 4);
+    const size_t count = g8_elements(query->node->inputs[1]);
+    const size_t place = g8_place_among_axes(query, 3, count);
+    const bool forward = place == count || !steps || g8_integer_at(steps, place) > 0;
+    return g8_kept_if(query,
+                      forward && query->x->shape[query->axis] == query->y->shape[query->axis]);
+}
+
+static g8_axis_use transpose_axes(const g8_axis_query *query) {
+    size_t count;
+    const int64_t *order = g8_ints_attribute(query->node->attributes, "perm", &count);
+    for (size_t axis = 0; axis < count; axis++)
+        if (order[axis] + (order[axis] < 0 ? (int64_t)count : 0) == (int64_t)query->axis)
+            return g8_kept_as(axis);
+    return g8_kept_as(query->x->rank - 1 - query->axis);
+}
+
+static g8_axis_use tile_axes(const g8_axis_query *query) {
+    return g8_kept_if(query,
+                      !query->input && g8_integer_at(query->node->inputs[1], query->axis) == 1);
+}
+
 #define MOVES(op_name, function)                                                                   \
     .name = (op_name), .outputs = 1, .prepare = (function), .runner = G8_COPY_RUNNER
 
 static const g8_op OPS[] = {
-    {MOVES("Slice", prepare_slice), .inputs = 3, .optional_inputs = 2,
+    {MOVES("Slice", prepare_slice), .axes = slice_axes, .inputs = 3, .optional_inputs = 2,
      .value_inputs = G8_BIT(1) | G8_BIT(2) | G8_BIT(3) | G8_BIT(4)},
-    {MOVES("Split", prepare_split), .inputs = 1, .optional_inputs = 1,
-     .optional_outputs = G8_MANY - 1, .value_inputs = G8_BIT(1), .attributes = "axis num_outputs"},
-    {MOVES("Concat", prepare_concat), .inputs = 1, .optional_inputs = G8_MANY - 1,
-     .attributes = "axis"},
-    {MOVES("Transpose", prepare_transpose), .inputs = 1, .attributes = "perm"},
-    {MOVES("Expand", prepare_expand), .inputs = 2, .value_inputs = G8_BIT(1)},
-    {MOVES("Tile", prepare_tile), .inputs = 2, .value_inputs = G8_BIT(1)},
+    {MOVES("Split", prepare_split), .axes = g8_axes_but_named_or_first, .inputs = 1,
+     .optional_inputs = 1, .optional_outputs = G8_MANY - 1, .value_inputs = G8_BIT(1),
+     .attributes = "axis num_outputs"},
+    {MOVES("Concat", prepare_concat), .axes = g8_axes_but_named_or_first, .inputs = 1,
+     .optional_inputs = G8_MANY - 1, .attributes = "axis"},
+    {MOVES("Transpose", prepare_transpose), .axes = transpose_axes, .inputs = 1,
+     .attributes = "perm"},
+    {MOVES("Expand", prepare_expand), .axes = g8_broadcast_axes, .shape_inputs = G8_BIT(1),
+     .inputs = 2, .value_inputs = G8_BIT(1)},
+    {MOVES("Tile", prepare_tile), .axes = tile_axes, .inputs = 2, .value_inputs = G8_BIT(1)},
     {MOVES("DepthToSpace", prepare_blocks), .inputs = 1, .attributes = "blocksize mode",
-     .variant = TO_SPACE},
+     .axes = g8_batch_axis_only, .variant = TO_SPACE},
     {MOVES("SpaceToDepth", prepare_blocks), .inputs = 1, .attributes = "blocksize mode",
-     .variant = TO_DEPTH},
+     .axes = g8_batch_axis_only, .variant = TO_DEPTH},
 };
 
 const g8_op_family g8_slicing_ops = {OPS, G8_COUNT(OPS)};

@@ -1,6 +1,7 @@
 /* Softmax and the normalizations that take their statistics from the input. */
 #include <string.h>
 
+#include "ops/axes.h"
 #include "ops/elementwise/formula.h"
 #include "ops/reduction/normalize_run.h"
 #include "ops/reduction/reduce.h"
@@ -96,9 +97,18 @@ static g8_status prepare_group_norm(g8_prepare *prepare) {
     return plan_normalization(prepare, lines, (const g8_tensor *[]){x, &lined_up, &lined_up});
 }
 
+static g8_axis_use layer_norm_axes(const g8_axis_query *query) {
+    /* The scale and the bias may broadcast along the axes in front too. */
+    const size_t rank = query->node->inputs[0]->rank;
+    if (query->x->rank > rank)
+        return G8_MIXED;
+    const size_t axis = query->axis + rank - query->x->rank;
+    return axis < g8_named_axis(query, -1, rank) ? g8_kept_as(axis) : G8_MIXED;
+}
+
 #define SCALES(op_name, scaling)                                                                   \
     .name = (op_name), .inputs = 1, .outputs = 1, .variant = (scaling),                            \
-    .prepare = prepare_softmax,                                                                    \
+    .prepare = prepare_softmax, .axes = g8_axes_but_named_or_last,                                 \
     .runner = G8_RUNNER(g8_run_softmax, g8_softmax_params, "ops/reduction/softmax_run")
 #define NORMALIZES(op_name, function)                                                              \
     .name = (op_name), .outputs = 1, .prepare = (function),                                        \
@@ -108,19 +118,21 @@ static const g8_op OPS[] = {
     {SCALES("Softmax", G8_SOFTMAX), .attributes = "axis"},
     {SCALES("LogSoftmax", G8_LOG_SOFTMAX), .attributes = "axis"},
     {SCALES("LpNormalization", G8_UNIT_L2), .attributes = "axis p"},
-    {NORMALIZES("LayerNormalization", prepare_layer_norm), .inputs = 2, .optional_inputs = 1,
-     .optional_outputs = 2, .attributes = "axis epsilon stash_type"},
-    {NORMALIZES("RMSNormalization", prepare_layer_norm), .inputs = 2, .variant = UNCENTRED,
-     .attributes = "axis epsilon stash_type"},
-    {NORMALIZES("InstanceNormalization", prepare_group_norm), .inputs = 3, .attributes = "epsilon"},
-    {NORMALIZES("GroupNormalization", prepare_group_norm), .inputs = 3,
+    {NORMALIZES("LayerNormalization", prepare_layer_norm), .axes = layer_norm_axes, .inputs = 2,
+     .optional_inputs = 1, .optional_outputs = 2, .attributes = "axis epsilon stash_type"},
+    {NORMALIZES("RMSNormalization", prepare_layer_norm), .axes = layer_norm_axes, .inputs = 2,
+     .variant = UNCENTRED, .attributes = "axis epsilon stash_type"},
+    {NORMALIZES("InstanceNormalization", prepare_group_norm), .axes = g8_batch_axis_only,
+     .inputs = 3, .attributes = "epsilon"},
+    {NORMALIZES("GroupNormalization", prepare_group_norm), .axes = g8_batch_axis_only, .inputs = 3,
      .attributes = "epsilon num_groups stash_type"},
 };
 
 const g8_op_family g8_normalize_ops = {OPS, G8_COUNT(OPS)};
 
 const g8_op g8_standardize_ops[2] = {
-    {NORMALIZES("Standardize", prepare_layer_norm), .inputs = 1, .attributes = "axis epsilon"},
-    {NORMALIZES("Standardize", prepare_layer_norm), .inputs = 1, .variant = UNCENTRED,
+    {NORMALIZES("Standardize", prepare_layer_norm), .axes = layer_norm_axes, .inputs = 1,
      .attributes = "axis epsilon"},
+    {NORMALIZES("Standardize", prepare_layer_norm), .axes = layer_norm_axes, .inputs = 1,
+     .variant = UNCENTRED, .attributes = "axis epsilon"},
 };

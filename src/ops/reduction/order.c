@@ -1,4 +1,5 @@
 /* ArgMax, ArgMin, TopK and CumSum. */
+#include "ops/axes.h"
 #include "ops/reduction/order_run.h"
 #include "ops/reduction/reduce.h"
 
@@ -71,10 +72,24 @@ static g8_status prepare_running_sum(g8_prepare *prepare) {
     return G8_OK;
 }
 
+static g8_axis_use best_axes(const g8_axis_query *query) {
+    return g8_reduced_axis(query, 1U << g8_named_axis(query, 0, query->x->rank));
+}
+
+static g8_axis_use running_sum_axes(const g8_axis_query *query) {
+    if (query->input)
+        return G8_MIXED;
+    if (g8_place_among_axes(query, 1, 1) != 0)
+        return g8_kept_as(query->axis);
+    if (g8_int_attribute(query->node->attributes, "reverse", 0))
+        return G8_MIXED;
+    return (g8_axis_use){.kind = G8_AXIS_SCANNED, .axis = query->output ? G8_NO_AXIS : query->axis};
+}
+
 #define SOURCE "ops/reduction/order_run"
 #define BEST(op_name, largest)                                                                     \
     .name = (op_name), .inputs = 1, .outputs = 1, .attributes = "axis keepdims select_last_index", \
-    .variant = (largest), .changes_dtype = true, .prepare = prepare_best,                          \
+    .variant = (largest), .changes_dtype = true, .prepare = prepare_best, .axes = best_axes,       \
     .runner = G8_RUNNER(g8_run_best, g8_ranking_params, SOURCE)
 
 static const g8_op OPS[] = {
@@ -87,6 +102,7 @@ static const g8_op OPS[] = {
      .attributes = "axis largest sorted",
      .changes_dtype = true,
      .prepare = prepare_top,
+     .axes = g8_axes_but_named_or_last,
      .runner = G8_RUNNER(g8_run_top, g8_ranking_params, SOURCE)},
     {.name = "CumSum",
      .inputs = 2,
@@ -94,6 +110,7 @@ static const g8_op OPS[] = {
      .value_inputs = G8_BIT(1),
      .attributes = "exclusive reverse",
      .prepare = prepare_running_sum,
+     .axes = running_sum_axes,
      .runner = G8_RUNNER(g8_run_running_sum, g8_running_sum_params, SOURCE)},
 };
 

@@ -1,6 +1,7 @@
 /* The Reduce operators, and the global pools. */
 #include "ops/reduction/reduce.h"
 
+#include "ops/axes.h"
 #include "ops/reduction/reduce_run.h"
 
 #define VARIANT(reduction, finish) ((finish)*G8_REDUCE_END + (reduction))
@@ -55,13 +56,18 @@ static g8_status plan_reduction(g8_prepare *prepare, unsigned mask, bool keep) {
     return G8_OK;
 }
 
-static g8_status prepare_reduce(g8_prepare *prepare) {
+static g8_status read_mask(const g8_prepare *prepare, unsigned *mask) {
     g8_list axes;
-    unsigned mask;
     G8_TRY(g8_read_list(prepare, 1, "axes", &axes));
-    G8_TRY(g8_resolve_axes(prepare, &axes, prepare->inputs[0]->rank, &mask));
+    G8_TRY(g8_resolve_axes(prepare, &axes, prepare->inputs[0]->rank, mask));
     if (!axes.count && !g8_int_attribute(prepare->attributes, "noop_with_empty_axes", 0))
-        mask = ~0U;
+        *mask = ~0U;
+    return G8_OK;
+}
+
+static g8_status prepare_reduce(g8_prepare *prepare) {
+    unsigned mask;
+    G8_TRY(read_mask(prepare, &mask));
     return plan_reduction(prepare, mask, g8_int_attribute(prepare->attributes, "keepdims", 1));
 }
 
@@ -69,12 +75,21 @@ static g8_status prepare_global_pool(g8_prepare *prepare) {
     return plan_reduction(prepare, ~3U, true);
 }
 
+static g8_axis_use reduce_axes(const g8_axis_query *query) {
+    unsigned mask;
+    return read_mask(query->node, &mask) == G8_OK ? g8_reduced_axis(query, mask) : G8_MIXED;
+}
+
+static g8_axis_use global_pool_axes(const g8_axis_query *query) {
+    return g8_reduced_axis(query, ~3U);
+}
+
 #define REDUCES(op_name, reduction, finish)                                                        \
     .name = (op_name), .inputs = 1, .outputs = 1, .variant = VARIANT(reduction, finish),           \
     .runner = G8_RUNNER(g8_run_reduce, g8_reduce_params, "ops/reduction/reduce_run")
 #define OVER_AXES                                                                                  \
     .optional_inputs = 1, .value_inputs = G8_BIT(1),                                               \
-    .attributes = "keepdims noop_with_empty_axes", .prepare = prepare_reduce
+    .attributes = "keepdims noop_with_empty_axes", .prepare = prepare_reduce, .axes = reduce_axes
 
 static const g8_op OPS[] = {
     {REDUCES("ReduceSum", G8_REDUCE_SUM, G8_AS_REDUCED), OVER_AXES},
@@ -87,8 +102,10 @@ static const g8_op OPS[] = {
     {REDUCES("ReduceSumSquare", G8_REDUCE_SQUARES, G8_AS_REDUCED), OVER_AXES},
     {REDUCES("ReduceLogSum", G8_REDUCE_SUM, G8_AS_LOG), OVER_AXES},
     {REDUCES("ReduceLogSumExp", G8_REDUCE_MAX, G8_AS_LOG_SUM_EXP), OVER_AXES},
-    {REDUCES("GlobalAveragePool", G8_REDUCE_SUM, G8_AS_MEAN), .prepare = prepare_global_pool},
-    {REDUCES("GlobalMaxPool", G8_REDUCE_MAX, G8_AS_REDUCED), .prepare = prepare_global_pool},
+    {REDUCES("GlobalAveragePool", G8_REDUCE_SUM, G8_AS_MEAN), .prepare = prepare_global_pool,
+     .axes = global_pool_axes},
+    {REDUCES("GlobalMaxPool", G8_REDUCE_MAX, G8_AS_REDUCED), .prepare = prepare_global_pool,
+     .axes = global_pool_axes},
 };
 
 const g8_op_family g8_reduce_ops = {OPS, G8_COUNT(OPS)};

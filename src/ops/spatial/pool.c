@@ -1,4 +1,7 @@
 /* The pools that have windows. The global ones are reductions. */
+#include <string.h>
+
+#include "ops/axes.h"
 #include "ops/spatial/plan_sweeps.h"
 #include "ops/spatial/pool_run.h"
 
@@ -96,9 +99,43 @@ static g8_status prepare_pool(g8_prepare *prepare) {
     return G8_OK;
 }
 
+static g8_axis_use pool_axes(const g8_axis_query *query) {
+    const g8_prepare *node = query->node;
+    if (query->output) /* the indices count over the whole tensor */
+        return G8_MIXED;
+    if (query->axis < 2)
+        return g8_kept_as(query->axis);
+    g8_pool_window window = {.dilation = 1};
+    int64_t size;
+    if (node->op->variant >= ADAPTIVE ||
+        plan_window(node, query->axis - 2, &window, &size) != G8_OK)
+        return G8_MIXED;
+    const int64_t span = (int64_t)(window.kernel - 1) * window.dilation + 1;
+    const int64_t reach =
+        (size - 1) * window.stride + span - window.before - (int64_t)query->x->shape[query->axis];
+    const bool rounds_up = g8_int_attribute(node->attributes, "ceil_mode", 0);
+    const bool pads_itself =
+        !strncmp(g8_text_attribute(node->attributes, "auto_pad", ""), "SAME", 4);
+    /* A mean that leaves its padding out has another divisor at the ends. */
+    if (node->op->variant == G8_POOL_MEAN &&
+        (reach > window.after || ((window.before || window.after) &&
+                                  !g8_int_attribute(node->attributes, "count_include_pad", 0))))
+        return G8_MIXED;
+    return (g8_axis_use){
+        .kind = G8_AXIS_WINDOW,
+        .axis = query->axis,
+        .window = {.span = span,
+                   .stride = window.stride,
+                   .before = window.before,
+                   .after = rounds_up ? g8_clamp_integer(reach, 0, span) : window.after,
+                   .fill = node->op->variant == G8_POOL_MAX ? -G8_INFINITY : 0.0f,
+                   .has_pads = true,
+                   .follows_length = (rounds_up || pads_itself) && window.stride > 1}};
+}
+
 #define POOLS(op_name, pooling)                                                                    \
     .name = (op_name), .inputs = 1, .outputs = 1, .variant = (pooling), .prepare = prepare_pool,   \
-    .runner = G8_RUNNER(g8_run_pool, g8_pool_params, "ops/spatial/pool_run")
+    .axes = pool_axes, .runner = G8_RUNNER(g8_run_pool, g8_pool_params, "ops/spatial/pool_run")
 #define WINDOW "auto_pad ceil_mode dilations kernel_shape pads strides"
 
 static const g8_op OPS[] = {

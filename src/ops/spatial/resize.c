@@ -1,4 +1,7 @@
 /* Resize. */
+#include <string.h>
+
+#include "ops/axes.h"
 #include "ops/spatial/plan_sweeps.h"
 #include "ops/spatial/resize_run.h"
 
@@ -111,6 +114,27 @@ static g8_status prepare_resize(g8_prepare *prepare) {
     return params->sweeps.count ? G8_OK : g8_yield_view(prepare, 0, 0);
 }
 
+/* Only a factor says the same at every size. With a whole one, the nearest input is repeated. */
+static g8_axis_use resize_axes(const g8_axis_query *query) {
+    const g8_attributes attributes = query->node->attributes;
+    const g8_tensor *scales = g8_input(query->node, SCALES);
+    if (query->input || !scales || g8_elements(scales) != query->x->rank ||
+        g8_find_attribute(attributes, "axes", G8_INTS))
+        return G8_MIXED;
+    const float scale = ((const float *)scales->data)[query->axis];
+    if (scale == 1.0f)
+        return g8_kept_as(query->axis);
+    const bool repeats =
+        !strcmp(g8_text_attribute(attributes, "mode", "nearest"), "nearest") &&
+        !strcmp(g8_text_attribute(attributes, "nearest_mode", ""), "floor") &&
+        !strcmp(g8_text_attribute(attributes, "coordinate_transformation_mode", ""), "asymmetric");
+    const int64_t times = whole_part(scale);
+    if (!repeats || times < 1 || (float)times != scale)
+        return G8_MIXED;
+    return (g8_axis_use){
+        .kind = G8_AXIS_SPREAD, .axis = query->axis, .window = {.span = times, .stride = times}};
+}
+
 static const g8_op OPS[] = {
     {.name = "Resize",
      .inputs = 1,
@@ -120,6 +144,7 @@ static const g8_op OPS[] = {
      .attributes = "antialias axes coordinate_transformation_mode cubic_coeff_a exclude_outside "
                    "extrapolation_value keep_aspect_ratio_policy mode nearest_mode",
      .prepare = prepare_resize,
+     .axes = resize_axes,
      .runner = G8_RUNNER(g8_run_resize, g8_resize_params, "ops/spatial/resize_run")},
 };
 
