@@ -135,7 +135,8 @@ class StatefulCell(nn.Module):
             self.hidden = self.cell(x, self.hidden)
         else:
             self.hidden, self.memory = self.cell(x, (self.hidden, self.memory))
-        return self.hidden
+        hidden: Tensor = self.hidden
+        return hidden
 
 
 def packed_batch(features: int, lengths: tuple[int, ...] = (5, 9, 2, 7)) -> PackedSequence:
