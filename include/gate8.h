@@ -102,6 +102,26 @@ typedef struct g8_pool {
     void *context;
 } g8_pool;
 
+/* One node of a run, as a hook sees it. These are the nodes that really run: neighbours may have
+ * been fused into one. It holds only during the hook's call. */
+typedef struct g8_node_event {
+    size_t index;     /* the same for a node in every run */
+    const char *name; /* of its layer; owned by the model, as `op` is */
+    const char *op;
+    bool computes; /* false for a view, and for what was worked out from shapes and constants */
+    uint64_t integer_multiply_adds, float_multiply_adds;
+    size_t input_count, output_count;
+    const void *run; /* for g8_node_value */
+} g8_node_event;
+
+/* For profiling, and for looking at inner values. Both are called on the session's thread, and must
+ * not use the session. `before` may be NULL, and is called only for a node that computes. */
+typedef struct g8_node_hook {
+    void (*before)(void *context, const g8_node_event *event);
+    void (*after)(void *context, const g8_node_event *event);
+    void *context;
+} g8_node_hook;
+
 typedef struct g8_model g8_model;
 typedef struct g8_session g8_session;
 
@@ -205,6 +225,17 @@ G8_API g8_status g8_session_restore_state(g8_session *session, const void *bytes
 /* Lets the session split its work over `pool`, which is copied and whose threads must outlive their
  * use here. NULL returns to the calling thread alone. Results do not change. */
 G8_API void g8_session_set_pool(g8_session *session, const g8_pool *pool);
+
+/* Shows each node of the session's runs to `hook`, which is copied. NULL, or a hook without
+ * `after`, ends that. Without a hook a run pays nothing, and with one its results do not change. */
+G8_API void g8_session_set_hook(g8_session *session, const g8_node_hook *hook);
+
+/* In a hook: fills `*tensor` with one of the node's inputs (G8_INPUT) or outputs (G8_OUTPUT), and
+ * returns its name; NULL if it is absent. Read an input's data in `before`, and an output's in
+ * `after`. `data` is NULL for a layer's weights, and for the inputs of a node that does not
+ * compute. */
+G8_API const char *g8_node_value(const g8_node_event *event, g8_port_kind kind, size_t index,
+                                 g8_tensor *tensor);
 
 /* Fills `*pool` with gate8's own pool of 1 to G8_MAX_THREADS threads, the caller's included. Idle
  * workers sleep. Sessions may share it: one that finds it busy works alone. It stays usable in the

@@ -9,12 +9,12 @@
 
 #include "runtime/model.h"
 
-enum { G8_IDLE_SESSIONS = 8 };
+enum { G8_IDLE_SESSIONS = 64 };
 
 typedef struct g8_py_engine {
     PyObject base;
     g8_model *model;
-    g8_session *idle[G8_IDLE_SESSIONS]; /* for calls that carry no state; guarded by the GIL */
+    g8_session *idle[G8_IDLE_SESSIONS]; /* lend plans and memory to a call; guarded by the GIL */
     size_t idle_count;
 } g8_py_engine;
 
@@ -55,6 +55,9 @@ PyObject *g8_py_wrap_graph(g8_graph *graph);
 /* A Session of an Engine. `owner` holds `row_observer`; both may be NULL. */
 PyObject *g8_py_new_session(g8_py_engine *engine, g8_row_observer *row_observer, PyObject *owner);
 
+/* Runs a session once on a tuple of inputs, and returns a tuple of arrays. It releases the GIL. */
+PyObject *g8_py_run(g8_session *session, PyObject *inputs);
+
 /* Claims a Session for this thread, until the caller clears `busy`. */
 bool g8_py_enter(g8_py_session *session);
 
@@ -86,5 +89,6 @@ int g8_py_add_training(PyObject *submodule);
 int g8_py_add_contraction(PyObject *submodule);
 int g8_py_add_firmware(PyObject *submodule);
 int g8_py_add_tensors(PyObject *submodule);
+int g8_py_add_profiling(PyObject *submodule);
 
 #endif

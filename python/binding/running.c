@@ -113,6 +113,18 @@ static PyObject *call(const g8_model *model, g8_session *session, purpose what,
     return results;
 }
 
+PyObject *g8_py_run(g8_session *session, PyObject *inputs) {
+    const Py_ssize_t count = PyTuple_Size(inputs);
+    PyObject **arguments = PyMem_Calloc((size_t)count + 1, sizeof *arguments);
+    if (!arguments)
+        return PyErr_NoMemory();
+    for (Py_ssize_t i = 0; i < count; i++)
+        arguments[i] = PyTuple_GetItem(inputs, i);
+    PyObject *results = call(g8_session_model(session), session, RUN, arguments, count);
+    PyMem_Free((void *)arguments);
+    return results;
+}
+
 static g8_session *new_session(const g8_model *model) {
     g8_session *session;
     g8_error error;
@@ -250,11 +262,26 @@ static PyObject *engine_run_streams(PyObject *self, PyObject *arguments) {
     return results;
 }
 
+/* A stream holds only its state, and borrows plans and working memory for the call. */
+static PyObject *run_on_loan(const g8_py_session *stream, PyObject *const *arguments,
+                             Py_ssize_t count) {
+    g8_session *lender = take_idle(stream->engine);
+    if (!lender)
+        return NULL;
+    g8_session_swap_executors(stream->session, lender);
+    PyObject *results = call(stream->engine->model, stream->session, RUN, arguments, count);
+    g8_session_swap_executors(stream->session, lender);
+    return_idle(stream->engine, lender);
+    return results;
+}
+
 static PyObject *session_run(PyObject *self, PyObject *const *arguments, Py_ssize_t count) {
     g8_py_session *stream = (g8_py_session *)self;
     if (!g8_py_enter(stream))
         return NULL;
-    PyObject *results = call(stream->engine->model, stream->session, RUN, arguments, count);
+    PyObject *results = stream->observer_owner
+                            ? call(stream->engine->model, stream->session, RUN, arguments, count)
+                            : run_on_loan(stream, arguments, count);
     stream->busy = false;
     return results;
 }

@@ -1,4 +1,4 @@
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any, Final, TypeAlias, final, type_check_only
 
 import numpy as np
@@ -176,6 +176,23 @@ class _Tensors:
     ) -> Callable[[tuple[object, ...]], tuple[Any, ...] | None] | None:
         """A fast way to run a layer on PyTorch's tensors. It gives None for an unusual call."""
 
+# layer, operator, shapes of the first input and output, integer and float multiply-adds, seconds
+_NodeRecord: TypeAlias = tuple[str, str, _Sizes, _Sizes, int, int, float]
+
+@type_check_only
+class _Profiling:
+    def time_nodes(
+        self, session: Session, inputs: tuple[object, ...], /
+    ) -> list[_NodeRecord | None]:
+        """One call. A node that computed nothing has None."""
+    def inner_values(
+        self, session: Session, inputs: tuple[object, ...], wanted: Container[str] | None, /
+    ) -> tuple[tuple[NDArray[Any], ...], list[tuple[str, NDArray[Any]]]]:
+        """One call: its outputs, and the nodes' outputs of these names, in the order computed."""
+    def unfused(self, engine: Engine, /) -> Engine:
+        """The same model, running each node of its stored graph as it stands."""
+
+profiling: _Profiling
 quantizing: _Quantizing
 files: _Files
 training: _Training

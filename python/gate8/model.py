@@ -10,6 +10,7 @@ from gate8.errors import Error, QuantizationWarning
 from gate8.files import PathLike, as_path, write_file
 from gate8.firmware.export import Footprint, export_c
 from gate8.graph import Array
+from gate8.graph.profile import Profile, profile
 from gate8.signature import Signature, Spec
 
 
@@ -111,6 +112,13 @@ class Model:
         if len(arranged) != len(sessions):
             raise Error(f"run_streams got {len(sessions)} streams but {len(arranged)} inputs")
         return signature.name_each(runner.run_streams(sessions, arranged))
+
+    def profile(self, inputs: object = (), seconds: float = 0.2) -> Profile:
+        """Time each node of a call, for about `seconds`. The result prints as a table.
+
+        `inputs` are as for `run`. No stream's state changes.
+        """
+        return profile(self.engine, self._signature.arrange(inputs), seconds)
 
     def to_bytes(self) -> bytes:
         """The contents of the model's .g8 file, which `gate8.load` also takes."""

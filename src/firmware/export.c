@@ -146,7 +146,8 @@ static g8_status write_folder(const g8_export_request *request, g8_session *sess
     g8_fixed_ports ports;
     g8_lowered lowered;
     G8_TRY(fix_ports(session, folder->arena, &ports, error));
-    G8_TRY(g8_lower(&session->executor.plan, session->state, folder->arena, &lowered, error));
+    G8_TRY(g8_lower(g8_current_plan(&session->executor), session->state, folder->arena, &lowered,
+                    error));
     count_costs(ports, &lowered, folder->result);
 
     g8_write_interface(folder, ports, &lowered);

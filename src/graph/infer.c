@@ -191,6 +191,7 @@ static g8_status prepare_node(g8_inference *inference, size_t index, g8_knowledg
         .scratch = prepare.scratch,
         .tasks = prepare.tasks,
         .threads = prepare.threads,
+        .work = prepare.work,
         .views = prepare.views,
         .overwrites = prepare.overwrites,
     };

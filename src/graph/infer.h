@@ -29,6 +29,7 @@ typedef struct g8_prepared {
     size_t scratch;
     size_t tasks;
     size_t threads; /* that the tasks are worth */
+    g8_work work;
     const g8_view *views;
     uint64_t overwrites;
 } g8_prepared;

@@ -52,15 +52,17 @@ typedef struct g8_gemm {
 } g8_gemm;
 
 /* The most inputs of a product by columns. */
-#define G8_COLUMN_DEPTH 64
+#define G8_COLUMN_DEPTH 512
 
-/* An 8-bit product, transposed: `in` is [inputs][count], and `out` is [outputs][count], with room
- * for the outputs rounded up to the set's panel. `count` is a multiple of the set's lanes. */
+/* A product, transposed: input i is the `count` floats from `in + offsets[i]` on, so inputs may
+ * overlap, as a convolution's do. `out` is [outputs][count], with room for the outputs rounded up
+ * to the set's panel. `count` is a multiple of the set's lanes. */
 typedef struct g8_columns {
     g8_matrix matrix;
     g8_quantizer quantizer;
     const float *balance; /* or NULL */
     const float *in;
+    const uint32_t *offsets; /* NULL: `in` is [inputs][count] */
     float *out;
     size_t count;
 } g8_columns;

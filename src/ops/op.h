@@ -34,6 +34,11 @@ typedef struct g8_runner {
 #define G8_RUNNER(function, params_type, file)                                                     \
     { function, #function, file, #params_type }
 
+/* Multiply-adds, for the profiler. */
+typedef struct g8_work {
+    uint64_t integer, floats;
+} g8_work;
+
 typedef struct g8_prepare {
     const struct g8_op *op;
     g8_attributes attributes;
@@ -56,6 +61,7 @@ typedef struct g8_prepare {
     size_t params_size;      /* in bytes */
     size_t scratch;          /* bytes for each task; never less for larger inputs */
     size_t tasks;            /* 1 unless set */
+    g8_work work;
     g8_view *views; /* from g8_views: then every output is a view, and `run` is not called */
     /* Inputs whose memory output 0 may take over if nothing needs them later. Set it only for
      * inputs of the output's size, and let `run` allow both. */

@@ -2,188 +2,126 @@
 
 #include <string.h>
 
-/* Room for what a plan for smaller inputs may keep for a node, beyond what the reserved one did. */
-enum { PLAN_SLACK_PER_NODE = 1024 };
+#include "runtime/node_hook.h"
 
-typedef struct g8_bound_step {
-    g8_run_fn *run;
-    const void *params;
-    size_t tasks, workers;
-    g8_call call;
-} g8_bound_step;
+enum {
+    /* Room for what a plan for smaller inputs may keep for a node, beyond the reserved one's. */
+    PLAN_SLACK_PER_NODE = 1024,
+    RESERVED_PLANS = 4,
+    /* A plan that is larger than its nodes explain holds data, such as weights given as inputs. */
+    PLAIN_PLAN_BYTES = 256 << 10,
+    PLAIN_PLAN_BYTES_PER_NODE = 4096
+};
 
-typedef struct g8_patch {
-    void **operand;
-    g8_place place;
-} g8_patch;
-
-/* Each worker's memory starts with one of these, and its scratch follows. */
-typedef union worker_head {
-    g8_fault fault;
-    char padding[G8_ALIGNMENT];
-} worker_head;
-
-static size_t worker_count(const g8_executor *executor) {
-    return executor->observer ? 1 : g8_max(executor->pool.threads, 1);
+static const g8_memory *memory_of(const g8_executor *executor) {
+    return &executor->model->arena.memory;
 }
 
-static size_t worker_size(const g8_executor *executor) {
-    return g8_add(sizeof(worker_head), g8_round_up(executor->plan.scratch_size, G8_ALIGNMENT));
+static void make_current(g8_executor *executor, size_t index) {
+    g8_bound_plan *chosen = executor->plans[index];
+    for (; index > 0; index--)
+        executor->plans[index] = executor->plans[index - 1];
+    executor->plans[0] = chosen;
 }
 
-static worker_head *worker_at(const g8_executor *executor, size_t worker) {
-    char *workers = (char *)executor->memory.data + executor->plan.arena_size;
-    return (worker_head *)(workers + worker * worker_size(executor));
+bool g8_executor_find_plan(g8_executor *executor, const g8_tensor *sources) {
+    for (size_t i = 0; i < executor->plan_count; i++)
+        if (g8_bound_plan_fits(executor->plans[i], sources)) {
+            make_current(executor, i);
+            return true;
+        }
+    return false;
 }
 
-static bool same_source(const g8_fact *planned, const g8_tensor *source) {
-    if (planned->tensor.dtype != source->dtype)
-        return false;
-    if (!source->dtype)
-        return true;
-    if (!g8_same_shape(&planned->tensor, source))
-        return false;
-    return planned->knowledge != G8_KNOWN || !g8_elements(source) ||
-           (source->data && !memcmp(planned->tensor.data, source->data, g8_bytes(source)));
+void g8_executor_forget_plans(g8_executor *executor) {
+    for (size_t i = 0; i < executor->plan_count; i++)
+        executor->plans[i]->valid = false;
 }
 
-bool g8_executor_fits(const g8_executor *executor, const g8_tensor *sources) {
-    if (!executor->planned)
-        return false;
-    const g8_graph *graph = executor->model->fused;
-    const g8_fact *facts = executor->plan.inference.facts;
-    for (size_t i = 0; i < graph->port_count[G8_INPUT]; i++)
-        if (!same_source(&facts[graph->ports[G8_INPUT][i].value], sources++))
-            return false;
-    for (size_t i = 0; i < graph->port_count[G8_STATE]; i++)
-        if (!same_source(&facts[graph->ports[G8_STATE][i].value], sources++))
-            return false;
-    return true;
+static g8_status add_plan(g8_executor *executor, g8_error *error) {
+    g8_bound_plan *bound = g8_allocate_zeros(memory_of(executor), 1, sizeof *bound, error);
+    if (!bound)
+        return G8_ERROR_MEMORY;
+    bound->arena.memory = *memory_of(executor);
+    executor->plans[executor->plan_count++] = bound;
+    return G8_OK;
+}
+
+static void keep_plans(g8_executor *executor, size_t count) {
+    while (executor->plan_count > count) {
+        g8_bound_plan *bound = executor->plans[--executor->plan_count];
+        g8_arena_free(&bound->arena);
+        g8_release(memory_of(executor), bound);
+    }
+}
+
+/* The plan that the next one replaces, or `plan_count` for a new one. Two plans that hold data may
+ * alternate, but more of them would multiply a large model's memory. */
+static size_t plan_to_replace(const g8_executor *executor) {
+    const size_t plain_bytes =
+        PLAIN_PLAN_BYTES + executor->model->fused->node_count * PLAIN_PLAN_BYTES_PER_NODE;
+    size_t large = 0;
+    for (size_t i = 0; i < executor->plan_count; i++) {
+        large += executor->plans[i]->arena.taken > plain_bytes;
+        if (!executor->plans[i]->valid || large == 2)
+            return i;
+    }
+    const bool full = executor->reserved || executor->plan_count == G8_KEPT_PLANS;
+    return full ? executor->plan_count - 1 : executor->plan_count;
+}
+
+static g8_status take_memory(g8_executor *executor, size_t arena_size, g8_error *error) {
+    const size_t bytes = g8_add(arena_size, g8_workers_size(g8_current_plan(executor)));
+    return g8_buffer_grow(memory_of(executor), &executor->memory, bytes, 0, error);
+}
+
+g8_status g8_executor_plan(g8_executor *executor, const g8_tensor *sources, g8_error *error) {
+    const size_t index = plan_to_replace(executor);
+    if (index == executor->plan_count)
+        G8_TRY(add_plan(executor, error));
+    make_current(executor, index);
+    g8_bound_plan *bound = executor->plans[0];
+    const size_t workers = executor->observer ? 1 : g8_max(executor->pool.threads, 1);
+    G8_TRY(
+        g8_bound_plan_build(bound, executor->model, sources, workers, executor->observer, error));
+    const g8_status status = take_memory(executor, bound->plan.arena_size, error);
+    bound->valid = status == G8_OK;
+    return status;
+}
+
+g8_status g8_executor_reserve(g8_executor *executor, const g8_tensor *sources, g8_error *error) {
+    if (!g8_executor_find_plan(executor, sources))
+        G8_TRY(g8_executor_plan(executor, sources, error));
+    G8_TRY(take_memory(executor, g8_current_plan(executor)->arena_bound, error));
+    const size_t room = g8_add(executor->plans[0]->arena.taken,
+                               executor->model->fused->node_count * PLAN_SLACK_PER_NODE);
+    g8_executor_forget_plans(executor);
+    keep_plans(executor, RESERVED_PLANS);
+    while (executor->plan_count < RESERVED_PLANS)
+        G8_TRY(add_plan(executor, error));
+    for (size_t i = 0; i < RESERVED_PLANS; i++)
+        G8_TRY(g8_arena_rewind(&executor->plans[i]->arena, room, error));
+    executor->reserved = true;
+    return g8_executor_plan(executor, sources, error);
 }
 
 const g8_tensor *g8_executor_result(const g8_executor *executor, size_t index) {
     const g8_id id = g8_result(executor->model->fused, index);
-    return &executor->plan.inference.facts[id].tensor;
-}
-
-/* `buffers` matters only from G8_IN_INPUT on. */
-static void *address_of(const g8_executor *executor, const g8_buffers *buffers, g8_place place) {
-    const size_t *counts = executor->model->fused->port_count;
-    void *base = NULL;
-    switch (place.region) {
-    case G8_NOWHERE:
-        return NULL;
-    case G8_IN_CONSTANT:
-        base = executor->plan.inference.facts[place.index].tensor.data;
-        break;
-    case G8_IN_ARENA:
-        base = executor->memory.data;
-        break;
-    case G8_IN_INPUT:
-        base = buffers->sources[place.index].data;
-        break;
-    case G8_IN_STATE:
-        base = buffers->sources[counts[G8_INPUT] + place.index].data;
-        break;
-    case G8_IN_OUTPUT:
-        base = buffers->results[place.index];
-        break;
-    case G8_IN_NEXT:
-        base = buffers->results[counts[G8_OUTPUT] + place.index];
-        break;
-    }
-    /* An empty tensor may come without data, but to an operator NULL means absent. */
-    return base ? (char *)base + place.offset : executor->memory.data;
-}
-
-static void bind_operands(g8_executor *executor, const g8_id *ids, size_t count, void **operands) {
-    for (size_t i = 0; i < count; i++) {
-        const g8_place place = ids[i] == G8_NONE ? (g8_place){0} : executor->plan.places[ids[i]];
-        if (place.region >= G8_IN_INPUT)
-            executor->patches[executor->patch_count++] = (g8_patch){&operands[i], place};
-        else
-            operands[i] = address_of(executor, NULL, place);
-    }
-}
-
-static g8_status bind_steps(g8_executor *executor, g8_error *error) {
-    const g8_plan *plan = &executor->plan;
-    const g8_graph *graph = executor->model->fused;
-    size_t count = 0; /* over all nodes, so that every plan of a model takes the same room */
-    for (size_t i = 0; i < graph->node_count; i++)
-        count += graph->nodes[i].input_count + graph->nodes[i].output_count;
-    void **operands = g8_arena_take(&executor->arena, count, sizeof *operands, error);
-    executor->patches = g8_arena_take(&executor->arena, count, sizeof(g8_patch), error);
-    executor->steps =
-        g8_arena_take(&executor->arena, graph->node_count, sizeof(g8_bound_step), error);
-    if (!operands || !executor->patches || !executor->steps)
-        return G8_ERROR_MEMORY;
-    executor->patch_count = 0;
-    worker_head *head = worker_at(executor, 0);
-    for (size_t step = 0; step < plan->step_count; step++) {
-        const g8_node *node = &graph->nodes[plan->steps[step]];
-        const g8_prepared *prepared = &plan->inference.nodes[plan->steps[step]];
-        void **outputs = operands + node->input_count;
-        bind_operands(executor, node->inputs, node->input_count, operands);
-        bind_operands(executor, node->outputs, node->output_count, outputs);
-        const g8_call call = {executor->model->kernels,
-                              (const void *const *)operands,
-                              outputs,
-                              prepared->weights,
-                              head + 1,
-                              0,
-                              executor->observer,
-                              &head->fault};
-        executor->steps[step] =
-            (g8_bound_step){prepared->runner->run, prepared->params, prepared->tasks,
-                            g8_min(prepared->tasks, prepared->threads), call};
-        operands = outputs + node->output_count;
-    }
-    return G8_OK;
-}
-
-static g8_status take_memory(g8_executor *executor, size_t arena_size, g8_error *error) {
-    const size_t bytes = g8_add(arena_size, g8_mul(worker_count(executor), worker_size(executor)));
-    return g8_buffer_grow(&executor->arena.memory, &executor->memory, bytes, 0, error);
-}
-
-g8_status g8_executor_plan(g8_executor *executor, const g8_tensor *sources, g8_error *error) {
-    executor->planned = false;
-    G8_TRY(g8_arena_rewind(&executor->arena, executor->arena.taken, error));
-    executor->plan.inference = (g8_inference){.threads = worker_count(executor),
-                                              .observer = executor->observer,
-                                              .arena = &executor->arena};
-    G8_TRY(g8_plan_build(executor->model, sources, &executor->plan, error));
-    G8_TRY(take_memory(executor, executor->plan.arena_size, error));
-    G8_TRY(bind_steps(executor, error));
-    executor->planned = true;
-    return G8_OK;
-}
-
-g8_status g8_executor_reserve(g8_executor *executor, const g8_tensor *sources, g8_error *error) {
-    G8_TRY(g8_executor_plan(executor, sources, error));
-    executor->planned = false;
-    G8_TRY(take_memory(executor, executor->plan.arena_bound, error));
-    const size_t slack = executor->model->fused->node_count * PLAN_SLACK_PER_NODE;
-    G8_TRY(g8_arena_rewind(&executor->arena, g8_add(executor->arena.taken, slack), error));
-    return g8_executor_plan(executor, sources, error);
+    return &g8_current_plan(executor)->inference.facts[id].tensor;
 }
 
 typedef struct shared_step {
-    const g8_executor *executor;
+    const g8_bound_plan *bound;
     const g8_bound_step *step;
-    size_t workers;
 } shared_step;
 
 static void work(void *argument, size_t worker) {
     const shared_step *shared = argument;
-    worker_head *head = worker_at(shared->executor, worker);
-    g8_call call = shared->step->call;
-    call.scratch = head + 1;
-    call.fault = &head->fault;
-    head->fault.what = NULL;
-    for (call.task = worker; call.task < shared->step->tasks; call.task += shared->workers)
-        if (!shared->step->run(shared->step->params, &call))
+    const g8_bound_step *step = shared->step;
+    g8_call call = g8_worker_call(shared->bound, step, worker);
+    call.fault->what = NULL;
+    for (call.task = worker; call.task < step->tasks; call.task += step->workers)
+        if (!step->run(step->params, &call))
             return;
 }
 
@@ -191,36 +129,55 @@ static void work(void *argument, size_t worker) {
 static const g8_fault *run_step(const g8_executor *executor, const g8_bound_step *step) {
     if (step->tasks == 1)
         return step->run(step->params, &step->call) ? NULL : step->call.fault;
-    shared_step shared = {executor, step, step->workers};
-    if (shared.workers > 1)
-        executor->pool.run(executor->pool.context, shared.workers, work, &shared);
+    shared_step shared = {executor->plans[0], step};
+    if (step->workers > 1)
+        executor->pool.run(executor->pool.context, step->workers, work, &shared);
     else
         work(&shared, 0);
-    for (size_t worker = 0; worker < shared.workers; worker++)
-        if (worker_at(executor, worker)->fault.what)
-            return &worker_at(executor, worker)->fault;
+    for (size_t worker = 0; worker < step->workers; worker++) {
+        const g8_fault *fault = g8_worker_call(shared.bound, step, worker).fault;
+        if (fault->what)
+            return fault;
+    }
     return NULL;
 }
 
+/* The same, for a session with an observer or a hook. */
+static const g8_fault *run_step_in_view(const g8_executor *executor, const g8_buffers *buffers,
+                                        size_t step) {
+    const g8_bound_plan *bound = executor->plans[0];
+    const size_t node = bound->plan.steps[step];
+    const g8_hooked_run run = {&executor->hook, bound, buffers};
+    if (executor->observer)
+        executor->observer->node = executor->model->fused->nodes[node].origin;
+    if (executor->hook.before)
+        g8_hook_before_step(&run, step);
+    const g8_fault *fault = run_step(executor, &bound->steps[step]);
+    if (!fault && executor->hook.after)
+        g8_hook_after_step(&run, step);
+    return fault;
+}
+
 g8_status g8_executor_run(g8_executor *executor, g8_buffers buffers, g8_error *error) {
-    const g8_plan *plan = &executor->plan;
-    const g8_node *nodes = executor->model->fused->nodes;
-    for (size_t i = 0; i < executor->patch_count; i++)
-        *executor->patches[i].operand = address_of(executor, &buffers, executor->patches[i].place);
+    g8_bound_plan *bound = executor->plans[0];
+    const g8_plan *plan = &bound->plan;
+    const bool in_view = executor->observer || executor->hook.after;
+    g8_bind(bound, executor->memory.data, &buffers);
+    if (executor->hook.after)
+        g8_hook_start(&(g8_hooked_run){&executor->hook, bound, &buffers});
     for (size_t step = 0; step < plan->step_count; step++) {
-        if (executor->observer)
-            executor->observer->node = nodes[plan->steps[step]].origin;
-        const g8_fault *fault = run_step(executor, &executor->steps[step]);
+        const g8_fault *fault = in_view ? run_step_in_view(executor, &buffers, step)
+                                        : run_step(executor, &bound->steps[step]);
         if (fault) {
             const g8_status status = g8_fail_with_fault(error, fault);
-            g8_locate_node(error, &nodes[plan->steps[step]]);
+            g8_locate_node(error, &executor->model->fused->nodes[plan->steps[step]]);
             return status;
         }
     }
     for (size_t i = 0; i < plan->transfer_count; i++) {
         const g8_transfer *transfer = &plan->transfers[i];
-        const void *from = address_of(executor, &buffers, plan->places[transfer->value]);
-        void *to = address_of(executor, &buffers, transfer->to);
+        const void *from = g8_address_of(bound, &buffers, plan->places[transfer->value]);
+        void *to = g8_address_of(bound, &buffers, transfer->to);
         if (from && to)
             memcpy(to, from, transfer->bytes);
     }
@@ -228,6 +185,6 @@ g8_status g8_executor_run(g8_executor *executor, g8_buffers buffers, g8_error *e
 }
 
 void g8_executor_free(g8_executor *executor) {
-    g8_buffer_free(&executor->arena.memory, &executor->memory);
-    g8_arena_free(&executor->arena);
+    keep_plans(executor, 0);
+    g8_buffer_free(memory_of(executor), &executor->memory);
 }

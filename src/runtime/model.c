@@ -3,12 +3,15 @@
 #include "graph/fuse/fuse.h"
 #include "kernels/dispatch.h"
 
-static g8_status make_ready(g8_model *model, g8_error *error) {
+typedef g8_status graph_rewrite(g8_graph *graph, g8_error *error);
+
+static g8_status make_ready(g8_model *model, graph_rewrite *rewrite, g8_error *error) {
     G8_TRY(g8_graph_validate(model->graph, error));
     for (size_t i = 0; i < model->graph->node_count; i++)
         model->graph->nodes[i].origin = i;
     G8_TRY(g8_graph_copy(model->graph, &model->fused, error));
-    G8_TRY(g8_fuse(model->fused, error));
+    if (rewrite)
+        G8_TRY(rewrite(model->fused, error));
     model->shape_determining =
         g8_arena_take(&model->arena, model->fused->value_count, sizeof(bool), error);
     if (!model->shape_determining)
@@ -17,8 +20,8 @@ static g8_status make_ready(g8_model *model, g8_error *error) {
     return g8_pack_weights(model->fused, model->kernels, &model->arena, &model->weights, error);
 }
 
-g8_status g8_model_create(g8_graph *graph, const g8_kernels *kernels, g8_model **model,
-                          g8_error *error) {
+static g8_status create(g8_graph *graph, const g8_kernels *kernels, graph_rewrite *rewrite,
+                        g8_model **model, g8_error *error) {
     const g8_memory memory = graph->arena.memory;
     *model = g8_allocate(&memory, sizeof **model, error);
     if (!*model) {
@@ -26,12 +29,22 @@ g8_status g8_model_create(g8_graph *graph, const g8_kernels *kernels, g8_model *
         return G8_ERROR_MEMORY;
     }
     **model = (g8_model){.graph = graph, .kernels = kernels, .arena = {.memory = memory}};
-    const g8_status status = make_ready(*model, error);
+    const g8_status status = make_ready(*model, rewrite, error);
     if (status != G8_OK) {
         g8_model_free(*model);
         *model = NULL;
     }
     return status;
+}
+
+g8_status g8_model_create(g8_graph *graph, const g8_kernels *kernels, g8_model **model,
+                          g8_error *error) {
+    return create(graph, kernels, g8_fuse, model, error);
+}
+
+g8_status g8_model_create_unfused(g8_graph *graph, const g8_kernels *kernels, g8_model **model,
+                                  g8_error *error) {
+    return create(graph, kernels, NULL, model, error);
 }
 
 void g8_model_free(g8_model *model) {

@@ -17,6 +17,14 @@ struct g8_model {
 g8_status g8_model_create(g8_graph *graph, const g8_kernels *kernels, g8_model **model,
                           g8_error *error);
 
+/* The same without g8_fuse, so that a hook sees every value of the graph. */
+g8_status g8_model_create_unfused(g8_graph *graph, const g8_kernels *kernels, g8_model **model,
+                                  g8_error *error);
+
+/* Exchanges all but the streams' state: plans, working memory, pool, observer and hook. So many
+ * sessions of a model can run on the memory of a few. */
+void g8_session_swap_executors(g8_session *session, g8_session *other);
+
 const g8_model *g8_session_model(const g8_session *session);
 
 /* Whether the state is the initial one, with its free sizes not settled yet. */

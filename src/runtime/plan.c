@@ -102,11 +102,12 @@ static void find_lifetimes(const planner *p) {
                 output->last_use = plan->step_count;
             }
         }
-        if (prepared->views)
-            continue;
+        /* A view counts as a read by the next step, so that a hook finds its data intact. */
         for (size_t i = 0; i < node->input_count; i++)
             if (node->inputs[i] != G8_NONE)
                 p->usages[p->usages[node->inputs[i]].block].last_use = plan->step_count;
+        if (prepared->views)
+            continue;
         plan->scratch_size = g8_max(plan->scratch_size, prepared->scratch);
         plan->steps[plan->step_count++] = index;
     }

@@ -12,22 +12,19 @@ g8_status g8_session_create(const g8_model *model, g8_session **session, g8_erro
     if (!model || !session)
         return g8_fail(error, G8_ERROR_ARGUMENT, "g8_session_create: a pointer is NULL");
     const g8_arena arena = {.memory = model->arena.memory};
-    g8_session *made = g8_allocate(&arena.memory, sizeof *made, error);
-    if (!made)
-        return G8_ERROR_MEMORY;
-    *made = (g8_session){.model = model,
-                         .executor = {.model = model, .arena = arena},
-                         .arena = arena,
-                         .fresh = true};
     const size_t inputs = g8_model_count(model, G8_INPUT);
     const size_t sources = inputs + g8_model_count(model, G8_STATE);
-    made->sources = g8_arena_take(&made->arena, sources, sizeof *made->sources, error);
-    made->results = g8_arena_take(&made->arena, result_count(made), sizeof *made->results, error);
-    made->owned = g8_arena_take(&made->arena, result_count(made), sizeof *made->owned, error);
-    if (!made->sources || !made->results || !made->owned) {
-        g8_session_free(made);
+    const size_t results = g8_result_count(model->graph);
+    /* One block of the exact size, since a server may hold very many idle sessions. */
+    const size_t bytes = sizeof(g8_session) + sources * sizeof(g8_tensor) +
+                         results * (sizeof(g8_double_buffer) + sizeof(void *));
+    g8_session *made = g8_allocate_zeros(&arena.memory, 1, bytes, error);
+    if (!made)
         return G8_ERROR_MEMORY;
-    }
+    *made = (g8_session){.model = model, .executor.model = model, .arena = arena, .fresh = true};
+    made->sources = (g8_tensor *)(made + 1);
+    made->owned = (g8_double_buffer *)(made->sources + sources);
+    made->results = (void **)(made->owned + results);
     made->state = made->sources + inputs;
     *session = made;
     return G8_OK;
@@ -37,7 +34,7 @@ void g8_session_free(g8_session *session) {
     if (!session)
         return;
     const g8_memory memory = session->arena.memory;
-    for (size_t i = 0; session->owned && i < result_count(session); i++) {
+    for (size_t i = 0; i < result_count(session); i++) {
         g8_buffer_free(&memory, &session->owned[i].front);
         g8_buffer_free(&memory, &session->owned[i].back);
     }
@@ -53,8 +50,19 @@ void g8_session_set_pool(g8_session *session, const g8_pool *pool) {
         return;
     const g8_pool chosen = pool && pool->run ? *pool : (g8_pool){0};
     if (chosen.threads != session->executor.pool.threads)
-        session->executor.planned = false;
+        g8_executor_forget_plans(&session->executor);
     session->executor.pool = chosen;
+}
+
+void g8_session_set_hook(g8_session *session, const g8_node_hook *hook) {
+    if (session)
+        session->executor.hook = hook && hook->after ? *hook : (g8_node_hook){0};
+}
+
+void g8_session_swap_executors(g8_session *session, g8_session *other) {
+    const g8_executor own = session->executor;
+    session->executor = other->executor;
+    other->executor = own;
 }
 
 const g8_model *g8_session_model(const g8_session *session) {
@@ -67,7 +75,7 @@ bool g8_session_is_fresh(const g8_session *session) {
 
 void g8_session_observe(g8_session *session, g8_row_observer *observer) {
     session->executor.observer = observer;
-    session->executor.planned = false;
+    g8_executor_forget_plans(&session->executor);
 }
 
 g8_status g8_session_grow_back(g8_session *session, size_t index, size_t bytes, g8_error *error) {
@@ -114,7 +122,7 @@ g8_status g8_session_prepare(g8_session *session, const g8_tensor *inputs, g8_er
         G8_TRY(g8_check_inputs(graph, inputs, error));
         G8_TRY(g8_state_start(session, inputs, error));
     }
-    if (g8_executor_fits(&session->executor, session->sources))
+    if (g8_executor_find_plan(&session->executor, session->sources))
         return G8_OK;
     G8_TRY(g8_check_inputs(graph, inputs, error));
     G8_TRY(g8_state_check(session, inputs, error));

@@ -13,7 +13,7 @@ typedef struct g8_double_buffer {
 struct g8_session {
     const g8_model *model;
     g8_executor executor;
-    g8_arena arena;          /* holds the lists below */
+    g8_arena arena;          /* holds `layout` */
     g8_tensor *sources;      /* the inputs of the run at hand, then `state` */
     g8_tensor *state;        /* its data lies in front buffers */
     bool fresh;              /* the state is the initial one, at whatever sizes `state` has now */

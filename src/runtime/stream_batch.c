@@ -52,7 +52,7 @@ static g8_status take_inputs(g8_session *session, const g8_tensor *inputs, g8_er
 static g8_status run_alone(const stream_batch *streams, size_t stream, g8_error *error) {
     g8_executor *executor = &streams->batch->executor;
     g8_session *session = streams->sessions[stream];
-    if (!g8_executor_fits(executor, session->sources))
+    if (!g8_executor_find_plan(executor, session->sources))
         G8_TRY(g8_executor_plan(executor, session->sources, error));
     for (size_t i = 0; i < streams->results; i++) {
         streams->shapes[stream * streams->results + i] = *g8_executor_result(executor, i);
@@ -214,7 +214,7 @@ static g8_status run_joined(const stream_batch *streams, const g8_batch_layout *
     G8_TRY(place_joined(streams, layout));
     for (size_t i = 0; i < streams->sources; i++)
         move_parts(streams, layout, i, GATHER);
-    if (!g8_executor_fits(executor, layout->joined))
+    if (!g8_executor_find_plan(executor, layout->joined))
         G8_TRY(g8_executor_plan(executor, layout->joined, NULL));
     G8_TRY(g8_executor_run(executor, (g8_buffers){layout->joined, layout->results}, NULL));
     for (size_t i = 0; i < streams->results; i++) {

@@ -139,6 +139,7 @@ def _add_bench(subparsers: Any) -> None:
     _add_pairs(parser, "--shape", "NAME=SIZES", _sizes, "the shape of a random input, as x=1,576")
     add("--seconds", type=_seconds, default=1.0, help="how long to keep calling (default: 1)")
     add("--threads", type=int, default=1, metavar="N", help="default: 1")
+    add("--profile", action="store_true", help="also show the time of each node and operator")
 
 
 def _add_export(subparsers: Any) -> None:

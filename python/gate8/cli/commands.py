@@ -149,7 +149,13 @@ def bench(arguments: Namespace) -> Result:
     row = [f"{len(times):,}", *(f"{value:,.1f}" for value in (median, low, high))]
     row += [*map(str, setting.values()), listed]
     headings = ["calls", "median us", "p10 us", "p90 us", "kernels", "threads", "inputs"]
-    return Result(Table(headings, [row], range(4)).text(), {**facts, **setting, "shapes": shapes})
+    text = Table(headings, [row], range(4)).text()
+    data: dict[str, object] = {**facts, **setting, "shapes": shapes}
+    if arguments.profile:
+        profile = model.profile(tuple(values), arguments.seconds)
+        text += f"\n\n{profile}"
+        data["profile"] = {**asdict(profile), "operators": list(map(asdict, profile.operators))}
+    return Result(text, data)
 
 
 def export(arguments: Namespace) -> Result:

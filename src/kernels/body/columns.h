@@ -1,4 +1,4 @@
-/* A shallow product with one row of activations to each lane, on the panels of panels.h. It needs
+/* A product with one row of activations to each lane, on the panels of panels.h. It needs
  * no reduction across lanes and no partial vector, which are most of what a small layer costs by
  * rows. */
 #ifndef G8_KERNELS_BODY_COLUMNS_H
@@ -18,38 +18,74 @@ typedef struct lane_rows {
     vi offset; /* times the sum of an output's weights, makes up for the zero points */
 } lane_rows;
 
-G8_INLINE void scale_columns(const g8_columns *job, const float *in, vf *values,
-                             row_scales *scales) {
-    const vi sign = vi_set(INT32_MIN);
-    vi high = vi_set(0), low = sign;
-    for (size_t i = 0; i < job->matrix.inputs; i++) {
-        values[i] = vf_flush(vf_load(in + i * job->count));
-        if (job->balance)
-            values[i] = vf_flush(vf_mul(values[i], vf_set(job->balance[i])));
-        high = vi_max(high, vf_bits(values[i]));
-        low = vi_max_unsigned(low, vf_bits(values[i]));
-    }
-    for (size_t i = job->matrix.inputs; i % 4; i++)
-        values[i] = vf_set(0.0f);
-    compute_scales(vf_from_bits(high), vf_from_bits(vi_xor(low, sign)), job->quantizer, 8, 0,
-                   scales);
+/* How much of the general rule of docs/reference/numerics.md some rows need. */
+typedef enum column_rule {
+    DYNAMIC_SCALES, /* no input lies below its row's range */
+    STATIC_SCALE,
+    EVERY_STEP /* there is a balance, or a scale so fine that flushing changes an integer */
+} column_rule;
+
+G8_INLINE vf column_input(const g8_columns *job, size_t input, size_t lane) {
+    return vf_load(job->in + (job->offsets ? job->offsets[input] : input * job->count) + lane);
 }
 
-G8_INLINE void quantize_columns(const vf *values, size_t count, const row_scales *scales,
-                                vq *quads) {
-    const vf inverse = vf_load(scales->inverse);
-    const vi lift = vi_add(vi_load(scales->zero_point), vi_set(128)); /* to [0, 255] */
-    const vf least = vf_from_int(vi_sub(vi_set(0), lift)), most = vf_add(least, vf_set(255.0f));
-    const vi lifts = vi_mul(lift, vi_set(0x01010101));
-    for (size_t quad = 0; quad < count; quad++) {
-        vi bytes = lifts;
-        G8_UNROLL
-        for (int i = 0; i < 4; i++) {
-            const vf steps = vf_min(most, vf_max(least, vf_mul(*values++, inverse)));
-            bytes = vi_add(bytes, vi_shift_left(vf_to_int(steps), 8 * i));
-        }
-        quads[quad] = vq_from(G8_BYTE_FLIP ? bytes : vi_xor(bytes, vi_set(-0x7f7f7f80)));
+G8_INLINE vf balanced_input(const g8_columns *job, size_t input, size_t lane) {
+    const vf x = vf_flush(column_input(job, input, lane));
+    return job->balance ? vf_flush(vf_mul(x, vf_set(job->balance[input]))) : x;
+}
+
+/* Finds the scales of a vector of rows. One that has only zeros gets an inverse of 0. */
+G8_INLINE void scale_columns(const g8_columns *job, size_t lane, row_scales *scales) {
+    const vi sign = vi_set(INT32_MIN);
+    vi high = vi_set(0), low = sign;
+#pragma GCC unroll 4
+    for (size_t i = 0; i < job->matrix.inputs; i++) {
+        const vf x = job->balance ? balanced_input(job, i, lane) : column_input(job, i, lane);
+        high = vi_max(high, vf_bits(x));
+        low = vi_max_unsigned(low, vf_bits(x));
     }
+    low = vi_xor(low, sign);
+    compute_scales(vf_from_bits(high), vf_from_bits(low), job->quantizer, 8, 0, scales);
+    const vm silent = vf_less(vf_from_bits(vi_max(high, low)), vf_set(G8_TINY));
+    vf_store(scales->inverse, vf_zero_where(silent, vf_load(scales->inverse)));
+}
+
+/* The bytes of `count` inputs from `first` on, in [0, 255]. `lift` is the byte of a zero. */
+G8_INLINE vq quantize_quad(const g8_columns *job, column_rule rule, size_t first, size_t count,
+                           size_t lane, vf inverse, vi lift) {
+    const vf least = vf_from_int(vi_sub(vi_set(0), lift)), most = vf_add(least, vf_set(255.0f));
+    vi bytes = vi_mul(lift, vi_set(0x01010101));
+#pragma GCC unroll 4
+    for (size_t i = 0; i < count; i++) {
+        const vf x = rule == EVERY_STEP ? balanced_input(job, first + i, lane)
+                                        : vf_off_subnormals(column_input(job, first + i, lane));
+        vf steps = vf_min(most, vf_mul(x, inverse));
+        steps = rule == DYNAMIC_SCALES ? steps : vf_max(least, steps);
+        bytes = vi_add(bytes, vi_shift_left(vf_to_int(steps), 8 * (int)i));
+    }
+    return vq_from(G8_BYTE_FLIP ? bytes : vi_xor(bytes, vi_set(-0x7f7f7f80)));
+}
+
+G8_INLINE void quantize_by_rule(const g8_columns *job, column_rule rule, size_t lane,
+                                const row_scales *scales, vq *quads) {
+    const vf inverse = vf_load(scales->inverse);
+    const vi lift = vi_add(vi_load(scales->zero_point), vi_set(128));
+    const size_t whole = job->matrix.inputs / 4, rest = job->matrix.inputs % 4;
+    for (size_t quad = 0; quad < whole; quad++)
+        quads[quad] = quantize_quad(job, rule, 4 * quad, 4, lane, inverse, lift);
+    if (rest)
+        quads[whole] = quantize_quad(job, rule, 4 * whole, rest, lane, inverse, lift);
+}
+
+G8_INLINE void quantize_columns(const g8_columns *job, size_t lane, const row_scales *scales,
+                                vq *quads) {
+    const int32_t finest = vi_largest(vi_load(scales->inverse));
+    if (job->balance || finest > (int32_t)g8_float_bits(G8_COARSE_INVERSE))
+        quantize_by_rule(job, EVERY_STEP, lane, scales, quads);
+    else if (job->quantizer.scale == 0.0f)
+        quantize_by_rule(job, DYNAMIC_SCALES, lane, scales, quads);
+    else
+        quantize_by_rule(job, STATIC_SCALE, lane, scales, quads);
 }
 
 /* What vi_dot adds whatever the weights, negated. */
@@ -95,14 +131,13 @@ G8_INLINE void column_tile(const g8_columns *job, const lane_rows *rows, const v
 
 G8_INLINE void multiply_lanes(const g8_columns *job, size_t lane, size_t vectors) {
     const size_t count = quads_in(job->matrix.inputs);
-    vf values[2][G8_COLUMN_DEPTH];
     row_scales scales[2];
     lane_rows rows[2];
     vi starts[2];
     for (size_t v = 0; v < vectors; v++)
-        scale_columns(job, job->in + lane + v * G8_LANES, values[v], &scales[v]);
+        scale_columns(job, lane + v * G8_LANES, &scales[v]);
     for (size_t v = 0; v < vectors; v++) {
-        quantize_columns(values[v], count, &scales[v], rows[v].quads);
+        quantize_columns(job, lane + v * G8_LANES, &scales[v], rows[v].quads);
         rows[v].scale = vf_load(scales[v].scale);
         rows[v].offset = vi_sub(vi_set(-G8_BYTE_FLIP), vi_load(scales[v].zero_point));
     }

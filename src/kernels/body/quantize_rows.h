@@ -13,6 +13,15 @@
 #define G8_ROWS_AT_ONCE 16
 #endif
 
+/* Up to this inverse of a scale, whatever flushing would make zero rounds to zero anyway. */
+#define G8_COARSE_INVERSE (0.25f / G8_TINY)
+
+/* With such a scale, one addition does for flushing: it changes no float of G8_TINY or more, and
+ * leaves no subnormal, which some CPUs multiply very slowly. */
+G8_INLINE vf vf_off_subnormals(vf x) {
+    return vf_add(x, vf_set(0x1p-70f));
+}
+
 /* The largest value of a row and the size of its most negative one, as bits; zero counts as a
  * value. Integer comparisons of the bits order floats of one sign, and rank NaN above all. */
 G8_INLINE void find_extremes(const float *row, size_t depth, int32_t extremes[2]) {

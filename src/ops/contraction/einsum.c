@@ -246,6 +246,8 @@ static g8_status add_step(planner *plan, const side *left, const side *right, co
         use_float_gemm_if_it_pays(plan, step, sides, depth);
     else
         use_loops(step);
+    g8_work *work = &plan->prepare->work;
+    *(step->method == G8_BY_INTEGER_GEMM ? &work->integer : &work->floats) += plan->work;
     return G8_OK;
 }
 

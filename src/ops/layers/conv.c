@@ -220,6 +220,7 @@ static size_t plan_direct(g8_prepare *prepare, g8_conv_params *params, size_t *t
         g8_divide_up(lines, params->block_lines) * g8_divide_up(width->output, params->block_width);
     const size_t work = g8_mul(g8_elements(&prepare->outputs[0]), product->inputs);
     prepare->tasks = g8_worthwhile_tasks(prepare, blocks, work);
+    g8_count_product(prepare, product, lines * width->output);
     params->task_blocks = (uint32_t)g8_divide_up(blocks, prepare->tasks);
 
     params->pointers = (uint32_t)g8_append(total, rows * G8_POINTER_ROOM);
@@ -240,6 +241,8 @@ static size_t plan_transposed(g8_prepare *prepare, g8_conv_params *params, size_
     const size_t work = g8_mul(g8_elements(prepare->inputs[G8_LAYER_X]), product->outputs);
     prepare->tasks = g8_worthwhile_tasks(prepare, params->batch, work);
     params->task_blocks = (uint32_t)g8_divide_up(params->batch, prepare->tasks);
+    g8_count_product(prepare, product,
+                     (size_t)params->batch * params->height.input * params->width.input);
     params->block_width = (uint32_t)rows;
     params->pointers = (uint32_t)g8_append(total, rows * G8_POINTER_ROOM);
     params->strips = g8_reserve_floats(total, rows, params->in_channels);

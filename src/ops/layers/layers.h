@@ -37,6 +37,12 @@ enum {
     G8_CONV_INPUTS
 };
 
+/* Adds to the node's work what `rows` rows take, through each of the product's groups. */
+static inline void g8_count_product(g8_prepare *prepare, const g8_product *product, size_t rows) {
+    uint64_t *count = product->activations == 32 ? &prepare->work.floats : &prepare->work.integer;
+    *count += (uint64_t)rows * product->groups * product->inputs * product->outputs;
+}
+
 /* G8_TAPE: [T, B, directions * W]. For each direction it holds the gates' values, then a GRU's
  * hidden sums of the candidate (W = 4H) or an LSTM's new cell (W = 5H). An RNN has no tape. */
 

@@ -33,6 +33,7 @@ static g8_status prepare_linear(g8_prepare *prepare) {
     const size_t rows = g8_extent(x, 0, x->rank - 1) / product->groups;
     const size_t most = g8_max(g8_min(rows, g8_product_block_rows(product, prepare->kernels)), 1);
     prepare->tasks = g8_worthwhile_tasks(prepare, rows, g8_mul(g8_elements(x), product->outputs));
+    g8_count_product(prepare, product, rows);
     params->rows = (uint32_t)rows;
     params->task_rows = (uint32_t)g8_divide_up(rows, prepare->tasks);
     params->block_rows = (uint32_t)most;

@@ -6,7 +6,7 @@
 /* An operator's variant is its count of gates, plus CELL if it makes one step. */
 enum { RNN = 1, GRU = 3, LSTM = 4, CELL = 8 };
 enum { FORWARD, REVERSE, BOTH };
-enum { PRODUCTS = 2 * G8_PRODUCTS_PER_DIRECTION, MOST_COLUMN_WIDTH = 32 };
+enum { PRODUCTS = 2 * G8_PRODUCTS_PER_DIRECTION, MOST_COLUMN_WIDTH = 32, MOST_COLUMN_DEPTH = 64 };
 
 static size_t gate_count(const g8_prepare *prepare) {
     return (size_t)(prepare->op->variant & ~CELL);
@@ -165,7 +165,7 @@ static bool suits_columns(const g8_prepare *prepare, const g8_recurrent_params *
     for (size_t i = 0; i < 2 * (size_t)layer->directions; i++) {
         const g8_product *product = &layer->products[i / 2][i % 2];
         suits = suits && product->activations == 8 && product->planes == 1 &&
-                product->inputs <= G8_COLUMN_DEPTH;
+                product->inputs <= MOST_COLUMN_DEPTH;
     }
     return suits;
 }
@@ -233,6 +233,10 @@ static g8_status prepare_recurrent(g8_prepare *prepare) {
         return G8_ERROR_MEMORY;
     G8_TRY(read_inputs(prepare, params));
     shape_outputs(prepare, params);
+    const g8_recurrent_weights *layer = prepare->weights;
+    for (size_t i = 0; i < PRODUCTS; i++)
+        g8_count_product(prepare, &layer->products[i / 3][i % 3],
+                         (size_t)params->steps * params->batch);
     return plan_scratch(prepare, params);
 }
 
