@@ -45,6 +45,7 @@ bool g8_py_add_constants(PyObject *module) {
            add(module, "MAX_THREADS", PyLong_FromLong(G8_MAX_THREADS)) &&
            add(module, "MAX_NODES", PyLong_FromSize_t(G8_MAX_NODES)) &&
            add(module, "MAX_PORTS", PyLong_FromSize_t(G8_MAX_PORTS)) &&
+           add(module, "METADATA_NAME", PyUnicode_FromString(G8_METADATA_NAME)) &&
            add(module, "LEAST_DEPTH", PyLong_FromLong(G8_LEAST_DEPTH)) &&
            add(module, "ACTIVATION16_MAX", PyLong_FromLong(G8_ACTIVATION16_MAX)) &&
            add(module, "TINY", PyFloat_FromDouble((double)G8_TINY)) &&

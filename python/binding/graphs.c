@@ -189,7 +189,8 @@ PyObject *g8_py_build(PyObject *Py_UNUSED(module), PyObject *arguments) {
     builder build = {.arena = {.memory = g8_memory_from(NULL)}};
     bool built =
         succeeded(&build, g8_graph_create(&build.arena.memory, &build.graph, &build.error)) &&
-        add_each(&build, values, add_value) && add_each(&build, nodes, add_node);
+        add_each(&build, values, add_value) &&
+        PyList_SetSlice(values, 0, PY_SSIZE_T_MAX, NULL) == 0 && add_each(&build, nodes, add_node);
     for (build.kind = G8_INPUT; built && build.kind <= G8_STATE; build.kind++)
         built = add_each(&build, ports[build.kind], add_port);
     built = built && (!simplifies || simplify(&build));
@@ -214,6 +215,11 @@ static PyObject *value_at(const void *values, size_t index) {
         return name_at(values, index);
     return Py_BuildValue("N(sNN)", g8_py_text(value->name), g8_dtype_name(value->constant.dtype),
                          g8_py_shape(&value->constant), g8_py_copy_array(&value->constant));
+}
+
+static PyObject *name_or_metadata_at(const void *values, size_t index) {
+    const bool is_metadata = !strcmp(((const g8_value *)values)[index].name, G8_METADATA_NAME);
+    return is_metadata ? value_at(values, index) : name_at(values, index);
 }
 
 static PyObject *attribute_at(const void *attributes, size_t index) {
@@ -276,9 +282,9 @@ static PyObject *ports_at(const void *context, size_t kind) {
 
 PyObject *g8_py_describe(PyObject *engine, PyObject *with_constants) {
     const g8_graph *graph = ((g8_py_engine *)engine)->model->graph;
-    return Py_BuildValue("NNN",
-                         g8_py_list(graph->value_count,
-                                    with_constants == Py_True ? value_at : name_at, graph->values),
-                         g8_py_list(graph->node_count, node_at, graph->nodes),
-                         g8_py_list(3, ports_at, graph));
+    return Py_BuildValue(
+        "NNN",
+        g8_py_list(graph->value_count, with_constants == Py_True ? value_at : name_or_metadata_at,
+                   graph->values),
+        g8_py_list(graph->node_count, node_at, graph->nodes), g8_py_list(3, ports_at, graph));
 }

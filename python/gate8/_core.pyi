@@ -10,6 +10,7 @@ MAX_RANK: Final[int]
 MAX_THREADS: Final[int]
 MAX_NODES: Final[int]
 MAX_PORTS: Final[int]  # of each kind
+METADATA_NAME: Final[str]  # of the constant that holds a model's metadata
 LEAST_DEPTH: Final[int]  # a product that sums fewer inputs keeps float activations
 ACTIVATION16_MAX: Final[int]
 TINY: Final[float]  # smaller magnitudes are flushed to zero
@@ -52,12 +53,12 @@ class Engine:
         self, sessions: Sequence[Session], inputs: Sequence[Sequence[object]]
     ) -> list[tuple[NDArray[Any], ...]]: ...
     def describe(self, with_constants: bool) -> tuple[list[_Value], list[_Node], list[list[_Port]]]:
-        """What `Graph.of` decodes."""
+        """What `Graph.of` decodes. The metadata comes with or without the other constants."""
 
 def build(
     values: list[_Value], nodes: list[_Node], ports: list[list[_Port]], simplify: bool
 ) -> Engine:
-    """What `Graph.build` calls."""
+    """What `Graph.build` calls. It empties `values`, once it has copied them."""
 
 def operators() -> list[tuple[str, int, int, int, int, str, int, int]]: ...
 def product_activations(op: str, weight: _Sizes, group: int, activations: int, /) -> int:

@@ -179,7 +179,9 @@ def load(
     if is_onnx(source):
         from gate8.onnx.reader import read
 
-        return Model(read(cast("ModelProto", source), state, fixed).build(simplify=True))
+        return Model(
+            read(cast("ModelProto", source), state, fixed).build(simplify=True, release=True)
+        )
     if not isinstance(source, str | os.PathLike | bytes | bytearray | memoryview):
         raise Error(
             f"gate8.load takes a .g8 or .onnx file, not {type(source).__name__}. "

@@ -29,14 +29,16 @@ static const struct {
 static const struct {
     const char *start;
     const char *what;
+    size_t offset;
 } MISTAKES[] = {
-    {"\x89G8M\r\n", "a model"},
-    {"\x89G8S\r\n", "a stream's saved state"},
-    {"\x89G8", "one that was copied as text"},
-    {"PK\x03\x04", "a zip archive, such as a PyTorch checkpoint"},
-    {"\x93NUMPY", "a NumPy array"},
-    {"version https://git-lfs", "a Git LFS pointer"},
-    {"\x08", "ONNX"},
+    {"\x89G8M\r\n", "a model", 0},
+    {"\x89G8S\r\n", "a stream's saved state", 0},
+    {"\x89G8", "one that was copied as text", 0},
+    {"PK\x03\x04", "a zip archive, such as a PyTorch checkpoint", 0},
+    {"\x93NUMPY", "a NumPy array", 0},
+    {"version https://git-lfs", "a Git LFS pointer", 0},
+    {"TFL3", "a TensorFlow Lite model, which tf2onnx can convert to ONNX", 4},
+    {"\x08", "ONNX", 0},
 };
 
 static uint32_t checksum_of(const unsigned char *bytes, size_t size) {
@@ -59,7 +61,9 @@ static g8_status refuse_foreign(const void *bytes, size_t size, g8_contents cont
     const char *what = NULL;
     for (size_t i = 0; i < G8_COUNT(MISTAKES) && !what; i++) {
         const size_t length = strlen(MISTAKES[i].start);
-        if (size >= length && !memcmp(bytes, MISTAKES[i].start, length))
+        const size_t offset = MISTAKES[i].offset;
+        if (size >= offset + length &&
+            !memcmp((const char *)bytes + offset, MISTAKES[i].start, length))
             what = MISTAKES[i].what;
     }
     return g8_fail(error, G8_ERROR_FORMAT, "not a gate8 %s%s%s. %s.", CONTENTS[contents].noun,

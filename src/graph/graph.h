@@ -15,6 +15,9 @@
 #define G8_MAX_VALUES ((size_t)1 << 20)
 #define G8_MAX_PORTS ((size_t)1024) /* of each kind */
 
+/* A constant of this name holds the model's metadata. No node reads it, and pruning keeps it. */
+#define G8_METADATA_NAME "gate8.metadata"
+
 typedef uint32_t g8_id; /* of a value: its index */
 
 typedef struct g8_value {

@@ -1,5 +1,7 @@
 #include "graph/infer.h"
 
+#include <string.h>
+
 static g8_fact declared_fact(const g8_port *port) {
     if (port->optional || port->rank == G8_ANY_RANK)
         return (g8_fact){0};
@@ -24,6 +26,14 @@ g8_status g8_inference_start(g8_inference *inference, g8_error *error) {
             inference->facts[graph->ports[kind][i].value] =
                 declared_fact(&graph->ports[kind][i].port);
     return G8_OK;
+}
+
+size_t g8_allowance_for(const g8_graph *graph) {
+    size_t bytes = (size_t)8 << 20;
+    for (g8_id id = 0; id < graph->value_count; id++)
+        if (g8_constant(graph, id))
+            bytes = g8_add(bytes, g8_mul(g8_bytes(g8_constant(graph, id)), 2));
+    return bytes;
 }
 
 static g8_prepare start_preparing(const g8_node *node, const g8_kernels *kernels, g8_arena *arena,
@@ -56,15 +66,54 @@ static g8_status pack_node(const g8_graph *graph, const g8_node *node, g8_prepar
     return node->op->pack(prepare);
 }
 
+static bool same_attributes(g8_attributes first, g8_attributes second) {
+    for (size_t i = 0; first.count == second.count && i < first.count; i++) {
+        const g8_attribute *one = &first.items[i], *other = &second.items[i];
+        if (strcmp(one->name, other->name) != 0 || one->type != other->type ||
+            one->count != other->count ||
+            memcmp(one->data, other->data, g8_attribute_bytes(one)) != 0)
+            return false;
+    }
+    return first.count == second.count;
+}
+
+/* Whether `pack` sees the same in both, as it does in the steps of an unrolled loop. */
+static bool pack_alike(const g8_node *first, const g8_node *second) {
+    if (first->op != second->op || first->input_count != second->input_count ||
+        first->output_count != second->output_count)
+        return false;
+    for (size_t i = 0; i < first->input_count; i++)
+        if (g8_is_value_input(first->op, i) && first->inputs[i] != second->inputs[i])
+            return false;
+    return same_attributes(first->attributes, second->attributes);
+}
+
+/* Notes the node as the last reader of its first weight, and returns the one before, or NULL. */
+static const g8_node *swap_last_reader(const g8_node *node, const g8_node **last_readers) {
+    const g8_id weight = g8_node_input(node, node->op->products.first);
+    if (!node->op->products.count || weight == G8_NONE)
+        return NULL;
+    const g8_node *earlier = last_readers[weight];
+    last_readers[weight] = node;
+    return earlier;
+}
+
 g8_status g8_pack_weights(const g8_graph *graph, const g8_kernels *kernels, g8_arena *arena,
                           g8_weights **weights, g8_error *error) {
     *weights = g8_arena_take(arena, graph->node_count, sizeof **weights, error);
-    if (!*weights)
+    const g8_node **last_readers =
+        g8_arena_take(arena, graph->value_count, sizeof *last_readers, error);
+    if (!*weights || !last_readers)
         return G8_ERROR_MEMORY;
     for (size_t index = 0; index < graph->node_count; index++) {
         const g8_node *node = &graph->nodes[index];
         if (!node->op->pack)
             continue;
+        const g8_node *earlier = swap_last_reader(node, last_readers);
+        if (earlier && pack_alike(earlier, node)) {
+            (*weights)[index] = (*weights)[earlier - graph->nodes];
+            continue;
+        }
         g8_prepare prepare = start_preparing(node, kernels, arena, error);
         const g8_status status = pack_node(graph, node, &prepare);
         if (status != G8_OK) {
@@ -102,12 +151,11 @@ static void set_output_knowledge(g8_inference *inference, const g8_node *node,
 }
 
 static g8_status compute_now(const g8_inference *inference, const g8_node *node,
-                             g8_prepare *prepare) {
+                             g8_prepare *prepare, g8_arena *temporary) {
     g8_arena *arena = inference->arena;
     const void **inputs = g8_arena_take(arena, node->input_count, sizeof *inputs, prepare->error);
     void **outputs = g8_arena_take(arena, node->output_count, sizeof *outputs, prepare->error);
-    void *scratch = g8_arena_take(arena, prepare->scratch, 1, prepare->error);
-    if (!inputs || !outputs || !scratch)
+    if (!inputs || !outputs)
         return G8_ERROR_MEMORY;
     for (size_t i = 0; i < node->input_count; i++)
         inputs[i] = prepare->inputs[i] ? prepare->inputs[i]->data : NULL;
@@ -116,6 +164,11 @@ static g8_status compute_now(const g8_inference *inference, const g8_node *node,
         if (!outputs[i])
             return G8_ERROR_MEMORY;
     }
+    prepare->declined = prepare->allowance && prepare->scratch > *prepare->allowance;
+    void *scratch =
+        prepare->declined ? NULL : g8_arena_take(temporary, prepare->scratch, 1, prepare->error);
+    if (!scratch)
+        return G8_ERROR_MEMORY;
     g8_fault fault;
     g8_call call = {inference->kernels,  inputs, outputs, prepare->weights, scratch, 0,
                     inference->observer, &fault};
@@ -129,7 +182,7 @@ static g8_status compute_now(const g8_inference *inference, const g8_node *node,
 
 /* Gives data to those outputs that can have it already. */
 static g8_status find_values(const g8_inference *inference, const g8_node *node,
-                             g8_prepare *prepare, g8_knowledge most) {
+                             g8_prepare *prepare, g8_knowledge most, g8_arena *temporary) {
     bool empty = true;
     for (size_t i = 0; i < node->output_count; i++) {
         G8_TRY(g8_check_tensor(&prepare->outputs[i], prepare->error));
@@ -138,7 +191,7 @@ static g8_status find_values(const g8_inference *inference, const g8_node *node,
     if (prepare->outputs[0].data && !prepare->views)
         return G8_OK;
     if (!empty && !prepare->views)
-        return most == G8_KNOWN ? compute_now(inference, node, prepare) : G8_OK;
+        return most == G8_KNOWN ? compute_now(inference, node, prepare, temporary) : G8_OK;
     for (size_t i = 0; i < node->output_count; i++) {
         if (empty) {
             if (!g8_known_output(prepare, i))
@@ -149,6 +202,33 @@ static g8_status find_values(const g8_inference *inference, const g8_node *node,
         prepare->outputs[i].data = source ? source + prepare->views[i].offset : NULL;
     }
     return G8_OK;
+}
+
+/* Packs if it must, prepares, and computes what it can. Packed weights and scratch go into
+ * `temporary`. */
+static g8_status run_prepare(const g8_inference *inference, const g8_node *node,
+                             g8_prepare *prepare, g8_knowledge most, g8_arena *temporary) {
+    if (node->op->pack && !prepare->weights) {
+        prepare->arena = temporary;
+        G8_TRY(node->op->pack(prepare));
+        prepare->arena = inference->arena;
+    }
+    prepare->threads = g8_max(inference->threads, 1);
+    G8_TRY(node->op->prepare(prepare));
+    return find_values(inference, node, prepare, most, temporary);
+}
+
+/* `run_prepare` for a pass, within its allowance. */
+static g8_status run_prepare_leanly(const g8_inference *inference, const g8_node *node,
+                                    g8_prepare *prepare, g8_knowledge most) {
+    g8_arena temporary = {.memory = inference->arena->memory};
+    prepare->allowance = inference->allowance;
+    const g8_status status = run_prepare(inference, node, prepare, most, &temporary);
+    g8_arena_free(&temporary);
+    prepare->weights = NULL;
+    for (size_t i = 0; prepare->declined && i < node->output_count; i++)
+        prepare->outputs[i].data = NULL;
+    return prepare->declined ? G8_OK : status;
 }
 
 static g8_status prepare_node(g8_inference *inference, size_t index, g8_knowledge most,
@@ -168,11 +248,8 @@ static g8_status prepare_node(g8_inference *inference, size_t index, g8_knowledg
         prepare.weights = inference->weights[index].data;
         prepare.weights_size = inference->weights[index].size;
     }
-    if (node->op->pack && !prepare.weights)
-        G8_TRY(node->op->pack(&prepare));
-    prepare.threads = g8_max(inference->threads, 1);
-    G8_TRY(node->op->prepare(&prepare));
-    G8_TRY(find_values(inference, node, &prepare, most));
+    G8_TRY(inference->allowance ? run_prepare_leanly(inference, node, &prepare, most)
+                                : run_prepare(inference, node, &prepare, most, inference->arena));
 
     bool pending = false;
     for (size_t i = 0; i < node->output_count; i++) {

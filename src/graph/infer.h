@@ -49,7 +49,13 @@ typedef struct g8_inference {
     g8_arena *arena;           /* holds all that this yields */
     g8_fact *facts;            /* by value */
     g8_prepared *nodes;        /* by node */
+    /* For a pass, which runs no node later. It bounds the bytes of the values that are computed
+     * here; one that does not fit is only shaped. Packed weights are not kept. NULL otherwise. */
+    size_t *allowance;
 } g8_inference;
+
+/* An allowance in proportion to the graph's constants, so that a small file takes little memory. */
+size_t g8_allowance_for(const g8_graph *graph);
 
 /* Makes `facts` and `nodes`. Constants are known, and inputs and state are shaped where their ports
  * fix every size. The caller may then say more about those. */
@@ -61,7 +67,7 @@ g8_status g8_infer(g8_inference *inference, g8_error *error);
 g8_axis_use g8_axis_use_of(const g8_inference *inference, const g8_node *node, size_t input,
                            size_t axis, size_t output);
 
-/* Packs every node whose weights are constants, into `arena`. */
+/* Packs every node whose weights are constants, into `arena`. Like nodes share one block. */
 g8_status g8_pack_weights(const g8_graph *graph, const g8_kernels *kernels, g8_arena *arena,
                           g8_weights **weights, g8_error *error);
 

@@ -1,5 +1,7 @@
 #include "graph/graph.h"
 
+#include <string.h>
+
 static void visit_node(g8_node *node, void (*visit)(g8_id *id, g8_id *table), g8_id *table) {
     for (size_t i = 0; i < node->input_count; i++)
         visit(&node->inputs[i], table);
@@ -27,6 +29,10 @@ static void renumber(g8_id *id, g8_id *numbers) {
         *id = numbers[*id];
 }
 
+static bool is_metadata(const g8_value *value) {
+    return value->constant.data && !strcmp(value->name, G8_METADATA_NAME);
+}
+
 g8_status g8_graph_prune(g8_graph *graph, g8_error *error) {
     /* First says which values are used, then gives their new numbers. */
     g8_id *table =
@@ -47,7 +53,7 @@ g8_status g8_graph_prune(g8_graph *graph, g8_error *error) {
 
     g8_id values = 0;
     for (g8_id id = 0; id < graph->value_count; id++) {
-        if (table[id]) {
+        if (table[id] || is_metadata(&graph->values[id])) {
             graph->values[values] = graph->values[id];
             table[id] = values++;
         } else {

@@ -4,6 +4,8 @@
 
 /* Waking a sleeping thread takes about as long as a million multiply-adds. */
 enum { LEAST_TASK_WORK = 4 << 20 };
+/* Shapes and the like are computed even when the allowance is spent. */
+enum { FREE_KNOWN_BYTES = 256 };
 
 bool g8_lists_word(const char *words, const char *word) {
     const size_t length = strlen(word);
@@ -40,7 +42,14 @@ void *g8_known_output(g8_prepare *prepare, size_t index) {
     g8_tensor *output = &prepare->outputs[index];
     if (g8_check_tensor(output, prepare->error) != G8_OK)
         return NULL;
-    output->data = g8_arena_take(prepare->arena, g8_bytes(output), 1, prepare->error);
+    const size_t bytes = g8_bytes(output);
+    if (prepare->allowance && bytes > FREE_KNOWN_BYTES) {
+        prepare->declined = bytes > *prepare->allowance;
+        if (prepare->declined)
+            return NULL;
+        *prepare->allowance -= bytes;
+    }
+    output->data = g8_arena_take(prepare->arena, bytes, 1, prepare->error);
     return output->data;
 }
 

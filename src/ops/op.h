@@ -53,6 +53,8 @@ typedef struct g8_prepare {
     size_t threads;      /* how many tasks could run at once; `prepare` may lower it */
     g8_arena *arena;
     g8_error *error;
+    size_t *allowance; /* the bytes that g8_known_output may still hand out; NULL for no limit */
+    bool declined;     /* it has refused some: the caller then keeps the outputs' shapes alone */
 
     /* What `prepare` yields. The caller checks the outputs against the limits. */
     g8_tensor *outputs; /* dtype, rank and shape; with `data` from g8_known_output, the value too */

@@ -128,7 +128,7 @@ static g8_status lay_out_batch(const stream_batch *streams, g8_batch_layout *lay
         if (node->op->products.count && node->op == model->graph->nodes[node->origin].op)
             weights[node->origin] = model->weights[i];
     }
-    g8_inference alone = {model->graph, model->kernels, weights, 1, NULL, arena, NULL, NULL};
+    g8_inference alone = {model->graph, model->kernels, weights, .threads = 1, .arena = arena};
     g8_inference joined = alone;
     G8_TRY(infer_stored(streams, &alone, layout->alone));
     G8_TRY(infer_stored(streams, &joined, layout->joined));

@@ -4,6 +4,7 @@
 Values go by name here, and "" stands for one that is left out.
 """
 
+import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
@@ -120,9 +121,13 @@ class Graph:
     states: list[Port] = field(default_factory=list)
     constants: dict[str, Constant] = field(default_factory=dict)
     nodes: list[Node] = field(default_factory=list)
+    metadata: dict[str, str] = field(default_factory=dict)
 
-    def build(self, *, simplify: bool = False) -> _core.Engine:
-        """Validate the graph and pack its weights. `simplify` is for a front end's fresh graph."""
+    def build(self, *, simplify: bool = False, release: bool = False) -> _core.Engine:
+        """Validate the graph and pack its weights. `simplify` is for a front end's fresh graph.
+
+        `release` empties `constants`, so that they are freed as soon as C has copied them.
+        """
         ids: dict[str, int] = {}
 
         def id_of(name: str) -> int:
@@ -156,6 +161,11 @@ class Graph:
             for node in self.nodes
         ]
         values = [(name, _encode_constant(name, self.constants.get(name))) for name in ids]
+        if self.metadata:
+            text = np.frombuffer(json.dumps(self.metadata).encode(), np.uint8)
+            values.append((_core.METADATA_NAME, _encode_constant("the metadata", text)))
+        if release:
+            self.constants.clear()
         return _core.build(values, nodes, ports, simplify)
 
     @staticmethod
@@ -166,8 +176,8 @@ class Graph:
         inputs, outputs, states = (_decode_ports(kind, names) for kind in ports)
         constants = {
             names[index]: Int4(constant[2], constant[1]) if constant[0] == "int4" else constant[2]
-            for index, (_, constant) in enumerate(values)
-            if constant
+            for index, (name, constant) in enumerate(values)
+            if constant and name != _core.METADATA_NAME
         }
         decoded = [
             Node(
@@ -180,7 +190,7 @@ class Graph:
             )
             for op, name, node_inputs, node_outputs, attributes, guard in nodes
         ]
-        return Graph(inputs, outputs, states, constants, decoded)
+        return Graph(inputs, outputs, states, constants, decoded, _decode_metadata(values))
 
 
 def ports_of(engine: _core.Engine) -> tuple[list[Port], list[Port], list[Port]]:
@@ -189,6 +199,22 @@ def ports_of(engine: _core.Engine) -> tuple[list[Port], list[Port], list[Port]]:
     names = _unique([name for name, _ in values])
     inputs, outputs, states = (_decode_ports(kind, names) for kind in ports)
     return inputs, outputs, states
+
+
+def metadata_of(engine: _core.Engine) -> dict[str, str]:
+    """An engine's metadata, without copying its constants."""
+    return _decode_metadata(engine.describe(False)[0])
+
+
+def _decode_metadata(values: Sequence[tuple[str, tuple[Any, ...] | None]]) -> dict[str, str]:
+    constant = dict(values).get(_core.METADATA_NAME)
+    try:
+        metadata = json.loads(constant[2].tobytes()) if constant else {}
+    except (ValueError, RecursionError):
+        metadata = None
+    if not isinstance(metadata, dict) or not all(isinstance(v, str) for v in metadata.values()):
+        raise Error("the model's metadata is malformed: it must be a JSON object of strings")
+    return metadata
 
 
 def _unique(names: list[str]) -> list[str]:

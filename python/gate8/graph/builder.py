@@ -2,8 +2,23 @@
 
 from collections.abc import Mapping, Sequence
 
+from gate8 import _core
+from gate8.errors import Error
 from gate8.graph import Attribute, Constant, Graph, Node
 from gate8.graph.names import Names
+
+
+class TooManyNodesError(Error):
+    """A graph has passed the limit, so there is no use in building the rest."""
+
+
+def require_room(nodes: int) -> None:
+    """Refuses a graph of so many nodes, if that is past the limit."""
+    if nodes > _core.MAX_NODES:
+        raise TooManyNodesError(
+            f"the graph is past the limit of {_core.MAX_NODES} nodes. If it is a loop that was "
+            "unrolled, keep the loop, or export one step and stream it."
+        )
 
 
 class GraphBuilder:
@@ -11,7 +26,7 @@ class GraphBuilder:
 
     def __init__(self) -> None:
         self.graph = Graph()
-        self._names = Names()
+        self._names = Names([_core.METADATA_NAME])
         self._foldable: set[str] = set()
 
     def fresh(self, name: str) -> str:
@@ -35,6 +50,7 @@ class GraphBuilder:
         guard: str = "",
     ) -> list[str]:
         """Appends a node, and returns its outputs: fresh names like those in `outputs`."""
+        require_room(len(self.graph.nodes) + 1)
         produced = [self.fresh(output) for output in outputs]
         self.graph.nodes.append(Node(op, list(inputs), produced, dict(attributes), name, guard))
         if all(self.is_foldable(value) for value in inputs if value):

@@ -28,8 +28,12 @@ static g8_status analyse_uses(g8_pass *pass) {
     }
     for (size_t i = 0; i < g8_result_count(graph); i++)
         count_use(uses, g8_result(graph, i), NULL);
-    pass->inference = (g8_inference){
-        .graph = graph, .kernels = &g8_scalar_kernels, .threads = 1, .arena = pass->arena};
+    pass->allowance = g8_allowance_for(graph);
+    pass->inference = (g8_inference){.graph = graph,
+                                     .kernels = &g8_scalar_kernels,
+                                     .threads = 1,
+                                     .arena = pass->arena,
+                                     .allowance = &pass->allowance};
     return g8_inference_start(&pass->inference, pass->error);
 }
 

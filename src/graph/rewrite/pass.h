@@ -19,6 +19,7 @@ typedef struct g8_pass {
     g8_arena *arena;
     g8_error *error;
     g8_inference inference; /* started: it knows the constants and the ports */
+    size_t allowance;       /* that of the inference */
     g8_uses *uses;          /* by value */
     g8_id *replacements;    /* by value: what takes its place when the pass ends; at first itself */
 } g8_pass;

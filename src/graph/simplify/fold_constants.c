@@ -7,6 +7,8 @@ typedef struct value_note {
     size_t stored_bytes;  /* of the constants and nodes from which a known value comes */
     bool absence_matters; /* something would notice if it were there while its guard is false */
     bool is_weight;
+    bool follows_data; /* it depends on the contents of an input or of state */
+    bool makes_weight; /* a constant weight is computed from it */
     const g8_port *port;
     g8_fact sizes; /* of a Shape of a port: its value, with 0 for each free size */
 } value_note;
@@ -43,6 +45,38 @@ static void annotate_values(const folding *f) {
             note->is_weight |=
                 multiplies || (node->op->products.count && i >= node->op->products.first);
         }
+    }
+}
+
+/* Whether an output is a constant weight, or leads to one. */
+static bool makes_weight(const folding *f, const g8_node *node) {
+    for (size_t i = 0; i < node->output_count; i++) {
+        const value_note *note = &f->notes[node->outputs[i]];
+        if (!note->follows_data && (note->is_weight || note->makes_weight))
+            return true;
+    }
+    return false;
+}
+
+static void mark_sources_of_weights(const folding *f) {
+    const g8_graph *graph = f->pass->graph;
+    for (g8_id id = 0; id < graph->value_count; id++)
+        f->notes[id].follows_data = !g8_constant(graph, id);
+    for (size_t n = 0; n < graph->node_count; n++) {
+        const g8_node *node = &graph->nodes[n];
+        bool follows = false;
+        for (size_t i = 0; i < node->input_count && !node->op->reads_shapes_only; i++)
+            follows |= node->inputs[i] != G8_NONE && f->notes[node->inputs[i]].follows_data;
+        for (size_t i = 0; i < node->output_count; i++)
+            f->notes[node->outputs[i]].follows_data = follows;
+    }
+    for (size_t n = graph->node_count; n-- > 0;) {
+        const g8_node *node = &graph->nodes[n];
+        if (node->op->reads_shapes_only || !makes_weight(f, node))
+            continue;
+        for (size_t i = 0; i < node->input_count; i++)
+            if (node->inputs[i] != G8_NONE)
+                f->notes[node->inputs[i]].makes_weight = true;
     }
 }
 
@@ -106,7 +140,10 @@ static g8_status infer_fixed_sizes(const folding *f, const g8_node *node) {
 /* Under a guard that is not known yet, this finds what the node gives if it runs; it need not work.
  */
 static g8_status infer(const folding *f, const g8_node *node) {
+    size_t unlimited = SIZE_MAX; /* a weight that is not folded cannot be quantized */
+    f->pass->inference.allowance = makes_weight(f, node) ? &unlimited : &f->pass->allowance;
     const g8_status status = g8_infer_node(f->pass, node, G8_NONE);
+    f->pass->inference.allowance = &f->pass->allowance;
     if (status == G8_ERROR_MEMORY || (status != G8_OK && node->guard == G8_NONE))
         return status;
     if (node->op->inputs && f->facts[node->outputs[0]].knowledge == G8_UNKNOWN)
@@ -184,6 +221,7 @@ g8_status g8_fold_constants(g8_pass *pass) {
     if (!f.notes)
         return G8_ERROR_MEMORY;
     annotate_values(&f);
+    mark_sources_of_weights(&f);
     for (size_t n = 0; n < graph->node_count; n++)
         G8_TRY(fold_node(&f, &graph->nodes[n]));
     for (size_t kind = G8_OUTPUT; kind <= G8_STATE; kind++) {

@@ -8,9 +8,17 @@
 #include "graph/simplify/shape_probe.h"
 #include "ops/layers/layers.h"
 
+/* The matrix that was last made of a weight. An unrolled loop asks for it at every step. */
+typedef struct made_matrix {
+    bool is_made;
+    g8_id value;
+    g8_term from, channels, summed;
+} made_matrix;
+
 typedef struct lowering {
     g8_emitter emitter;
     g8_arena *arena;
+    made_matrix *matrices; /* by weight */
     bool is_matmul;
     g8_id x, weight_id;
     g8_tensor weight;
@@ -137,16 +145,16 @@ static g8_id emit_rearranged(lowering *work, const g8_tensor *source, const g8_t
     for (size_t label = 0; label < G8_LETTERS; label++)
         g8_term_extend(&loops, from, read[label] ? g8_label(label) : 0);
 
-    float *out = g8_arena_take(work->arena, extent(work, to), sizeof *out, work->emitter.error);
-    if (!out) {
-        work->emitter.status = G8_ERROR_MEMORY;
+    const float *in = source->data; /* `source` may move when the graph gains a value */
+    const g8_id id = g8_emit_constant(&work->emitter, &result);
+    if (work->emitter.status != G8_OK)
         return G8_NONE;
-    }
-    for (size_t i = 0; i < extent(work, to); i++)
+    float *out = work->emitter.graph->values[id].constant.data;
+    for (size_t i = 0, count = extent(work, to); i < count; i++)
         out[i] = -0.0f; /* so that a lone term keeps its bits */
     size_t index[G8_LABELS] = {0}, in_at = 0, out_at = 0;
     for (size_t turn = extent(work, &loops); turn; turn--) {
-        out[out_at] += ((const float *)source->data)[in_at];
+        out[out_at] += in[in_at];
         for (size_t axis = loops.count; axis--;) {
             const size_t label = loops.labels[axis];
             in_at += read[label];
@@ -158,8 +166,7 @@ static g8_id emit_rearranged(lowering *work, const g8_tensor *source, const g8_t
             index[label] = 0;
         }
     }
-    result.data = out;
-    return g8_emit_constant(&work->emitter, &result);
+    return id;
 }
 
 static g8_id emit_arranged(lowering *work, g8_id value, const g8_term *from, const g8_term *to) {
@@ -250,12 +257,26 @@ static g8_attribute text_attribute(const char *name, const char *text) {
     return (g8_attribute){name, G8_TEXT, strlen(text), text};
 }
 
-static g8_id emit_linear(lowering *work, g8_id rows, const g8_term *channels, g8_id *output) {
-    g8_id inputs[G8_LAYER_PRODUCT + G8_SLOT_BIAS + 1] = {rows, G8_NONE, G8_NONE, G8_NONE};
+static bool same_term(const g8_term *first, const g8_term *second) {
+    return first->count == second->count && !memcmp(first->labels, second->labels, first->count);
+}
+
+static g8_id emit_matrix(lowering *work, const g8_term *channels) {
+    made_matrix *made = &work->matrices[work->weight_id];
+    if (made->is_made && same_term(&made->from, &work->weight_term) &&
+        same_term(&made->channels, channels) && same_term(&made->summed, &work->summed))
+        return made->value;
     const g8_term matrix = joined(channels, &work->summed);
-    inputs[G8_LAYER_PRODUCT + G8_SLOT_WEIGHT] = emit_rearranged(
+    const g8_id value = emit_rearranged(
         work, &work->weight, &work->weight_term, &matrix,
         (g8_tensor){G8_FLOAT32, 2, {extent(work, channels), extent(work, &work->summed)}, NULL});
+    *made = (made_matrix){true, value, work->weight_term, *channels, work->summed};
+    return value;
+}
+
+static g8_id emit_linear(lowering *work, g8_id rows, const g8_term *channels, g8_id *output) {
+    g8_id inputs[G8_LAYER_PRODUCT + G8_SLOT_BIAS + 1] = {rows, G8_NONE, G8_NONE, G8_NONE};
+    inputs[G8_LAYER_PRODUCT + G8_SLOT_WEIGHT] = emit_matrix(work, channels);
     inputs[G8_LAYER_PRODUCT + G8_SLOT_BIAS] = emit_bias(work, channels, output);
 
     const int64_t groups = (int64_t)extent(work, &work->groups);
@@ -326,9 +347,14 @@ static g8_status lower_all(g8_graph *graph, g8_arena *arena, g8_error *error) {
     g8_tensor *estimates = NULL, *smaller_estimates = NULL;
     G8_TRY(g8_probe_shapes(graph, G8_TYPICAL_SIZE, arena, &estimates, error));
     G8_TRY(g8_probe_shapes(graph, G8_TYPICAL_SIZE / 2, arena, &smaller_estimates, error));
+    made_matrix *matrices = g8_arena_take(arena, graph->value_count, sizeof *matrices, error);
+    if (!matrices)
+        return G8_ERROR_MEMORY;
     /* From the end, so that what is written lies behind. */
     for (size_t index = graph->node_count; index--;) {
-        lowering work = {.emitter = g8_start_emitting(graph, index, error), .arena = arena};
+        lowering work = {.emitter = g8_start_emitting(graph, index, error),
+                         .arena = arena,
+                         .matrices = matrices};
         if (!read_node(&work, &graph->nodes[index], estimates, smaller_estimates))
             continue;
         sort_labels(&work);

@@ -209,7 +209,7 @@ size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t room, unsigned
                                           change_attribute, change_constant, change_constant,
                                           change_port,      change_port,     change_size,
                                           add_node,         add_node};
-    const g8_memory memory = g8_memory_from(NULL);
+    const g8_memory memory = g8_memory_from(&(g8_options){.memory_limit = MEMORY_LIMIT});
     uint64_t seed = first_seed;
     g8_graph *graph = NULL;
     if (size >= G8_HEADER_SIZE && pick(&seed, 5))
