@@ -28,7 +28,7 @@ PYTHON_FLOORS = [
     "model reporting",
     "onnx firmware",
     "graph signature options",
-    "display files errors arrays containers machine c_library old_names _core",
+    "display files errors arrays array_files containers machine c_library old_names _core",
 ]
 C_FLOORS = ["firmware", "format", "quantize train", "runtime", "graph", "ops", "kernels", "base"]
 

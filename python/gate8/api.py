@@ -82,8 +82,9 @@ def quantize(
 
     Args:
         model: It is never changed.
-        calibration: An iterable of inputs, one input, an .npz file, or a function that drives the
-            model that it is handed. With it, scales are static unless `scheme` says otherwise.
+        calibration: An iterable of inputs, one input, a .npy, .npz or .pt file, a folder of such
+            files, or a function that drives the model that it is handed. With it, scales are
+            static unless `scheme` says otherwise.
         scheme: "dynamic" finds the scale of activations at run time; "static" fixes it from data.
         weights: The bits of each weight.
         activations: The bits of each activation that enters a product.

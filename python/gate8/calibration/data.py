@@ -1,22 +1,24 @@
 """Every form of calibration data, and running a model over it."""
 
 import inspect
+import itertools
 import os
-import zipfile
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from typing import Any, Protocol, TypeAlias, cast
 
-import numpy as np
 from numpy.lib.npyio import NpzFile
 
 from gate8.calibration.front_end import FrontEnd
+from gate8.calibration.parameters import Parameters
+from gate8.calibration.stored import Entry, read_entries
 from gate8.containers import arrays_in, copy_arrays, is_array, is_module, is_packed
 from gate8.display.progress import Progress
-from gate8.errors import Error, NotFiniteError
-from gate8.graph import Array
+from gate8.errors import Error, NotFiniteError, warn
 
-# Inputs, one input, the path of an .npz file, or a function that drives the model that it is given.
+# Inputs, one input, a file, a folder, or a function that drives the model that it is given.
 Data: TypeAlias = "Iterable[object] | _Indexable | os.PathLike[str] | Callable[[Any], object]"
+
+_Call: TypeAlias = Callable[[object], object]
 
 _KEPT_BYTES = 64 << 20  # of a one-shot iterator, for passes after the first
 _KEPT_INPUTS = 100_000
@@ -38,14 +40,16 @@ class DataSet:
         self.noun = noun
         self.function: Callable[[Any], object] | None = None
         self._source: Iterable[Any] = ()
+        self._stored: str | os.PathLike[str] | NpzFile | None = None
+        self._warned: set[str] = set()
         self._keeps = False
         if isinstance(data, str | os.PathLike | NpzFile):
-            self._source = _read_archive(data, noun)
+            self._stored = data
         elif _is_one_argument(data) or isinstance(data, Mapping):
             self._source = [data]
         elif is_module(data) or not (callable(data) or _is_iterable(data)):
             raise Error(
-                f"{noun} must be an iterable of inputs, one input, an .npz file or a function "
+                f"{noun} must be an iterable of inputs, one input, a path or a function "
                 f"that drives the model, not an object of type {type(data).__name__}"
             )
         elif _is_iterable(data):
@@ -56,19 +60,16 @@ class DataSet:
 
     def drive(self, front_end: FrontEnd) -> None:
         """Run a model over all the data, as it is, carrying its state on."""
-        with front_end.call() as call:
-            self._drive(front_end.model, call)
-
-    def _drive(self, model: object, call: Callable[[object], object]) -> None:
         title = "Calibrating" if self.noun == "calibration" else "Running"
-        with Progress(title, _length(self._source) if self.function is None else None) as progress:
+        is_counted = self.function is None and self._stored is None
+        progress = Progress(title, _length(self._source) if is_counted else None)
+        with front_end.call() as call, progress:
             if self.function is not None:
-                self.function(model)
+                self.function(front_end.model)
                 return
             empty = True
-            for index, item in enumerate(self._items()):
+            for item in self._run_each(call, front_end.parameters()):
                 empty = empty and _is_empty(item)
-                self._call(call, item, f"{self.noun} input {index}")
                 progress.advance()
         if empty:
             raise Error(
@@ -76,15 +77,68 @@ class DataSet:
                 "a generator that has been used once yields nothing more."
             )
 
+    def _run_each(self, call: _Call, parameters: Parameters) -> Iterator[object]:
+        """Yields each input once the model has run on it."""
+        if self._stored is not None:
+            for entry in read_entries(self._stored, self.noun, parameters, self._warn):
+                self._check(entry.arguments, parameters)
+                yield from self._run_entry(call, entry)
+            return
+        for index, item in enumerate(self._items()):
+            self._check(item, parameters)
+            self._call(call, item, f"{self.noun} input {index}")
+            yield item
+
+    def _run_entry(self, call: _Call, entry: Entry) -> Iterator[object]:
+        """Runs it in the first of its layouts whose first call the model takes."""
+        refusals = []
+        for layout in entry.layouts:
+            items = layout(entry.arguments)
+            try:
+                first = list(itertools.islice(items, 1))
+                if refusals and not first:
+                    continue
+                for item in first:
+                    self._call(call, item, f"{self.noun} input 0 of {entry.label}")
+            except NotFiniteError:
+                raise
+            except Error as refusal:
+                refusals.append(refusal)
+                continue
+            yield from first
+            for index, item in enumerate(items, start=1):
+                self._call(call, item, f"{self.noun} input {index} of {entry.label}")
+                yield item
+            return
+        if not entry.may_be_labels:
+            raise refusals[0]
+        self._warn(f"{entry.label} is left out as labels, since the model cannot take it")
+
+    def _check(self, item: object, parameters: Parameters) -> None:
+        if doubt := parameters.doubt(item):
+            self._warn(f"in an input of the {self.noun}, {doubt}")
+
+    def _warn(self, message: str) -> None:
+        if message not in self._warned:
+            self._warned.add(message)
+            warn(message)
+
     @staticmethod
-    def _call(call: Callable[[Any], object], item: Any, label: str) -> None:
+    def _call(call: _Call, item: Any, label: str) -> None:
         try:
             call(item)
         except NotFiniteError as cause:
             raise NotFiniteError(cause.layer, label) from None
         except Error as cause:
             raise Error(f"{cause} (at {label})") from cause
-        except (TypeError, ValueError, RuntimeError, IndexError, AttributeError) as cause:
+        except (
+            TypeError,
+            ValueError,
+            RuntimeError,
+            IndexError,
+            AttributeError,
+            AssertionError,
+        ) as cause:
             raise Error(
                 f"the model cannot take {label}: {type(cause).__name__}: {cause}. Each input must "
                 "be what the model is called with: one tensor, a tuple of arguments or a dict."
@@ -134,59 +188,3 @@ def _length(source: Iterable[Any]) -> int | None:
         return len(source) if isinstance(source, Sized) else None
     except TypeError:  # a DataLoader over an IterableDataset
         return None
-
-
-class UnnamedArrays(dict[str, Any]):
-    """One call from an .npz file, whose arrays count in order if their names mean nothing."""
-
-
-class Calls:
-    """Arrays whose first axis counts calls. A bare number goes to every call."""
-
-    def __init__(self, arrays: Mapping[str, Array], label: str) -> None:
-        counts = {name: len(array) for name, array in arrays.items() if array.ndim}
-        if len(set(counts.values())) > 1:
-            raise Error(f"{label}: the first axis counts calls, so it must agree, but is {counts}")
-        self._arrays, self._count = arrays, max(counts.values(), default=0)
-
-    def __len__(self) -> int:
-        return self._count
-
-    def __iter__(self) -> Iterator[dict[str, Array]]:
-        for index in range(self._count):
-            yield UnnamedArrays(
-                (name, array[index, ...] if array.ndim else array)
-                for name, array in self._arrays.items()
-            )
-
-
-def _read_archive(source: Any, noun: str) -> Calls:
-    """`source` is the path of an .npz file, or an open one, which stays open."""
-    label = f"the {noun} archive" if isinstance(source, NpzFile) else os.fspath(source)
-    try:
-        archive = source if isinstance(source, NpzFile) else np.load(source)
-        if not isinstance(archive, NpzFile):
-            raise ValueError("it holds one bare array")
-        arrays = dict(archive)
-        if archive is not source:
-            archive.close()
-    except (OSError, ValueError, EOFError, zipfile.BadZipFile) as cause:
-        raise Error(
-            f"{label} cannot be read as an .npz file ({cause}). Write one with "
-            "numpy.savez(path, name=array), an array for each input."
-        ) from cause
-    return Calls(arrays, label)
-
-
-def select_arguments(item: Any, names: Sequence[str], most: int | None, any_name: bool) -> Any:
-    """A tuple or a dict of the arguments that the model takes; labels and the like are dropped."""
-    if isinstance(item, Mapping):
-        known = {name: value for name, value in item.items() if any_name or name in names}
-        if known:
-            return known
-        if not isinstance(item, UnnamedArrays):
-            return (item,)  # the model takes the dict itself
-        return tuple(item.values())[:most]
-    if isinstance(item, tuple | list) and not _is_one_argument(item):
-        return tuple(item)[:most]
-    return (item,)

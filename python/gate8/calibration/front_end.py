@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Protocol, TypeAlias
 
 from gate8.calibration.counters import Counters
+from gate8.calibration.parameters import Parameters
 from gate8.graph import Array, Node
 from gate8.reporting import LayerRecord
 
@@ -40,6 +41,9 @@ class FrontEnd(Protocol):
 
     def copy(self) -> "FrontEnd":
         """The same model for inference, with a state of its own."""
+
+    def parameters(self) -> Parameters:
+        """What the model is called with."""
 
     def call(self) -> AbstractContextManager[Callable[[object], object]]:
         """Gives a function that runs the model on one input of a data set, carrying state on."""

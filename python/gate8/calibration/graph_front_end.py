@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from gate8.calibration.counters import Counters
-from gate8.calibration.data import UnnamedArrays, select_arguments
 from gate8.calibration.front_end import (
     CallListener,
     FrontEnd,
@@ -16,6 +15,7 @@ from gate8.calibration.front_end import (
     SideBySide,
     floats_of,
 )
+from gate8.calibration.parameters import Parameters
 from gate8.calibration.quantizer import Observer
 from gate8.calibration.substitution import expose, match_layers, with_substitutes
 from gate8.containers import copy_arrays
@@ -33,16 +33,18 @@ class GraphFrontEnd:
     def copy(self) -> "GraphFrontEnd":
         return self
 
+    def parameters(self) -> Parameters:
+        return Parameters.of(self.model.inputs)
+
     @contextmanager
     def call(self) -> Iterator[Callable[[object], object]]:
-        names = [port.name for port in self.model.inputs]
+        parameters = self.parameters()
         run = self.model.stream().run if self.model.states else self.model.run
 
         def call(item: object) -> object:
-            is_unknown = isinstance(item, Mapping) and set(item).isdisjoint(names)
-            if is_unknown and not isinstance(item, UnnamedArrays):
+            if isinstance(item, Mapping) and set(item).isdisjoint(parameters.names):
                 return run(item)  # whose error lists the names
-            return run(select_arguments(item, names, len(names), False))
+            return run(parameters.select(item))
 
         yield call
 

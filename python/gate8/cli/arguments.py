@@ -16,7 +16,7 @@ from gate8.errors import Error
 _FAILED, _MISUSED, _INTERRUPTED, _PIPE_CLOSED = 1, 2, 130, 141
 
 _INPUTS_HELP = "a .npy file for each input, in order or as NAME=FILE; or one .npz file of them all"
-_CALLS_HELP = "an .npz file with an array for each input, whose first axis counts calls"
+_CALLS_HELP = "a .npy, .npz or .pt file of inputs, or a folder of such files"
 
 
 class _Parser(argparse.ArgumentParser):

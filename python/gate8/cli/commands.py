@@ -10,12 +10,13 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 import gate8
-from gate8.calibration.data import Calls
+from gate8.array_files import SUFFIXES
+from gate8.calibration.stored import by_rows
 from gate8.cli import data_files
 from gate8.display.json_values import json_value
 from gate8.display.tables import Table
@@ -190,6 +191,12 @@ def _protect(targets: Iterable[Path], sources: Iterable[str | None]) -> None:
     """Refuses to write over a file that the command reads, under whichever name."""
     existing = [target for target in targets if os.path.exists(target)]
     paths = [source for source in sources if existing and source and os.path.exists(source)]
+    paths += [
+        str(file)
+        for path in paths
+        for suffix in SUFFIXES
+        for file in Path(path).rglob(f"*{suffix}")
+    ]
     for model in list(filter(is_onnx, paths)):
         from gate8.onnx.reader.source import open_model
 
@@ -214,11 +221,11 @@ def _counts_calls(model: Model, inputs: Mapping[str, Array], paths: Iterable[str
     """Whether an .npz file has an axis more than the model takes, as calibration data has."""
     ranks = {spec.name: len(spec.shape) for spec in model.inputs if spec.shape is not None}
     has_extra_axis = any(inputs[name].ndim == ranks[name] + 1 for name in ranks.keys() & inputs)
-    return has_extra_axis and all(path.endswith(".npz") for path in paths)
+    return has_extra_axis and all(path.lower().endswith(".npz") for path in paths)
 
 
 def _calls(inputs: Mapping[str, Array]) -> list[dict[str, Array]]:
-    calls = list(Calls(inputs, "the input files"))
+    calls = cast(list[dict[str, Array]], list(by_rows(dict(inputs))))
     if not calls:
         raise Error("the first axis counts calls, but the input files hold none")
     return calls

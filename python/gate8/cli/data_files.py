@@ -9,7 +9,10 @@ from pathlib import Path
 
 import numpy as np
 
-from gate8.errors import Error
+from gate8.array_files import read_arrays
+from gate8.calibration.parameters import Parameters
+from gate8.calibration.stored import bind_arrays
+from gate8.errors import Error, warn
 from gate8.graph import Array
 from gate8.model import Model
 from gate8.signature import Signature
@@ -25,37 +28,28 @@ def split_name(word: str) -> tuple[str, str]:
 
 def read_inputs(model: Model, words: Sequence[str]) -> dict[str, Array]:
     """The model's inputs by name, from .npy files, NAME=FILE pairs and .npz files."""
-    ordered: list[Array] = []
-    named: dict[str, Array] = {}
+    ordered: list[object] = []
+    named: dict[str, object] = {}
     signature = Signature(model.engine)
     for name, path in map(split_name, words):
-        contents = _read(path)
-        if not isinstance(contents, dict):
+        contents = read_arrays(path)
+        found: dict[str, object] = {}
+        if isinstance(contents, np.ndarray):
             found = {name: contents} if name else {}
             ordered += [] if name else [contents]
+        elif not isinstance(contents, Mapping):
+            raise Error(f"{path} must hold one array, or arrays by name")
         elif name:
             raise Error(f"{path} names its own arrays: pass it without {name}=")
-        else:  # as in calibration data, names that mean nothing to the model count in order
-            found = {key: array for key, array in contents.items() if key in signature.input_names}
-            ordered += [] if found else contents.values()
+        else:
+            bound = bind_arrays(contents, path, Parameters.of(model.inputs), warn)
+            found = bound if isinstance(bound, dict) else {}
+            ordered += [] if found else bound
         if twice := sorted(found.keys() & named.keys()):
             raise Error(f"input {twice[0]!r} is given twice")
         named |= found
     values = zip(signature.input_names, signature.bind(ordered, named), strict=True)
     return {name: value for name, value in values if isinstance(value, np.ndarray)}
-
-
-def _read(path: str) -> Array | dict[str, Array]:
-    try:
-        with open(path, "rb") as file:
-            contents = np.load(file)
-            return contents if isinstance(contents, np.ndarray) else dict(contents)
-    except OSError as cause:
-        raise Error(f"{path} cannot be read: {cause.strerror or cause}") from None
-    except (ValueError, EOFError, zipfile.BadZipFile):
-        raise Error(
-            f"{path} is not a whole .npy or .npz file of numbers. Write it with numpy.save."
-        ) from None
 
 
 def output_files(names: Sequence[str], target: Path) -> dict[str, Path]:
@@ -66,7 +60,7 @@ def output_files(names: Sequence[str], target: Path) -> dict[str, Path]:
         stem = re.sub(rb"^[.-]|[^\w.-]", b"_", name.encode()[:_LONGEST_STEM]).decode() or "_"
         if any(path.stem.lower() == stem.lower() for path in files.values()):
             stem += f"+{index}"
-        files[name] = target if target.suffix == ".npz" else target / f"{stem}.npy"
+        files[name] = target if target.suffix.lower() == ".npz" else target / f"{stem}.npy"
     return files
 
 

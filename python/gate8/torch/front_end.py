@@ -11,6 +11,7 @@ from gate8 import reporting
 from gate8.calibration.counters import Counters
 from gate8.calibration.front_end import CallListener, FrontEnd, LayerListener, Pair, SideBySide
 from gate8.calibration.graph_front_end import GraphPair
+from gate8.calibration.parameters import Parameters
 from gate8.calibration.quantizer import Observer
 from gate8.calibration.substitution import match_layers, with_substitutes
 from gate8.graph import Array, Graph
@@ -20,7 +21,7 @@ from gate8.torch import weight_calls
 from gate8.torch.copying import copy_model
 from gate8.torch.internals import eager
 from gate8.torch.layers.base import Layer
-from gate8.torch.recording import ModuleRecorder, caller_of
+from gate8.torch.recording import ModuleRecorder, caller_of, parameters_of
 from gate8.torch.swap import layers, swap, unsupported_layers
 
 
@@ -32,6 +33,9 @@ class ModuleFrontEnd:
 
     def copy(self) -> "ModuleFrontEnd":
         return ModuleFrontEnd(copy_model(self.model).eval())
+
+    def parameters(self) -> Parameters:
+        return parameters_of(self.model)
 
     @contextmanager
     def call(self) -> Iterator[Callable[[object], object]]:

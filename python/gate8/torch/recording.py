@@ -10,20 +10,32 @@ import torch
 from torch import nn
 from torch.nn.utils.rnn import PackedSequence
 
-from gate8.calibration.data import select_arguments
 from gate8.calibration.front_end import CallListener, FrontEnd, RecordedCall, floats_of
+from gate8.calibration.parameters import Parameters
 from gate8.containers import arrays_in, copy_arrays, is_array, is_packed, leaves, map_arrays
 from gate8.graph import Array
 
 
+def parameters_of(module: nn.Module) -> Parameters:
+    """Those of its `forward`."""
+    found = inspect.signature(module.forward).parameters.values()
+    kind = inspect.Parameter
+
+    def names(*kinds: object) -> tuple[str, ...]:
+        return tuple(one.name for one in found if one.kind in kinds)
+
+    return Parameters(
+        ordered=names(kind.POSITIONAL_ONLY, kind.POSITIONAL_OR_KEYWORD),
+        keyword_only=names(kind.KEYWORD_ONLY),
+        optional=frozenset(one.name for one in found if one.default is not kind.empty),
+        any_count=bool(names(kind.VAR_POSITIONAL)),
+        any_name=bool(names(kind.VAR_KEYWORD)),
+    )
+
+
 def caller_of(module: nn.Module) -> Callable[[object], object]:
     """A function that calls the module with the arguments that it takes from one input."""
-    parameters = inspect.signature(module.forward).parameters.values()
-    kinds = [parameter.kind for parameter in parameters]
-    kind = inspect.Parameter
-    positional = kinds.count(kind.POSITIONAL_ONLY) + kinds.count(kind.POSITIONAL_OR_KEYWORD)
-    most = None if kind.VAR_POSITIONAL in kinds else positional
-    names = [parameter.name for parameter in parameters]
+    parameters = parameters_of(module)
 
     def as_tensor(array: Any) -> Any:
         if not isinstance(array, np.ndarray):
@@ -31,9 +43,7 @@ def caller_of(module: nn.Module) -> Callable[[object], object]:
         return torch.from_numpy(np.array(array, np.float32 if array.dtype.kind == "f" else None))
 
     def call(item: Any) -> object:
-        chosen = map_arrays(
-            select_arguments(item, names, most, kind.VAR_KEYWORD in kinds), as_tensor
-        )
+        chosen = map_arrays(parameters.select(item), as_tensor)
         return module(**chosen) if isinstance(chosen, dict) else module(*chosen)
 
     return call
