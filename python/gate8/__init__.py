@@ -55,8 +55,22 @@ _HOMES = {
     "report": "api",
 }
 
+# What to write in place of the functions of torch.ao.quantization.
+_ADVICE = {
+    "quantize_dynamic": "gate8.quantize(model)",
+    "prepare": "gate8.quantize(model, calibration_inputs), which calibrates and converts too",
+    "fuse_modules": "gate8.quantize(model, calibration_inputs), with nothing fused",
+    "quantize_qat": "gate8.prepare_qat(model), train the result, and pass it to gate8.convert",
+}
+
 
 def _load_on_first_use(name: str) -> object:
+    if name in _ADVICE:
+
+        def advise(*_arguments: object, **_options: object) -> None:
+            raise Error(f"gate8 has no {name}. Call {_ADVICE[name]}.")
+
+        return advise
     if name not in _HOMES:
         raise AttributeError(f"module 'gate8' has no attribute {name!r}")
     try:

@@ -71,6 +71,7 @@ class Layer:
     name: str
     kind: str | type  # the layer's class, or for a graph the report's kind
     aliases: tuple[str, ...] = ()
+    part_of: type | None = None  # for a projection, the class of its attention layer
 
 
 @dataclass(frozen=True)
@@ -83,7 +84,8 @@ class _Override:
             names = (layer.name, *layer.aliases)
             return self.pattern == layer.kind or any(_covers(self.pattern, n) for n in names)
         if isinstance(layer.kind, type):
-            return issubclass(layer.kind, self.pattern)
+            kinds = layer.kind, layer.part_of or layer.kind
+            return any(issubclass(kind, self.pattern) for kind in kinds)
         return self.pattern.__name__.removesuffix("1d").removesuffix("2d") == layer.kind
 
 

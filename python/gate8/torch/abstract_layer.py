@@ -24,6 +24,7 @@ class AbstractLayer(eager.ModuleEvents):
     weight_shapes: dict[str, tuple[int, ...]]
     layer_reasons: list[str]  # for each node, why it did not get the precision that was asked for
     tied_layers: list["AbstractLayer"]  # the others that share a parameter with this one
+    stored_mark = ""  # in the names of its quantized tensors: see `storage`
 
     def graph_template(self) -> Graph:
         """The float graph less its constants, whose names are those of this module's tensors.

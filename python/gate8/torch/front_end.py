@@ -14,10 +14,10 @@ from gate8.calibration.graph_front_end import GraphPair
 from gate8.calibration.parameters import Parameters
 from gate8.calibration.quantizer import Observer
 from gate8.calibration.substitution import match_layers, with_substitutes
-from gate8.graph import Array, Graph
+from gate8.graph import Array, Graph, Slot
 from gate8.model import Model
 from gate8.reporting import LayerRecord
-from gate8.torch import weight_calls
+from gate8.torch import storage, weight_calls
 from gate8.torch.copying import copy_model
 from gate8.torch.internals import eager
 from gate8.torch.layers.base import Layer
@@ -123,7 +123,11 @@ def layer_records(model: nn.Module) -> list[LayerRecord]:
         elif isinstance(module, Layer) and module.weight_shapes:
             own = {**eager.own_parameters(module), **eager.own_buffers(module)}
             tied = {name for name, tensor in own.items() if id(tensor) in counted}
-            tied |= {name + suffix for name in tied for suffix in ("_integers", "_scale")}
+            tied |= {
+                storage.name_of(module, name, slot)
+                for name in tied
+                for slot in (Slot.WEIGHT, Slot.SCALE)
+            }
             counted |= {id(tensor) for tensor in own.values() if tensor is not None}
             (record,) = reporting.layer_records(module.to_graph().build(), tied)
             records.append(replace(record, name=path or module.layer_name))

@@ -30,6 +30,7 @@ from gate8.torch.swap import (
     swap,
     unsupported_layers,
 )
+from gate8.torch.training.stale_optimizer import notice_stale_optimizer
 from gate8.torch.training.trainer import BUFFERS, USES, Trainer
 
 _NO_RANGE = "dynamic where no data, or only zeros, reached it"
@@ -91,6 +92,7 @@ def prepare_qat(
     weight_calls.train(student)
     if data is not None:
         _calibrate(student, data)
+    notice_stale_optimizer(model, student)
     return student.train()
 
 
@@ -135,6 +137,7 @@ def as_quantized(model: nn.Module) -> nn.Module:
 def finish_training(layer: Layer) -> None:
     """Make one layer in QAT, with plain weights on the CPU, a quantized one."""
     assert layer.layer_trainer is not None
+    layer.enable_fake_quant()
     if layer.layer_trainer.lacks_ranges(layer):
         layer.layer_reasons = [reason or _NO_RANGE for reason in layer.layer_reasons]
         warn(

@@ -11,7 +11,7 @@ from gate8.calibration.quantizer import Observer, complain_of_float, quantize_en
 from gate8.errors import Error
 from gate8.graph import Graph
 from gate8.options import FLOAT, Options, Precision
-from gate8.torch import weight_calls
+from gate8.torch import storage, weight_calls
 from gate8.torch.copying import copy_model
 from gate8.torch.front_end import ModuleFrontEnd, weighted_layers
 from gate8.torch.layers.base import Layer
@@ -56,6 +56,9 @@ class ModuleQuantizer:
         result = copy_model(self._model)
         for original, layer in zip(originals, weighted_layers(result), strict=True):
             key = layer.layer_name, precisions.get(layer.layer_name, FLOAT)
+            if storage.is_empty(original):
+                storage.await_checkpoint(layer, key[1])
+                continue
             graph = self._graphs.get(key) if quiet else None
             graph = graph or self._quantize(original, key[1], quiet)
             if quiet:
@@ -68,6 +71,9 @@ class ModuleQuantizer:
     def _quantize(self, layer: Layer, precision: Precision, quiet: bool) -> Graph:
         observer = self._observers.get(layer.layer_name)
         strict = self._options.strict
+        if layer.weights_vary and precision.scheme == "static":
+            reason = "dynamic, since the model gives it other weights from call to call"
+            precision = replace(precision, scheme="dynamic", reason=reason)
         if observer is None:
             return Graph.of(
                 quantize_engine(layer.to_engine(), precision, strict=strict, quiet=quiet)
@@ -75,8 +81,10 @@ class ModuleQuantizer:
         if layer.layer_name in self._read and not observer.counts().any():
             return quantize_weights_only(layer.to_graph(), precision, strict, quiet)
         # What the data says about rounding differs from layer to layer, and would undo a tie.
-        source = observer.engine if layer.tied_layers else observer
-        ranges = observer.ranges() if layer.tied_layers else None
+        # A weight that the model assigns is rounded to nearest each time.
+        rounds_to_nearest = layer.tied_layers or layer.weights_are_assigned
+        source = observer.engine if rounds_to_nearest else observer
+        ranges = observer.ranges() if rounds_to_nearest else None
         return Graph.of(
             quantize_engine(
                 source,
@@ -105,9 +113,18 @@ def matchable_layers(model: nn.Module) -> list[options.Layer]:
     paths: dict[nn.Module, list[str]] = {}
     for path, module in model.named_modules(remove_duplicate=False):
         paths.setdefault(module, []).append(path)
+    parts = {
+        part: type(module)
+        for module in paths
+        if isinstance(module, nn.MultiheadAttention)
+        for part in module.children()
+    }
     named: list[tuple[str, nn.Module]] = [(one.layer_name, one) for one in weighted_layers(model)]
     named += [(other.name, other.module) for other in unsupported_layers(model)]
-    found = [options.Layer(name, type(module), tuple(paths[module])) for name, module in named]
+    found = [
+        options.Layer(name, type(module), tuple(paths[module]), parts.get(module))
+        for name, module in named
+    ]
     return weight_calls.with_calls(model, found)
 
 

@@ -7,7 +7,8 @@ A weight `w` that is float keeps its name. One that is quantized becomes:
 - `w_quantizer`, if the scheme is static: the scale and zero point of the activations;
 - `w_balance`, if any: what multiplies the activations first.
 
-Biases keep their names, and `activation_bits` has an entry for each node.
+Biases keep their names, and `activation_bits` has an entry for each node. If a subclass has taken
+one of these names, all have "gate8_" in them: `w_gate8_scale`, `gate8_activation_bits`.
 """
 
 import math
@@ -19,24 +20,37 @@ from torch import Tensor, nn
 
 from gate8.errors import Error
 from gate8.graph import Constant, Graph, Int4, Node, Slot, operators
+from gate8.options import FLOAT, Precision
 from gate8.torch import dequantized
 from gate8.torch.abstract_layer import AbstractLayer
 from gate8.torch.internals import eager
 
-ACTIVATION_BITS = "activation_bits"
 _TYPE_NAMES = {torch.uint8: "int4", torch.int8: "int8", torch.int16: "int16"}
 _SUFFIXES = {
-    Slot.WEIGHT: "_integers",
-    Slot.SCALE: "_scale",
-    Slot.BIAS: "_bias",  # only where the float layer has none
-    Slot.QUANTIZER: "_quantizer",
-    Slot.BALANCE: "_balance",
+    Slot.WEIGHT: "integers",
+    Slot.SCALE: "scale",
+    Slot.BIAS: "bias",  # only where the float layer has none
+    Slot.QUANTIZER: "quantizer",
+    Slot.BALANCE: "balance",
 }
+_BUFFER_SUFFIXES = _SUFFIXES[Slot.QUANTIZER], _SUFFIXES[Slot.BALANCE]  # of those that are float
 
 
-def name_of(weight: str, slot: Slot) -> str:
+def name_of(layer: AbstractLayer, weight: str, slot: Slot) -> str:
     """The name of one of a quantized weight's tensors."""
-    return weight + _SUFFIXES[slot]
+    return f"{weight}_{layer.stored_mark}{_SUFFIXES[slot]}"
+
+
+def bits_name(layer: AbstractLayer) -> str:
+    """The name of the tensor that holds the bits of each node's activations."""
+    return f"{layer.stored_mark}activation_bits"
+
+
+def avoid_taken_names(layer: AbstractLayer) -> None:
+    """For a layer that is still float, whose class may have a `weight_scale` of its own."""
+    ours = [name_of(layer, weight, slot) for weight in layer.weight_shapes for slot in Slot]
+    if any(hasattr(layer, name) for name in (*ours, bits_name(layer))):
+        layer.stored_mark = "gate8_"
 
 
 def tensor_names(template: Graph) -> list[str]:
@@ -47,7 +61,7 @@ def tensor_names(template: Graph) -> list[str]:
 
 
 def is_quantized(layer: AbstractLayer, weight: str) -> bool:
-    return name_of(weight, Slot.WEIGHT) in eager.own_buffers(layer)
+    return name_of(layer, weight, Slot.WEIGHT) in eager.own_buffers(layer)
 
 
 def has_integers(layer: AbstractLayer) -> bool:
@@ -58,9 +72,11 @@ def has_integers(layer: AbstractLayer) -> bool:
 def describe(layer: AbstractLayer) -> str:
     """The layer's precision in a few words, such as "static int8"."""
     buffers = eager.own_buffers(layer)
-    stored = [buffers.get(name_of(weight, Slot.WEIGHT)) for weight in layer.weight_shapes]
+    stored = [buffers.get(name_of(layer, weight, Slot.WEIGHT)) for weight in layer.weight_shapes]
     types = {_TYPE_NAMES[integers.dtype] for integers in stored if integers is not None}
-    is_static = any(name_of(weight, Slot.QUANTIZER) in buffers for weight in layer.weight_shapes)
+    is_static = any(
+        name_of(layer, weight, Slot.QUANTIZER) in buffers for weight in layer.weight_shapes
+    )
     scheme = "static " if is_static else ""
     return f"{scheme}{'/'.join(sorted(types))}" if types else "float"
 
@@ -75,10 +91,10 @@ def dequantize(layer: AbstractLayer, weight: str) -> Tensor:
 
 def stored_values(layer: AbstractLayer, weight: str) -> Tensor:
     """The floats that a quantized weight stands for, laid out as PyTorch's."""
-    integers = layer.own_tensor(name_of(weight, Slot.WEIGHT))
-    scale = layer.own_tensor(name_of(weight, Slot.SCALE)).detach()
+    integers = layer.own_tensor(name_of(layer, weight, Slot.WEIGHT))
+    scale = layer.own_tensor(name_of(layer, weight, Slot.SCALE)).detach()
     stored = to_floats(integers, scale, _stored_shape(layer, weight))
-    balance = eager.own_buffers(layer).get(name_of(weight, Slot.BALANCE))
+    balance = eager.own_buffers(layer).get(name_of(layer, weight, Slot.BALANCE))
     if balance is not None:
         stored *= balance.view(stored.shape[1:] if len(balance) == stored[0].numel() else -1)
     return layer.from_stored_layout(stored).contiguous()
@@ -99,7 +115,39 @@ def to_tensor(constant: Constant) -> Tensor:
 
 def read_graph(layer: AbstractLayer) -> Graph:
     """The layer's template, filled in from the tensors that it holds."""
+    require_values(layer)
     return _assemble(layer, _stored_tensors(layer))
+
+
+def is_empty(layer: AbstractLayer) -> bool:
+    """Whether the layer was made on the meta device, and has not loaded a checkpoint since."""
+    with eager.plain_tensors():
+        return any(tensor.is_meta for tensor in _stored_tensors(layer).values())
+
+
+def require_values(layer: AbstractLayer) -> None:
+    if is_empty(layer):
+        raise Error(
+            f"{layer.layer_name} is on meta, and has no values yet. Load its weights first, with "
+            "load_state_dict(checkpoint, assign=True)."
+        )
+
+
+def await_checkpoint(layer: AbstractLayer, precision: Precision) -> None:
+    """Give an empty layer the tensors of a quantized one, still without values."""
+    tensors = _stored_tensors(layer)
+    for weight in layer.weight_shapes if precision != FLOAT else ():
+        shape = _stored_shape(layer, weight)
+        dtype = {4: torch.uint8, 8: torch.int8, 16: torch.int16}[precision.weights]
+        stored = ((math.prod(shape) + 1) // 2,) if precision.weights == 4 else shape
+        del tensors[weight]
+        tensors[name_of(layer, weight, Slot.WEIGHT)] = torch.empty(
+            stored, dtype=dtype, device="meta"
+        )
+        tensors[name_of(layer, weight, Slot.SCALE)] = torch.empty(shape[0], device="meta")
+    bits = [precision.activations] * len(layer.layer_reasons)
+    tensors[bits_name(layer)] = torch.tensor(bits, dtype=torch.uint8, device="cpu")
+    _store(layer, tensors)
 
 
 def fill_template(
@@ -109,7 +157,7 @@ def fill_template(
     graph = layer.graph_template()
     for position, node in enumerate(graph.nodes):
         node.name = layer.layer_name
-        for _, _, index, name in list(_slots(node)):
+        for _, _, index, name in list(_slots(layer, node)):
             if name in constants:
                 node.inputs += [""] * (index + 1 - len(node.inputs))
                 node.inputs[index] = name
@@ -125,7 +173,7 @@ def write_graph(layer: AbstractLayer, graph: Graph) -> None:
     """Make the layer hold the constants of `graph`, whose nodes are those of its template."""
     tensors: dict[str, Tensor] = {}
     for blank, node in zip(layer.graph_template().nodes, graph.nodes, strict=True):
-        for weight, slot, index, name in _slots(blank):
+        for weight, slot, index, name in _slots(layer, blank):
             if node.input(index):
                 tensor = to_tensor(graph.constants[node.input(index)])
                 if slot == Slot.WEIGHT and tensor.is_floating_point():
@@ -134,7 +182,7 @@ def write_graph(layer: AbstractLayer, graph: Graph) -> None:
                     tensors[name] = tensor
     if layer.weight_shapes:
         bits = [node.ints("activations", [8])[0] for node in graph.nodes]
-        tensors[ACTIVATION_BITS] = torch.tensor(bits, dtype=torch.uint8, device="cpu")
+        tensors[bits_name(layer)] = torch.tensor(bits, dtype=torch.uint8, device="cpu")
         _store(layer, tensors)
     layer.layer_reasons = [str(node.attributes.get("reason", "")) for node in graph.nodes]
 
@@ -142,12 +190,12 @@ def write_graph(layer: AbstractLayer, graph: Graph) -> None:
 def follow_checkpoint(layer: AbstractLayer, checkpoint: Mapping[str, Any], prefix: str) -> None:
     """Take on the scheme and bits of a checkpoint, or raise and leave the layer as it was."""
     held = _stored_tensors(layer)
-    if ACTIVATION_BITS not in held:
+    if bits_name(layer) not in held:
         return
     saved = {
         name: checkpoint[prefix + name] for name in _keys(layer) if prefix + name in checkpoint
     }
-    if ACTIVATION_BITS not in saved:
+    if bits_name(layer) not in saved:
         if any(weight in saved for weight in layer.weight_shapes):
             raise layer.layer_error(
                 "this checkpoint is of a float or QAT model. Load it into one, and then call "
@@ -160,7 +208,7 @@ def follow_checkpoint(layer: AbstractLayer, checkpoint: Mapping[str, Any], prefi
     except Error as error:
         cause = layer.located(error)
         raise Error(f"{cause}. Load a checkpoint that was saved from this model.") from None
-    if _precision(saved) != _precision(held):
+    if _precision(layer, saved) != _precision(layer, held):
         layer.layer_reasons = ["as the checkpoint has it" if _is_float(layer, saved) else ""] * len(
             layer.layer_reasons
         )
@@ -171,19 +219,19 @@ def _is_float(layer: AbstractLayer, tensors: Mapping[str, Tensor]) -> bool:
     return any(weight in tensors for weight in layer.weight_shapes)
 
 
-def _precision(tensors: Mapping[str, Tensor]) -> object:
+def _precision(layer: AbstractLayer, tensors: Mapping[str, Tensor]) -> object:
     dtypes = {name: tensor.dtype for name, tensor in tensors.items()}
-    return dtypes, tensors[ACTIVATION_BITS].tolist()
+    return dtypes, tensors[bits_name(layer)].tolist()
 
 
 def _check_checkpoint(layer: AbstractLayer, saved: Mapping[str, Any]) -> None:
     """What the C core cannot know: that the tensors are those of this very layer."""
     nodes = layer.graph_template().nodes
     allowed: dict[str, list[tuple[torch.dtype, tuple[int, ...]]]] = {
-        ACTIVATION_BITS: [(torch.uint8, (len(nodes),))]
+        bits_name(layer): [(torch.uint8, (len(nodes),))]
     }
     for weight, shape in layer.weight_shapes.items():
-        integers, stored = name_of(weight, Slot.WEIGHT), _stored_shape(layer, weight)
+        integers, stored = name_of(layer, weight, Slot.WEIGHT), _stored_shape(layer, weight)
         packed = ((math.prod(shape) + 1) // 2,)
         allowed[weight] = [(torch.float32, shape)]
         allowed[integers] = [(torch.int8, stored), (torch.int16, stored), (torch.uint8, packed)]
@@ -200,20 +248,25 @@ def _check_checkpoint(layer: AbstractLayer, saved: Mapping[str, Any]) -> None:
             raise Error(f"the checkpoint's {name}, {found[0]} of shape {found[1]}, does not fit")
 
 
-def _slots(node: Node) -> Iterator[tuple[str, Slot, int, str]]:
+def _slots(layer: AbstractLayer, node: Node) -> Iterator[tuple[str, Slot, int, str]]:
     """For each slot of a template's node: the weight, the slot, its input and its tensor's name."""
     first = operators()[node.op].first_product
     for product, slots in node.products():
         weight = slots[Slot.WEIGHT]
         for slot in Slot:
             name = slots[slot] if slot == Slot.BIAS else ""
-            yield weight, slot, first + product * len(Slot) + slot, name or name_of(weight, slot)
+            yield (
+                weight,
+                slot,
+                first + product * len(Slot) + slot,
+                name or name_of(layer, weight, slot),
+            )
 
 
 def _keys(layer: AbstractLayer) -> list[str]:
     """The names of all tensors whose presence or contents depend on the layer's precision."""
-    names = [name for node in layer.graph_template().nodes for *_, name in _slots(node)]
-    return [*layer.weight_shapes, *names, ACTIVATION_BITS]
+    names = [name for node in layer.graph_template().nodes for *_, name in _slots(layer, node)]
+    return [*layer.weight_shapes, *names, bits_name(layer)]
 
 
 def _stored_tensors(layer: AbstractLayer) -> dict[str, Tensor]:
@@ -230,7 +283,7 @@ def _stored_shape(layer: AbstractLayer, weight: str) -> tuple[int, ...]:
 
 
 def _assemble(layer: AbstractLayer, tensors: Mapping[str, Tensor]) -> Graph:
-    shapes = {name_of(w, Slot.WEIGHT): _stored_shape(layer, w) for w in layer.weight_shapes}
+    shapes = {name_of(layer, w, Slot.WEIGHT): _stored_shape(layer, w) for w in layer.weight_shapes}
     constants: dict[str, Constant] = {}
     with eager.plain_tensors():
         for name, tensor in tensors.items():
@@ -239,7 +292,7 @@ def _assemble(layer: AbstractLayer, tensors: Mapping[str, Tensor]) -> Graph:
             array = tensor.contiguous().numpy(force=True)
             is_packed = name in shapes and tensor.dtype == torch.uint8
             constants[name] = Int4(array, shapes[name]) if is_packed else array
-    bits = tensors[ACTIVATION_BITS].tolist() if ACTIVATION_BITS in tensors else None
+    bits = tensors[bits_name(layer)].tolist() if bits_name(layer) in tensors else None
     return fill_template(layer, constants, bits)
 
 
@@ -254,14 +307,20 @@ def _store(layer: AbstractLayer, tensors: Mapping[str, Tensor]) -> None:
     before = {name: {**parameters, **buffers}.get(name) for name in _keys(layer)}
     trainable = any(tensor is not None and tensor.requires_grad for tensor in before.values())
     shared = [tensor for other in layer.tied_layers for tensor in _stored_tensors(other).values()]
+    biases = set(tensor_names(layer.graph_template())) - set(layer.weight_shapes)
+    for name in layer.weight_shapes:  # the model's code may have set it as a plain attribute
+        vars(layer).pop(name, None)
     for name, old in before.items():
         if old is not None:
             (parameters if name in parameters else buffers).pop(name)
         if name not in tensors:
             continue
-        new = tensors[name].detach().cpu()
-        is_buffer = not new.is_floating_point() or name.endswith(("_quantizer", "_balance"))
-        candidates = [old, *shared] if name != ACTIVATION_BITS else []
+        new = tensors[name].detach()
+        new = new if new.is_meta else new.cpu()
+        is_buffer = not new.is_floating_point() or name.endswith(_BUFFER_SUFFIXES)
+        candidates = [old, *shared] if name != bits_name(layer) else []
+        if new.is_meta and name in biases:  # with no values to compare, they would all be alike
+            candidates = [old]
         kept = next((t for t in candidates if _same(t, new, is_buffer)), None)
         if kept is None:
             kept = new.clone(memory_format=torch.contiguous_format)
@@ -275,4 +334,6 @@ def _store(layer: AbstractLayer, tensors: Mapping[str, Tensor]) -> None:
 def _same(held: Tensor | None, new: Tensor, is_buffer: bool) -> bool:
     if held is None or isinstance(held, nn.Parameter) == is_buffer or held.dtype != new.dtype:
         return False
-    return held.is_cpu and torch.equal(held, new)
+    if held.device != new.device:
+        return False
+    return held.shape == new.shape if new.is_meta else torch.equal(held, new)

@@ -139,10 +139,10 @@ def _check(name: str, module: nn.Module, any_device: bool) -> None:
     if _family(module) is None:
         return
     for parameter in module.parameters():
-        if parameter.is_meta or not (parameter.is_cpu or any_device):
-            cure = "Load its weights" if parameter.is_meta else "Call model.cpu()"
+        if not (parameter.is_cpu or parameter.is_meta or any_device):
             raise Error(
-                f"{name} is on {parameter.device}, and gate8 runs on the CPU. {cure} first."
+                f"{name} is on {parameter.device}, and gate8 runs on the CPU. "
+                "Call model.cpu() first."
             )
         if parameter.dtype != torch.float32:
             raise Error(f"{name} has {parameter.dtype} weights. Call model.float() first.")

@@ -58,7 +58,7 @@ def test_bad_input(start, layer, inputs, message):
     ("build", "calibration", "message"),
     [
         (lambda: nn.Linear(8, 8).double(), None, r"culprit.*model\.float\(\)"),
-        (lambda: nn.Linear(8, 8, device="meta"), None, "culprit is on meta"),
+        (lambda: nn.Linear(8, 8, device="meta"), [X], "culprit is on meta"),
         (lambda: nn.LazyLinear(8), None, "culprit is lazy"),
         (lambda: gate8.quantize(nn.Linear(8, 8)), None, "quantized already"),
         (lambda: gate8.prepare_qat(nn.Linear(8, 8)), None, "gate8.convert"),

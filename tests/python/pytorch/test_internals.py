@@ -133,6 +133,19 @@ def test_transformer_calls_its_linear_layers_off_the_fused_path():
     assert calls == [False]
 
 
+def test_switches_of_torch_ao_reach_a_registered_class():
+    class Switched(nn.Module):
+        def disable_observer(self):
+            self.was_reached = True
+
+    eager.register_fake_quantizer(Switched)
+    assert Switched().apply(torch.ao.quantization.disable_observer).was_reached
+
+
+def test_plain_code_is_not_being_captured():
+    assert not eager.is_capturing()
+
+
 def test_module_events_come_before_conversion_and_loading():
     events = []
 

@@ -267,3 +267,20 @@ def test_float_head_trains_on_a_frozen_quantized_body():
         losses[-1].backward()
         optimizer.step()
     assert losses[-1] < losses[0] / 50
+
+
+@every_way
+def test_subclass_keeps_tensors_that_are_named_like_ours(quantize):
+    class Gained(nn.Linear):
+        def __init__(self):
+            super().__init__(16, 16)
+            self.weight_scale, self.activation_bits = nn.Parameter(torch.tensor(2.0)), 3
+
+        def forward(self, x):
+            return super().forward(x) * self.weight_scale + self.activation_bits
+
+    model, x = Gained(), torch.randn(9, 16)
+    small, loaded = quantize(model, [x]), gate8.quantize(Gained())
+    assert 35 < snr_db(model(x), small(x)) < 90
+    loaded.load_state_dict(small.state_dict())
+    assert_same_bits(small(x), loaded(x))

@@ -152,3 +152,17 @@ def test_torchscript_is_refused_and_never_records_a_constant():
 def test_fx_keeps_each_layer_whole():
     small, x = gate8.quantize(GruClassifier(8, 8)), torch.randn(2, 5, 8)
     assert_same_bits(small(x), torch.fx.symbolic_trace(small)(x))
+
+
+@pytest.mark.parametrize("assign", [False, True])
+@pytest.mark.parametrize("case", CASES[:4], ids=str)
+def test_checkpoint_loads_into_a_model_on_the_meta_device(case, assign):
+    small, inputs = gate8.quantize(case.build(), case.calibration(2), weights=4), case.inputs()
+    loaded = gate8.quantize(case.build().to("meta"))
+    assert all(tensor.is_meta for tensor in loaded.parameters())
+    with pytest.raises(gate8.Error, match="on meta.*load_state_dict"):
+        loaded(*inputs)
+    if not assign:
+        loaded.to_empty(device="cpu")
+    loaded.load_state_dict(small.state_dict(), assign=assign)
+    assert_same_bits(small(*inputs), loaded(*inputs))

@@ -112,6 +112,15 @@ def leave_fused_paths(module: nn.Module) -> None:
         module.use_nested_tensor = False
 
 
+def register_fake_quantizer(kind: type) -> None:
+    """Makes `model.apply(torch.ao.quantization.disable_observer)` and the like reach a class.
+
+    gate8 needs nothing else of `torch.ao`, and works with a PyTorch that has dropped it.
+    """
+    with suppress(AttributeError):
+        torch.ao.quantization.FakeQuantizeBase.register(kind)
+
+
 class ModuleEvents(nn.Module):
     """Gives public names to the private methods of `nn.Module` that a layer must override."""
 
@@ -214,6 +223,11 @@ class PlainAsParameter(Tensor):
 def is_alias(tensor: Tensor, other: Tensor) -> bool:
     """Whether the two lie in the same storage."""
     return bool(cast(Any, torch._C)._is_alias_of(tensor, other))
+
+
+def is_capturing() -> bool:
+    """Whether the model's code runs in order to be exported."""
+    return torch.compiler.is_exporting()
 
 
 def is_autocasting() -> bool:

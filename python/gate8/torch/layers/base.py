@@ -10,16 +10,17 @@ from typing import Any, ClassVar, Protocol, cast
 
 import torch
 from torch import Tensor, is_grad_enabled, nn
-from torch.compiler import is_compiling, is_exporting
+from torch.compiler import is_compiling
 
 from gate8 import _core, old_names
+from gate8.errors import warn
 from gate8.graph import Graph, Slot
 from gate8.options import Precision
 from gate8.torch import custom_ops, execution, storage
 from gate8.torch.abstract_layer import AbstractLayer
 from gate8.torch.execution import Runner
 from gate8.torch.internals import eager
-from gate8.torch.internals.eager import is_jit_tracing
+from gate8.torch.internals.eager import is_capturing, is_jit_tracing
 from gate8.torch.training.trainer import Trainer
 
 
@@ -51,6 +52,8 @@ class Layer(AbstractLayer):
     weight_was_read: bool  # by the user's code, as an attribute
     layer_key: str  # finds the layer from a traced program
     layer_executor: _Executor | None  # made on first use
+    # What calibration found: the model's code sets a weight, and to other values from call to call.
+    weights_are_assigned = weights_vary = False
 
     def become_layer(self, name: str) -> None:
         """Stands in for `__init__`, once the module has its new class."""
@@ -66,6 +69,7 @@ class Layer(AbstractLayer):
         self.layer_reasons = [""] * len(nodes)
         weights = [slots[Slot.WEIGHT] for node in nodes for _, slots in node.products()]
         self.weight_shapes = {weight: tuple(self.own_tensor(weight).shape) for weight in weights}
+        storage.avoid_taken_names(self)
 
     def to_graph(self) -> Graph:
         with eager.plain_tensors():
@@ -86,6 +90,30 @@ class Layer(AbstractLayer):
         self.layer_trainer = trainer
         return trainer
 
+    def enable_observer(self, enabled: bool = True) -> None:
+        """In QAT: whether the ranges follow the data in train mode."""
+        if self.layer_trainer is not None:
+            self.layer_trainer.follows_data = enabled
+
+    def disable_observer(self) -> None:
+        """In QAT: the ranges stand still, in train mode too."""
+        self.enable_observer(False)
+
+    def enable_fake_quant(self, enabled: bool = True) -> None:
+        """In QAT: whether weights and activations are rounded."""
+        if self.layer_trainer is not None:
+            self.layer_trainer.rounds = enabled
+            self._forget()
+        elif not enabled and self.is_quantized():
+            warn(
+                f"{self.layer_name} is quantized, and has no float weights to go back to. Call "
+                "disable_fake_quant on the model from gate8.prepare_qat."
+            )
+
+    def disable_fake_quant(self) -> None:
+        """In QAT: the layer computes in float, and its ranges still follow the data."""
+        self.enable_fake_quant(False)
+
     def to_engine(self) -> _core.Engine:
         """The built `to_graph()`."""
         return self.to_graph().build() if self.layer_trainer else self._current_executor().engine
@@ -101,7 +129,7 @@ class Layer(AbstractLayer):
 
         Only the states of a recurrent layer's nodes go in and out stacked, as PyTorch has them.
         """
-        if is_compiling() or is_jit_tracing():
+        if is_compiling() or is_capturing() or is_jit_tracing():
             return self.join_outputs(self._run_traced(self.split_inputs(inputs)))
         executor, has_gradients = self.layer_executor, is_grad_enabled()
         if executor is not None and not (has_gradients and executor.is_float):
@@ -129,13 +157,13 @@ class Layer(AbstractLayer):
 
     def _run_traced(self, inputs: Sequence[Tensor | None]) -> Sequence[Tensor]:
         """Runs the graph for a tracer. What has real gradients stays out of a compiled graph."""
-        if not is_compiling():
+        if not (is_compiling() or is_capturing()):
             raise custom_ops.no_torchscript(self)
         anchors = []
-        if is_grad_enabled() and not is_exporting():
+        if is_grad_enabled() and not is_capturing():
             tensors = [*eager.own_parameters(self).values(), *inputs]
             anchors = [x for x in tensors if x is not None and x.requires_grad]
-        in_training = self.layer_trainer is not None and not is_exporting()
+        in_training = self.layer_trainer is not None and not is_capturing()
         if in_training or (anchors and self.weight_shapes and not self.is_quantized()):
             outputs: Sequence[Tensor] = torch.compiler.disable(type(self).run_untraced)(
                 self, inputs
@@ -225,6 +253,9 @@ class Layer(AbstractLayer):
         if "float_class" not in vars(type(self)):
             return super().__reduce_ex__(protocol)
         return _blank_layer, (self.float_class, type(self).__bases__[-1]), self.__getstate__()
+
+
+eager.register_fake_quantizer(Layer)
 
 
 @cache

@@ -49,6 +49,9 @@ class _Bits:
 class Trainer:
     """With no call of `start`, it gives a float layer its gradients and keeps no ranges."""
 
+    follows_data = True  # False after `disable_observer`
+    rounds = True  # False after `disable_fake_quant`
+
     def __init__(self, layer: AbstractLayer) -> None:
         self.precision = FLOAT
         self.is_calibrating = False
@@ -106,7 +109,10 @@ class Trainer:
         """Take on a QAT checkpoint's precision. A float one leaves precision and ranges alone."""
         if not layer.weight_shapes:
             return
-        if any(prefix + storage.name_of(w, Slot.WEIGHT) in checkpoint for w in layer.weight_shapes):
+        if any(
+            prefix + storage.name_of(layer, w, Slot.WEIGHT) in checkpoint
+            for w in layer.weight_shapes
+        ):
             raise layer.layer_error(
                 "this checkpoint is of a quantized model, and has no float weights to train. Load "
                 "it into gate8.quantize(model); to resume, save the QAT model's own state_dict."
@@ -236,18 +242,21 @@ class Trainer:
             raise Error(f"{cause}. Pass inputs that the float layer takes.") from cause
         return outputs, {index: product.observed for index, product in products.items()}
 
+    def _weight_bits(self, name: str) -> int:
+        return self._bits[name].weights if self.rounds else 32
+
     def _fake_weight(self, layer: AbstractLayer, name: str, weight: Tensor, exact: bool) -> Tensor:
         if exact:
             stored = self._snapshot(layer, name, weight).values
         else:
-            stored = round_weight(layer.to_stored_layout(weight.detach()), self._bits[name].weights)
+            stored = round_weight(layer.to_stored_layout(weight.detach()), self._weight_bits(name))
         return straight_through(weight, layer.from_stored_layout(stored))
 
     def _snapshot(self, layer: AbstractLayer, name: str, tensor: Tensor) -> Snapshot:
         snapshot = self._snapshots.get(name)
         if snapshot is None or not snapshot.matches(tensor):
             if name in self._bits:
-                snapshot = Snapshot(tensor, self._bits[name].weights, layer.to_stored_layout)
+                snapshot = Snapshot(tensor, self._weight_bits(name), layer.to_stored_layout)
             else:
                 snapshot = Snapshot(tensor, 32, Tensor.detach)
             self._snapshots[name] = snapshot
@@ -285,10 +294,12 @@ class Trainer:
             if snapshot.scale is None:
                 constants[name] = snapshot.constant
                 continue
-            constants[storage.name_of(name, Slot.WEIGHT)] = snapshot.constant
-            constants[storage.name_of(name, Slot.SCALE)] = snapshot.scale
+            constants[storage.name_of(layer, name, Slot.WEIGHT)] = snapshot.constant
+            constants[storage.name_of(layer, name, Slot.SCALE)] = snapshot.scale
             if static := rounding[name].static:
-                constants[storage.name_of(name, Slot.QUANTIZER)] = np.array(static, np.float32)
+                constants[storage.name_of(layer, name, Slot.QUANTIZER)] = np.array(
+                    static, np.float32
+                )
         bits = 32 if self._is_only_read(layer) else self.precision.activations
         return storage.fill_template(layer, constants, [bits] * len(layer.layer_reasons))
 
@@ -300,7 +311,7 @@ class Trainer:
 
     def _rounding(self, layer: AbstractLayer) -> Rounding:
         """A static product that has no range yet is dynamic."""
-        if self._is_only_read(layer):
+        if self._is_only_read(layer) or not self.rounds:
             return dict.fromkeys(self._bits, Activations(32))
         rounding = {name: Activations(bits.activations) for name, bits in self._bits.items()}
         if self.precision.scheme == "static" and not self.is_calibrating:
@@ -310,7 +321,8 @@ class Trainer:
         return rounding
 
     def _observes(self, layer: AbstractLayer) -> bool:
-        return (layer.training or self.is_calibrating) and USES in eager.own_buffers(layer)
+        follows = (layer.training and self.follows_data) or self.is_calibrating
+        return follows and USES in eager.own_buffers(layer)
 
     def _observe(self, layer: AbstractLayer, observed: Mapping[str, list[Tensor]]) -> None:
         calls = int(layer.own_tensor(USES)[CALLS].add_(1))

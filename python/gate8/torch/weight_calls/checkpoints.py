@@ -126,14 +126,14 @@ def _as_path(name: str) -> str:
 def _fill_in(call: CallLayer, source: Source, saved: dict[str, Any], prefix: str) -> None:
     """Puts back what `_after_saving` left out."""
     own = _prefix_of(call, prefix)
-    if own + storage.ACTIVATION_BITS not in saved:
+    if own + storage.bits_name(call) not in saved:
         return
     # With this buffer, a layer takes on whatever precision a checkpoint has.
-    call.register_buffer(storage.ACTIVATION_BITS, torch.zeros(1, dtype=torch.uint8, device="cpu"))
+    call.register_buffer(storage.bits_name(call), torch.zeros(1, dtype=torch.uint8, device="cpu"))
     if call.description.same_matrix and source.parameter is None:
         for slot in (Slot.WEIGHT, Slot.SCALE):
-            if (theirs := prefix + storage.name_of(source.attribute, slot)) in saved:
-                saved.setdefault(own + storage.name_of("weight", slot), saved[theirs])
+            if (theirs := prefix + storage.name_of(source.layer, source.attribute, slot)) in saved:
+                saved.setdefault(own + storage.name_of(call, "weight", slot), saved[theirs])
     is_left_out = source.parameter is not None and prefix + source.attribute not in saved
     if is_left_out and call.description.rearranged and source.stored_in is None:
         source.stored_in = call

@@ -20,6 +20,7 @@ from gate8.options import FLOAT, Precision
 from gate8.torch import storage
 from gate8.torch.dequantized import warn_of_write
 from gate8.torch.internals import eager
+from gate8.torch.internals.eager import is_capturing
 from gate8.torch.layers.base import Layer
 from gate8.torch.training.trainer import Trainer
 from gate8.torch.weight_calls import recipes, user_code
@@ -35,9 +36,9 @@ _MOST_CALLS = 256
 _FIRST_USE = threading.RLock()
 
 
-def _stored_names(weight: str) -> tuple[str, str]:
+def _stored_names(layer: Layer, weight: str) -> tuple[str, str]:
     """Of a quantized weight's integers and scales."""
-    return storage.name_of(weight, Slot.WEIGHT), storage.name_of(weight, Slot.SCALE)
+    return storage.name_of(layer, weight, Slot.WEIGHT), storage.name_of(layer, weight, Slot.SCALE)
 
 
 class Registry:
@@ -64,7 +65,11 @@ class Source:
         self.owner = owner
         self.attribute = attribute
         self.name = f"{owner.path}.{attribute}".lstrip(".")
-        self.stored_names = _stored_names(attribute)
+        self.stored_names = (
+            ("", "")
+            if parameter is not None
+            else _stored_names(cast(Layer, owner.module), attribute)
+        )
         self.parameter = parameter
         self.origin: Origin = self._own_origin()
         self.precision = FLOAT  # for its new calls
@@ -229,7 +234,7 @@ class Owner:
             value: Tensor = torch.compiler.disable(Owner.read)(self, attribute)
             return value
         source = self.sources[attribute]
-        if self.registry.is_training and not torch.compiler.is_exporting():
+        if self.registry.is_training and not is_capturing():
             trainer = self.module.layer_trainer
             if isinstance(trainer, Trainer) and user_code.is_running():
                 trainer.note_read(cast(Layer, self.module))
@@ -245,7 +250,7 @@ class Owner:
     def layer_for(self, weight: Tracked, layout: Layout, kind: str) -> CallLayer | None:
         """The layer that serves this use of `weight`, made now if need be; None for float."""
         key = weight.origin.recipe, layout
-        if key not in self.calls and not torch.compiler.is_exporting() and user_code.is_running():
+        if key not in self.calls and not is_capturing() and user_code.is_running():
             with _FIRST_USE, torch.inference_mode(False), torch.no_grad():
                 if key not in self.calls and len(self.calls) <= _MOST_CALLS:
                     self._start(self._describe(weight, layout, kind))
@@ -330,7 +335,7 @@ class Owner:
 
     def shared_tensors(self, call: CallLayer) -> tuple[str, ...]:
         """The names of the call's tensors that are a layer's own."""
-        ours, theirs = _stored_names("weight"), self.source_of(call).stored_names
+        ours, theirs = _stored_names(call, "weight"), self.source_of(call).stored_names
         integers = eager.own_buffers(call).get(ours[0])
         layers_own = eager.own_buffers(self.module).get(theirs[0])
         return ours if integers is not None and integers is layers_own else ()

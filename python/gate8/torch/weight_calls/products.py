@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from gate8.errors import Error
-from gate8.torch.internals.eager import assume_equal
+from gate8.torch.internals.eager import assume_equal, is_capturing
 from gate8.torch.weight_calls import equations
 from gate8.torch.weight_calls.call_layer import CallLayer
 from gate8.torch.weight_calls.layout import Layout, Pairing, pair, rearrange, table_layout
@@ -158,7 +158,7 @@ def _multiply(
     rows = rearrange(partner.tensor, partner.term, pairing.rows)
     shape, wanted = rows.shape, layout.shared_sizes
     free = shape[: len(pairing.free)]
-    if torch.compiler.is_exporting() or shape[len(free) :] != wanted:
+    if is_capturing() or shape[len(free) :] != wanted:
         may_broadcast = len(wanted) if kind == "Einsum" else len(layout.groups)
         if _check_sizes(layer, partner.tensor, shape[len(free) :], may_broadcast):
             rows = rows.expand(*free, *wanted)

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from gate8.containers import instances_in, map_instances
-from gate8.torch.internals.eager import plain_tensors, untraced
+from gate8.torch.internals.eager import is_capturing, plain_tensors, untraced
 from gate8.torch.weight_calls import equations, layer_functions, products, recipes, user_code
 from gate8.torch.weight_calls.origins import Origin, Tracked
 
@@ -121,7 +121,7 @@ def _is_symbolic(value: Any) -> bool:
 def _dispatch(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     role = _role_of(function)
     with plain_tensors():
-        if role is _Role.IGNORES_VALUES and not torch.compiler.is_exporting():
+        if role is _Role.IGNORES_VALUES and not is_capturing():
             return function(*args, **kwargs)
         if role is _Role.REARRANGES and (view := _known_view(function, args, kwargs)) is not None:
             return view
@@ -136,7 +136,7 @@ def _dispatch(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
             result = products.serve(function, args, kwargs, _for_float_use)
             if result is not None:
                 return result
-        if not torch.compiler.is_exporting():
+        if not is_capturing():
             return _apply(role, function, args, kwargs, weights, alone)
         return _apply_while_exporting(role, function, args, kwargs, weights, alone)
 
@@ -171,7 +171,7 @@ def _known_view(function: Any, args: Any, kwargs: dict[str, Any]) -> Tensor | No
     """Spares `weight.t()` the writing of its recipe at every step of a stream."""
     key = _view_key(function, args, kwargs)
     origin = key and args[0].origin.memo.get(key)
-    if not origin or torch.compiler.is_exporting():
+    if not origin or is_capturing():
         return None
     view: Tensor = function(*args)
     return view if view is args[0] else track(view, origin)
@@ -187,7 +187,7 @@ def _traceable(weight: Tracked) -> Tensor:
 
 def _for_float_use(weight: Tracked) -> Tensor:
     """The value to compute with where a weight meets activations, other than as a factor."""
-    if torch.compiler.is_exporting():
+    if is_capturing():
         return _traceable(weight)
     origin = weight.origin
     _note_float_use([weight])
