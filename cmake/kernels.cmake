@@ -7,6 +7,12 @@ if(CMAKE_C_COMPILER_ID STREQUAL GNU)
   set(vector_flags -fno-tree-coalesce-vars)
 endif()
 
+# The portable kernels are loops for the compiler to vectorise. No float operation changes for that.
+if(NOT GATE8_SANITIZE)
+  set_source_files_properties(src/kernels/portable/scalar.c PROPERTIES COMPILE_OPTIONS
+                              "-ftree-vectorize;$<$<C_COMPILER_ID:GNU>:-fvect-cost-model=cheap>")
+endif()
+
 macro(kernel_set file)
   list(APPEND sources ${PROJECT_SOURCE_DIR}/src/kernels/${file})
   set_source_files_properties(src/kernels/${file} PROPERTIES COMPILE_OPTIONS "${ARGN};${vector_flags}")

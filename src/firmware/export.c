@@ -118,15 +118,12 @@ static g8_status fix_ports(const g8_session *session, g8_arena *arena, g8_fixed_
 
 static void count_costs(g8_fixed_ports ports, const g8_lowered *lowered, g8_export *result) {
     result->arena_bytes = lowered->arena_bytes;
-    result->constant_bytes = lowered->constant_bytes + NARROWED(g8_program, 3) +
-                             lowered->step_count * NARROWED(g8_program_step, 2) +
+    result->constant_bytes = lowered->constant_bytes + NARROWED(g8_program, 4) +
+                             lowered->step_count * NARROWED(g8_program_step, 1) +
                              lowered->operand_count * sizeof(g8_address) +
                              lowered->copy_count * sizeof(g8_program_copy);
-    for (g8_weight_storage storage = 0; storage < G8_STORAGE_COUNT; storage++) {
-        result->constant_bytes +=
-            lowered->uses_storage[storage] * NARROWED(g8_kernels, G8_ENTRY_COUNT + 1);
-        result->multiply_adds += lowered->usage[storage].multiply_adds;
-    }
+    result->constant_bytes += NARROWED(g8_kernels, G8_ENTRY_COUNT + 1);
+    result->multiply_adds = lowered->usage.multiply_adds;
     size_t widest = 1;
     for (const g8_fixed_port *port = ports.all; port < ports.all + ports.count; port++)
         if (port->kind == G8_STATE) {
@@ -164,7 +161,7 @@ g8_status g8_export_c(const g8_export_request *request, g8_arena *arena, g8_expo
     size_t sources = 0;
     while (request->runtime[sources].path)
         sources++;
-    const size_t parts = sources + (size_t)G8_STORAGE_COUNT * G8_ENTRY_COUNT;
+    const size_t parts = sources + G8_ENTRY_COUNT;
     *result =
         (g8_export){.files = g8_arena_take(arena, sources + OWN_FILES, sizeof(g8_source), error),
                     .parts = g8_arena_take(arena, parts, sizeof(char *), error)};

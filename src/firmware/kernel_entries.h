@@ -11,6 +11,12 @@
 #define G8_UNARY_ENTRY(X, index, body) X(body, elementwise.unary[index], body, UNARY)
 #define G8_BINARY_ENTRY(X, index, body) X(body, elementwise.binary[(index) - G8_UNARY_END], body, BINARY)
 #define G8_REDUCE_ENTRY(X, index, body) X(body, elementwise.reduce[index], body, REDUCE)
+#define G8_FORM_ENTRIES(X, form, name, workspace, signature)                                       \
+    G8_PLAIN_ENTRY(X, products[form].packed_size, name##_size, PACKED_SIZE)                        \
+    G8_PLAIN_ENTRY(X, products[form].pack, pack_##name, PACK)                                      \
+    G8_PLAIN_ENTRY(X, products[form].unpack, unpack_##name, UNPACK)                                \
+    X(name##_workspace, products[form].workspace_size, workspace, SIZE)                            \
+    G8_PLAIN_ENTRY(X, products[form].multiply, multiply_##name, signature)
 #define G8_GATE_ENTRIES(X, prefix)                                                                 \
     G8_PLAIN_ENTRY(X, prefix##_gates.gru, prefix##_gru, STEP)                                      \
     G8_PLAIN_ENTRY(X, prefix##_gates.gru_reset, prefix##_gru_reset, STEP)                          \
@@ -20,14 +26,14 @@
     X(prefix##_rnn_relu, prefix##_gates.rnn_relu, rnn_relu_step, STEP)
 
 #define G8_ENTRIES(X)                                                                              \
-    G8_PLAIN_ENTRY(X, packed_size, packed_size_bytes, SIZE)                                        \
-    G8_PLAIN_ENTRY(X, pack, pack_bytes, PACK)                                                      \
-    G8_PLAIN_ENTRY(X, workspace_size, no_workspace, SIZE)                                          \
+    G8_FORM_ENTRIES(X, G8_DENSE_8, bytes, dense_workspace, MULTIPLY)                               \
+    G8_FORM_ENTRIES(X, G8_DENSE_4, nibbles, dense_workspace, MULTIPLY)                             \
+    G8_FORM_ENTRIES(X, G8_SPARSE_8, sparse_bytes, gathering_workspace, MULTIPLY_SPARSE_8)          \
+    G8_FORM_ENTRIES(X, G8_SPARSE_4, sparse_nibbles, gathering_workspace, MULTIPLY_SPARSE_4)        \
     G8_PLAIN_ENTRY(X, round_weights, round_channel, ROUND)                                         \
     G8_PLAIN_ENTRY(X, quantize, quantize_rows, QUANTIZE)                                           \
     G8_PLAIN_ENTRY(X, quantize_16, quantize_rows_16, QUANTIZE)                                 \
     G8_PLAIN_ENTRY(X, sanitize, sanitize_row, CLEAN)                                                     \
-    G8_PLAIN_ENTRY(X, multiply, multiply_bytes, MULTIPLY)                                          \
     G8_PLAIN_ENTRY(X, join_planes, join_planes, JOIN)                                              \
     G8_PLAIN_ENTRY(X, multiply_float, multiply_floats, MULTIPLY_FLOAT)                             \
     G8_PLAIN_ENTRY(X, multiply_depthwise, multiply_depthwise, DEPTHWISE)                           \

@@ -31,16 +31,24 @@ static uint64_t work_of(const g8_matrix *matrix, size_t rows) {
 
 // clang-format off
 #define G8_RECORD_SIZE(id, body) G8_RECORD_VALUE(id, body, size_t, (size_t a, size_t b), (a, b))
+#define G8_RECORD_PACKED_SIZE(id, body) G8_RECORD_VALUE(id, body, size_t, \
+    (size_t a, size_t b, size_t c), (a, b, c))
 #define G8_RECORD_ROUND(id, body) G8_RECORD_VALUE(id, body, float, \
     (const float *a, size_t b, int32_t c, int16_t *d), (a, b, c, d))
 #define G8_RECORD_PACK(id, body) G8_RECORD_VOID(id, body, \
     (const int8_t *a, size_t b, size_t c, void *d), (a, b, c, d), 0)
+#define G8_RECORD_UNPACK(id, body) G8_RECORD_VOID(id, body, \
+    (const void *a, size_t b, size_t c, int8_t *d), (a, b, c, d), 0)
 #define G8_RECORD_QUANTIZE(id, body) G8_RECORD_VOID(id, body, \
     (const float *const *a, size_t b, g8_quantizer c, const g8_rows *d), (a, b, c, d), 0)
 #define G8_RECORD_CLEAN(id, body) G8_RECORD_VOID(id, body, \
     (const float *a, const float *b, size_t c, float *d), (a, b, c, d), 0)
 #define G8_RECORD_MULTIPLY(id, body) G8_RECORD_VOID(id, body, \
     (const g8_gemm *a), (a), work_of(&a->matrix, a->rows.count))
+#define G8_RECORD_MULTIPLY_SPARSE_8(id, body) G8_RECORD_VOID(id, body, \
+    (const g8_gemm *a), (a), (uint64_t)a->rows.count * kept_weights(&a->matrix, 8))
+#define G8_RECORD_MULTIPLY_SPARSE_4(id, body) G8_RECORD_VOID(id, body, \
+    (const g8_gemm *a), (a), (uint64_t)a->rows.count * kept_weights(&a->matrix, 4))
 #define G8_RECORD_JOIN(id, body) G8_RECORD_VOID(id, body, (const g8_planes *a, float *b), (a, b), 0)
 #define G8_RECORD_MULTIPLY_FLOAT(id, body) G8_RECORD_VOID(id, body, \
     (const g8_matrix *a, const float *const *b, size_t c, float *d, size_t e), \
@@ -66,7 +74,7 @@ static uint64_t work_of(const g8_matrix *matrix, size_t rows) {
 
 G8_ENTRIES(G8_DEFINE_RECORDING)
 
-_Static_assert(sizeof(g8_kernels) - offsetof(g8_kernels, packed_size) ==
+_Static_assert(sizeof(g8_kernels) - offsetof(g8_kernels, products) ==
                    G8_ENTRY_COUNT * sizeof(void (*)(void)),
                "list each function of g8_kernels in firmware/kernel_entries.h");
 
@@ -74,25 +82,17 @@ const g8_kernels g8_firmware_kernels = {.name = "firmware",
                                         .panel = G8_PANEL,
                                         .row_unit = G8_CHUNK,
                                         .most_rows = G8_ROWS_AT_ONCE,
+                                        .block_costs = {100, 50, 112, 56}, /* in flash */
                                         G8_ENTRIES(G8_POINT_AT_RECORDING)};
 
 static const char *const NAMES[][2] = {G8_ENTRIES(G8_NAME_ENTRY)};
-
-g8_kernels g8_nibble_kernels(void) {
-    g8_kernels kernels = g8_firmware_kernels;
-    kernels.packed_size = packed_size_nibbles;
-    kernels.pack = pack_nibbles;
-    kernels.multiply = multiply_nibbles;
-    return kernels;
-}
 
 const char *g8_entry_member(size_t entry) {
     return NAMES[entry][0];
 }
 
-const char *g8_entry_body(size_t entry, g8_weight_storage storage) {
-    const bool differs = storage == G8_AS_NIBBLES && entry == G8_ENTRY_multiply_bytes;
-    return differs ? "multiply_nibbles" : NAMES[entry][1];
+const char *g8_entry_body(size_t entry) {
+    return NAMES[entry][1];
 }
 
 static bool is_free_integer(const g8_fact *fact) {

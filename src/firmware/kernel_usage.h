@@ -8,9 +8,6 @@
 #define G8_NUMBER_ENTRY(id, member, body, signature) G8_ENTRY_##id,
 enum { G8_ENTRIES(G8_NUMBER_ENTRY) G8_ENTRY_COUNT };
 
-/* How a step's integer weights lie. Each way has its own table of kernels. */
-typedef enum g8_weight_storage { G8_AS_BYTES, G8_AS_NIBBLES, G8_STORAGE_COUNT } g8_weight_storage;
-
 typedef struct g8_kernel_usage {
     bool called[G8_ENTRY_COUNT];
     uint64_t multiply_adds;
@@ -19,12 +16,9 @@ typedef struct g8_kernel_usage {
 /* What to plan with: the layout of kernels/cortex_m, and room for its widest vectors. */
 extern const g8_kernels g8_firmware_kernels;
 
-/* The same, but it packs weights of 4 bits two to a byte. */
-g8_kernels g8_nibble_kernels(void);
-
 /* As an initializer writes them: "fast_gates.gru", and "fast_gru". */
 const char *g8_entry_member(size_t entry);
-const char *g8_entry_body(size_t entry, g8_weight_storage storage);
+const char *g8_entry_body(size_t entry);
 
 /* Whether the node takes integers that only a call supplies. No other data can be refused. */
 bool g8_takes_integers(const g8_plan *plan, const g8_node *node);

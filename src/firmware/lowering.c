@@ -26,7 +26,6 @@ typedef struct lowerer {
     const g8_graph *graph;
     const g8_tensor *state;
     g8_lowered *out;
-    g8_weights *nibbles; /* by node; NULL until one needs them */
     span *spans;
     size_t span_count;
     state_use *uses;
@@ -191,35 +190,6 @@ static void add_operands(const lowerer *l, g8_lowered_step *step) {
     step->fields.outputs = (uint16_t)node->output_count;
 }
 
-static bool has_only_4_bit_weights(const lowerer *l, const g8_node *node) {
-    const g8_products *products = &node->op->products;
-    for (size_t i = 0; i < products->count; i++) {
-        const g8_id id = g8_node_input(node, products->first + i * G8_SLOTS + G8_SLOT_WEIGHT);
-        if (id != G8_NONE && tensor_of(l, id)->dtype != G8_INT4)
-            return false;
-    }
-    return products->count && node->op->pack;
-}
-
-/* Only the packed block says where its parts lie, so a step can take bytes or nibbles. */
-static g8_status add_weights(lowerer *l, size_t index, g8_lowered_step *step) {
-    const g8_prepared *prepared = &l->plan->inference.nodes[index];
-    g8_firmware_constant weights = {prepared->weights, prepared->weights_size, 0, "weights",
-                                    step->node->name};
-    if (has_only_4_bit_weights(l, step->node)) {
-        const g8_kernels kernels = g8_nibble_kernels();
-        if (!l->nibbles)
-            G8_TRY(g8_pack_weights(l->graph, &kernels, l->arena, &l->nibbles, l->error));
-        if (l->nibbles[index].data && l->nibbles[index].size < weights.bytes) {
-            weights.data = l->nibbles[index].data;
-            weights.bytes = l->nibbles[index].size;
-            step->storage = G8_AS_NIBBLES;
-        }
-    }
-    step->fields.weights = (uint32_t)add_constant(l, weights);
-    return G8_OK;
-}
-
 static g8_status add_step(lowerer *l, size_t at) {
     const size_t index = l->plan->steps[at];
     const g8_prepared *prepared = &l->plan->inference.nodes[index];
@@ -229,7 +199,9 @@ static g8_status add_step(lowerer *l, size_t at) {
                                          prepared->runner->params, step->node->name};
     step->fields.params = (uint32_t)add_constant(l, params);
     step->fields.tasks = (uint32_t)prepared->tasks;
-    G8_TRY(add_weights(l, index, step));
+    const g8_firmware_constant weights = {prepared->weights, prepared->weights_size, 0, "weights",
+                                          step->node->name};
+    step->fields.weights = (uint32_t)add_constant(l, weights);
     add_operands(l, step);
 
     const size_t lasting = l->span_count;
@@ -238,8 +210,7 @@ static g8_status add_step(lowerer *l, size_t at) {
     step->fields.pointers = (uint32_t)take_gap(l, operands * G8_POINTER_ROOM, at, at);
     l->span_count = lasting;
 
-    l->out->uses_storage[step->storage] = true;
-    return g8_record_kernel_usage(l->plan, at, &l->out->usage[step->storage], l->error);
+    return g8_record_kernel_usage(l->plan, at, &l->out->usage, l->error);
 }
 
 /* First the copies that leave the state alone, since they may read it; then those into it. */

@@ -19,8 +19,7 @@ typedef struct g8_firmware_constant {
 typedef struct g8_lowered_step {
     const g8_node *node;
     const g8_runner *runner;
-    g8_weight_storage storage;
-    g8_program_step fields; /* but for its two pointers */
+    g8_program_step fields; /* but for its pointer */
 } g8_lowered_step;
 
 typedef struct g8_lowered {
@@ -31,8 +30,7 @@ typedef struct g8_lowered {
     size_t step_count, operand_count, copy_count, constant_count;
     size_t *initial; /* by piece of state: its offset in the constants, or SIZE_MAX for zeros */
     size_t constant_bytes, arena_bytes;
-    bool uses_storage[G8_STORAGE_COUNT];
-    g8_kernel_usage usage[G8_STORAGE_COUNT];
+    g8_kernel_usage usage;
 } g8_lowered;
 
 /* `plan` is for g8_firmware_kernels, and leaves each piece of `state` the size that it has now. The

@@ -92,9 +92,7 @@ void g8_write_interface(g8_folder *folder, g8_fixed_ports ports, const g8_lowere
 }
 
 static void print_declarations(g8_folder *folder, const g8_lowered *lowered) {
-    for (g8_weight_storage storage = 0; storage < G8_STORAGE_COUNT; storage++)
-        if (lowered->uses_storage[storage])
-            g8_print(folder, "extern const @_g8_kernels @_g8_%s;\n", g8_table_name(storage));
+    g8_print(folder, "extern const @_g8_kernels @_g8_used_kernels;\n");
     for (size_t i = 0; i < lowered->step_count; i++) {
         const char *name = lowered->steps[i].runner->name;
         size_t first = 0;
@@ -128,10 +126,10 @@ static void print_steps(g8_folder *folder, const g8_lowered *lowered) {
         const g8_program_step *fields = &step->fields;
         g8_print(folder, "    /* %zu: %s \"", i + 1, step->node->op->name);
         g8_print_escaped(folder, step->node->name);
-        g8_print(folder, "\" */\n    {@_%s, &@_g8_%s, %u, %u, %u, %u, %u, %u, %u},\n",
-                 step->runner->name, g8_table_name(step->storage), (unsigned)fields->params,
-                 (unsigned)fields->weights, (unsigned)fields->pointers, (unsigned)fields->scratch,
-                 (unsigned)fields->tasks, (unsigned)fields->inputs, (unsigned)fields->outputs);
+        g8_print(folder, "\" */\n    {@_%s, %u, %u, %u, %u, %u, %u, %u},\n", step->runner->name,
+                 (unsigned)fields->params, (unsigned)fields->weights, (unsigned)fields->pointers,
+                 (unsigned)fields->scratch, (unsigned)fields->tasks, (unsigned)fields->inputs,
+                 (unsigned)fields->outputs);
     }
     g8_print(folder, "};\n\nstatic const @_g8_address @_operands[] = {\n");
     const g8_address *operand = lowered->operands;
@@ -161,7 +159,7 @@ static void print_program(g8_folder *folder, const g8_lowered *lowered) {
         print_steps(folder, lowered);
     if (lowered->copy_count)
         print_copies(folder, lowered);
-    g8_print(folder, "\nstatic const @_g8_program @_program = {");
+    g8_print(folder, "\nstatic const @_g8_program @_program = {&@_g8_used_kernels, ");
     g8_print(folder, lowered->step_count ? "@_steps, @_operands, " : "NULL, NULL, ");
     g8_print(folder, lowered->copy_count ? "@_copies, " : "NULL, ");
     g8_print(folder, "%zu, %zu};\n", lowered->step_count, lowered->copy_count);

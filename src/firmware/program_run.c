@@ -20,7 +20,7 @@ int g8_run_program(const g8_program *program, void *const *bases) {
         void **pointers = (void **)(arena + step->pointers);
         for (size_t i = 0; i < (size_t)step->inputs + step->outputs; i++)
             pointers[i] = resolve(bases, *operand++);
-        g8_call call = {.kernels = step->kernels,
+        g8_call call = {.kernels = program->kernels,
                         .inputs = (const void *const *)pointers,
                         .outputs = pointers + step->inputs,
                         .weights = constants + step->weights,

@@ -14,7 +14,6 @@ typedef struct g8_address {
 
 typedef struct g8_program_step {
     g8_run_fn *run;
-    const g8_kernels *kernels;
     uint32_t params, weights; /* offsets into the constants */
     uint32_t pointers;        /* offsets into the arena: room for the operands' addresses, */
     uint32_t scratch;         /* and for the operator */
@@ -29,6 +28,7 @@ typedef struct g8_program_copy {
 } g8_program_copy;
 
 typedef struct g8_program {
+    const g8_kernels *kernels;
     const g8_program_step *steps;
     const g8_address *operands;
     const g8_program_copy *copies;

@@ -72,18 +72,14 @@ static void add_part(g8_export *result, const char *part) {
     result->parts[result->part_count++] = part;
 }
 
-static void write_table(g8_folder *folder, g8_weight_storage storage,
-                        const g8_kernel_usage *usage) {
-    g8_print(folder,
-             "\nconst @_g8_kernels @_g8_%s = {\n"
-             "    .panel = G8_PANEL,\n"
-             "    .row_unit = G8_ROW_UNIT,\n",
-             g8_table_name(storage));
+static void write_table(g8_folder *folder, const g8_kernel_usage *usage) {
+    g8_print(folder, "\nconst @_g8_kernels @_g8_used_kernels = {\n"
+                     "    .panel = G8_PANEL,\n"
+                     "    .row_unit = G8_ROW_UNIT,\n");
     for (size_t entry = 0; entry < G8_ENTRY_COUNT; entry++)
         if (usage->called[entry]) {
-            g8_print(folder, "    .%s = %s,\n", g8_entry_member(entry),
-                     g8_entry_body(entry, storage));
-            add_part(folder->result, g8_entry_body(entry, storage));
+            g8_print(folder, "    .%s = %s,\n", g8_entry_member(entry), g8_entry_body(entry));
+            add_part(folder->result, g8_entry_body(entry));
         }
     g8_print(folder, "};\n");
 }
@@ -100,9 +96,7 @@ g8_status g8_write_runtime(g8_folder *folder, const g8_source *runtime, const g8
     g8_begin_file(folder);
     g8_print(folder, "/* The kernels that the model calls. The compiler drops all others. */\n");
     G8_TRY(copy_text(&c, INCLUDE "kernels/cortex_m/set.h\"\n"));
-    for (g8_weight_storage storage = 0; storage < G8_STORAGE_COUNT; storage++)
-        if (lowered->uses_storage[storage])
-            write_table(folder, storage, &lowered->usage[storage]);
+    write_table(folder, &lowered->usage);
     g8_end_file(folder, "_g8_tables.c");
 
     static const char PROGRAM[] = "firmware/program_run";

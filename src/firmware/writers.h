@@ -32,13 +32,8 @@ void g8_write_program(g8_folder *folder, g8_fixed_ports ports, const g8_lowered 
 /* NAME_test.c, with the results that `model` gives. */
 g8_status g8_write_self_test(g8_folder *folder, g8_fixed_ports ports, const g8_model *model);
 
-/* The tables of kernels, and the files of `runtime` that they and the steps need. Notes the parts
+/* The table of kernels, and the files of `runtime` that it and the steps need. Notes the parts
  * of the code in the result. */
 g8_status g8_write_runtime(g8_folder *folder, const g8_source *runtime, const g8_lowered *lowered);
-
-/* The tables' names, after the model's name and "_g8_". */
-static inline const char *g8_table_name(g8_weight_storage storage) {
-    return storage == G8_AS_NIBBLES ? "nibble_kernels" : "byte_kernels";
-}
 
 #endif

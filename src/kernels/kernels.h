@@ -51,6 +51,31 @@ typedef struct g8_gemm {
     bool backward;   /* walk the weights from the end, where the last call left them in cache */
 } g8_gemm;
 
+/* A block of weights, which the sparse forms leave out if it holds only zeros. */
+#define G8_BLOCK_OUTPUTS ((size_t)16)
+#define G8_BLOCK_INPUTS ((size_t)4)
+
+/* How packed weights lie. The 4-bit forms take weights in [-7, 7] and keep two to a byte; the
+ * others take them in [-127, 127]. The same weights give the same sums in every form. */
+typedef enum g8_weight_form {
+    G8_DENSE_8,
+    G8_DENSE_4,
+    G8_SPARSE_8,
+    G8_SPARSE_4,
+    G8_FORM_COUNT
+} g8_weight_form;
+
+/* The integer product, in one form. Plain weights are `outputs` dense rows of `inputs`. */
+typedef struct g8_product_kernels {
+    /* Enough for any weights with at most `blocks` blocks that are not all zeros. */
+    size_t (*packed_size)(size_t outputs, size_t inputs, size_t blocks);
+    void (*pack)(const int8_t *weights, size_t outputs, size_t inputs, void *packed);
+    void (*unpack)(const void *packed, size_t outputs, size_t inputs, int8_t *weights);
+    size_t (*workspace_size)(size_t rows, size_t inputs);
+    /* out = (sum * row_scale) * weight_scale + bias, as floats, unless the job is `raw`. */
+    void (*multiply)(const g8_gemm *gemm);
+} g8_product_kernels;
+
 /* The most inputs of a product by columns. */
 #define G8_COLUMN_DEPTH 512
 
@@ -125,14 +150,13 @@ typedef struct g8_kernels {
     uint32_t panel;     /* outputs that are packed side by side */
     uint32_t row_unit;  /* a quantized row's stride is a multiple of this power of two */
     uint32_t most_rows; /* of one product, to keep scratch small; 0 for no limit */
+    /* What a block costs in each form, in percent of G8_DENSE_8. Packing takes the cheapest. */
+    uint16_t block_costs[G8_FORM_COUNT];
 
     /* `sanitize`, `quantize` and `multiply` in one. The only entry that may be NULL. */
     void (*multiply_columns)(const g8_columns *job);
 
-    /* Packs `outputs` dense rows of `inputs` weights in [-127, 127]. */
-    size_t (*packed_size)(size_t outputs, size_t inputs);
-    void (*pack)(const int8_t *weights, size_t outputs, size_t inputs, void *packed);
-    size_t (*workspace_size)(size_t rows, size_t inputs);
+    g8_product_kernels products[G8_FORM_COUNT];
 
     /* Rounds a channel of finite weights to nearest within [-limit, limit], at the scale that puts
      * its largest on the limit, and returns that scale: NaN if a weight is not finite. */
@@ -147,8 +171,6 @@ typedef struct g8_kernels {
     /* Copies a row with tiny values as zero and infinities as NaN, then times `balance` if any. */
     void (*sanitize)(const float *row, const float *balance, size_t depth, float *out);
 
-    /* out = (sum * row_scale) * weight_scale + bias, as floats, unless the job is `raw`. */
-    void (*multiply)(const g8_gemm *gemm);
     /* Joins the planes' sums exactly, and scales one row back as `multiply` does. */
     void (*join_planes)(const g8_planes *planes, float *out);
     /* Float weights lie as [outputs / panel][inputs][panel]. Each sum starts from zero, takes its

@@ -13,7 +13,7 @@ import gate8
 
 ROOT = Path(__file__).parents[2]
 BOARD = ROOT / "examples" / "qemu"
-PRODUCT_FUNCTIONS = re.compile(r"(sum|multiply)_(bytes|nibbles)")
+PRODUCT_FUNCTIONS = re.compile(r"(sum|multiply|multiply_sparse)_(bytes|nibbles)")
 WARNINGS = ["-Wall", "-Wextra", "-Wpedantic", "-Wshadow", "-Wconversion", "-Wvla", "-Werror"]
 
 
@@ -277,7 +277,6 @@ ALL_KERNELS = """
 #include "firmware/kernel_entries.h"
 #define NAME(id, member, body, signature) .member = body,
 const g8_kernels all = {G8_ENTRIES(NAME)};
-void (*const nibbles)(const g8_gemm *) = multiply_nibbles;
 """
 
 

@@ -4,8 +4,7 @@
 
 #define G8_QUAD_UNIT 2
 
-#include "kernels/body/columns.h"
-#include "kernels/body/tiles.h"
+#include "kernels/body/panel_products.h"
 
 #include "kernels/body/all.h"
 
@@ -57,5 +56,20 @@ static void multiply(const g8_gemm *shared) {
     dot_rows(shared, tiled);
 }
 
+static void multiply_4_bits(const g8_gemm *gemm) {
+    if (gemm->rows.count < 2 * SQUARE)
+        multiply_nibbles(gemm);
+    else
+        multiply_widened(gemm, multiply);
+}
+
+/* The sparse forms multiply by dot products, so they must leave out more to be ahead. */
 const g8_kernels g8_i8mm_kernels = {
-    .name = "i8mm", .multiply = multiply, G8_PANEL_KERNELS, G8_COMMON_KERNELS};
+    .name = "i8mm",
+    .block_costs = {100, 99, 220, 250},
+    .multiply_columns = multiply_columns,
+    G8_DENSE_8_BY(no_workspace, multiply),
+    G8_DENSE_4_BY(widening_workspace, multiply_4_bits),
+    G8_SPARSE_KERNELS,
+    G8_COMMON_KERNELS,
+};

@@ -11,7 +11,8 @@
  *   G8_TILE_ROWS, G8_TILE_PANELS   the tile that fills its registers; at most 8 and 3
  *   G8_ROW_PANELS        how many panels one row takes at once: one strip, two, or strips of one
  *   G8_QUAD_UNIT         the quads of a panel are a multiple of this; 1 unless defined
- *   G8_RECODES_ROWS   if it has its own row_quad and row_start, for rows that it has recoded */
+ *   G8_RECODES_ROWS   if it has its own row_quad, row_start and quad_shortfall, for rows that it
+ *                        has recoded */
 #ifndef G8_KERNELS_BODY_PANELS_H
 #define G8_KERNELS_BODY_PANELS_H
 
@@ -70,13 +71,19 @@ G8_INLINE const int8_t *line_at(panel from, size_t quad, size_t output) {
     return (const int8_t *)(from.sums + output) + (1 + quad) * from.step;
 }
 
-static inline size_t panels_size(size_t outputs, size_t inputs) {
+/* How many of a row's weights lie in this quad. */
+G8_INLINE size_t quad_length(size_t inputs, size_t quad) {
+    return g8_min(inputs - 4 * quad, 4);
+}
+
+static inline size_t panels_size(size_t outputs, size_t inputs, size_t blocks) {
+    (void)blocks;
     return g8_mul(g8_divide_up(outputs, G8_PANEL), panel_size(inputs));
 }
 
 static inline void pack_panels(const int8_t *weights, size_t outputs, size_t inputs, void *packed) {
     const g8_matrix matrix = {.weights = packed, .inputs = inputs, .outputs = outputs};
-    memset(packed, 0, panels_size(outputs, inputs));
+    memset(packed, 0, panels_size(outputs, inputs, 0));
     for (size_t first = 0; first < outputs; first += G8_PANEL) {
         const panel to = panel_at(&matrix, first / G8_PANEL);
         for (size_t i = 0; i < g8_min(outputs - first, G8_PANEL); i++) {
@@ -92,6 +99,16 @@ static inline void pack_panels(const int8_t *weights, size_t outputs, size_t inp
                 sums = vi_dot(sums, vq_from(vi_set(0x01010101)), vi_load(line_at(to, quad, at)));
             vi_store((void *)(to.sums + at), sums);
         }
+    }
+}
+
+static inline void unpack_panels(const void *packed, size_t outputs, size_t inputs,
+                                 int8_t *weights) {
+    const g8_matrix matrix = {.weights = packed, .inputs = inputs, .outputs = outputs};
+    for (size_t output = 0; output < outputs; output++, weights += inputs) {
+        const panel from = panel_at(&matrix, output / G8_PANEL);
+        for (size_t i = 0; i < inputs; i++)
+            weights[i] = line_at(from, i / 4, output % G8_PANEL)[i % 4];
     }
 }
 

@@ -13,6 +13,11 @@ G8_INLINE vi row_start(const uint8_t *row, vi sums) {
     (void)row;
     return sums;
 }
+
+G8_INLINE int32_t quad_shortfall(const uint8_t *row, size_t quad) {
+    (void)row, (void)quad;
+    return 0;
+}
 #endif
 
 /* Stores the finished sums of one row, for `count` outputs from `column` on. */
@@ -210,10 +215,5 @@ G8_INLINE void dot_rows(const g8_gemm *gemm, size_t row) {
 static inline void multiply_by_dots(const g8_gemm *gemm) {
     dot_rows(gemm, 0);
 }
-
-/* The entries of g8_kernels that panels fill, unless a set packs more. */
-#define G8_PANEL_KERNELS                                                                           \
-    .packed_size = panels_size, .pack = pack_panels, .workspace_size = no_workspace,               \
-    .multiply_columns = multiply_columns
 
 #endif

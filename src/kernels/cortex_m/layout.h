@@ -11,7 +11,8 @@
 
 #include <string.h>
 
-#include "base/sizes.h"
+#include "base/int4.h"
+#include "kernels/body/kept_blocks.h"
 
 #define G8_PANEL ((size_t)4)
 #define G8_CHUNK ((size_t)16)
@@ -43,23 +44,35 @@ G8_INLINE size_t panel_size(size_t inputs, weight_form form) {
     return sizeof(panel) + form * padded_depth(inputs);
 }
 
-G8_INLINE size_t panels_size(size_t outputs, size_t inputs, weight_form form) {
-    return g8_mul(g8_divide_up(outputs, G8_PANEL), panel_size(inputs, form));
+G8_INLINE weight_form form_of(unsigned bits) {
+    return bits == 4 ? NIBBLES : BYTES;
 }
 
-static inline void pack_panels(const int8_t *weights, size_t outputs, size_t inputs,
-                               weight_form form, void *packed) {
-    memset(packed, 0, panels_size(outputs, inputs, form));
-    for (size_t output = 0; output < outputs; output++, weights += inputs) {
-        panel *to = (panel *)((char *)packed + output / G8_PANEL * panel_size(inputs, form));
+G8_INLINE size_t dense_size(size_t outputs, size_t inputs, unsigned bits) {
+    return g8_mul(g8_divide_up(outputs, G8_PANEL), panel_size(inputs, form_of(bits)));
+}
+
+G8_INLINE panel *panel_of(const void *packed, size_t inputs, weight_form form, size_t output) {
+    return (panel *)((const char *)packed + output / G8_PANEL * panel_size(inputs, form));
+}
+
+/* An output's line of the chunk that starts at input `first`. */
+G8_INLINE int8_t *line_of(panel *in, size_t inputs, weight_form form, size_t output, size_t first) {
+    return in->chunks + first * form +
+           output % form * padded_depth(g8_min(inputs - first, G8_CHUNK));
+}
+
+G8_INLINE void pack_dense(chosen_inputs from, unsigned bits, void *packed) {
+    const weight_form form = form_of(bits);
+    memset(packed, 0, dense_size(from.all.outputs, from.inputs, bits));
+    for (size_t output = 0; output < from.all.outputs; output++) {
+        panel *to = panel_of(packed, from.inputs, form, output);
         const size_t lane = output % G8_PANEL;
         int32_t total = 0;
-        for (size_t first = 0; first < inputs; first += G8_CHUNK) {
-            const size_t count = g8_min(inputs - first, G8_CHUNK);
-            uint8_t *line =
-                (uint8_t *)to->chunks + first * form + lane % form * padded_depth(count);
-            for (size_t i = 0; i < count; i++) {
-                const int8_t weight = weights[first + i];
+        for (size_t first = 0; first < from.inputs; first += G8_CHUNK) {
+            uint8_t *line = (uint8_t *)line_of(to, from.inputs, form, output, first);
+            for (size_t i = 0; i < g8_min(from.inputs - first, G8_CHUNK); i++) {
+                const int8_t weight = chosen_weight(from, output, first + i);
                 line[i] |= (uint8_t)(form == BYTES ? weight : (weight & 15) << (lane / 2 * 4));
                 total += weight;
             }
@@ -67,6 +80,15 @@ static inline void pack_panels(const int8_t *weights, size_t outputs, size_t inp
         to->high[lane] = (int16_t)(total >> 8);
         to->low[lane] = (uint8_t)total;
     }
+}
+
+G8_INLINE int8_t dense_weight(const void *packed, size_t inputs, unsigned bits, size_t output,
+                              size_t input) {
+    const weight_form form = form_of(bits);
+    const int8_t *byte = line_of(panel_of(packed, inputs, form, output), inputs, form, output,
+                                 input - input % G8_CHUNK) +
+                         input % G8_CHUNK;
+    return (int8_t)(form == BYTES ? *byte : g8_int4_at(byte, output % G8_PANEL / 2));
 }
 
 #endif

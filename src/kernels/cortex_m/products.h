@@ -58,16 +58,9 @@ G8_INLINE void multiply_rows(const g8_gemm *gemm, sum_row_fn *sum) {
     }
 }
 
-/* The entries of g8_kernels that know the weights' form. The sums need every register, so a
+/* The dense products. The sums need every register, so a
  * volatile pointer keeps them from being inlined: `noinline` would keep them when unused, too. */
 #define G8_DEFINE_PRODUCTS(suffix, form)                                                           \
-    static inline size_t packed_size_##suffix(size_t outputs, size_t inputs) {                     \
-        return panels_size(outputs, inputs, form);                                                 \
-    }                                                                                              \
-    static inline void pack_##suffix(const int8_t *weights, size_t outputs, size_t inputs,         \
-                                     void *packed) {                                               \
-        pack_panels(weights, outputs, inputs, form, packed);                                       \
-    }                                                                                              \
     static inline void sum_##suffix(const g8_matrix *matrix, const int8_t *row,                    \
                                     int32_t zero_point, sum_word *out) {                           \
         sum_row(matrix, form, row, zero_point, out);                                               \
@@ -79,5 +72,12 @@ G8_INLINE void multiply_rows(const g8_gemm *gemm, sum_row_fn *sum) {
 
 G8_DEFINE_PRODUCTS(bytes, BYTES)
 G8_DEFINE_PRODUCTS(nibbles, NIBBLES)
+
+static inline size_t dense_workspace(size_t rows, size_t inputs) {
+    (void)rows, (void)inputs;
+    return 0;
+}
+
+#include "kernels/body/gathered.h"
 
 #endif

@@ -5,9 +5,7 @@
 
 const g8_kernels g8_scalar_kernels = {
     .name = "scalar",
-    .packed_size = plain_size,
-    .pack = pack_plain,
-    .workspace_size = no_workspace,
-    .multiply = multiply_plain,
+    .block_costs = {100, 99, 150, 160},
+    .products = G8_GATHERING_PRODUCTS,
     G8_COMMON_KERNELS,
 };

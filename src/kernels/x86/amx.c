@@ -4,8 +4,7 @@
 
 #define G8_QUAD_UNIT 16
 
-#include "kernels/body/columns.h"
-#include "kernels/body/tiles.h"
+#include "kernels/body/panel_products.h"
 
 #include "kernels/body/all.h"
 
@@ -100,5 +99,20 @@ static void multiply(const g8_gemm *gemm) {
     dot_rows(gemm, tiled);
 }
 
+static void multiply_4_bits(const g8_gemm *gemm) {
+    if (gemm->rows.count < TILE)
+        multiply_nibbles(gemm);
+    else
+        multiply_widened(gemm, multiply);
+}
+
+/* The sparse forms multiply by dot products, so they must leave out more to be ahead. */
 const g8_kernels g8_amx_kernels = {
-    .name = "amx", .multiply = multiply, G8_PANEL_KERNELS, G8_COMMON_KERNELS};
+    .name = "amx",
+    .block_costs = {100, 99, 250, 280},
+    .multiply_columns = multiply_columns,
+    G8_DENSE_8_BY(no_workspace, multiply),
+    G8_DENSE_4_BY(widening_workspace, multiply_4_bits),
+    G8_SPARSE_KERNELS,
+    G8_COMMON_KERNELS,
+};

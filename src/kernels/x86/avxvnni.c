@@ -17,10 +17,8 @@ G8_INLINE vi vi_dot(vi sums, vq activations, vi weights) {
     return sums;
 }
 
-#include "kernels/body/columns.h"
-#include "kernels/body/tiles.h"
+#include "kernels/body/panel_products.h"
 
 #include "kernels/body/all.h"
 
-const g8_kernels g8_avxvnni_kernels = {
-    .name = "avxvnni", .multiply = multiply_by_dots, G8_PANEL_KERNELS, G8_COMMON_KERNELS};
+const g8_kernels g8_avxvnni_kernels = {.name = "avxvnni", G8_PANEL_KERNELS, G8_COMMON_KERNELS};

@@ -19,13 +19,13 @@ static layout lay_out(const g8_kernels *kernels, size_t depth) {
     at.gathered = g8_append(&at.total, rows * depth * sizeof(float));
     at.rounded = g8_append(&at.total, rows * depth * sizeof(int16_t));
     at.weights = g8_append(&at.total, columns * depth);
-    at.packed = g8_append(&at.total, kernels->packed_size(columns, depth));
+    at.packed = g8_append(&at.total, kernels->products[G8_DENSE_8].packed_size(columns, depth, 0));
     at.scale = g8_append(&at.total, padded_columns * sizeof(float));
     at.zeros = g8_append(&at.total, padded_columns * sizeof(float));
     at.rows = g8_append(&at.total, padded_rows * g8_round_up(depth, kernels->row_unit));
     at.row_scale = g8_append(&at.total, padded_rows * sizeof(float));
     at.zero_point = g8_append(&at.total, padded_rows * sizeof(int32_t));
-    at.workspace = g8_append(&at.total, kernels->workspace_size(rows, depth));
+    at.workspace = g8_append(&at.total, kernels->products[G8_DENSE_8].workspace_size(rows, depth));
     at.tile = g8_append(&at.total, rows * columns * sizeof(float));
     return at;
 }
@@ -79,7 +79,7 @@ static void quantize_columns(const job *work, const g8_result_tile *tile) {
         }
         narrow(rounded, lines.count * depth, weights + first * depth);
     }
-    kernels->pack(weights, tile->columns, depth, part(work, work->at.packed));
+    kernels->products[G8_DENSE_8].pack(weights, tile->columns, depth, part(work, work->at.packed));
 }
 
 static void multiply_tile(const job *work, const g8_result_tile *tile) {
@@ -102,7 +102,7 @@ static void multiply_tile(const job *work, const g8_result_tile *tile) {
     const float *rows[G8_MAX_TILE_ROWS];
     g8_point_at_lines(kernels, step, &lines, part(work, work->at.gathered), rows);
     kernels->quantize(rows, depth, (g8_quantizer){0}, &gemm.rows);
-    kernels->multiply(&gemm);
+    kernels->products[G8_DENSE_8].multiply(&gemm);
 
     if (work->from) {
         for (size_t row = 0; row < tile->rows; row++)

@@ -22,6 +22,7 @@
 #define G8_OPS_LAYERS_LAYERS_H
 
 #include "ops/layers/product.h"
+#include "ops/layers/product_packing.h"
 #include "ops/layers/recurrent_run.h" /* for the inputs of the recurrent operators */
 
 /* The inputs of Linear, Conv, ConvTranspose and Embedding. The epilogue belongs to convolutions and

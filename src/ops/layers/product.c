@@ -1,8 +1,6 @@
 #include "ops/layers/product.h"
 
-#include <string.h>
-
-#include "base/int4.h"
+#include "ops/layers/product_packing.h"
 
 size_t g8_product_depth(const g8_op *op, const g8_tensor *weight) {
     if (op->products.sums == G8_SUMS_NOTHING || weight->rank < 2)
@@ -46,12 +44,8 @@ g8_status g8_check_weight(const g8_prepare *prepare, size_t first) {
     return g8_expect_floats(prepare, first + G8_SLOT_BIAS, weight->shape[0], "bias");
 }
 
-static size_t first_slot(const g8_prepare *prepare, size_t index) {
-    return prepare->op->products.first + index * G8_SLOTS;
-}
-
 static g8_status read_quantizer(const g8_prepare *prepare, g8_product *product) {
-    const size_t slot = first_slot(prepare, product->index) + G8_SLOT_QUANTIZER;
+    const size_t slot = g8_first_slot(prepare, product->index) + G8_SLOT_QUANTIZER;
     G8_TRY(g8_expect_floats(prepare, slot, 2, "static scale and zero point"));
     if (!g8_input(prepare, slot) || product->activations == 32)
         return G8_OK;
@@ -69,11 +63,12 @@ static g8_status read_quantizer(const g8_prepare *prepare, g8_product *product) 
 
 static g8_status place_parts(const g8_prepare *prepare, g8_product *product, bool balanced,
                              size_t *total) {
-    const size_t plane_size =
-        g8_round_up(product->activations == 32
-                        ? g8_mul(g8_mul(product->padded, product->inputs), sizeof(float))
-                        : prepare->kernels->packed_size(product->outputs, product->inputs),
-                    prepare->kernels->panel > 1 ? G8_ALIGNMENT : sizeof(float));
+    const g8_tensor *weight = prepare->inputs[g8_first_slot(prepare, product->index)];
+    size_t plane_size = g8_mul(g8_mul(product->padded, product->inputs), sizeof(float));
+    if (product->activations != 32)
+        plane_size = g8_choose_weight_form(prepare->kernels, weight, product);
+    plane_size =
+        g8_round_up(plane_size, prepare->kernels->panel > 1 ? G8_ALIGNMENT : sizeof(float));
     const size_t by_channel = g8_mul(g8_mul(product->groups, product->padded), sizeof(float));
     product->plane_size = (uint32_t)plane_size;
     product->bias_at = (uint32_t)g8_append(total, by_channel);
@@ -89,7 +84,7 @@ static g8_status place_parts(const g8_prepare *prepare, g8_product *product, boo
 
 g8_status g8_product_layout(const g8_prepare *prepare, size_t index, g8_product_options options,
                             g8_product *product, size_t *total) {
-    const size_t first = first_slot(prepare, index);
+    const size_t first = g8_first_slot(prepare, index);
     G8_TRY(g8_check_weight(prepare, first));
     const g8_tensor *weight = prepare->inputs[first];
     const size_t depth = options.flipped ? g8_extent(weight, 1, weight->rank)
@@ -128,109 +123,6 @@ g8_status g8_product_layout(const g8_prepare *prepare, size_t index, g8_product_
     return place_parts(prepare, product, balanced, total);
 }
 
-/* The row of the stored weight behind an output. A transposed convolution has several rows to a
- * channel, one for each tap: they are stored by channel, and packed by tap. */
-static size_t stored_row(const g8_product *product, size_t taps, size_t group, size_t output) {
-    const size_t channels = product->outputs / taps;
-    return group * product->outputs +
-           (taps == 1 ? output : output % channels * taps + output / channels);
-}
-
-static size_t taps_of(const g8_product *product, const g8_tensor *weight) {
-    return (size_t)product->groups * product->outputs / weight->shape[0];
-}
-
-static void pack_floats(const g8_product *product, const g8_tensor *weight, const float *scale,
-                        size_t panel, size_t group, float *to) {
-    const size_t taps = taps_of(product, weight), inputs = product->inputs;
-    for (size_t output = 0; output < product->outputs; output++) {
-        const size_t row = stored_row(product, taps, group, output);
-        float *column = to + output / panel * panel * inputs + output % panel;
-        for (size_t i = 0; i < inputs; i++) {
-            const size_t at = row * inputs + (product->flipped ? inputs - 1 - i : i);
-            column[i * panel] = scale ? (float)g8_integer_at(weight, at) * scale[row / taps]
-                                      : ((const float *)weight->data)[at];
-        }
-    }
-}
-
-/* Writes `count` weights as bytes; 16-bit ones as two planes, weight = 255 * high + low. Returns
- * whether they lie within their limit. */
-static bool to_bytes(const g8_tensor *weight, size_t first, size_t count, int8_t *low,
-                     size_t plane_size) {
-    if (weight->dtype == G8_INT8)
-        return !memchr(memcpy(low, (const int8_t *)weight->data + first, count), 0x80, count);
-    if (weight->dtype == G8_INT4) {
-        for (size_t i = 0; i < count; i++)
-            low[i] = (int8_t)g8_int4_at(weight->data, first + i);
-        return true;
-    }
-    bool fits = true;
-    for (size_t i = 0; i < count; i++) {
-        const int32_t value = ((const int16_t *)weight->data)[first + i];
-        const int32_t high = (value + (value < 0 ? -127 : 127)) / 255;
-        fits = fits && value >= -G8_WEIGHT16_MAX && value <= G8_WEIGHT16_MAX;
-        low[i] = (int8_t)(value - 255 * high);
-        low[plane_size + i] = (int8_t)high;
-    }
-    return fits;
-}
-
-static g8_status pack_integers(const g8_prepare *prepare, const g8_product *product,
-                               const g8_tensor *weight, char *to) {
-    const size_t taps = taps_of(product, weight), inputs = product->inputs;
-    const size_t count = product->outputs * inputs;
-    int8_t *planes =
-        g8_allocate(&prepare->arena->memory, g8_mul(count, product->planes), prepare->error);
-    if (!planes)
-        return G8_ERROR_MEMORY;
-    bool fits = true;
-    for (size_t group = 0; fits && group < product->groups; group++) {
-        for (size_t output = 0; fits && output < product->outputs; output++)
-            fits = to_bytes(weight, stored_row(product, taps, group, output) * inputs, inputs,
-                            planes + output * inputs, count);
-        for (size_t plane = 0; fits && plane < product->planes; plane++, to += product->plane_size)
-            prepare->kernels->pack(planes + plane * count, product->outputs, inputs, to);
-    }
-    g8_release(&prepare->arena->memory, planes);
-    if (!fits)
-        return g8_fail(prepare->error, G8_ERROR_MODEL,
-                       "8-bit weights must lie within 127 of zero, and 16-bit ones within %d",
-                       G8_WEIGHT16_MAX);
-    return G8_OK;
-}
-
-g8_status g8_product_pack(const g8_prepare *prepare, const g8_product *product, void *block) {
-    const g8_tensor *const *slots = prepare->inputs + first_slot(prepare, product->index);
-    const g8_tensor *weight = slots[G8_SLOT_WEIGHT];
-    const float *scales = product->quantized ? slots[G8_SLOT_SCALE]->data : NULL;
-    const size_t taps = taps_of(product, weight);
-    char *bytes = block;
-    for (size_t group = 0; group < product->groups; group++) {
-        float *bias = (float *)(bytes + product->bias_at) + group * product->padded;
-        float *scale = (float *)(bytes + product->scale_at) + group * product->padded;
-        for (size_t output = 0; output < product->outputs; output++) {
-            const size_t channel = stored_row(product, taps, group, output) / taps;
-            if (product->has_bias)
-                bias[output] = ((const float *)slots[G8_SLOT_BIAS]->data)[channel];
-            if (scales && product->activations != 32)
-                scale[output] = scales[channel];
-        }
-    }
-    if (product->kept_bias_at)
-        memcpy(bytes + product->kept_bias_at, slots[G8_SLOT_BIAS]->data,
-               g8_bytes(slots[G8_SLOT_BIAS]));
-    if (product->balance_at)
-        memcpy(bytes + product->balance_at, slots[G8_SLOT_BALANCE]->data,
-               product->inputs * sizeof(float));
-    if (product->activations != 32)
-        return pack_integers(prepare, product, weight, bytes + product->weights_at);
-    for (size_t group = 0; group < product->groups; group++)
-        pack_floats(product, weight, scales, prepare->kernels->panel, group,
-                    (float *)(bytes + product->weights_at + group * product->plane_size));
-    return G8_OK;
-}
-
 g8_status g8_pack_one_product(g8_prepare *prepare, g8_product_options options) {
     g8_product product;
     size_t total = sizeof product;
@@ -258,8 +150,8 @@ g8_product_scratch g8_product_reserve(const g8_product *product, const g8_kernel
     scratch.zero_points = g8_reserve_floats(total, planes, 1);
     if (product->activations == 16 || product->planes == 2)
         scratch.sums = g8_reserve_floats(total, g8_mul(planes, product->planes), product->outputs);
-    scratch.workspace =
-        (uint32_t)g8_append(total, kernels->workspace_size(planes, product->inputs));
+    scratch.workspace = (uint32_t)g8_append(
+        total, kernels->products[product->form].workspace_size(planes, product->inputs));
     return scratch;
 }
 

@@ -26,6 +26,11 @@ enum {
 /* The `value_inputs` of an operator with `count` products from input `first`. */
 #define G8_PRODUCT_INPUTS(first, count) ((G8_BIT((count)*G8_SLOTS) - 1) << (first))
 
+/* The input at which the slots of the node's product `index` begin. */
+static inline size_t g8_first_slot(const g8_prepare *prepare, size_t index) {
+    return prepare->op->products.first + index * G8_SLOTS;
+}
+
 /* How many inputs each sum over this weight takes: 0 for a table that is only looked up. */
 size_t g8_product_depth(const g8_op *op, const g8_tensor *weight);
 
@@ -48,9 +53,6 @@ typedef struct g8_product_options {
  * `*total` bytes, which grows. Each header must lie at the start of that block, or within it. */
 g8_status g8_product_layout(const g8_prepare *prepare, size_t index, g8_product_options options,
                             g8_product *product, size_t *total);
-
-/* Writes the weights into the block, which is zeroed. */
-g8_status g8_product_pack(const g8_prepare *prepare, const g8_product *product, void *block);
 
 /* The whole `pack` of an operator with one product, whose header then starts the block. */
 g8_status g8_pack_one_product(g8_prepare *prepare, g8_product_options options);

@@ -32,7 +32,7 @@ static void multiply_planes(const g8_product *product, int32_t *sums, const g8_c
     gemm->raw = true;
     for (size_t plane = 0; plane < product->planes; plane++) {
         gemm->out = sums + plane * plane_sums;
-        call->kernels->multiply(gemm);
+        call->kernels->products[product->form].multiply(gemm);
         gemm->matrix.weights = (const char *)gemm->matrix.weights + product->plane_size;
     }
     g8_planes planes = {
@@ -78,7 +78,7 @@ void g8_product_run(const g8_product *product, const g8_product_scratch *scratch
     else
         kernels->quantize_16(rows, product->inputs, product->quantizer, &gemm.rows);
     if (product->activations == 8 && product->planes == 1)
-        kernels->multiply(&gemm);
+        kernels->products[product->form].multiply(&gemm);
     else
         multiply_planes(product, g8_scratch_at(call, scratch->sums), call, job, &gemm);
 }

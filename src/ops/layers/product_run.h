@@ -14,6 +14,7 @@ typedef struct g8_product {
     uint32_t quantized;   /* whether the stored weight is an integer */
     uint32_t activations; /* 8, 16, or 32 for float: then the packed weights are floats too */
     uint32_t planes;      /* of each group's weights: 2 for 16 bits, else 1 */
+    uint32_t form;        /* a g8_weight_form; G8_DENSE_8 where the weights are floats */
     uint32_t sanitizes;   /* whether rows go through the `sanitize` kernel first */
     uint32_t has_bias;
     uint32_t flipped; /* see g8_product_options */

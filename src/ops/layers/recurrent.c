@@ -165,7 +165,7 @@ static bool suits_columns(const g8_prepare *prepare, const g8_recurrent_params *
     for (size_t i = 0; i < 2 * (size_t)layer->directions; i++) {
         const g8_product *product = &layer->products[i / 2][i % 2];
         suits = suits && product->activations == 8 && product->planes == 1 &&
-                product->inputs <= MOST_COLUMN_DEPTH;
+                product->form == G8_DENSE_8 && product->inputs <= MOST_COLUMN_DEPTH;
     }
     return suits;
 }

@@ -44,14 +44,47 @@ static void check_quantize(trial *t) {
     hand_in_floats(t, out.scale, out.count);
 }
 
-static const void *packed_weights(trial *t) {
-    int8_t *weights = guarded_block(t, t->outputs * t->inputs);
-    for (size_t i = 0; i < t->outputs * t->inputs; i++) {
-        const int value = (int)(random_bits(t) % 255) - 127;
-        weights[i] = (int8_t)(t->variant != EXTREME ? value : i / t->inputs % 2 ? 127 : -127);
+static bool is_sparse(g8_weight_form form) {
+    return form == G8_SPARSE_8 || form == G8_SPARSE_4;
+}
+
+/* Zeroes blocks, and returns how many it kept: a quarter, or in some rows of blocks none or all. */
+static size_t prune(trial *t, int8_t *weights) {
+    const bool is_timed = t->repeats > 1;
+    size_t kept = 0;
+    for (size_t first = 0; first < t->outputs; first += G8_BLOCK_OUTPUTS) {
+        const uint32_t choice = is_timed ? 2 : random_bits(t) % 5;
+        for (size_t at = 0; at < t->inputs; at += G8_BLOCK_INPUTS) {
+            const bool keeps = choice == 1 || (choice && random_bits(t) % 4 == 0);
+            kept += keeps;
+            for (size_t i = first; !keeps && i < g8_min(first + G8_BLOCK_OUTPUTS, t->outputs); i++)
+                memset(weights + i * t->inputs + at, 0, g8_min(t->inputs - at, G8_BLOCK_INPUTS));
+        }
     }
-    void *packed = guarded_block(t, t->kernels->packed_size(t->outputs, t->inputs));
-    t->kernels->pack(weights, t->outputs, t->inputs, packed);
+    return kept;
+}
+
+/* The reference takes weights that suit any form, and multiplies by them in the plainest. */
+static const g8_product_kernels *product_of(const trial *t) {
+    return &t->kernels->products[t->is_reference ? G8_DENSE_8 : t->form];
+}
+
+/* Also hands in what unpacking gives. */
+static const void *packed_weights(trial *t) {
+    const size_t count = t->outputs * t->inputs;
+    const int limit = t->form == G8_DENSE_4 || t->form == G8_SPARSE_4 ? 7 : 127;
+    int8_t *weights = guarded_block(t, count);
+    for (size_t i = 0; i < count; i++) {
+        const int value = (int)(random_bits(t) % (uint32_t)(2 * limit + 1)) - limit;
+        weights[i] = (int8_t)(t->variant != EXTREME ? value : i / t->inputs % 2 ? limit : -limit);
+    }
+    const size_t blocks = is_sparse(t->form) ? prune(t, weights) : 0;
+    const size_t size = product_of(t)->packed_size(t->outputs, t->inputs, blocks);
+    void *packed = guarded_block(t, g8_round_up(size, sizeof(size_t)));
+    product_of(t)->pack(weights, t->outputs, t->inputs, packed);
+    if (!t->is_reference)
+        product_of(t)->unpack(packed, t->outputs, t->inputs, memset(weights, 99, count));
+    hand_in_bytes(t, weights, count);
     return packed;
 }
 
@@ -62,15 +95,18 @@ static void check_multiply(trial *t) {
     gemm.matrix.weights = packed_weights(t);
     gemm.matrix.scale = by_output(t, 0.01f);
     gemm.matrix.bias = by_output(t, 1.0f);
-    quantize(t, rows_of(t, t->inputs), &gemm.rows);
+    const float **rows = rows_of(t, t->inputs);
+    for (size_t i = 0; t->variant == EXTREME && i < t->inputs; i++)
+        ((float *)rows[0])[i] = -1.0f; /* the largest sums that there can be */
+    quantize(t, rows, &gemm.rows);
     gemm.out_stride = t->outputs + (random_bits(t) % 2 ? 16 : 0);
     const size_t count = (gemm.rows.count - 1) * gemm.out_stride + t->outputs;
     float *out = gemm.out = guarded_block(t, count * sizeof(float));
     gemm.workspace = guarded_block(
-        t, g8_round_up(t->kernels->workspace_size(gemm.rows.count, t->inputs), G8_ALIGNMENT));
+        t, g8_round_up(product_of(t)->workspace_size(gemm.rows.count, t->inputs), G8_ALIGNMENT));
     gemm.backward = random_bits(t) % 2;
     for (; timing(t); gemm.backward = !gemm.backward)
-        t->kernels->multiply(&gemm);
+        product_of(t)->multiply(&gemm);
     if (!gemm.raw)
         hand_in_floats(t, out, count);
     for (size_t row = 0; gemm.raw && row < gemm.rows.count; row++)
@@ -94,7 +130,13 @@ static void check_multiply_columns(trial *t) {
     job.in = in;
     job.out = guarded_block(t, g8_round_up(t->outputs, t->kernels->panel) * t->rows * sizeof *in);
     const g8_gemm gemm = {
-        job.matrix, room_for_rows(t), guarded_block(t, count * sizeof *in), t->outputs, NULL, false,
+        job.matrix,
+        room_for_rows(t),
+        guarded_block(t, count * sizeof *in),
+        t->outputs,
+        guarded_block(t,
+                      g8_round_up(product_of(t)->workspace_size(t->rows, t->inputs), G8_ALIGNMENT)),
+        false,
         false};
     while (timing(t)) {
         if (t->kernels->multiply_columns) {
@@ -102,7 +144,7 @@ static void check_multiply_columns(trial *t) {
             continue;
         }
         quantize(t, rows, &gemm.rows);
-        t->kernels->multiply(&gemm);
+        product_of(t)->multiply(&gemm);
         t->kernels->transpose(gemm.out, t->outputs, t->rows, t->outputs, job.out, t->rows);
     }
     hand_in_floats(t, job.out, count);

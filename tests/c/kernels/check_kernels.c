@@ -58,32 +58,45 @@ static trial attempt(const kernel_case *which, trial t, const g8_kernels *kernel
     return t;
 }
 
-static trial trial_of(shape size, size_t variant, size_t seed) {
+static trial trial_of(shape size, size_t variant, g8_weight_form form, size_t seed) {
     return (trial){.rows = size.rows,
                    .inputs = size.inputs,
                    .outputs = size.outputs,
                    .variant = variant,
+                   .form = form,
                    .random = seed,
                    .repeats = 1,
                    .digest = 1};
 }
 
+/* The integer product, which is tried on each form of weights. */
+static bool is_product(const kernel_case *which) {
+    return !strcmp(which->name, "multiply");
+}
+
+static g8_weight_form last_form(const kernel_case *which) {
+    return is_product(which) ? G8_FORM_COUNT - 1 : G8_DENSE_8;
+}
+
 /* Returns how many sets differ from portable C, whose results join `all`. */
 static int compare(const kernel_case *which, trial t, trial *all) {
-    const uint64_t expected = attempt(which, t, &g8_scalar_kernels).digest;
+    trial reference = t;
+    reference.is_reference = true;
+    const uint64_t expected = attempt(which, reference, &g8_scalar_kernels).digest;
     hand_in_bytes(all, &expected, sizeof expected);
     int failures = 0;
-    for (size_t set = 1; g8_available_kernels(set); set++)
+    for (size_t set = is_product(which) ? 0 : 1; g8_available_kernels(set); set++)
         if (attempt(which, t, g8_available_kernels(set)).digest != expected) {
-            printf("FAILED %s %s %zu: %zu rows, %zu inputs, %zu outputs%s\n",
-                   g8_available_kernels(set)->name, which->name, t.variant, t.rows, t.inputs,
-                   t.outputs, t.hostile ? ", odd values" : "");
+            printf("FAILED %s %s %zu, form %d: %zu rows, %zu inputs, %zu outputs%s\n",
+                   g8_available_kernels(set)->name, which->name, t.variant, (int)t.form, t.rows,
+                   t.inputs, t.outputs, t.hostile ? ", odd values" : "");
             failures++;
         }
     return failures;
 }
 
-static int check_variant(const kernel_case *which, size_t variant, trial *all) {
+static int check_variant(const kernel_case *which, size_t variant, g8_weight_form form,
+                         trial *all) {
     int failures = 0;
     for (size_t i = 0; i < 2 * G8_COUNT(EDGES) + RANDOM_SHAPES; i++) {
         shape size = EDGES[i / 2 % G8_COUNT(EDGES)];
@@ -92,13 +105,13 @@ static int check_variant(const kernel_case *which, size_t variant, trial *all) {
             size.inputs = 1 + random_bits(all) % 100;
             size.outputs = 1 + random_bits(all) % 100;
         }
-        trial t = trial_of(size, variant, random_bits(all));
+        trial t = trial_of(size, variant, form, random_bits(all));
         t.guard_front = i % 2;
         t.hostile = i % 3 == 0;
         failures += compare(which, t, all);
     }
-    if (!strcmp(which->name, "multiply") && variant <= 2)
-        failures += compare(which, trial_of(DEEPEST, variant, 1), all);
+    if (is_product(which) && variant <= 2)
+        failures += compare(which, trial_of(DEEPEST, variant, form, 1), all);
     return failures;
 }
 
@@ -107,7 +120,8 @@ static int check_all(void) {
     int passed = 0, failed = 0;
     for (size_t i = 0; i < CASE_COUNT; i++)
         for (size_t variant = CASES[i].first_variant; variant <= CASES[i].last_variant; variant++)
-            ++*(check_variant(&CASES[i], variant, &all) ? &failed : &passed);
+            for (g8_weight_form form = 0; form <= last_form(&CASES[i]); form++)
+                ++*(check_variant(&CASES[i], variant, form, &all) ? &failed : &passed);
     printf("sets:");
     for (size_t set = 0; g8_available_kernels(set); set++)
         printf(" %s", g8_available_kernels(set)->name);
@@ -117,28 +131,33 @@ static int check_all(void) {
 
 /* The least of several rounds of about a millisecond. */
 static double seconds_for(const kernel_case *which, trial t, const g8_kernels *kernels) {
-    double least = attempt(which, t, kernels).seconds;
+    t.repeats = 2;
+    double least = attempt(which, t, kernels).seconds / 2;
     for (int round = 0; round < 7; round++) {
-        t.repeats = 1 + (size_t)(1e-3 / fmax(least, 1e-7));
+        t.repeats = 2 + (size_t)(1e-3 / fmax(least, 1e-7));
         least = fmin(least, attempt(which, t, kernels).seconds / (double)t.repeats);
     }
     return least;
 }
 
+static void time_variant(const kernel_case *which, shape size, size_t variant) {
+    for (g8_weight_form form = 0; form <= last_form(which); form++) {
+        printf("%-18s %2zu %d", which->name, variant, (int)form);
+        for (size_t set = 0; g8_available_kernels(set); set++)
+            printf("  %s %9.3f", g8_available_kernels(set)->name,
+                   1e6 * seconds_for(which, trial_of(size, variant, form, 1),
+                                     g8_available_kernels(set)));
+        putchar('\n');
+    }
+}
+
 static void time_all(const char *name, shape size) {
-    printf("microseconds for %zu rows, %zu inputs, %zu outputs\n", size.rows, size.inputs,
-           size.outputs);
+    printf("case, variant, form; microseconds for %zu rows, %zu inputs, %zu outputs\n", size.rows,
+           size.inputs, size.outputs);
     for (size_t i = 0; i < CASE_COUNT; i++)
         for (size_t variant = CASES[i].first_variant;
-             variant <= CASES[i].last_variant && (!name || !strcmp(name, CASES[i].name));
-             variant++) {
-            printf("%-18s %2zu", CASES[i].name, variant);
-            for (size_t set = 0; g8_available_kernels(set); set++)
-                printf("  %s %9.3f", g8_available_kernels(set)->name,
-                       1e6 * seconds_for(&CASES[i], trial_of(size, variant, 1),
-                                         g8_available_kernels(set)));
-            putchar('\n');
-        }
+             variant <= CASES[i].last_variant && (!name || !strcmp(name, CASES[i].name)); variant++)
+            time_variant(&CASES[i], size, variant);
 }
 
 int main(int count, char **arguments) {

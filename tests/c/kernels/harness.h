@@ -10,6 +10,8 @@ typedef struct trial {
     const g8_kernels *kernels;
     size_t rows, inputs, outputs;
     size_t variant;
+    g8_weight_form form;
+    bool is_reference;
     uint64_t random;
     bool hostile;     /* mix in NaN, infinities, zeros, and tiny and huge values */
     bool guard_front; /* which end of each block touches the page that faults */

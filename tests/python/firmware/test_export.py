@@ -109,7 +109,7 @@ def test_the_sources_are_the_runtimes_own_and_only_those_needed(tmp_path):
         "tables.c",
     ]
     tables = copied.pop("tables.c").read_text()
-    assert re.findall(r"= ([a-z]\w+),", tables) == ["quantize_rows", "multiply_bytes"]
+    assert re.findall(r"= ([a-z]\w+),", tables) == ["multiply_bytes", "quantize_rows"]
     sources = harness.ROOT / "src"
     originals = {
         "_".join(path.relative_to(sources).parts): path for path in sources.rglob("*.[ch]")
