@@ -154,6 +154,23 @@ class _Contraction:
         """The equation with an output, and with letters in place of ellipses."""
 
 @type_check_only
+class _Fourier:
+    def plan(
+        self, length: int, is_real: bool, /
+    ) -> tuple[
+        int,
+        int,
+        int,
+        int,
+        list[NDArray[Any]],
+        NDArray[Any],
+        NDArray[Any],
+        NDArray[Any],
+        NDArray[Any],
+    ]:
+        """The fields of `gate8.onnx.writer.exact_fft.Plan`, in order."""
+
+@type_check_only
 class _Firmware:
     mark: Final[str]  # how every exported file begins
 
@@ -199,4 +216,5 @@ files: _Files
 training: _Training
 contraction: _Contraction
 firmware: _Firmware
+fourier: _Fourier
 tensors: _Tensors

@@ -40,6 +40,11 @@
     G8_PLAIN_ENTRY(X, apply_epilogue, apply_epilogue, FINISH)                                                 \
     G8_PLAIN_ENTRY(X, accumulate, accumulate_rows, MOVE_ROWS)                                      \
     G8_PLAIN_ENTRY(X, transpose, transpose_floats, MOVE_ROWS)                                      \
+    G8_PLAIN_ENTRY(X, fourier.butterflies, fourier_butterflies, BUTTERFLIES)                       \
+    G8_PLAIN_ENTRY(X, fourier.multiply, fourier_multiply, COMPLEX_PRODUCT)                         \
+    G8_PLAIN_ENTRY(X, fourier.untangle, fourier_untangle, COMPLEX_PRODUCT)                         \
+    G8_PLAIN_ENTRY(X, fourier.deinterleave, fourier_deinterleave, COMPLEX_COPY)                    \
+    G8_PLAIN_ENTRY(X, fourier.interleave, fourier_interleave, COMPLEX_COPY)                        \
     G8_GATE_ENTRIES(X, precise)                                                                    \
     G8_GATE_ENTRIES(X, fast)                                                                       \
     G8_UNARY_ENTRY(X, G8_COPY, map_copy)                                                           \

@@ -60,6 +60,10 @@ static uint64_t work_of(const g8_matrix *matrix, size_t rows) {
     (const g8_epilogue *a, float *b, size_t c, size_t d, size_t e), (a, b, c, d, e), 0)
 #define G8_RECORD_MOVE_ROWS(id, body) G8_RECORD_VOID(id, body, \
     (const float *a, size_t b, size_t c, size_t d, float *e, size_t f), (a, b, c, d, e, f), 0)
+#define G8_RECORD_BUTTERFLIES(id, body) G8_RECORD_VOID(id, body, (const g8_butterflies *a), (a), 0)
+#define G8_RECORD_COMPLEX_PRODUCT(id, body) G8_RECORD_VOID(id, body, \
+    (const g8_complex_product *a), (a), 0)
+#define G8_RECORD_COMPLEX_COPY(id, body) G8_RECORD_VOID(id, body, (const g8_complex_copy *a), (a), 0)
 #define G8_RECORD_STEP(id, body) G8_RECORD_VOID(id, body, (const g8_cell_step *a), (a), 0)
 #define G8_RECORD_UNARY(id, body) G8_RECORD_VOID(id, body, \
     (const float *a, float *b, size_t c), (a, b, c), 0)

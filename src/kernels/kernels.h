@@ -7,6 +7,7 @@
 #include <stdint.h>
 
 #include "kernels/elementwise.h"
+#include "kernels/fourier.h"
 
 /* The most inputs that an integer product sums: 65536 * 255 * 127 fits in int32. */
 #define G8_MAX_DEPTH 65536
@@ -196,6 +197,7 @@ typedef struct g8_kernels {
     g8_gate_kernels precise_gates; /* float layers: within 2e-7 */
     g8_gate_kernels fast_gates;    /* quantized layers: within 1e-5 */
     g8_elementwise_kernels elementwise;
+    g8_fourier_kernels fourier;
 } g8_kernels;
 
 #endif

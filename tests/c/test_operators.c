@@ -135,6 +135,7 @@ static uint64_t run(const trial *t, const g8_kernels *kernels, int filling, size
     const g8_call call = {.kernels = kernels,
                           .inputs = inputs,
                           .outputs = outputs,
+                          .weights = prepare->weights,
                           .scratch = block_of(prepare->scratch, filling),
                           .fault = &fault};
     uint64_t digest = prepare->runner->run(params, &call);
@@ -164,7 +165,8 @@ static void check_runs(const trial *t) {
 
 /* Returns whether the node was sound, and had something to compute. */
 static bool check_node(trial *t) {
-    if (t->op->prepare(&t->prepare) != G8_OK) {
+    if ((t->op->pack && t->op->pack(&t->prepare) != G8_OK) ||
+        t->op->prepare(&t->prepare) != G8_OK) {
         assert_true(t->error.message[0]);
         return false;
     }

@@ -27,6 +27,9 @@ SOURCES = {
     "ops/reduction/softmax_run.c": (992, 144),
     "ops/spatial/pool_run.c": (1996, 312),
     "ops/spatial/resize_run.c": (708, 128),
+    "ops/spectral/fft_run.c": (1800, 264),
+    "ops/spectral/filterbank_run.c": (512, 112),
+    "ops/spectral/overlap_add_run.c": (104, 40),
 }
 KERNELS = {
     "accumulate_rows": (62, 20),
@@ -38,6 +41,11 @@ KERNELS = {
     "fast_gru_reset": (424, 56),
     "fast_lstm": (1000, 64),
     "fast_rnn_tanh": (276, 28),
+    "fourier_butterflies": (1914, 144),
+    "fourier_deinterleave": (78, 16),
+    "fourier_interleave": (80, 16),
+    "fourier_multiply": (116, 28),
+    "fourier_untangle": (174, 28),
     "gathering_workspace": (38, 0),
     "join_planes": (156, 48),
     "map_abs": (60, 4),

@@ -5,6 +5,7 @@
 #define G8_KERNELS_BODY_ALL_H
 
 #include "kernels/body/floats.h"
+#include "kernels/body/fourier.h"
 #include "kernels/body/gates.h"
 #include "kernels/body/maps.h"
 #include "kernels/body/quantize_rows.h"
@@ -21,6 +22,6 @@ static inline size_t no_workspace(size_t rows, size_t inputs) {
     .multiply_depthwise = multiply_depthwise, .apply_epilogue = apply_epilogue,                    \
     .accumulate = accumulate_rows, .transpose = transpose_floats,                                  \
     .precise_gates = G8_GATE_KERNELS(precise), .fast_gates = G8_GATE_KERNELS(fast),                \
-    .elementwise = G8_ELEMENTWISE_KERNELS
+    .elementwise = G8_ELEMENTWISE_KERNELS, .fourier = G8_FOURIER_KERNELS
 
 #endif

@@ -23,6 +23,10 @@ OTHERS = {
     "AdaptiveAveragePool": ([X], {"output_shape": [2]}),
     "AdaptiveMaxPool": ([X], {"output_shape": [2]}),
     "ConstantOfShape": ([np.array([2, 3])], {}),
+    "DFT": ([np.ones((2, 14), np.float32), np.array(14)], {"onesided": 1}),
+    "Filterbank": ([X, X[0, 0, :3]], {"bands": [0, 2, 1, 1]}),
+    "Frames": ([X, np.array(2), np.array(1)], {}),
+    "OverlapAdd": ([X, np.array(2)], {}),
     "EmbeddingBag": ([np.array([[0, 1], [3, 2]]), X[0]], {"mode": "mean"}),
     "IntegerEinsum": ([X, X], {"equation": "bij,bkj->bik"}),
 }

@@ -309,6 +309,47 @@ static void check_reduce(trial *t) {
     hand_in_floats(t, out, 2 * inner);
 }
 
+static g8_split split_numbers(trial *t, size_t count) {
+    float *real = guarded_floats(t, count, 2.0f);
+    return (g8_split){real, guarded_floats(t, count, 2.0f)};
+}
+
+static void hand_in_split(trial *t, g8_split numbers, size_t count) {
+    hand_in_floats(t, numbers.real, count);
+    hand_in_floats(t, numbers.imaginary, count);
+}
+
+static void check_butterflies(trial *t) {
+    g8_butterflies pass = {.radix = t->variant, .groups = t->rows, .run = t->outputs};
+    const size_t count = pass.radix * pass.groups * pass.run;
+    pass.in = split_numbers(t, count);
+    pass.out = split_numbers(t, count);
+    pass.twiddles = guarded_floats(t, pass.groups * (pass.radix - 1) * 2, 1.0f);
+    while (timing(t))
+        t->kernels->fourier.butterflies(&pass);
+    hand_in_split(t, pass.out, count);
+}
+
+static void check_complex_product(trial *t) {
+    g8_complex_product job = {.count = t->outputs};
+    job.in = split_numbers(t, job.count);
+    job.out = split_numbers(t, job.count);
+    job.factors = guarded_floats(t, 2 * job.count, 1.0f);
+    while (timing(t))
+        (t->variant ? t->kernels->fourier.untangle : t->kernels->fourier.multiply)(&job);
+    hand_in_split(t, job.out, job.count);
+}
+
+static void check_complex_copy(trial *t) {
+    g8_complex_copy job = {.count = t->outputs, .real_scale = 0.3f, .imaginary_scale = -1.0f};
+    job.pairs = guarded_floats(t, 2 * job.count, 2.0f);
+    job.split = split_numbers(t, job.count);
+    while (timing(t))
+        (t->variant ? t->kernels->fourier.interleave : t->kernels->fourier.deinterleave)(&job);
+    hand_in_floats(t, job.pairs, 2 * job.count);
+    hand_in_split(t, job.split, job.count);
+}
+
 const kernel_case CASES[] = {
     {"quantize", check_quantize, DYNAMIC, WIDE_STATIC},
     {"multiply", check_multiply, DYNAMIC, WIDE_STATIC},
@@ -321,6 +362,9 @@ const kernel_case CASES[] = {
     {"epilogue", check_epilogue, 0, 0},
     {"accumulate", check_accumulate, 0, 0},
     {"transpose", check_transpose, 0, 0},
+    {"butterflies", check_butterflies, 2, 5},
+    {"complex_product", check_complex_product, 0, 1},
+    {"complex_copy", check_complex_copy, 0, 1},
     {"fast_gates", check_fast_gates, 0, 5},
     {"precise_gates", check_precise_gates, 0, 5},
     {"unary", check_unary, 0, G8_UNARY_END - 1},

@@ -88,13 +88,13 @@ def test_python_that_depends_on_data_is_named_with_its_cure(forward):
 
 def test_unsupported_operators_are_listed_all_at_once():
     def forward(_, x):
-        spectrum = torch.fft.rfft(x).abs()
+        spectrum = torch.special.i0(x)
         noisy = spectrum + torch.randn_like(spectrum)
         return functional.dropout(noisy, 0.5).lgamma()
 
     with pytest.raises(gate8.Error) as refusal:
         gate8.export(Net(forward), torch.randn(2, 8))
-    for word in ("fft", "randn_like", "dropout", "lgamma", "test_refusals.py", "method="):
+    for word in ("i0", "randn_like", "dropout", "lgamma", "test_refusals.py", "method="):
         assert word in str(refusal.value)
 
 

@@ -60,7 +60,9 @@ def arrays(values):
 def check(case, actual):
     for one, other in zip(actual, arrays(case.data_sets[0][1]), strict=True):
         assert (one.dtype, one.shape) == (other.dtype, other.shape), case.name
-        np.testing.assert_allclose(one, other, case.rtol, case.atol, err_msg=case.name)
+        # A transform's error follows its largest bin, and its tests expect exact zeros beside that.
+        floor = 1e-6 * np.abs(other).max() if re.match("test_(dft|stft)", case.name) else case.atol
+        np.testing.assert_allclose(one, other, case.rtol, floor, err_msg=case.name)
 
 
 def feed_of(case):

@@ -97,14 +97,13 @@ def test_a_cast_to_a_narrow_integer_wraps(narrow):
 
 @pytest.mark.parametrize("onesided", [0, 1])
 @pytest.mark.parametrize("shape", [(2, 100, 1), (2, 100)], ids=["as-defined", "as-pytorch-writes"])
-def test_stft_is_a_linear_layer_with_the_results_of_an_fft(shape, onesided):
+def test_stft_gives_the_results_of_an_fft(shape, onesided):
     x, window = floats(*shape), np.hanning(32).astype(np.float32)
     proto, _ = single("STFT", 17, x, [np.int64(12), window, np.int64(32)], onesided=onesided)
     frames = np.lib.stride_tricks.sliding_window_view(x.reshape(2, 100), 32, axis=1)[:, ::12]
     spectra = (np.fft.rfft if onesided else np.fft.fft)(frames * window)
     loaded = gate8.load(proto)
     np.testing.assert_allclose(loaded(x), np.stack([spectra.real, spectra.imag], -1), atol=1e-5)
-    assert [(layer.name, layer.kind) for layer in gate8.report(loaded).layers] == [("it", "Linear")]
 
 
 def test_cast_like_takes_the_type_of_its_second_input():

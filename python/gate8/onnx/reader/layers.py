@@ -7,7 +7,6 @@ an initializer, is cut from a larger one, or is an input.
 from dataclasses import dataclass
 
 import numpy as np
-from onnx import TensorProto
 
 from gate8.errors import Error
 from gate8.graph import Slot
@@ -99,38 +98,6 @@ def lower_gather(node: OnnxNode) -> Results:
         if shape is not None and len(shape) == 2 and node.dtype(0) == "float32":
             return [node.emit("Embedding", node.inputs[1], node.inputs[0], wrap=1)]
     return node.keep()
-
-
-def lower_stft(node: OnnxNode) -> Results:
-    """Frames times a table of windowed cosines and sines, which makes it a Linear layer."""
-    emit, zero, one = node.emit, np.int64(0), np.int64(1)
-    if (node.shape(0) or ())[2:] == (2,):
-        raise Error("a complex signal is not supported")
-    if not node.input(2) and not node.input(3):
-        raise Error("it needs a window or a frame_length")
-
-    def number(value: str) -> str:
-        return emit("Cast", emit("Reshape", value, []), to=TensorProto.INT64)
-
-    signal = emit("Reshape", node.inputs[0], [0, 0])
-    size = emit("Size", node.input(2)) if node.input(2) else number(node.input(3))
-    taps = emit("Unsqueeze", emit("Range", zero, size, one), [1])
-    room = emit("Sub", number(emit("Shape", signal, start=1)), size)
-    starts = emit("Range", zero, emit("Add", room, one), number(node.inputs[1]))
-    frames = emit("Gather", signal, emit("Transpose", emit("Add", taps, starts)), axis=1)
-
-    half = emit("Add", emit("Div", size, np.int64(2)), one)
-    bins = emit("Range", zero, half if node.attributes.get("onesided", 1) else size, one)
-    steps = emit("Cast", emit("Mod", emit("Mul", taps, bins), size), to=TensorProto.FLOAT)
-    turns = emit("Div", steps, emit("Cast", size, to=TensorProto.FLOAT))
-    turns = emit("Unsqueeze", turns, [2])
-    angles = emit("Mul", turns, np.float32(-2 * np.pi))
-    # Pi is rounded, and the last bin's imaginary part must be zero all the same.
-    sines = emit("Where", emit("Equal", turns, np.float32(0.5)), np.float32(0), emit("Sin", angles))
-    table = emit("Flatten", emit("Concat", emit("Cos", angles), sines, axis=2))
-    if node.input(2):
-        table = emit("Mul", table, emit("Unsqueeze", node.input(2), [1]))
-    return [emit("Reshape", emit("MatMul", frames, table), [0, 0, -1, 2])]
 
 
 def lower_recurrent(node: OnnxNode) -> Results:

@@ -7,7 +7,7 @@ import numpy as np
 from onnx import TensorProto, helper
 
 from gate8.errors import Error
-from gate8.onnx.reader import layers
+from gate8.onnx.reader import layers, spectral
 from gate8.onnx.reader.layers import Results
 from gate8.onnx.reader.node import OnnxNode
 from gate8.onnx.reader.source import dtype_of, type_name
@@ -211,9 +211,9 @@ LOWERINGS: dict[str, Lowering] = {
     "QuantizeLinear": _quantize,
     "RNN": layers.lower_recurrent,
     "Resize": _resize,
-    "STFT": layers.lower_stft,
     "Scatter": _scatter,
     "Softmax": _softmax,
     "Split": _split,
     "Upsample": _resize,
+    **spectral.LOWERINGS,
 }

@@ -7,7 +7,7 @@ import numpy as np
 
 from gate8.errors import Error
 from gate8.graph import Graph, Node
-from gate8.onnx.writer import embeddings, exact, plain, weightless
+from gate8.onnx.writer import embeddings, exact, plain, spectral, weightless
 from gate8.onnx.writer.expressions import OnnxBuilder, Value
 from gate8.onnx.writer.node import Converter, GraphNode
 
@@ -19,6 +19,7 @@ def converters(is_exact: bool) -> dict[str, Converter]:
         **weightless.standard(),
         **weightless.CONVERTERS,
         **embeddings.CONVERTERS,
+        **spectral.converters(is_exact),
         **form.CONVERTERS,
     }
 

@@ -15,6 +15,7 @@ from gate8.errors import Error
 from gate8.graph import Constant, Graph, Int4, Slot
 from gate8.torch import custom_ops
 from gate8.torch.capture.aten import TRANSLATORS
+from gate8.torch.capture.aten.complex_calls import is_complex_call, translate_complex
 from gate8.torch.capture.builder import Builder, Unsupported, Value, stored_dtype
 from gate8.torch.capture.locations import Location
 from gate8.torch.capture.recorder import Trace, Untraceable, quiet_tracer
@@ -172,14 +173,19 @@ class _ProgramTranslator:
         elif (translator := _translator(node.target)) is None:
             raise Unsupported()
         else:
-            g.dtype, g.results = stored_dtype(_dtype_of(results[0])), [*map(_shape_of, results)]
+            dtype, g.results = _dtype_of(results[0]), [*map(_shape_of, results)]
             options = {key: x for key, x in options.items() if key not in _RESULT_KEYWORDS}
             try:
-                values = translator(g, *arguments, **options)
+                if is_complex_call(arguments, dtype):
+                    name = tracer.names_of(node.target)[0]
+                    values = translate_complex(name, translator, g, dtype, arguments, options)
+                else:
+                    g.dtype = stored_dtype(dtype)
+                    values = translator(g, *arguments, **options)
             except TypeError as cause:  # an overload that the translator does not know
                 raise Unsupported(f"in the form {tracer.names_of(node.target)[1]!r}") from cause
             values = [
-                g.cast(value, _dtype_of(result))
+                value if value.dtype.is_complex else g.cast(value, _dtype_of(result))
                 for value, result in zip(values if several else [values], results, strict=False)
             ]
         shaped = [replace(x, shape=_shape_of(y)) for x, y in zip(values, results, strict=False)]

@@ -226,14 +226,6 @@ def pad_with_constant(g: Builder, x: Value, pads: Sequence[Size], value: float =
     return pad(g, x, pads, "constant", value)
 
 
-@translates("unfold")
-def unfold(g: Builder, x: Value, dim: int, size: int, step: int) -> Value:
-    dim = x.axis(dim)
-    starts = g.op("Range", 0, g.size(x, dim) - (size - 1), step)
-    windows = g.op("Gather", x, g.op("Unsqueeze", starts, [1]) + g.vector(range(size)), axis=dim)
-    return g.transpose(windows, [*range(dim + 1), *range(dim + 2, x.rank + 1), dim + 1])
-
-
 @translates("tril")
 def lower_triangle(g: Builder, x: Value, diagonal: Size = 0) -> Value:
     return g.op("Trilu", x, g.cast(diagonal, torch.int64), upper=0)

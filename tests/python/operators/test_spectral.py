@@ -1,0 +1,118 @@
+"""DFT, Frames, OverlapAdd and Filterbank: against NumPy, and in both ONNX forms."""
+
+import numpy as np
+import pytest
+from numpy.lib.stride_tricks import sliding_window_view
+
+import gate8
+from comparing import assert_same_bits, snr_db
+from node_graphs import ExampleGraph, floats, run_op
+from onnx_models import exported, run_ort
+
+# Every small case, each radix, the common frame sizes, and lengths with large prime factors.
+LENGTHS = [*range(1, 35), 45, 64, 100, 127, 250, 320, 400, 441, 510, 512, 960, 1411, 2048, 6561]
+KINDS = {"fft": (0, 0), "ifft": (0, 1), "rfft": (1, 0), "irfft": (1, 1)}  # onesided, inverse
+
+
+def frames_for(kind, length, count=3):
+    ends = {"rfft": (length,), "irfft": (length // 2 + 1, 2)}
+    return floats(2, count, *ends.get(kind, (length, 2)))
+
+
+def dft(kind, x, length):
+    onesided, inverse = KINDS[kind]
+    return run_op("DFT", x, length, onesided=onesided, inverse=inverse)
+
+
+def in_both_forms(op, x, *others, **attributes):
+    """gate8's result, and ONNX Runtime's from the default and the exact form."""
+    example = ExampleGraph(free=True)
+    model = gate8.Model(example.build(example.node(op, example.input(x), *others, **attributes)))
+    forms = (run_ort(exported(model, exact=exact), example.feed)[0] for exact in (False, True))
+    return model(x), *forms
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_dft_of_any_length_agrees_with_numpy(kind):
+    for length in LENGTHS:
+        x = frames_for(kind, length)
+        given = x.astype(float) if kind == "rfft" else x.astype(float) @ [1, 1j]
+        expected = getattr(np.fft, kind)(given, length)
+        expected = expected if kind == "irfft" else np.stack([expected.real, expected.imag], -1)
+        assert snr_db(expected, dft(kind, x, length)) > 128, length
+
+
+@pytest.mark.parametrize("length", [14, 21, 400, 512])
+def test_the_ends_of_a_real_spectrum_have_no_imaginary_part(length):
+    bins = dft("rfft", frames_for("rfft", length), length)
+    ends = bins[:, :, [0] if length % 2 else [0, -1], 1]
+    assert_same_bits(ends, np.zeros_like(ends))
+
+
+def test_a_frame_has_the_same_bits_alone_and_on_several_threads():
+    x = frames_for("rfft", 400, count=400)
+    gate8.set_num_threads(3)
+    try:
+        together = dft("rfft", x, 400)
+    finally:
+        gate8.set_num_threads(1)
+    assert_same_bits(together[1, -1], dft("rfft", x[1, -1], 400))
+    assert_same_bits(together, dft("rfft", x, 400))
+
+
+@pytest.mark.parametrize("length", [1, 2, 14, 15, 240])
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_dft_is_written_as_onnx(kind, length):
+    onesided, inverse = KINDS[kind]
+    x = frames_for(kind, length)
+    ours, close, same = in_both_forms("DFT", x, length, onesided=onesided, inverse=inverse)
+    assert snr_db(ours, close) > 80
+    assert_same_bits(ours, same)
+
+
+@pytest.mark.parametrize(("axis", "size", "step"), [(-1, 4, 3), (1, 3, 1), (0, 2, 5), (-2, 7, 2)])
+def test_frames_are_windows_along_an_axis(axis, size, step):
+    x = floats(3, 7, 12)
+    windows = sliding_window_view(x, size, axis)
+    expected = windows.take(range(0, windows.shape[axis % 3], step), axis % 3)
+    for result in in_both_forms("Frames", x, size, step, axis=axis):
+        assert_same_bits(expected, result)
+
+
+@pytest.mark.parametrize(("size", "step"), [(20, 3), (16, 16), (4, 6), (1, 1)])
+def test_overlap_add_adds_the_oldest_frame_first(size, step):
+    x = floats(2, 3, 9, size)
+    expected = np.zeros((2, 3, 8 * step + size), np.float32)
+    for frame in range(9):
+        expected[..., frame * step : frame * step + size] += x[..., frame, :]
+    ours, close, same = in_both_forms("OverlapAdd", x, step)
+    assert_same_bits([expected, expected], [ours, same])
+    assert snr_db(expected, close) > 120
+
+
+def test_a_filterbank_sums_each_band_in_order():
+    x, weights, bands = floats(7, 20), floats(21), [(0, 3), (5, 0), (2, 11), (13, 7)]
+    expected, taps = np.zeros((7, 4), np.float32), iter(weights)
+    for band, (start, width) in enumerate(bands):
+        for place in range(start, start + width):
+            expected[:, band] += x[:, place] * next(taps)
+    listed = np.ravel(bands).tolist()
+    ours, close, same = in_both_forms("Filterbank", x, weights, bands=listed, bins=20)
+    assert_same_bits([expected, expected], [ours, same])
+    assert snr_db(expected, close) > 120
+
+
+@pytest.mark.parametrize(
+    ("op", "others", "attributes", "words"),
+    [
+        ("Frames", (9, 2), {}, "a frame takes 9 samples"),
+        ("Frames", (4, 0), {}, "the step must be from 1"),
+        ("DFT", (6,), {"onesided": 1}, r"must end in \(6"),
+        ("DFT", (2**23,), {}, "the length must be from 1"),
+        ("Filterbank", ([1.0] * 3,), {"bands": [6, 3]}, "band 0 lies outside"),
+        ("Filterbank", ([1.0] * 3,), {"bands": [0, 2]}, "take 2 weights"),
+    ],
+)
+def test_a_malformed_node_is_refused(op, others, attributes, words):
+    with pytest.raises(gate8.Error, match=words):
+        run_op(op, floats(2, 8), *others, **attributes)
