@@ -5,6 +5,7 @@
 
 #include <string.h>
 
+#include "ops/control/loop.h"
 #include "ops/layers/product.h"
 
 #define NEVER SIZE_MAX
@@ -88,26 +89,31 @@ static void note_read(const lowerer *l, g8_id id, size_t step) {
         }
 }
 
-static void note_write(lowerer *l, g8_id id, size_t step) {
+static void note_write(lowerer *l, g8_id id, size_t step, size_t last) {
     const g8_place place = l->plan->places[id];
     const size_t bytes = g8_round_up(g8_bytes(tensor_of(l, id)), G8_FIRMWARE_ALIGNMENT);
     if (place.region == G8_IN_NEXT)
         l->uses[place.index].first_write = g8_min(l->uses[place.index].first_write, step);
     if (place.region == G8_IN_ARENA)
-        take_span(l, (span){place.offset, g8_add(place.offset, bytes), step, step});
+        take_span(l, (span){place.offset, g8_add(place.offset, bytes), step, last});
 }
 
 static void find_lifetimes(lowerer *l) {
     const g8_plan *plan = l->plan;
     for (size_t i = 0; i < l->graph->port_count[G8_STATE]; i++)
         l->uses[i].first_write = NEVER;
+    size_t first = 0, last = 0; /* a whole loop counts as one step, since its steps come again */
     for (size_t step = 0; step < plan->step_count; step++) {
         const g8_node *node = node_at(l, step);
+        if (!step || step > last) {
+            first = step;
+            last = g8_begins_loop(node->op) ? g8_loop_end_step(plan, step) : step;
+        }
         for (size_t i = 0; i < node->input_count; i++)
             if (node->inputs[i] != G8_NONE)
-                note_read(l, node->inputs[i], step);
+                note_read(l, node->inputs[i], last);
         for (size_t i = 0; i < node->output_count; i++)
-            note_write(l, node->outputs[i], step);
+            note_write(l, node->outputs[i], first, last);
     }
     for (const g8_transfer *t = plan->transfers; t < plan->transfers + plan->transfer_count; t++) {
         note_read(l, t->value, plan->step_count);
@@ -190,6 +196,27 @@ static void add_operands(const lowerer *l, g8_lowered_step *step) {
     step->fields.outputs = (uint16_t)node->output_count;
 }
 
+/* How often a call runs the step, at most. */
+static size_t repeats_of(const lowerer *l, size_t at) {
+    size_t repeats = 1;
+    for (size_t step = 0; step < at; step++)
+        if (g8_begins_loop(node_at(l, step)->op) && g8_loop_end_step(l->plan, step) > at) {
+            const g8_loop_params *loop = l->plan->inference.nodes[l->plan->steps[step]].params;
+            repeats = g8_mul(repeats, loop->count);
+        }
+    return repeats;
+}
+
+static g8_status record_usage(const lowerer *l, size_t at, g8_kernel_usage *usage) {
+    if (g8_bounds_loop(node_at(l, at)->op))
+        return G8_OK; /* they call no kernel, and cannot be tried alone */
+    const uint64_t before = usage->multiply_adds;
+    G8_TRY(g8_record_kernel_usage(l->plan, at, usage, l->error));
+    if (usage->multiply_adds != before)
+        usage->multiply_adds = before + (usage->multiply_adds - before) * repeats_of(l, at);
+    return G8_OK;
+}
+
 static g8_status add_step(lowerer *l, size_t at) {
     const size_t index = l->plan->steps[at];
     const g8_prepared *prepared = &l->plan->inference.nodes[index];
@@ -210,7 +237,7 @@ static g8_status add_step(lowerer *l, size_t at) {
     step->fields.pointers = (uint32_t)take_gap(l, operands * G8_POINTER_ROOM, at, at);
     l->span_count = lasting;
 
-    return g8_record_kernel_usage(l->plan, at, &l->out->usage, l->error);
+    return record_usage(l, at, &l->out->usage);
 }
 
 /* First the copies that leave the state alone, since they may read it; then those into it. */

@@ -10,12 +10,22 @@ static void *resolve(void *const *bases, g8_address address) {
     return address.base == G8_BASE_ABSENT ? NULL : (char *)bases[address.base] + address.offset;
 }
 
+static const g8_address *operands_of(const g8_program *program, size_t index) {
+    const g8_address *operand = program->operands;
+    for (const g8_program_step *step = program->steps; step < program->steps + index; step++)
+        operand += step->inputs + step->outputs;
+    return operand;
+}
+
 int g8_run_program(const g8_program *program, void *const *bases) {
     const char *constants = bases[G8_BASE_CONSTANTS];
     char *arena = bases[G8_BASE_ARENA];
     const g8_address *operand = program->operands;
     g8_fault fault;
-    for (uint32_t index = 0; index < program->step_count; index++) {
+    g8_jump jump = {0};
+    for (size_t index = 0; index < program->step_count; index = g8_next_step(index, &jump)) {
+        if (jump.arriving)
+            operand = operands_of(program, index);
         const g8_program_step *step = &program->steps[index];
         void **pointers = (void **)(arena + step->pointers);
         for (size_t i = 0; i < (size_t)step->inputs + step->outputs; i++)
@@ -25,7 +35,8 @@ int g8_run_program(const g8_program *program, void *const *bases) {
                         .outputs = pointers + step->inputs,
                         .weights = constants + step->weights,
                         .scratch = arena + step->scratch,
-                        .fault = &fault};
+                        .fault = &fault,
+                        .jump = &jump};
         for (; call.task < step->tasks; call.task++)
             if (!step->run(constants + step->params, &call))
                 return (int)index + 1;

@@ -5,14 +5,17 @@
 
 #include <string.h>
 
+#include "graph/loops.h"
+
 /* What a value may be other than joined along an axis. */
-#define SAME (SIZE_MAX - 1)  /* absent in both, or known and equal */
+#define SAME (SIZE_MAX - 1)  /* absent in both, or equal in both */
 #define SIZES (SIZE_MAX - 2) /* known, and depends on the number of streams */
 #define MIXED SIZE_MAX
 
 typedef struct comparison {
     const g8_inference *alone, *joined;
     size_t count;
+    bool *shared; /* by value: not known, but no stream's data reaches it; a loop's step is one */
 } comparison;
 
 size_t g8_joined_axis(const g8_tensor *alone, const g8_tensor *joined, size_t count) {
@@ -48,7 +51,7 @@ static size_t axis_of(const comparison *c, g8_id id) {
     const g8_tensor *alone = &c->alone->facts[id].tensor, *joined = &c->joined->facts[id].tensor;
     if (knowledge != c->joined->facts[id].knowledge || knowledge == G8_UNKNOWN)
         return MIXED;
-    if (knowledge == G8_ABSENT)
+    if (knowledge == G8_ABSENT || (knowledge == G8_SHAPED && c->shared[id]))
         return SAME;
     const size_t axis = g8_joined_axis(alone, joined, c->count);
     if (knowledge == G8_SHAPED)
@@ -87,9 +90,39 @@ static bool output_keeps_rows_apart(const comparison *c, const g8_node *node, si
     return true;
 }
 
-static bool node_keeps_rows_apart(const comparison *c, const g8_node *node) {
+static bool are_same(const comparison *c, const g8_id *ids, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        if (axis_of(c, ids[i]) != SAME)
+            return false;
+    return true;
+}
+
+/* All streams must take the same steps, and a step must leave each carried value joined as it was.
+ */
+static bool loop_keeps_rows_apart(const comparison *c, const g8_node *node) {
+    const bool begins = g8_begins_loop(node->op);
+    if (!are_same(c, node->inputs, begins ? G8_BEGIN_INITIAL : G8_END_CURRENT))
+        return false;
+    for (size_t i = 0; !begins && i < g8_carried_count(node->attributes); i++)
+        if (axis_of(c, node->inputs[G8_END_CURRENT + i]) !=
+            axis_of(c, g8_loop_source(node, G8_END_FINAL + i)))
+            return false;
     for (size_t i = 0; i < node->output_count; i++) {
         const g8_id id = node->outputs[i];
+        c->shared[id] = axis_of(c, g8_loop_source(node, i)) == SAME;
+        if (!c->shared[id] && (axis_of(c, id) == MIXED || !output_keeps_rows_apart(c, node, i)))
+            return false;
+    }
+    return true;
+}
+
+static bool node_keeps_rows_apart(const comparison *c, const g8_node *node) {
+    if (g8_bounds_loop(node->op))
+        return loop_keeps_rows_apart(c, node);
+    const bool shared = are_same(c, node->inputs, node->input_count);
+    for (size_t i = 0; i < node->output_count; i++) {
+        const g8_id id = node->outputs[i];
+        c->shared[id] = shared;
         if (axis_of(c, id) == MIXED ||
             (c->alone->facts[id].knowledge == G8_SHAPED && !output_keeps_rows_apart(c, node, i)))
             return false;
@@ -115,8 +148,11 @@ static bool ports_are_joined(const comparison *c) {
 
 g8_status g8_keeps_rows_apart(const g8_inference *alone, const g8_inference *joined, size_t count,
                               bool *apart, g8_error *error) {
-    (void)error;
-    const comparison c = {alone, joined, count};
+    const comparison c = {
+        alone, joined, count,
+        g8_arena_take(joined->arena, alone->graph->value_count, sizeof(bool), error)};
+    if (!c.shared)
+        return G8_ERROR_MEMORY;
     *apart = ports_are_joined(&c);
     for (size_t n = 0; *apart && n < alone->graph->node_count; n++)
         *apart = node_keeps_rows_apart(&c, &alone->graph->nodes[n]);

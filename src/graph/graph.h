@@ -3,8 +3,9 @@
  * A value is a constant, an input, a piece of state, or the output of exactly one node. It may be
  * absent on a given run: an optional input that was left out, or the output of a node that was
  * skipped. A node is skipped when its guard is absent or false, or when it lacks a required input.
- * That is all the control flow there is: both branches of an ONNX `If` lie in the one list, under
- * guards that are decided when the shapes are. */
+ * Both branches of an ONNX `If` lie in the one list, under
+ * guards that are decided when the shapes are. A loop is a stretch of that list too: see
+ * graph/loops.h. */
 #ifndef G8_GRAPH_GRAPH_H
 #define G8_GRAPH_GRAPH_H
 

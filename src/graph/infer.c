@@ -1,5 +1,7 @@
 #include "graph/infer.h"
 
+#include "graph/loops.h"
+
 #include <string.h>
 
 static g8_fact declared_fact(const g8_port *port) {
@@ -131,7 +133,7 @@ static g8_knowledge knowledge_of(const g8_inference *inference, g8_id id) {
 
 /* The most that the node's inputs let us find out about its outputs. */
 static g8_knowledge best_knowledge(const g8_inference *inference, const g8_node *node) {
-    g8_knowledge most = G8_KNOWN;
+    g8_knowledge most = g8_bounds_loop(node->op) ? G8_SHAPED : G8_KNOWN;
     for (size_t i = 0; i < node->input_count; i++) {
         const g8_knowledge known = knowledge_of(inference, node->inputs[i]);
         if (known == G8_ABSENT && i < node->op->inputs)
@@ -171,7 +173,7 @@ static g8_status compute_now(const g8_inference *inference, const g8_node *node,
         return G8_ERROR_MEMORY;
     g8_fault fault;
     g8_call call = {inference->kernels,  inputs, outputs, prepare->weights, scratch, 0,
-                    inference->observer, &fault};
+                    inference->observer, &fault, NULL};
     if (call.observer)
         call.observer->node = node->origin;
     for (; call.task < prepare->tasks; call.task++)
@@ -302,7 +304,10 @@ static g8_status infer_node(g8_inference *inference, size_t index, g8_error *err
 
 g8_status g8_infer(g8_inference *inference, g8_error *error) {
     for (size_t index = 0; index < inference->graph->node_count; index++) {
-        const g8_status status = infer_node(inference, index, error);
+        g8_status status = infer_node(inference, index, error);
+        if (status == G8_OK && g8_ends_loop(inference->graph->nodes[index].op) &&
+            inference->nodes[index].pending && !inference->allowance)
+            status = g8_compute_known_loop(inference, index, error);
         if (status != G8_OK) {
             g8_locate_node(error, &inference->graph->nodes[index]);
             return status;

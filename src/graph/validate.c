@@ -1,6 +1,6 @@
-#include "graph/graph.h"
-
 #include <string.h>
+
+#include "graph/loops.h"
 
 typedef struct checker {
     const g8_graph *graph;
@@ -132,7 +132,8 @@ static g8_status check_graph(const checker *check) {
             return status;
         }
     }
-    return check_ports(check, check_result);
+    G8_TRY(check_ports(check, check_result));
+    return g8_check_loops(graph, check->error);
 }
 
 g8_status g8_graph_validate(const g8_graph *graph, g8_error *error) {

@@ -31,6 +31,13 @@ typedef struct g8_row_observer {
     size_t node;
 } g8_row_observer;
 
+/* How one end of a loop sends the run to the other. Whoever runs the steps starts it as zeros, and
+ * after each step goes on `distance` steps away if that is not 0, and clears `distance`. */
+typedef struct g8_jump {
+    int32_t distance;
+    bool arriving; /* until the other end has seen it */
+} g8_jump;
+
 typedef struct g8_call {
     const g8_kernels *kernels;
     const void *const *inputs; /* one for each of the node's inputs; NULL where it is absent */
@@ -40,11 +47,21 @@ typedef struct g8_call {
     size_t task;               /* which of the independent tasks that `prepare` asked for */
     g8_row_observer *observer; /* or NULL */
     g8_fault *fault;
+    g8_jump *jump;
 } g8_call;
 
 /* `params` is what `prepare` filled in. Returns false only through g8_report_fault. Not called when
  * every output is empty. */
 typedef bool g8_run_fn(const void *params, const g8_call *call);
+
+/* The step that follows `step`. */
+static inline size_t g8_next_step(size_t step, g8_jump *jump) {
+    if (!jump->distance)
+        return step + 1;
+    step += (size_t)jump->distance; /* wraps round, for a jump back */
+    jump->distance = 0;
+    return step;
+}
 
 static inline bool g8_report_fault(const g8_call *call, g8_fault fault) {
     *call->fault = fault;

@@ -133,7 +133,8 @@ static void bind_steps(g8_bound_plan *bound) {
                                          .inputs = (const void *const *)inputs,
                                          .outputs = outputs,
                                          .weights = prepared->weights,
-                                         .observer = plan->inference.observer}};
+                                         .observer = plan->inference.observer,
+                                         .jump = &bound->jump}};
         step->call = g8_worker_call(bound, step, 0);
         inputs = outputs + node->output_count;
     }

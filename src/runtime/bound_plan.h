@@ -26,6 +26,7 @@ typedef struct g8_bound_plan {
     void **operands;
     struct g8_patch *patches; /* the operands that lie in a run's buffers */
     size_t patch_count;
+    g8_jump jump;
 } g8_bound_plan;
 
 /* Replaces the plan with one for `sources`, not yet bound. `observer` may be NULL. */

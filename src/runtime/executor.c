@@ -165,7 +165,8 @@ g8_status g8_executor_run(g8_executor *executor, g8_buffers buffers, g8_error *e
     g8_bind(bound, executor->memory.data, &buffers);
     if (executor->hook.after)
         g8_hook_start(&(g8_hooked_run){&executor->hook, bound, &buffers});
-    for (size_t step = 0; step < plan->step_count; step++) {
+    bound->jump = (g8_jump){0};
+    for (size_t step = 0; step < plan->step_count; step = g8_next_step(step, &bound->jump)) {
         const g8_fault *fault = in_view ? run_step_in_view(executor, &buffers, step)
                                         : run_step(executor, &bound->steps[step]);
         if (fault) {

@@ -40,7 +40,8 @@ void g8_hook_before_step(const g8_hooked_run *run, size_t step) {
 void g8_hook_after_step(const g8_hooked_run *run, size_t step) {
     const g8_node_event event = event_of(run, run->bound->plan.steps[step], true);
     run->hook->after(run->hook->context, &event);
-    show_free_nodes(run, event.index + 1, step + 1);
+    if (!run->bound->jump.distance)
+        show_free_nodes(run, event.index + 1, step + 1);
 }
 
 const char *g8_node_value(const g8_node_event *event, g8_port_kind kind, size_t index,

@@ -5,6 +5,7 @@
 
 #include <string.h>
 
+#include "graph/loops.h"
 #include "runtime/ports.h"
 
 #define FOREVER SIZE_MAX
@@ -13,6 +14,7 @@ typedef struct usage {
     g8_id block;     /* the value whose place this one shares; itself if it has its own */
     size_t offset;   /* within that */
     size_t last_use; /* of a block: the last step that reads it */
+    size_t written;  /* the step that computes it */
     bool computed;   /* a step writes it */
 } usage;
 
@@ -76,6 +78,31 @@ static g8_status check_results(const g8_plan *plan, g8_port_kind kind, g8_error 
     return G8_OK;
 }
 
+static const g8_node *node_at(const planner *p, size_t step) {
+    return &p->graph->nodes[p->plan->steps[step]];
+}
+
+/* They lie in the plan's own arena. */
+static g8_loop_params *loop_params_at(const planner *p, size_t step) {
+    return (g8_loop_params *)(uintptr_t)p->plan->inference.nodes[p->plan->steps[step]].params;
+}
+
+/* Tells both ends how far to jump, and keeps what the loop reads from outside until its end. */
+static void close_loop(const planner *p, size_t end) {
+    const size_t begin = p->usages[node_at(p, end)->inputs[G8_END_STEP]].written;
+    loop_params_at(p, begin)->distance = (int32_t)(end - begin);
+    loop_params_at(p, end)->distance = -(int32_t)(end - begin);
+    for (size_t step = begin; step < end; step++) {
+        const g8_node *node = node_at(p, step);
+        for (size_t i = 0; i < node->input_count; i++) {
+            usage *block =
+                node->inputs[i] == G8_NONE ? NULL : &p->usages[p->usages[node->inputs[i]].block];
+            if (block && block->written < begin)
+                block->last_use = end;
+        }
+    }
+}
+
 /* Lists the steps, resolves views, and finds when each block is last read. */
 static void find_lifetimes(const planner *p) {
     g8_plan *plan = p->plan;
@@ -99,7 +126,7 @@ static void find_lifetimes(const planner *p) {
                 output->offset = source->offset + prepared->views[i].offset;
             } else {
                 output->computed = true;
-                output->last_use = plan->step_count;
+                output->written = output->last_use = plan->step_count;
             }
         }
         /* A view counts as a read by the next step, so that a hook finds its data intact. */
@@ -110,6 +137,8 @@ static void find_lifetimes(const planner *p) {
             continue;
         plan->scratch_size = g8_max(plan->scratch_size, prepared->scratch);
         plan->steps[plan->step_count++] = index;
+        if (g8_ends_loop(node->op))
+            close_loop(p, plan->step_count - 1);
     }
     for (size_t i = 0; i < g8_result_count(p->graph); i++)
         p->usages[p->usages[g8_result(p->graph, i)].block].last_use = FOREVER;
@@ -121,7 +150,7 @@ static g8_id block_of(const planner *p, g8_id id) {
 }
 
 static bool may_overwrite(const planner *p, size_t step, size_t input) {
-    const g8_node *node = &p->graph->nodes[p->plan->steps[step]];
+    const g8_node *node = node_at(p, step);
     const g8_id id = node->inputs[input];
     if (id == G8_NONE)
         return false;
@@ -137,7 +166,7 @@ static bool may_overwrite(const planner *p, size_t step, size_t input) {
 
 static void join_overwritten_blocks(const planner *p) {
     for (size_t step = 0; step < p->plan->step_count; step++) {
-        const g8_node *node = &p->graph->nodes[p->plan->steps[step]];
+        const g8_node *node = node_at(p, step);
         const uint64_t allowed = p->plan->inference.nodes[p->plan->steps[step]].overwrites;
         for (size_t i = 0; i < g8_min(node->input_count, 64); i++)
             if ((allowed & G8_BIT(i)) && may_overwrite(p, step, i)) {
@@ -178,21 +207,31 @@ static void place_in_arena(planner *p, g8_id block, size_t step) {
     p->plan->arena_size = g8_max(p->plan->arena_size, p->live[gap].end);
 }
 
+static void place_outputs(planner *p, const g8_node *node, size_t step) {
+    for (size_t i = 0; i < node->output_count; i++) {
+        const g8_id id = node->outputs[i];
+        if (block_of(p, id) == id && p->plan->places[id].region == G8_NOWHERE)
+            place_in_arena(p, id, step);
+    }
+}
+
 static void place_the_rest(planner *p) {
     g8_plan *plan = p->plan;
     for (size_t step = 0; step < plan->step_count; step++) {
-        const g8_node *node = &p->graph->nodes[plan->steps[step]];
-        for (size_t i = 0; i < node->output_count; i++) {
-            const g8_id id = node->outputs[i];
-            if (block_of(p, id) == id && plan->places[id].region == G8_NOWHERE)
-                place_in_arena(p, id, step);
-        }
+        place_outputs(p, node_at(p, step), step);
+        if (g8_begins_loop(node_at(p, step)->op)) /* a loop's results fill up as it runs */
+            place_outputs(p, node_at(p, g8_loop_end_step(plan, step)), step);
     }
     for (g8_id id = 0; id < p->graph->value_count; id++)
         if (block_of(p, id) != id && plan->places[id].region == G8_NOWHERE) {
             plan->places[id] = plan->places[block_of(p, id)];
             plan->places[id].offset += p->usages[id].offset;
         }
+}
+
+size_t g8_loop_end_step(const g8_plan *plan, size_t begin) {
+    const g8_loop_params *loop = plan->inference.nodes[plan->steps[begin]].params;
+    return begin + (size_t)loop->distance;
 }
 
 g8_status g8_plan_build(const g8_model *model, const g8_tensor *inputs, g8_plan *plan,

@@ -45,4 +45,7 @@ typedef struct g8_plan {
 g8_status g8_plan_build(const g8_model *model, const g8_tensor *inputs, g8_plan *plan,
                         g8_error *error);
 
+/* The step of the LoopEnd for the LoopBegin at step `begin`. */
+size_t g8_loop_end_step(const g8_plan *plan, size_t begin);
+
 #endif

@@ -12,6 +12,7 @@
 #include <cmocka.h>
 
 #include "kernels/dispatch.h"
+#include "ops/control/loop.h"
 #include "ops/elements.h"
 #include "ops/op.h"
 
@@ -224,7 +225,7 @@ static void any_node_is_refused_or_keeps_the_contract(void **state) {
     for (size_t index = 0; g8_op_at(index); index++) {
         const g8_op *op = g8_op_at(index);
         if (op->products.count || (op->attributes && strstr(op->attributes, "equation")) ||
-            !strcmp(op->name, "MatMul"))
+            !strcmp(op->name, "MatMul") || g8_bounds_loop(op))
             continue;
         size_t sound = 0;
         for (size_t tried = 0; sound < trials && tried < 200 * trials; tried++)

@@ -4,12 +4,13 @@ Written by `scripts/firmware_sizes.py`.
 """
 
 # NAME_init, NAME_run, memcpy and memset; and the stack down to the loop over the steps.
-ENTRY = (640, 152)
+ENTRY = (640, 168)
 SOURCES = {
-    "firmware/program_run.c": (254, 112),
+    "firmware/program_run.c": (328, 128),
     "ops/contraction/bag_run.c": (828, 80),
     "ops/contraction/einsum_run.c": (9242, 1632),
     "ops/contraction/integer_einsum_run.c": (1664, 2192),
+    "ops/control/loop_run.c": (932, 96),
     "ops/elementwise/any_dtype_run.c": (3862, 272),
     "ops/elementwise/formula_run.c": (742, 456),
     "ops/indexing/gather_run.c": (1910, 144),

@@ -53,7 +53,7 @@ class GraphBuilder:
         require_room(len(self.graph.nodes) + 1)
         produced = [self.fresh(output) for output in outputs]
         self.graph.nodes.append(Node(op, list(inputs), produced, dict(attributes), name, guard))
-        if all(self.is_foldable(value) for value in inputs if value):
+        if op != "LoopBegin" and all(self.is_foldable(value) for value in inputs if value):
             self._foldable.update(produced)
         return produced
 

@@ -1,5 +1,6 @@
 #include "graph/rewrite/pass.h"
 
+#include "graph/loops.h"
 #include "kernels/dispatch.h"
 
 static void count_use(g8_uses *uses, g8_id id, g8_node *consumer) {
@@ -18,13 +19,20 @@ static g8_status analyse_uses(g8_pass *pass) {
         return G8_ERROR_MEMORY;
     for (g8_id id = 0; id < graph->value_count; id++)
         pass->replacements[id] = id;
+    const g8_node *loop = NULL;
     for (size_t n = 0; n < graph->node_count; n++) {
         g8_node *node = &graph->nodes[n];
+        if (g8_ends_loop(node->op))
+            loop = uses[node->inputs[G8_END_STEPS]].loop;
         count_use(uses, node->guard, NULL);
         for (size_t i = 0; i < node->input_count; i++)
             count_use(uses, node->inputs[i], node);
-        for (size_t i = 0; i < node->output_count; i++)
+        for (size_t i = 0; i < node->output_count; i++) {
             uses[node->outputs[i]].producer = node;
+            uses[node->outputs[i]].loop = loop;
+        }
+        if (g8_begins_loop(node->op))
+            loop = node;
     }
     for (size_t i = 0; i < g8_result_count(graph); i++)
         count_use(uses, g8_result(graph, i), NULL);
@@ -115,6 +123,8 @@ static bool yields_floats(const g8_node *node, size_t index, const bool *floats)
     enum { ONNX_FLOAT = 1 };
     if (node->op->products.count)
         return true;
+    if (g8_bounds_loop(node->op))
+        return g8_loop_source(node, index) != G8_NONE && floats[g8_loop_source(node, index)];
     if (!node->op->changes_dtype)
         return reads_floats(node, 0, floats);
     /* The rest is only for speed: false is always safe. */
@@ -151,7 +161,7 @@ const g8_tensor *g8_shape_of(const g8_pass *pass, g8_id id) {
 
 g8_node *g8_producer(const g8_pass *pass, g8_id id, const g8_node *user) {
     g8_node *producer = id < pass->value_count ? pass->uses[id].producer : NULL;
-    return producer && producer->op &&
+    return producer && producer->op && pass->uses[id].loop == pass->uses[user->outputs[0]].loop &&
                    (producer->guard == user->guard || producer->guard == G8_NONE)
                ? producer
                : NULL;

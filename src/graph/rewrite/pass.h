@@ -8,9 +8,10 @@
 #include "graph/infer.h"
 
 typedef struct g8_uses {
-    g8_node *producer; /* NULL for a constant, an input or state */
-    g8_node *consumer; /* the last one */
-    size_t count;      /* of uses as an input, a guard or a port */
+    g8_node *producer;   /* NULL for a constant, an input or state */
+    g8_node *consumer;   /* the last one */
+    const g8_node *loop; /* the LoopBegin of the innermost body that holds the producer */
+    size_t count;        /* of uses as an input, a guard or a port */
 } g8_uses;
 
 typedef struct g8_pass {
@@ -54,7 +55,7 @@ size_t g8_count_nodes(const g8_graph *graph, bool (*counts)(const g8_op *op));
 /* The value's tensor if at least its shape is known; else NULL. */
 const g8_tensor *g8_shape_of(const g8_pass *pass, g8_id id);
 
-/* The node that makes `id`, if it runs whenever `user` does; else NULL. */
+/* The node that makes `id`, if it runs whenever `user` does and in the same loop; else NULL. */
 g8_node *g8_producer(const g8_pass *pass, g8_id id, const g8_node *user);
 
 /* The one use of the node's first output, if that is a node with the same guard; else NULL. */

@@ -1,6 +1,7 @@
 #include <string.h>
 
 #include "fuzz.h"
+#include "graph/loops.h"
 
 void *exact_block(size_t bytes) {
     void *block = NULL;
@@ -44,7 +45,7 @@ static bool run_tasks(const g8_prepared *prepared, g8_call call) {
 }
 
 /* `blocks` has the data of each value so far, and gains that of the node's outputs. */
-static bool replay_node(const g8_inference *inference, size_t index, void **blocks) {
+static bool replay_node(const g8_inference *inference, size_t index, void **blocks, g8_jump *jump) {
     const g8_node *node = &inference->graph->nodes[index];
     const g8_prepared *prepared = &inference->nodes[index];
     if (prepared->scratch > MEMORY_LIMIT)
@@ -59,13 +60,18 @@ static bool replay_node(const g8_inference *inference, size_t index, void **bloc
     for (size_t i = 0; i < node->output_count; i++) {
         const size_t bytes = g8_bytes(&inference->facts[node->outputs[i]].tensor);
         const g8_view *view = prepared->views ? &prepared->views[i] : NULL;
-        free(blocks[node->outputs[i]]);
-        outputs[i] = blocks[node->outputs[i]] =
-            view ? exact_copy((char *)inputs[view->input] + view->offset, bytes)
-                 : exact_block(bytes);
+        void **block = &blocks[node->outputs[i]];
+        if (!*block || !g8_bounds_loop(node->op)) { /* a loop's ends keep theirs between steps */
+            free(*block);
+            *block = view ? exact_copy((char *)inputs[view->input] + view->offset, bytes)
+                          : exact_block(bytes);
+        }
+        outputs[i] = *block;
     }
-    const g8_call call = {
-        .kernels = inference->kernels, .inputs = (const void *const *)inputs, .outputs = outputs};
+    const g8_call call = {.kernels = inference->kernels,
+                          .inputs = (const void *const *)inputs,
+                          .outputs = outputs,
+                          .jump = jump};
     const bool ran = prepared->views || run_tasks(prepared, call);
     free(inputs);
     free(outputs);
@@ -110,8 +116,12 @@ void replay(const g8_graph *graph, const g8_kernels *kernels, size_t threads,
         if (inference.facts[id].knowledge == G8_KNOWN)
             blocks[id] =
                 exact_copy(inference.facts[id].tensor.data, g8_bytes(&inference.facts[id].tensor));
-    for (size_t i = 0; runs && i < graph->node_count; i++)
-        runs = !inference.nodes[i].pending || replay_node(&inference, i, blocks);
+    g8_jump jump = {0};
+    for (size_t i = 0; runs && i < graph->node_count;) {
+        runs = !inference.nodes[i].pending || replay_node(&inference, i, blocks, &jump);
+        i = jump.distance ? g8_other_end(graph, i) : i + 1;
+        jump.distance = 0;
+    }
     for (size_t i = 0; runs && i < graph->port_count[G8_OUTPUT]; i++) {
         const g8_id id = graph->ports[G8_OUTPUT][i].value;
         g8_tensor output = inference.facts[id].tensor;

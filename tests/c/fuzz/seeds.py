@@ -11,6 +11,7 @@ import numpy as np
 from onnx.backend.test.case.node import collect_testcases
 
 import gate8
+import loop_graphs
 import sample_graphs
 from gate8.graph import Graph, Node, Port, operators
 from gate8.onnx.reader import read
@@ -74,6 +75,8 @@ def layers():
             builders[f"{name}_{layer.__name__}"] = sample_graphs.build([layer], [name])
     for name, builder in builders.items():
         yield name, builder.graph, list(sample_graphs.inputs().values())
+    for name, example in loop_graphs.EXAMPLES.items():
+        yield f"loop_{name}", example.graph(), [sample_graphs.inputs()["x"]]
 
 
 def as_stream(graph):

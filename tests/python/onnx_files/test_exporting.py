@@ -183,7 +183,7 @@ def test_a_file_is_written_whole_the_same_each_time_or_not_at_all(tmp_path):
 
 @each_form
 def test_every_operator_has_a_spelling(exact):
-    assert set(operators()) == {"If", *converters(exact)}
+    assert set(operators()) == {"If", "LoopBegin", "LoopEnd", *converters(exact)}
 
 
 X = floats(2, 3, 7, 5)

@@ -1,19 +1,21 @@
-"""Converts each node of a graph to ONNX. Guarded nodes go back into the branches of an If."""
+"""Converts each node to ONNX. Guarded nodes go back into an If, and a body into a Loop."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from gate8.errors import Error
 from gate8.graph import Graph, Node
-from gate8.onnx.writer import embeddings, exact, plain, spectral, weightless
+from gate8.graph.loops import LoopBegin, LoopEnd
+from gate8.onnx.writer import embeddings, exact, loops, plain, spectral, weightless
 from gate8.onnx.writer.expressions import OnnxBuilder, Value
 from gate8.onnx.writer.node import Converter, GraphNode
 
 
 def converters(is_exact: bool) -> dict[str, Converter]:
-    """How each operator but If is written."""
+    """How each operator but If and the ends of a loop is written."""
     form = exact if is_exact else plain
     return {
         **weightless.standard(),
@@ -31,15 +33,28 @@ class GraphWriter:
         self._builder, self._graph = builder, graph
         self._converters = converters(is_exact)
         self._conditional: set[str] = set()  # values that are absent on some runs
+        self._begins = {node.outputs[0]: node for node in graph.nodes if node.op == "LoopBegin"}
+        # The values that every run computes, by loop (its first value), or "" outside all loops.
+        self._certain: dict[str, list[str]] = {loop: [] for loop in ("", *self._begins)}
+        open_loops = [""]
         for node in graph.nodes:
-            if node.guard or self._conditional.intersection(_always_read(node)):
+            if node.op == "LoopBegin":
+                open_loops.append(node.outputs[0])
+            elif node.op == "LoopEnd":
+                open_loops.pop()
+            if node.guard or self._conditional.intersection(self._always_read(node)):
                 self._conditional.update(filter(None, node.outputs))
+            elif node.op != "LoopBegin":
+                self._certain[open_loops[-1]] += filter(None, node.outputs)
 
     def translate(self, wanted: Sequence[str], inputs: dict[str, Value]) -> list[Value]:
         """The values named in `wanted`, given those of the inputs and the state."""
-        certain = [name for node in self._graph.nodes for name in node.outputs if name]
-        certain = [name for name in certain if name not in self._conditional]
-        return self._block(wanted, inputs, also=certain)
+        return self._block(wanted, inputs, also=self._certain[""])
+
+    def _always_read(self, node: Node) -> list[str]:
+        if node.op == "LoopEnd":
+            return self._begins[node.inputs[0]].inputs
+        return node.inputs[:1] if node.op == "If" else node.inputs
 
     def _block(
         self, wanted: Sequence[str], outer: dict[str, Value], also: Sequence[str] = ()
@@ -50,7 +65,7 @@ class GraphWriter:
         for node in reversed(self._graph.nodes):
             if any(name and name in needed and name not in known for name in node.outputs):
                 nodes.append(node)
-                needed.update(_always_read(node))
+                needed.update(self._always_read(node))
         for node in reversed(nodes):
             results = self._convert(GraphNode(self._builder, node, known, self._graph.constants))
             known.update((name, v) for name, v in zip(node.outputs, results, strict=False) if name)
@@ -60,6 +75,8 @@ class GraphWriter:
     def _convert(self, node: GraphNode) -> list[Value]:
         if node.op == "If":
             return self._if(node)
+        if node.op == "LoopEnd":
+            return self._loop(node)
         try:
             if node.op not in self._converters:
                 raise Error("ONNX has no such operator")
@@ -87,6 +104,12 @@ class GraphWriter:
         attributes = {"then_branch": yes, "else_branch": no, "name": node.name}
         return self._builder.node("If", [node.input(0)], dtypes, **attributes)
 
+    def _loop(self, end: GraphNode) -> list[Value]:
+        begin = replace(end, stored=self._begins[end.stored.inputs[0]])
+        outer = {name: begin.input(i) for i, name in enumerate(begin.stored.inputs) if name}
 
-def _always_read(node: Node) -> list[str]:
-    return node.inputs[:1] if node.op == "If" else node.inputs
+        def body(wanted: Sequence[str], given: dict[str, Value]) -> list[Value]:
+            return self._block(wanted, {**end.known, **given}, self._certain[begin.outputs[0]])
+
+        parts = LoopBegin.of(begin.stored), LoopEnd.of(end.stored)
+        return loops.convert(self._builder, *parts, outer, body)
