@@ -108,7 +108,9 @@ def quantize(
         **unknown,
     }
     options = Options.parse(keywords, calibrated=calibration is not None)
-    if not is_module(model):
+    if is_onnx(model):
+        model = _read_onnx(model, state, fixed, for_quantizing=True)
+    elif not is_module(model):
         model = _as_model(model, "quantize", state, fixed)
     elif state or fixed:
         raise Error("state= and fixed= are for ONNX models. A module takes state= in gate8.export.")
@@ -178,11 +180,7 @@ def load(
     turns inputs into constants.
     """
     if is_onnx(source):
-        from gate8.onnx.reader import read
-
-        return Model(
-            read(cast("ModelProto", source), state, fixed).build(simplify=True, release=True)
-        )
+        return _read_onnx(source, state, fixed)
     if not isinstance(source, str | os.PathLike | bytes | bytearray | memoryview):
         raise Error(
             f"gate8.load takes a .g8 or .onnx file, not {type(source).__name__}. "
@@ -234,6 +232,19 @@ def _front_end(model: object) -> FrontEnd:
     from gate8.torch.front_end import ModuleFrontEnd
 
     return ModuleFrontEnd(cast("nn.Module", model))
+
+
+def _read_onnx(
+    source: object,
+    state: Mapping[str, str] | None,
+    fixed: Mapping[str, object] | None,
+    *,
+    for_quantizing: bool = False,
+) -> Model:
+    from gate8.onnx.reader import read
+
+    graph = read(source, state, fixed, for_quantizing=for_quantizing)
+    return Model(graph.build(simplify=True, release=True))
 
 
 def _as_model(

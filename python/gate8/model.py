@@ -9,7 +9,7 @@ from gate8 import _core
 from gate8.errors import Error, QuantizationWarning
 from gate8.files import PathLike, as_path, write_file
 from gate8.firmware.export import Footprint, export_c
-from gate8.graph import Array, metadata_of
+from gate8.graph import SOURCE_NOTE, Array, metadata_of
 from gate8.graph.profile import Profile, profile
 from gate8.signature import Signature, Spec
 
@@ -70,7 +70,7 @@ class Model:
     @property
     def metadata(self) -> dict[str, str]:
         """A copy of the metadata of the ONNX file that the model came from. Exports keep it."""
-        return metadata_of(self.engine)
+        return {key: text for key, text in metadata_of(self.engine).items() if key != SOURCE_NOTE}
 
     def __call__(self, /, *inputs: object, **named: object) -> Any:
         """Run once from the initial state. Returns one array, or a tuple of them."""

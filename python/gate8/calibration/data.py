@@ -91,7 +91,7 @@ class DataSet:
 
     def _run_entry(self, call: _Call, entry: Entry) -> Iterator[object]:
         """Runs it in the first of its layouts whose first call the model takes."""
-        refusals = []
+        refusals: list[Error] = []
         for layout in entry.layouts:
             items = layout(entry.arguments)
             try:

@@ -51,8 +51,10 @@ def quantize(arguments: Namespace) -> Result:
         raise Error(f"{output}: cannot be written: make the folder {output.parent} first")
     given = {name: getattr(arguments, name) for name in ("scheme", "weights", "activations")}
     model = gate8.quantize(
-        _load(arguments),
+        arguments.model if is_onnx(arguments.model) else _load(arguments),
         arguments.calibration,
+        state=arguments.state,
+        fixed=arguments.fixed,
         min_snr_db=arguments.min_snr_db,
         strict=arguments.strict,
         overrides=arguments.override,

@@ -22,6 +22,9 @@ Array: TypeAlias = NDArray[Any]
 Attribute: TypeAlias = int | float | str | Sequence[int] | Sequence[float]
 Shape: TypeAlias = tuple[int | str | None, ...]  # a free size is a name, or None
 
+# The key of the metadata under which a front end notes what its own exporter needs.
+SOURCE_NOTE = "gate8.source"
+
 
 @dataclass(frozen=True)
 class Int4:

@@ -24,8 +24,9 @@ REFUSALS = {
     "test_resize.*(cubic|antialias|crop)": "nearest and linear",
 }
 
-# ONNX's own tests of these use no type that gate8 computes with: see test_operators.py.
-UNTESTED = {"Cast", "CastLike", "DequantizeLinear", "QuantizeLinear"}
+# ONNX's own tests of these use no type that gate8 computes with: see test_integers.py and
+# test_operators.py.
+UNTESTED = {"Cast", "CastLike", "DequantizeLinear", "MatMulInteger", "QuantizeLinear"}
 
 # This one counts a window's overhang past the padding. PyTorch, ONNX Runtime and gate8 do not.
 DISPUTED = "averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
@@ -93,4 +94,6 @@ LAYERS = {name for name, operator in operators().items() if operator.products}
 def test_operator_is_written_so_that_onnx_runtime_gives_the_same(cases, operator):
     for case in cases[operator]:
         if not refusal_of(case) and not re.match(ORT_FAILS, case.name):
-            check(case, run_ort(exported(gate8.load(case.model)), feed_of(case)))
+            given = dict(zip(feed_of(case), case.data_sets[0][0], strict=True))
+            feed = given if operator == "Einsum" else feed_of(case)  # its ports stay doubles
+            check(case, arrays(run_ort(exported(gate8.load(case.model)), feed)))

@@ -5,11 +5,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from onnx import TensorProto
 
 import gate8
 from gate8.onnx.reader import supported_operators
-from onnx_models import assert_reads_as_ort, floats, model, node, port
+from onnx_models import assert_close, assert_reads_as_ort, floats, model, node, port, run_ort
 
 X = floats(2, 6, 5, 4)
 
@@ -44,6 +43,19 @@ OLD = [
     single("Upsample", 9, weights=[np.float32([1, 1, 2, 1.5])], mode="linear"),
     single("Resize", 10, weights=[np.float32([1, 1, 2, 2.5])]),
     single("Resize", 11, weights=[np.float32([]), np.float32([1, 1, 2, 2])], mode="linear"),
+    single("Resize", 10, weights=[np.float32([1, 1, 0.7, 2.5])]),
+    single("Resize", 10, weights=[np.float32([1, 1, 0.7, 0.6])], mode="linear"),
+    *(
+        single(
+            "Resize",
+            11,
+            weights=[np.float32([]), np.float32([1, 1, 0.7, 2.5])],
+            coordinate_transformation_mode="tf_half_pixel_for_nn",
+            nearest_mode=rounding,
+        )
+        for rounding in ("floor", "round_prefer_floor")
+    ),
+    single("LayerNormalization", 14, weights=[floats(4), floats(4, scale=2)]),
     single("Scatter", 9, X[0, 0], [np.array([[1, 0, 3, 2]]), floats(1, 4)]),
     single("Dropout", 9, ratio=0.5),
     single("BatchNormalization", 9, weights=[floats(6), floats(6, scale=2)] + [floats(6) ** 2] * 2),
@@ -76,23 +88,17 @@ def test_gemm_with_a_constant_weight_is_a_linear_layer(flipped, bias):
     assert [layer.kind for layer in gate8.report(loaded).layers] == ["Linear"]
 
 
-@pytest.mark.parametrize("dtype", [np.int8, np.uint8])
-@pytest.mark.parametrize("shape", [(), (6,)], ids=["tensor", "channel"])
-def test_a_quantize_and_dequantize_pair_rounds_as_it_says(shape, dtype):
-    weights = {"s": abs(floats(*shape)) / 50 + 0.01, "z": np.full(shape, 7, dtype)}
-    weights["s"] = np.asarray(weights["s"], np.float32)
-    nodes = [
-        node("QuantizeLinear", ["x", "s", "z"], ["q"]),
-        node("DequantizeLinear", ["q", "s", "z"], ["y"]),
-    ]
-    assert_reads_as_ort(model(nodes, {"x": X}, weights=weights), {"x": X})
+def test_old_softmax_does_not_trust_a_declared_shape():
+    nodes = [node("Relu", ["x"], ["a"]), node("Softmax", ["a"], ["y"], axis=1)]
+    proto = model(nodes, {"x": X}, opset=11)
+    expected = run_ort(proto, {"x": X})
+    proto.graph.value_info.append(port("a", (2, 120)))
+    assert_close([gate8.load(proto)(X)], expected)
 
 
-@pytest.mark.parametrize("narrow", [TensorProto.INT8, TensorProto.UINT8, TensorProto.INT16])
-def test_a_cast_to_a_narrow_integer_wraps(narrow):
-    x = np.array([-40000, -129, -1, 0, 127, 128, 256, 40000], np.int32)
-    nodes = [node("Cast", ["x"], ["n"], to=narrow), node("Cast", ["n"], ["y"], to=1)]
-    assert_reads_as_ort(model(nodes, {"x": x}), {"x": x})
+def test_an_operator_that_onnx_defines_by_others_is_read_as_those():
+    assert_reads_as_ort(*single("Shrink", 18, lambd=0.4, bias=0.1))
+    assert_reads_as_ort(*single("MeanVarianceNormalization", 18))
 
 
 @pytest.mark.parametrize("onesided", [0, 1])

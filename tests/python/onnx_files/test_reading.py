@@ -189,6 +189,13 @@ def test_external_data_outside_the_folder_is_refused(split_model, tmp_path, rout
         gate8.load(split_model)
 
 
+def test_a_model_and_its_data_may_be_links_into_a_download_cache(split_model, tmp_path):
+    (tmp_path / "blobs").mkdir()
+    for number, link in enumerate([split_model, split_model.with_name("weights.bin")]):
+        link.symlink_to(link.rename(tmp_path / "blobs" / str(number)))
+    assert_close([gate8.load(split_model)(X)], [X @ W])
+
+
 def test_external_data_that_is_short_missing_or_out_of_reach_is_named(split_model):
     weights = split_model.with_name("weights.bin")
     weights.write_bytes(weights.read_bytes()[:100])
@@ -300,6 +307,13 @@ def test_a_missing_empty_foreign_or_truncated_file_is_named(tmp_path, contents):
         path.write_bytes(contents)
     with pytest.raises(gate8.Error, match="net.onnx"):
         gate8.load(path)
+
+
+@pytest.mark.parametrize("name", ["net.tflite", "net.onnx"])
+def test_a_tensorflow_lite_file_is_called_so(tmp_path, name):
+    (tmp_path / name).write_bytes(b"\x1c\0\0\0TFL3" + bytes(64))
+    with pytest.raises(gate8.Error, match=f"{name}.*TensorFlow Lite"):
+        gate8.quantize(tmp_path / name)
 
 
 def test_a_damaged_file_loads_or_gives_our_own_error(tmp_path):

@@ -3,16 +3,22 @@
 import re
 from collections import ChainMap, defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import onnx
+import onnx.inliner
 from onnx import AttributeProto, NodeProto
 
 from gate8.errors import Error
 from gate8.graph import operators
+from gate8.graph.builder import TooManyNodesError
+from gate8.onnx.reader.fused import FUSED
+from gate8.onnx.reader.integers import wrap_overflow
 from gate8.onnx.reader.lowerings import LOWERINGS, modernize
-from gate8.onnx.reader.node import ImportedGraph, OnnxNode
-from gate8.onnx.reader.source import STANDARD_DOMAINS, subgraphs
+from gate8.onnx.reader.node import ImportedGraph, Lowering, OnnxNode, Results
+from gate8.onnx.reader.source import STANDARD_DOMAINS, OpenModel, all_graphs, subgraphs
 
 Scope = ChainMap[str, str]  # from ONNX's names of values to the graph's
 
@@ -45,8 +51,9 @@ class GraphReader:
                 f"{problem} ({_some(names)})" for problem, names in self._refused.items()
             )
             raise Error(
-                f"gate8 cannot run these nodes: {listed}. Export the model without them, or cut "
-                "it there with onnx.utils.extract_model."
+                f"gate8 cannot run these nodes: {listed}. If they only prepare the input or finish "
+                "the output, cut the rest out with onnx.utils.extract_model. Otherwise export the "
+                "model with the operators that docs/guides/onnx.md lists."
             )
         return results
 
@@ -67,29 +74,41 @@ class GraphReader:
         name = self._builder.node_names.fresh(proto.name or f"{proto.op_type}_{first_output}")
         inputs = [value and _look_up(scope, value, f"node {name}") for value in proto.input]
         try:
-            proto = self._checked(proto, needed)
+            lowering, proto = self._find_lowering(proto, needed)
             attributes = {entry.name: self._decode(entry) for entry in proto.attribute}
             node = OnnxNode(
                 self._builder, proto, self._model.opset, name, guard, inputs, attributes
             )
             modernize(node)
-            if node.op == "If":
-                results = self._branches(node, scope)
-            else:
-                results = LOWERINGS.get(node.op, OnnxNode.keep)(node)
+            results = self._branches(node, scope) if node.op == "If" else _lower(lowering, node)
+            for index, output in enumerate(proto.output):
+                if output and output in needed and not any(results[index : index + 1]):
+                    raise Error(f"output {index + 1} ({output}) is not supported")
+        except TooManyNodesError:
+            raise
         except Error as refusal:
             domain = "" if proto.domain in STANDARD_DOMAINS else f"{proto.domain}."
             self._refused[f"{domain}{proto.op_type}: {refusal}"].append(name)
             results = [self._builder.fresh(name) for _ in proto.output]
         scope.update(zip(proto.output, results, strict=False))
 
+    def _find_lowering(self, proto: NodeProto, needed: set[str]) -> tuple[Lowering, NodeProto]:
+        """Also gives the node as the lowering should see it."""
+        op, domain = proto.op_type, "" if proto.domain in STANDARD_DOMAINS else proto.domain
+        if (domain, op) in FUSED and (domain or not onnx.defs.has(op, self._model.opset)):
+            used = NodeProto()
+            used.CopyFrom(proto)
+            used.output[:] = [name if name in needed else "" for name in proto.output]
+            return FUSED[domain, op], used
+        if not domain and op in self._supported:
+            return LOWERINGS.get(op, OnnxNode.keep), self._checked(proto, needed)
+        if domain == "com.microsoft.nchwc":
+            raise Error("it is laid out for one CPU, so optimize with ORT_ENABLE_EXTENDED at most")
+        quantized = re.search("Integer|QLinear|DynamicQuantize|NBits|QGemm|QAttention", op)
+        raise Error("already quantized, so pass the float model" if quantized else "unsupported")
+
     def _checked(self, proto: NodeProto, needed: set[str]) -> NodeProto:
         """The node without the optional outputs that nothing reads, if it fits its definition."""
-        if proto.domain not in STANDARD_DOMAINS or proto.op_type not in self._supported:
-            quantized = re.search("Integer|QLinear|DynamicQuantize|NBits", proto.op_type)
-            raise Error(
-                "already quantized, so pass the float model" if quantized else "unsupported"
-            )
         trimmed = NodeProto()
         trimmed.CopyFrom(proto)
         trimmed.domain = ""
@@ -127,6 +146,45 @@ class GraphReader:
                 raise Error(f"malformed: its {key} must be a graph with {count} outputs")
             results += self._graph(branch, scope.new_child(), node.emit(op, node.input(0)))
         return node.emit_many("If", count, node.input(0), *results)
+
+
+def _lower(lowering: Lowering, node: OnnxNode) -> Results:
+    try:
+        return wrap_overflow(node, lowering(node))
+    except (KeyError, IndexError, TypeError, ValueError, AttributeError) as cause:
+        # The onnx package has no definitions by which to check ONNX Runtime's own operators.
+        if not node.proto.domain and onnx.defs.has(node.op, node.opset):
+            raise
+        raise Error(f"malformed: its inputs or attributes do not fit ({cause!r})") from None
+
+
+def expand_functions(model: OpenModel) -> OpenModel:
+    """Replaces each operator that has no lowering by ONNX's definition of it, if there is one."""
+    standard = (
+        node for graph in all_graphs(model.proto.graph) for node in graph.node if not node.domain
+    )
+    foreign = {node.op_type for node in standard} - {
+        *supported_operators(),
+        "DynamicQuantizeLinear",
+    }
+    if not foreign:
+        return model
+    # An older onnx package cannot do this. Either way, what is left is refused under its own name.
+    with suppress(
+        AttributeError,
+        TypeError,
+        RuntimeError,
+        ValueError,
+        onnx.checker.ValidationError,
+        onnx.shape_inference.InferenceError,
+    ):
+        typed = onnx.shape_inference.infer_shapes(model.proto)
+        chosen = [("", op) for op in sorted(foreign)]
+        inlined = onnx.inliner.inline_selected_functions(
+            typed, chosen, inline_schema_functions=True
+        )
+        return replace(model, proto=inlined)
+    return model
 
 
 def _look_up(scope: Scope, name: str, reader: str) -> str:

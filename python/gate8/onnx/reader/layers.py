@@ -10,9 +10,7 @@ import numpy as np
 
 from gate8.errors import Error
 from gate8.graph import Slot
-from gate8.onnx.reader.node import OnnxNode
-
-Results = list[str]
+from gate8.onnx.reader.node import OnnxNode, Results
 
 
 @dataclass(frozen=True)

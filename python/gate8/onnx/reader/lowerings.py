@@ -1,18 +1,12 @@
 """What each ONNX operator becomes. One that is not listed is kept as it is: gate8's operators have
 ONNX's latest names, inputs and attributes, so most entries here bring an older opset up to date."""
 
-from collections.abc import Callable
-
 import numpy as np
-from onnx import TensorProto, helper
 
 from gate8.errors import Error
-from gate8.onnx.reader import layers, spectral
-from gate8.onnx.reader.layers import Results
-from gate8.onnx.reader.node import OnnxNode
+from gate8.onnx.reader import attention, integers, layers, spectral
+from gate8.onnx.reader.node import Lowering, OnnxNode, Results
 from gate8.onnx.reader.source import dtype_of, type_name
-
-Lowering = Callable[[OnnxNode], Results]
 
 _REDUCTIONS = ("L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "Sum", "SumSquare")
 
@@ -30,16 +24,6 @@ _NOW_INPUTS: dict[str, dict[str, type[np.generic]]] = {
 
 # These bear only on training, or on types that gate8 refuses.
 _IGNORED_ATTRIBUTES = ("momentum", "round_mode", "saturate", "stash_type")
-
-_INTEGER_RANGES = {
-    "INT4": (-8, 7),
-    "UINT4": (0, 15),
-    "INT8": (-128, 127),
-    "UINT8": (0, 255),
-    "INT16": (-32768, 32767),
-    "UINT16": (0, 65535),
-    "UINT32": (0, 2**32 - 1),
-}
 
 
 def modernize(node: OnnxNode) -> None:
@@ -83,23 +67,16 @@ def _dropout(node: OnnxNode) -> Results:
     return [node.inputs[0], mask]
 
 
-def _cast_to(node: OnnxNode, value: str, dtype: str) -> str:
-    return node.emit("Cast", value, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
-
-
 def _cast(node: OnnxNode) -> Results:
     target = node.attributes.get("to") or node.declared(-1).type.tensor_type.elem_type
     if not target:
         raise Error("the type to convert to is unknown")
     dtype, contents = dtype_of(target), node.contents(0)
-    if type_name(target) in _INTEGER_RANGES:  # held in a wider type, so it must wrap here
-        low, high = _INTEGER_RANGES[type_name(target)]
-        shifted = node.emit("Sub", _cast_to(node, node.inputs[0], "int64"), np.int64(low))
-        wrapped = node.emit("Mod", shifted, np.int64(high - low + 1))
-        return [_cast_to(node, node.emit("Add", wrapped, np.int64(low)), dtype)]
+    if type_name(target) in integers.RANGES:
+        return [integers.wrap(node, node.inputs[0], target)]
     if contents is not None and contents.dtype == dtype:
         return [node.inputs[0]]
-    return [_cast_to(node, node.inputs[0], dtype)]
+    return [node.cast(node.inputs[0], dtype)]
 
 
 def _split(node: OnnxNode) -> Results:
@@ -141,57 +118,51 @@ def _group_normalization(node: OnnxNode) -> Results:
 
 
 def _resize(node: OnnxNode) -> Results:
-    """Upsample, and Resize before opset 11, knew one way to place their samples."""
-    if node.op == "Resize" and node.opset >= 11:
-        return node.keep()
-    scales = node.input(1) or np.array(node.attributes["scales"], np.float32)
-    return [
-        node.emit(
+    if node.op == "Upsample" or node.opset < 11:
+        return [_old_resize(node)]
+    if node.attributes.get("coordinate_transformation_mode") == "tf_half_pixel_for_nn":
+        # It samples half an element further on than "half_pixel" does.
+        rounding = node.attributes.get("nearest_mode", "round_prefer_floor")
+        shifted = {"floor": "round_prefer_ceil", "round_prefer_floor": "ceil"}.get(rounding)
+        if shifted is None or node.attributes.get("mode", "nearest") != "nearest":
+            raise Error(
+                "tf_half_pixel_for_nn is supported only for the nearest element, rounded down"
+            )
+        node.attributes.update(coordinate_transformation_mode="half_pixel", nearest_mode=shifted)
+    return node.keep()
+
+
+def _old_resize(node: OnnxNode) -> str:
+    """Before opset 11, the nearest element is the next one on an axis that shrinks, and the one
+    before on an axis that grows. The specification was silent, and ONNX Runtime does so."""
+
+    def resize(x: str, scales: str, rounding: str) -> str:
+        mode, placing = node.attributes.get("mode", "nearest"), "asymmetric"
+        return node.emit(
             "Resize",
-            *(node.inputs[0], "", scales),
-            mode=node.attributes.get("mode", "nearest"),
-            coordinate_transformation_mode="asymmetric",
-            nearest_mode="floor",
+            x,
+            "",
+            scales,
+            mode=mode,
+            coordinate_transformation_mode=placing,
+            nearest_mode=rounding,
         )
-    ]
+
+    x, known = node.inputs[0], node.contents(1)
+    scales = node.input(1) or node.value(np.array(node.attributes["scales"], np.float32))
+    only_grows = node.op == "Upsample" or (known is not None and (known >= 1).all())
+    if only_grows or node.attributes.get("mode", "nearest") != "nearest":
+        return resize(x, scales, "floor")
+    shrunk = resize(x, node.emit("Min", scales, np.float32(1)), "ceil")
+    return resize(shrunk, node.emit("Max", scales, np.float32(1)), "floor")
 
 
 def _scatter(node: OnnxNode) -> Results:
     return [node.emit("ScatterElements", *node.inputs, **node.attributes)]
 
 
-def _along_axis(node: OnnxNode, index: int) -> str:
-    """A scale or zero point, in float and shaped so that it broadcasts against the first input."""
-    value = _cast_to(node, node.inputs[index], "float32")
-    if node.attributes.get("block_size"):
-        raise Error("the attribute block_size is not supported")
-    if node.shape(index) in ((), (1,)):
-        return node.emit("Reshape", value, [])
-    axis, rank = node.attributes.get("axis", 1), node.rank(0)
-    return node.emit("Reshape", value, [-1] + [1] * (rank - 1 - axis if axis >= 0 else -1 - axis))
-
-
-def _dequantize(node: OnnxNode) -> Results:
-    value = _cast_to(node, node.inputs[0], "float32")
-    if node.input(2):
-        value = node.emit("Sub", value, _along_axis(node, 2))
-    return [node.emit("Mul", value, _along_axis(node, 1))]
-
-
-def _quantize(node: OnnxNode) -> Results:
-    target = node.attributes.get("output_dtype") or TensorProto.UINT8
-    if node.input(2):
-        target = node.declared(2).type.tensor_type.elem_type
-    if type_name(target) not in _INTEGER_RANGES:
-        raise Error(f"the element type {type_name(target)} is not supported")
-    low, high = _INTEGER_RANGES[type_name(target)]
-    value = node.emit("Round", node.emit("Div", node.inputs[0], _along_axis(node, 1)))
-    if node.input(2):
-        value = node.emit("Add", value, _along_axis(node, 2))
-    return [_cast_to(node, node.emit("Clip", value, np.float32(low), np.float32(high)), "int32")]
-
-
 LOWERINGS: dict[str, Lowering] = {
+    "Attention": attention.lower_attention,
     "BatchNormalization": _batch_normalization,
     "Cast": _cast,
     "CastLike": _cast,
@@ -199,7 +170,7 @@ LOWERINGS: dict[str, Lowering] = {
     "ConstantOfShape": _constant_of_shape,
     "Conv": layers.lower_conv,
     "ConvTranspose": layers.lower_conv_transpose,
-    "DequantizeLinear": _dequantize,
+    "DequantizeLinear": integers.lower_dequantize,
     "Dropout": _dropout,
     "GRU": layers.lower_recurrent,
     "Gather": layers.lower_gather,
@@ -208,7 +179,8 @@ LOWERINGS: dict[str, Lowering] = {
     "Identity": _identity,
     "LSTM": layers.lower_recurrent,
     "LogSoftmax": _softmax,
-    "QuantizeLinear": _quantize,
+    "MatMulInteger": integers.lower_integer_matmul,
+    "QuantizeLinear": integers.lower_quantize,
     "RNN": layers.lower_recurrent,
     "Resize": _resize,
     "Scatter": _scatter,

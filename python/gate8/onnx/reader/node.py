@@ -1,5 +1,6 @@
 """One ONNX node as its lowering sees it, and the graph that it is lowered into."""
 
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -13,15 +14,50 @@ from gate8.graph.names import Names
 from gate8.onnx.reader.source import OpenModel, dtype_of, shape_of
 
 Operand: TypeAlias = str | Array | np.generic | list[int]  # a value's name, or a new constant
+Results: TypeAlias = list[str]  # for each output of an ONNX node; "" for one that is not supported
+Lowering: TypeAlias = Callable[["OnnxNode"], Results]
 
 
 class ImportedGraph(GraphBuilder):
-    """The graph that an ONNX model is being read into."""
+    """The graph that an ONNX model is being read into.
 
-    def __init__(self, model: OpenModel) -> None:
+    Equal work on constants is added once, so the steps of an unrolled loop share their weights.
+    """
+
+    def __init__(self, model: OpenModel, *, for_quantizing: bool) -> None:
         super().__init__()
         self.model = model
+        self.for_quantizing = for_quantizing
         self.node_names = Names()
+        self.quantizers: dict[str, OnnxNode] = {}  # each QuantizeLinear, by its result
+        self.rounded_activations = 0  # by a QuantizeLinear and a DequantizeLinear that were kept
+        self._literals: dict[Hashable, str] = {}
+        self._folded: dict[Hashable, list[str]] = {}
+
+    def literal(self, name: str, contents: Array) -> str:
+        """A constant that a lowering makes up."""
+        key = contents.dtype.name, contents.shape, contents.tobytes()
+        if key not in self._literals:
+            self._literals[key] = self.add_constant(name, contents)
+        return self._literals[key]
+
+    def add_node(
+        self,
+        op: str,
+        inputs: Sequence[str],
+        outputs: Sequence[str],
+        attributes: Mapping[str, Attribute],
+        *,
+        name: str = "",
+        guard: str = "",
+    ) -> list[str]:
+        key = op, tuple(inputs), len(outputs), repr(attributes), guard
+        if key in self._folded:
+            return list(self._folded[key])
+        produced = super().add_node(op, inputs, outputs, attributes, name=name, guard=guard)
+        if self.is_foldable(produced[0]) and not operators()[op].products:
+            self._folded[key] = list(produced)
+        return produced
 
 
 @dataclass
@@ -75,9 +111,12 @@ class OnnxNode:
         return dtype_of(element_type) if element_type else None
 
     def rank(self, index: int) -> int:
-        """An input's rank, which the lowering cannot do without."""
-        if (shape := self.shape(index)) is None:
-            raise Error(f"the rank of {self.proto.input[index]!r} is unknown")
+        """A rank that the lowering cannot do without: as inferred, or else as declared."""
+        name, shape = self.proto.input[index], self.shape(index)
+        if shape is None:
+            shape = shape_of(self.builder.model.declared_types.get(name, onnx.ValueInfoProto()))
+        if shape is None:
+            raise Error(f"the rank of {name!r} is unknown")
         return len(shape)
 
     def value(self, operand: Operand) -> str:
@@ -85,7 +124,7 @@ class OnnxNode:
         if isinstance(operand, str):
             return operand
         contents = np.array(operand, np.int64) if isinstance(operand, list) else np.asarray(operand)
-        return self.builder.add_constant(f"{self.name}/constant", contents)
+        return self.builder.literal(f"{self.name}/constant", contents)
 
     def emit_many(
         self, op: str, count: int, *inputs: Operand, **attributes: Attribute
@@ -102,6 +141,14 @@ class OnnxNode:
     def emit(self, op: str, *inputs: Operand, **attributes: Attribute) -> str:
         """Appends a node with one output, and returns its name."""
         return self.emit_many(op, 1, *inputs, **attributes)[0]
+
+    def cast(self, value: str, dtype: str) -> str:
+        """Appends a Cast to one of gate8's types."""
+        return self.emit("Cast", value, to=onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
+
+    def size(self, value: str, axis: int) -> str:
+        """Appends what gives one of a value's sizes, as an int64 scalar."""
+        return self.emit("Gather", self.emit("Shape", value), np.int64(axis))
 
     def keep(self) -> list[str]:
         """Appends the node as it now stands: gate8's operator has the same name and meaning."""

@@ -20,6 +20,7 @@ from gate8.graph.state import (
     require_ports,
     shapes_agree,
 )
+from gate8.onnx.metadata import INITIAL_STATE_NOTE, STATE_NOTE, read_metadata
 from gate8.onnx.reader.layers import RECURRENCES
 from gate8.onnx.reader.node import ImportedGraph
 from gate8.onnx.reader.source import (
@@ -30,8 +31,6 @@ from gate8.onnx.reader.source import (
     shape_of,
     without_shapes,
 )
-
-INITIAL_STATE_NOTE = "gate8.initial_state"  # a key of the model's metadata
 
 
 def check_options(
@@ -76,7 +75,7 @@ def bind_outputs(builder: ImportedGraph, results: list[str], state: dict[str, st
     """Adds the outputs that feed no state, and ties the others to theirs."""
     graph, proto, outputs = builder.graph, builder.model.proto, {}
     for declared, value, shape in zip(
-        proto.graph.output, results, output_shapes(proto), strict=True
+        proto.graph.output, results, output_shapes(proto, builder.model.types), strict=True
     ):
         if not declared.type.tensor_type.elem_type:
             declared = builder.model.types.get(declared.name, declared)
@@ -87,6 +86,18 @@ def bind_outputs(builder: ImportedGraph, results: list[str], state: dict[str, st
         require_fit(port, source)
         _follow_batch(builder, port, source.name)
         port.initial = _initial_state(builder, port)
+
+
+def bind_metadata(builder: ImportedGraph, *, ports_changed: bool) -> None:
+    """Keeps what an export needs to stand in for the file. Call it once the ports are bound."""
+    graph, widened = builder.graph, {}
+    for port in (*graph.inputs, *graph.outputs, *graph.states):
+        element_type = builder.model.element_type(port.name)
+        if element_type not in (0, onnx.helper.np_dtype_to_tensor_dtype(np.dtype(port.dtype))):
+            widened[port.name] = element_type
+    graph.metadata = read_metadata(builder.model.proto, widened)
+    for key in (STATE_NOTE, INITIAL_STATE_NOTE) if ports_changed else ():
+        graph.metadata.pop(key, None)
 
 
 def _initial_state(builder: ImportedGraph, state: Port) -> str:

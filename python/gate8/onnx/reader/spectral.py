@@ -3,16 +3,13 @@
 Sizes are computed by ordinary nodes, which fold away. So they may also be inputs of the model.
 """
 
-from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 from onnx import TensorProto
 
 from gate8.errors import Error
-from gate8.onnx.reader.node import OnnxNode, Operand
-
-Results = list[str]
+from gate8.onnx.reader.node import Lowering, OnnxNode, Operand, Results
 
 _END = 2**63 - 1
 
@@ -224,7 +221,7 @@ def _col2im(node: OnnxNode) -> Results:
     return [emit("Reshape", y, emit("Concat", _size(node, x, 0), [-1], image, axis=0))]
 
 
-LOWERINGS: dict[str, Callable[[OnnxNode], Results]] = {
+LOWERINGS: dict[str, Lowering] = {
     "BlackmanWindow": partial(_window, (0.42, -0.5, 0.08)),
     "Col2Im": _col2im,
     "DFT": _dft,

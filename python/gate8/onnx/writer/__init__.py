@@ -7,18 +7,20 @@ arithmetic of docs/reference/numerics.md.
 
 import json
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 import onnx
-from onnx import helper
+from onnx import TensorProto, helper
 
 from gate8 import _core
 from gate8.errors import Error
 from gate8.files import PathLike, as_path, write_file
-from gate8.graph import Graph, Port, Shape, ports_of
+from gate8.graph import SOURCE_NOTE, Graph, Port, Shape, ports_of
 from gate8.graph.names import Names
-from gate8.onnx.reader.ports import INITIAL_STATE_NOTE
-from gate8.onnx.reader.source import output_shapes
+from gate8.onnx.metadata import INITIAL_STATE_NOTE, STATE_NOTE, SourceNote
+from gate8.onnx.reader.source import infer_types, output_shapes, without_shapes
+from gate8.onnx.writer.einsum import remove_broadcasts
 from gate8.onnx.writer.expressions import OnnxBuilder, Value, declare
 from gate8.onnx.writer.graph_writer import GraphWriter
 
@@ -45,29 +47,41 @@ def to_proto(engine: _core.Engine, exact: bool = False) -> onnx.ModelProto:
     outputs += [(names.fresh(f"{port.name}_out"), port) for port in graph.states]
 
     builder = OnnxBuilder(names)
-    known = {port.value: Value(builder, name, np.dtype(port.dtype)) for name, port in inputs}
+    note = SourceNote.within(graph.metadata)
+
+    def outer_type(port: Port) -> np.dtype[Any]:
+        """That of the file which the model was read from."""
+        code = note.element_types.get(port.name)
+        builder.need_opset(21 if code in (TensorProto.INT4, TensorProto.UINT4) else 0)
+        return np.dtype(helper.tensor_dtype_to_np_dtype(code) if code else port.dtype)
+
+    known = {p.value: Value(builder, name, outer_type(p)).cast(p.dtype) for name, p in inputs}
     wanted = [port.next or port.value for _, port in outputs]
     results = GraphWriter(builder, graph, exact).translate(wanted, known)
-    for (name, _), result in zip(outputs, results, strict=True):
-        builder.name(result, name)
+    for (name, port), result in zip(outputs, results, strict=True):
+        is_widened = port.name in note.element_types
+        builder.name(result.cast(outer_type(port)) if is_widened else result, name)
 
     declared = [
-        [declare(name, np.dtype(port.dtype), port.shape) for name, port in ports]
+        [declare(name, outer_type(port), port.shape) for name, port in ports]
         for ports in (inputs, outputs)
     ]
     proto = builder.model(*declared)
     proto.producer_name, proto.producer_version = "gate8", _core.version
+    note.describe(proto)
+    remove_broadcasts(proto, names)
     _settle_outputs(proto, engine)
     pairs = zip(inputs[len(graph.inputs) :], outputs[len(graph.outputs) :], strict=True)
-    _describe_state(proto, graph, {read: (written, port) for (read, port), (written, _) in pairs})
+    notes = _describe_state(graph, {read: (written, port) for (read, port), (written, _) in pairs})
+    kept = {key: text for key, text in graph.metadata.items() if key != SOURCE_NOTE}
+    helper.set_model_props(proto, kept | notes)
     return proto
 
 
 def _settle_outputs(proto: onnx.ModelProto, engine: _core.Engine) -> None:
     """ONNX wants a true shape for each output, and a graph may state none, or a stale one."""
-    for index, (output, shape) in enumerate(
-        zip(proto.graph.output, output_shapes(proto), strict=True)
-    ):
+    shapes = output_shapes(proto, infer_types(without_shapes(proto)))
+    for index, (output, shape) in enumerate(zip(proto.graph.output, shapes, strict=True)):
         shape = _probe(engine, index) if shape is None else shape
         output.type.CopyFrom(
             helper.make_tensor_type_proto(output.type.tensor_type.elem_type, shape)
@@ -86,17 +100,15 @@ def _probe(engine: _core.Engine, output: int) -> Shape | None:
     return None
 
 
-def _describe_state(
-    proto: onnx.ModelProto, graph: Graph, states: dict[str, tuple[str, Port]]
-) -> None:
-    """Notes how state is paired, and how it starts where that is not as zeros."""
+def _describe_state(graph: Graph, states: dict[str, tuple[str, Port]]) -> dict[str, str]:
+    """Metadata on how state is paired, and how it starts where that is not as zeros."""
     initial = {name: graph.constants.get(port.initial) for name, (_, port) in states.items()}
     notes = {
-        "gate8.state": {name: written for name, (written, _) in states.items()},
+        STATE_NOTE: {name: written for name, (written, _) in states.items()},
         INITIAL_STATE_NOTE: {
             name: value.tolist()
             for name, value in initial.items()
             if isinstance(value, np.ndarray) and value.any()
         },
     }
-    helper.set_model_props(proto, {key: json.dumps(note) for key, note in notes.items() if note})
+    return {key: json.dumps(note) for key, note in notes.items() if note}
