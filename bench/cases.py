@@ -184,3 +184,12 @@ CASES = [
         for as_buffer in (False, True)
     ),
 ]
+
+
+@torch.no_grad()
+def prune_at_random(module: nn.Module, density: float) -> None:
+    """Keeps that share of each matrix's blocks, of 16 outputs by 4 inputs, and zeroes the rest."""
+    for weight in (one for one in module.parameters() if one.dim() == 2):
+        rows, columns = len(weight) // 16, weight.size(1) // 4
+        kept = torch.randperm(rows * columns) < density * rows * columns
+        weight.view(rows, 16, columns, 4).mul_(kept.view(rows, 1, columns, 1))

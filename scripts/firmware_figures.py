@@ -18,6 +18,7 @@ def print_figures(scratch: Path) -> None:
         "GRUCell 128": cell(),
         "the same, 4 bits": cell(weights=4),
         "digit GRU": digits(),
+        "the same, a third of its blocks": digits(density=0.34),
         "GTCRN": gtcrn(data),
     }
     for index, (name, (model, calls)) in enumerate(models.items()):

@@ -15,6 +15,7 @@ from .timing import Row, Section
 SECTIONS = {
     "streams": ("Streaming models, per frame from Python", "models", "against_peers"),
     "layers": ("Layers (batch x steps)", "layers", "against_peers"),
+    "compression": ("4 bits and sparsity (batch x steps)", "compression", "against_peers"),
     "calls": ("One step of a layer, called from PyTorch", "layers", "calls_from_pytorch"),
     "others": ("Einsum, ranking and loading", "tasks", "others"),
     "training": ("One training step", "tasks", "training"),

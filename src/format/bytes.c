@@ -34,11 +34,15 @@ void g8_put_text(g8_encoder *encoder, const char *text) {
     g8_put_bytes(encoder, text ? text : "", text ? strlen(text) + 1 : 1);
 }
 
-void g8_put_tensor(g8_encoder *encoder, const g8_tensor *tensor) {
+void g8_put_shape(g8_encoder *encoder, const g8_tensor *tensor) {
     g8_put_number(encoder, tensor->dtype);
     g8_put_number(encoder, tensor->rank);
     for (size_t axis = 0; axis < tensor->rank; axis++)
         g8_put_number(encoder, tensor->shape[axis]);
+}
+
+void g8_put_tensor(g8_encoder *encoder, const g8_tensor *tensor) {
+    g8_put_shape(encoder, tensor);
     const size_t bytes = g8_bytes(tensor);
     g8_put_bytes(encoder, ZEROS, padding_before(encoder->size, bytes));
     g8_put_bytes(encoder, tensor->data, bytes);
@@ -134,14 +138,18 @@ const char *g8_get_text(g8_decoder *decoder) {
     return (const char *)start;
 }
 
-g8_tensor g8_get_tensor(g8_decoder *decoder) {
+g8_tensor g8_get_shape(g8_decoder *decoder) {
     g8_tensor tensor = {.dtype = g8_get_dtype(decoder)};
     tensor.rank = g8_get_count(decoder, G8_MAX_RANK, "axes");
     for (size_t axis = 0; axis < tensor.rank; axis++)
         tensor.shape[axis] = (size_t)g8_get_number(decoder, SIZE_MAX);
     if (decoder->status == G8_OK)
         decoder->status = g8_check_tensor(&tensor, decoder->error);
+    return tensor;
+}
 
+g8_tensor g8_get_tensor(g8_decoder *decoder) {
+    g8_tensor tensor = g8_get_shape(decoder);
     const size_t size = g8_bytes(&tensor);
     const size_t gap = padding_before(decoder->at, size);
     const void *padding = g8_get_bytes(decoder, gap);

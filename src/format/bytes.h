@@ -14,12 +14,15 @@
 typedef struct g8_encoder {
     unsigned char *bytes;
     size_t size;
+    uint32_t version; /* of the format: the least that the fields so far need */
 } g8_encoder;
 
 void g8_put_bytes(g8_encoder *encoder, const void *bytes, size_t size);
 void g8_put_number(g8_encoder *encoder, uint64_t number);
 void g8_put_signed(g8_encoder *encoder, int64_t number);
 void g8_put_text(g8_encoder *encoder, const char *text); /* NULL stands for "" */
+/* The dtype and the sizes alone. */
+void g8_put_shape(g8_encoder *encoder, const g8_tensor *tensor);
 void g8_put_tensor(g8_encoder *encoder, const g8_tensor *tensor);
 
 /* Takes fields from bytes that nobody vouches for. The first failure stays in `status`, and every
@@ -28,6 +31,7 @@ typedef struct g8_decoder {
     const unsigned char *bytes;
     size_t size;
     size_t at;
+    uint32_t version; /* of the format */
     g8_status status;
     g8_error *error;
 } g8_decoder;
@@ -41,6 +45,8 @@ const void *g8_get_bytes(g8_decoder *decoder, size_t size);
 const char *g8_get_text(g8_decoder *decoder);
 /* Within the limits of g8_check_tensor. */
 g8_tensor g8_get_tensor(g8_decoder *decoder);
+/* The same without data. */
+g8_tensor g8_get_shape(g8_decoder *decoder);
 
 /* Rejects a number above `most`. */
 uint64_t g8_get_number(g8_decoder *decoder, uint64_t most);

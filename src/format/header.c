@@ -47,7 +47,7 @@ static uint32_t checksum_of(const unsigned char *bytes, size_t size) {
 
 size_t g8_finish_encoding(const g8_encoder *encoder, g8_contents contents) {
     if (encoder->bytes) {
-        header head = {.version = G8_FORMAT_VERSION, .size = encoder->size};
+        header head = {.version = encoder->version, .size = encoder->size};
         memcpy(head.magic, CONTENTS[contents].magic, sizeof head.magic);
         memcpy(encoder->bytes, &head, sizeof head);
         head.checksum = checksum_of(encoder->bytes, encoder->size);
@@ -115,5 +115,7 @@ g8_decoder g8_start_decoding(const void *bytes, size_t size, g8_contents content
     const g8_status status = check_whole(bytes, size, contents, error);
     if (status != G8_OK)
         return (g8_decoder){.bytes = (const unsigned char *)"", .status = status, .error = error};
-    return (g8_decoder){.bytes = bytes, .size = size, .at = G8_HEADER_SIZE, .error = error};
+    g8_decoder decoder = {.bytes = bytes, .size = size, .at = G8_HEADER_SIZE, .error = error};
+    memcpy(&decoder.version, decoder.bytes + offsetof(header, version), sizeof decoder.version);
+    return decoder;
 }

@@ -4,14 +4,15 @@
 
 #include "format/bytes.h"
 
-#define G8_FORMAT_VERSION 1u
+/* The newest that can be read. A file is written in the oldest version that can hold it. */
+#define G8_FORMAT_VERSION 2u
 #define G8_HEADER_SIZE ((size_t)24)
 
 typedef enum g8_contents { G8_HOLDS_MODEL, G8_HOLDS_STATE } g8_contents;
 
 /* An encoder whose first field goes after the header. */
 static inline g8_encoder g8_start_encoding(void *bytes) {
-    return (g8_encoder){bytes, G8_HEADER_SIZE};
+    return (g8_encoder){bytes, G8_HEADER_SIZE, 1};
 }
 
 /* Fills in the header, unless the encoder only counts. Returns the whole size. */

@@ -1,5 +1,6 @@
 #include <string.h>
 
+#include "format/constants.h"
 #include "format/file.h"
 #include "format/header.h"
 
@@ -81,17 +82,6 @@ static g8_status read_node(parser *parse) {
     return g8_graph_insert_node(parse->graph, parse->graph->node_count, &node, decoder->error);
 }
 
-static g8_status read_value(parser *parse) {
-    g8_decoder *decoder = &parse->decoder;
-    g8_id id;
-    const char *name = g8_get_text(decoder);
-    const bool constant = g8_get_number(decoder, 1);
-    const g8_tensor tensor = constant ? g8_get_tensor(decoder) : (g8_tensor){0};
-    G8_TRY(decoder->status);
-    return constant ? g8_graph_add_constant(parse->graph, name, &tensor, &id, decoder->error)
-                    : g8_graph_add_value(parse->graph, name, &id, decoder->error);
-}
-
 static g8_status read_port(parser *parse, g8_port_kind kind) {
     g8_decoder *decoder = &parse->decoder;
     g8_binding binding = {.next = G8_NONE, .initial = G8_NONE};
@@ -126,7 +116,7 @@ static g8_status read_fields(parser *parse) {
     for (size_t i = 0; i < node_count; i++)
         G8_TRY(read_node(parse));
     for (size_t i = 0; i < parse->value_count; i++)
-        G8_TRY(read_value(parse));
+        G8_TRY(g8_add_value_from(decoder, g8_get_text(decoder), parse->graph));
     return g8_finish_decoding(decoder);
 }
 

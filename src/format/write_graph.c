@@ -1,3 +1,4 @@
+#include "format/constants.h"
 #include "format/file.h"
 #include "format/header.h"
 
@@ -13,9 +14,7 @@ static void put_ids(g8_encoder *encoder, const g8_id *ids, size_t count) {
 
 static void put_value(g8_encoder *encoder, const g8_value *value) {
     g8_put_text(encoder, value->name);
-    g8_put_number(encoder, value->constant.data != NULL);
-    if (value->constant.data)
-        g8_put_tensor(encoder, &value->constant);
+    g8_put_contents(encoder, &value->constant);
 }
 
 static void put_attribute(g8_encoder *encoder, const g8_attribute *attribute) {

@@ -14,11 +14,13 @@ def cell(**options):
     return gate8.export(quantized, (frames[0],)), [(frame,) for frame in frames.numpy()]
 
 
-def digits():
+def digits(density=1):
     """The spoken-digit GRU, case 1, frame by frame. Its sizes and counts need no training."""
     torch.manual_seed(0)
-    frames = torch.randn(40, 1, 1, 40)
-    model = gate8.export(gate8.quantize(cases.GruClassifier()), (frames[0],), carry=True)
+    frames, module = torch.randn(40, 1, 1, 40), cases.GruClassifier()
+    if density < 1:
+        cases.prune_at_random(module.gru, density)
+    model = gate8.export(gate8.quantize(module), (frames[0],), carry=True)
     return model, [(frame,) for frame in frames.numpy()]
 
 

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 import oracle
 from gate8.graph import Graph, Int4, Node, Port
+from sample_graphs import block_mask
 
 
 @dataclass(frozen=True)
@@ -15,11 +16,20 @@ class Precision:
     activations: int = 8
     static: bool = False
     balanced: bool = False
+    density: float = 1  # the share of blocks that are not zero
 
 
 FLOAT = Precision(32)
 precisions = st.just(FLOAT) | st.builds(
     Precision, st.sampled_from([8, 4, 16]), st.sampled_from([8, 16]), st.booleans(), st.booleans()
+)
+pruned_precisions = st.builds(
+    Precision,
+    st.sampled_from([8, 4, 16]),
+    st.sampled_from([8, 16]),
+    st.booleans(),
+    st.booleans(),
+    st.sampled_from([0.25, 0.05, 0.5, 1]),
 )
 generators = st.integers(0, 2**32 - 1).map(np.random.default_rng)
 
@@ -39,6 +49,8 @@ def spoil(rng, x):
 def product(rng, shape, precision, *, bias=True, depth=None):
     depth = depth or int(np.prod(shape[1:]))
     made = oracle.Product(floats(rng, *shape, size=depth**-0.5), activations=precision.activations)
+    if precision.density < 1:
+        made.weight *= block_mask(rng, shape, precision.density)
     made.bias = floats(rng, shape[0], size=0.2) if bias else None
     if precision.weights < 32:
         made.weight, made.scale = oracle.round_weights(made.weight, precision.weights)

@@ -36,6 +36,13 @@ PRECISIONS = {
 }
 
 
+def block_mask(random, shape, density):
+    """True in about that share of a weight's blocks of 16 outputs by 4 inputs."""
+    outputs, inputs = shape[0], int(np.prod(shape[1:]))
+    kept = random.random((-(-outputs // 16), -(-inputs // 4))) < density
+    return kept.repeat(16, 0).repeat(4, 1)[:outputs, :inputs].reshape(shape)
+
+
 class Builder:
     """Adds layers with seeded weights to one graph."""
 
@@ -68,7 +75,7 @@ class Builder:
     def layer(self, op, inputs, outputs=1, **attributes):
         return self.node(op, inputs, outputs, activations=self.precision.activations, **attributes)
 
-    def product(self, *shape, bias=True, depth=None):
+    def product(self, *shape, bias=True, depth=None, density=1):
         """The slots of one product. `depth` is 0 for a table, whose rows are not summed."""
         bits, channels = self.precision.weights, shape[0]
         depth = int(np.prod(shape[1:])) if depth is None else depth
@@ -77,6 +84,8 @@ class Builder:
             return [self.floats(shape), *slots[1:]]
         most = {4: 7, 8: 127, 16: 127 * 256}[bits]
         weight = self.random.integers(-most, most + 1, shape).astype(f"int{max(bits, 8)}")
+        if density < 1:
+            weight *= block_mask(self.random, shape, density)
         if bits == 4:
             halves = weight.ravel().view(np.uint8) & 15
             weight = Int4(halves[::2] | halves[1::2] << 4, shape)
@@ -173,6 +182,17 @@ def branch(b):
     return b.node("If", [long, *halves])
 
 
+def pruned(b):
+    """Wide enough for the sparse kernels, with partial blocks on both edges. It keeps state."""
+    wide = b.layer("Linear", ["x", *b.product(70, WIDTH)])
+    y = b.layer("Linear", [wide, *b.product(44, 70, density=0.25)])
+    y = b.layer("Linear", [y, *b.product(WIDTH, 44)])
+    total = f"{b.prefix}total"
+    added = b.node("ReduceSum", [y, b.constant(np.array([1]))], keepdims=0)
+    b.state(total, b.node("Add", [total, added]))
+    return b.graph.states[-1].next
+
+
 def build(layers=LAYERS, precisions=PRECISIONS):
     """A graph with one output for each layer in each precision."""
     builder = Builder()
@@ -203,9 +223,9 @@ def inputs(batch=2, steps=5, seed=0):
     }
 
 
-def pin(stem):
+def pin(stem, graph):
     """Writes the model, its state after one call, and a second call's inputs and outputs."""
-    pinned = gate8.Model(everything().build())
+    pinned = gate8.Model(graph.build())
     stream, second = pinned.stream(), inputs(steps=3, seed=1)
     stream.run(inputs())
     pinned.save(PINNED / f"{stem}.g8")
@@ -214,4 +234,4 @@ def pin(stem):
 
 
 if __name__ == "__main__":
-    pin(sys.argv[1])
+    pin(sys.argv[1], build([pruned], ["dynamic", "static", "int4", "int16"]).graph)

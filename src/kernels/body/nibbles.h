@@ -134,10 +134,8 @@ static inline size_t nibbles_workspace(size_t rows, size_t inputs) {
     return g8_mul(rows, g8_divide_up(inputs, LINE) * sizeof(int32_t));
 }
 
-G8_INLINE void nibble_tile(const g8_gemm *gemm, tile at) {
+G8_INLINE void finish_nibble_tile(const g8_gemm *gemm, tile at, vi *sums) {
     const size_t width = 2 * at.panels;
-    vi sums[16];
-    sum_nibbles(gemm, at, sums);
     G8_UNROLL
     for (size_t i = 0; i < at.height * width; i++) {
         const int32_t *totals = band_sums(&gemm->matrix, at.first + i % width / 2);
@@ -145,6 +143,12 @@ G8_INLINE void nibble_tile(const g8_gemm *gemm, tile at) {
                                          vi_load(totals + i % 2 * G8_LANES)));
     }
     store_tile(gemm, sums, at.row, at.first * G8_BAND, at.height, width);
+}
+
+G8_INLINE void nibble_tile(const g8_gemm *gemm, tile at) {
+    vi sums[16];
+    sum_nibbles(gemm, at, sums);
+    finish_nibble_tile(gemm, at, sums);
 }
 
 /* Covers the bands from `at.first` to `end` for the rows from `at.row` on, as far as whole tiles

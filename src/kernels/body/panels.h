@@ -11,8 +11,7 @@
  *   G8_TILE_ROWS, G8_TILE_PANELS   the tile that fills its registers; at most 8 and 3
  *   G8_ROW_PANELS        how many panels one row takes at once: one strip, two, or strips of one
  *   G8_QUAD_UNIT         the quads of a panel are a multiple of this; 1 unless defined
- *   G8_RECODES_ROWS   if it has its own row_quad, row_start and quad_shortfall, for rows that it
- *                        has recoded */
+ *   G8_RECODES_ROWS   if it has its own row_quad and row_start, for rows that it has recoded */
 #ifndef G8_KERNELS_BODY_PANELS_H
 #define G8_KERNELS_BODY_PANELS_H
 

@@ -132,6 +132,40 @@ static inline void unpack_sparse(const void *packed, size_t outputs, size_t inpu
 /* Half of the registers hold a tile's sums. */
 enum { SPARSE_ROWS = G8_LANES == 16 ? 8 : G8_REGISTERS / 2 / G8_PANEL_VECTORS };
 
+/* Where a tile reads each of its rows. */
+typedef struct sparse_rows {
+    const uint8_t *starts[SPARSE_ROWS];
+    size_t first, height;
+} sparse_rows;
+
+/* A set with G8_RECODES_ROWS defines these three itself. The last gives what vi_dot falls short by
+ * on one quad. */
+G8_INLINE sparse_rows start_sparse_rows(const g8_gemm *gemm, size_t first, size_t height);
+G8_INLINE vq sparse_quad(const sparse_rows *rows, size_t r, size_t quad);
+G8_INLINE int32_t sparse_shortfall(const sparse_rows *rows, size_t r, size_t quad);
+
+#ifndef G8_RECODES_ROWS
+G8_INLINE sparse_rows start_sparse_rows(const g8_gemm *gemm, size_t first, size_t height) {
+    sparse_rows rows = {.first = first, .height = height};
+    G8_UNROLL
+    for (size_t r = 0; r < height; r++) {
+        const uint8_t *start = gemm->rows.data + (first + r) * gemm->rows.stride;
+        __asm__("" : "+r"(start)); /* or gcc adds up its parts again for each block */
+        rows.starts[r] = start;
+    }
+    return rows;
+}
+
+G8_INLINE vq sparse_quad(const sparse_rows *rows, size_t r, size_t quad) {
+    return row_quad(rows->starts[r], quad);
+}
+
+G8_INLINE int32_t sparse_shortfall(const sparse_rows *rows, size_t r, size_t quad) {
+    (void)rows, (void)r, (void)quad;
+    return 0;
+}
+#endif
+
 /* Vector `v` of the first or second block of a pair. A 4-bit weight is read as the high half of a
  * byte, 16 times too large, which spares the shift back. */
 G8_INLINE vi block_vector(const int8_t *pair, block_lines lines, size_t block, size_t v) {
@@ -141,9 +175,10 @@ G8_INLINE vi block_vector(const int8_t *pair, block_lines lines, size_t block, s
     return vi_and(block ? both : vi_shift_left(both, 4), G8_HIGH_HALVES);
 }
 
-/* One panel for `height` rows. Sums too few to hide vi_dot's latency are kept twice. */
-G8_INLINE void sparse_tile(const g8_gemm *gemm, tile rows, sparse_cursor at, block_lines lines) {
-    const size_t count = rows.height * G8_PANEL_VECTORS, sets = count <= 2 ? 2 : 1;
+/* One panel for a tile's rows. Sums too few to hide vi_dot's latency are kept twice. */
+G8_INLINE void sparse_tile(const g8_gemm *gemm, const sparse_rows *rows, sparse_cursor at,
+                           block_lines lines) {
+    const size_t count = rows->height * G8_PANEL_VECTORS, sets = count <= 2 ? 2 : 1;
     vi sums[16];
     int32_t shortfalls[SPARSE_ROWS] = {0};
     G8_UNROLL
@@ -160,9 +195,9 @@ G8_INLINE void sparse_tile(const g8_gemm *gemm, tile rows, sparse_cursor at, blo
             for (size_t v = 0; v < G8_PANEL_VECTORS; v++)
                 weights[v] = block_vector(pair, lines, block, v);
             G8_UNROLL
-            for (size_t r = 0; r < rows.height; r++, set += G8_PANEL_VECTORS) {
-                const vq activations = row_quad(tile_row(gemm, rows, r), quad);
-                shortfalls[r] += quad_shortfall(tile_row(gemm, rows, r), quad);
+            for (size_t r = 0; r < rows->height; r++, set += G8_PANEL_VECTORS) {
+                const vq activations = sparse_quad(rows, r, quad);
+                shortfalls[r] += sparse_shortfall(rows, r, quad);
                 G8_UNROLL
                 for (size_t v = 0; v < G8_PANEL_VECTORS; v++)
                     set[v] = vi_dot(set[v], activations, weights[v]);
@@ -176,19 +211,21 @@ G8_INLINE void sparse_tile(const g8_gemm *gemm, tile rows, sparse_cursor at, blo
             vi_add(sets == 2 ? vi_add(sums[i], sums[count + i]) : sums[i], vi_set(shortfalls[r]));
         if (lines == SHARED_LINE)
             sum = vi_shift_right(sum, 4);
-        sums[i] = vi_sub(sum, vi_mul(vi_set(gemm->rows.zero_point[rows.row + r]),
+        sums[i] = vi_sub(sum, vi_mul(vi_set(gemm->rows.zero_point[rows->first + r]),
                                      vi_load(at.line + i % G8_PANEL_VECTORS * sizeof(vi))));
     }
-    store_tile(gemm, sums, rows.row, at.panel->first, rows.height, G8_PANEL_VECTORS);
+    store_tile(gemm, sums, rows->first, at.panel->first, rows->height, G8_PANEL_VECTORS);
 }
 
 /* Covers the rows from `row` on, as far as whole tiles do, and returns the first that is left. A
  * tile's rows stay in the first-level cache while all the weights pass. */
 G8_INLINE size_t sparse_tiles(const g8_gemm *gemm, size_t row, size_t height, block_lines lines) {
-    for (; row + height <= gemm->rows.count; row += height)
+    for (; row + height <= gemm->rows.count; row += height) {
+        const sparse_rows rows = start_sparse_rows(gemm, row, height);
         for (sparse_cursor at = first_sparse_panel(gemm->matrix.weights, gemm->matrix.outputs);
              at.panel < at.end; next_sparse_panel(&at, lines))
-            sparse_tile(gemm, (tile){.row = row, .height = height}, at, lines);
+            sparse_tile(gemm, &rows, at, lines);
+    }
     return row;
 }
 

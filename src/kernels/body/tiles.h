@@ -13,11 +13,6 @@ G8_INLINE vi row_start(const uint8_t *row, vi sums) {
     (void)row;
     return sums;
 }
-
-G8_INLINE int32_t quad_shortfall(const uint8_t *row, size_t quad) {
-    (void)row, (void)quad;
-    return 0;
-}
 #endif
 
 /* Stores the finished sums of one row, for `count` outputs from `column` on. */

@@ -13,6 +13,7 @@
 #define G8_ROW_PANELS 6 /* on Zen 3, the third cache fills two streams faster than one */
 #define G8_RECODES_ROWS
 #define G8_NIBBLE_FLIP 0x80
+#define G8_NIBBLE_ROWS 4
 
 typedef struct vq {
     vi sizes, signs;
@@ -29,8 +30,7 @@ G8_INLINE vi vi_dot(vi sums, vq activations, vi weights) {
     return sums;
 }
 
-/* A row in the workspace: for each quad its sizes and its signs, after one word of shortfall. For
- * sparse weights, each quad's own shortfall lies ahead of that, the first one last. */
+/* A row in the workspace: for each quad its sizes and its signs, after one word of shortfall. */
 G8_INLINE vq row_quad(const uint8_t *row, size_t quad) {
     const int32_t *words = (const int32_t *)row + 2 * quad;
     __asm__ volatile(
@@ -43,21 +43,14 @@ G8_INLINE vi row_start(const uint8_t *row, vi sums) {
     return vi_add(sums, vi_set(((const int32_t *)row)[-1]));
 }
 
-G8_INLINE int32_t quad_shortfall(const uint8_t *row, size_t quad) {
-    return ((const int32_t *)row)[-2 - (ptrdiff_t)quad];
-}
-
 #include "kernels/body/panel_products.h"
 #include "kernels/x86/avx2_nibbles.h"
+#include "kernels/x86/avx2_sparse.h"
 
 #include "kernels/body/all.h"
 
 static size_t workspace_size(size_t rows, size_t inputs) {
     return g8_mul(rows, LINE + 2 * g8_round_up(inputs, G8_ROW_UNIT));
-}
-
-static size_t sparse_workspace_size(size_t rows, size_t inputs) {
-    return g8_mul(rows, LINE + 3 * g8_round_up(inputs, G8_ROW_UNIT));
 }
 
 G8_INLINE void recode_row(const uint8_t *bytes, size_t quads, int32_t *words) {
@@ -77,54 +70,23 @@ G8_INLINE void recode_row(const uint8_t *bytes, size_t quads, int32_t *words) {
     words[-1] = _mm_cvtsi128_si32(_mm_add_epi32(half, _mm_unpackhi_epi64(half, half)));
 }
 
-G8_INLINE void write_shortfalls(const uint8_t *bytes, size_t quads, int32_t *words) {
-    static const int32_t REVERSED[8] = {7, 6, 5, 4, 3, 2, 1, 0};
-    for (size_t quad = 0; quad < quads; quad += G8_LANES) {
-        const vi short_by = vi_dot(vi_set(0), vq_from(vi_load(bytes + 4 * quad)), vi_set(0));
-        vi_store(words - 1 - G8_LANES - quad,
-                 _mm256_permutevar8x32_epi32(vi_sub(vi_set(0), short_by), vi_load(REVERSED)));
-    }
-}
-
-/* The same job, with its rows recoded in the workspace. */
-G8_INLINE g8_gemm recode_rows(const g8_gemm *given, bool sparse) {
-    const size_t ahead = LINE + (sparse ? given->rows.stride : 0);
-    const size_t quads = quads_in(given->matrix.inputs);
-    g8_gemm gemm = *given;
-    gemm.rows.data = (uint8_t *)gemm.workspace + ahead;
-    gemm.rows.stride = ahead + 2 * given->rows.stride;
-    for (size_t row = 0; row < gemm.rows.count; row++) {
-        const uint8_t *bytes = given->rows.data + row * given->rows.stride;
-        int32_t *words = (int32_t *)(gemm.rows.data + row * gemm.rows.stride);
-        recode_row(bytes, quads, words);
-        if (sparse)
-            write_shortfalls(bytes, quads, words);
-    }
-    return gemm;
-}
-
 static void multiply(const g8_gemm *given) {
-    const g8_gemm gemm = recode_rows(given, false);
+    g8_gemm gemm = *given;
+    gemm.rows.data = (uint8_t *)gemm.workspace + LINE;
+    gemm.rows.stride = LINE + 2 * given->rows.stride;
+    for (size_t row = 0; row < gemm.rows.count; row++)
+        recode_row(given->rows.data + row * given->rows.stride, quads_in(gemm.matrix.inputs),
+                   (int32_t *)(gemm.rows.data + row * gemm.rows.stride));
     dot_rows(&gemm, 0);
-}
-
-static void multiply_sparse_8(const g8_gemm *given) {
-    const g8_gemm gemm = recode_rows(given, true);
-    multiply_sparse_bytes(&gemm);
-}
-
-static void multiply_sparse_4(const g8_gemm *given) {
-    const g8_gemm gemm = recode_rows(given, true);
-    multiply_sparse_nibbles(&gemm);
 }
 
 const g8_kernels g8_avx2_kernels = {
     .name = "avx2",
-    .block_costs = {100, 65, 125, 150},
+    .block_costs = {100, 72, 130, 140},
     .multiply_columns = multiply_columns,
     G8_DENSE_8_BY(workspace_size, multiply),
-    G8_DENSE_4_BY(nibbles_workspace, multiply_nibbles),
-    G8_SPARSE_8_BY(sparse_workspace_size, multiply_sparse_8),
-    G8_SPARSE_4_BY(sparse_workspace_size, multiply_sparse_4),
+    G8_DENSE_4_BY(halves_workspace, multiply_4_bits),
+    G8_SPARSE_8_BY(sparse_workspace, multiply_sparse_bytes),
+    G8_SPARSE_4_BY(sparse_workspace, multiply_sparse_nibbles),
     G8_COMMON_KERNELS,
 };

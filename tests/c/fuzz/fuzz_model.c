@@ -132,7 +132,7 @@ static bool run_and_replay(const g8_model *model, g8_session *session, g8_tensor
 /* A state that was saved restores; with one byte changed, it restores or is refused. */
 static void save_and_restore(g8_session *session, uint64_t *seed) {
     static unsigned char saved[LARGEST_INPUT];
-    g8_encoder encoder = {saved, 0};
+    g8_encoder encoder = {saved, 0, 1};
     if (g8_session_save_state(session, saved, sizeof saved, &encoder.size, NULL) != G8_OK)
         return;
     const g8_status status = g8_session_restore_state(session, saved, encoder.size, NULL);
@@ -206,7 +206,7 @@ static void load_and_run(const unsigned char *bytes, size_t size, uint64_t seed)
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     if (size < G8_HEADER_SIZE)
         return 0;
-    const g8_encoder file = {exact_copy(data, size), size};
+    const g8_encoder file = {exact_copy(data, size), size, G8_FORMAT_VERSION};
     g8_finish_encoding(&file, G8_HOLDS_MODEL);
     uint64_t seed;
     memcpy(&seed, file.bytes + 8, sizeof seed); /* the version and the checksum */

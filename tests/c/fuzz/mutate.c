@@ -213,8 +213,9 @@ size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t room, unsigned
     uint64_t seed = first_seed;
     g8_graph *graph = NULL;
     if (size >= G8_HEADER_SIZE && pick(&seed, 5))
-        g8_read_graph(data, g8_finish_encoding(&(g8_encoder){data, size}, G8_HOLDS_MODEL), &memory,
-                      &graph, NULL);
+        g8_read_graph(
+            data, g8_finish_encoding(&(g8_encoder){data, size, G8_FORMAT_VERSION}, G8_HOLDS_MODEL),
+            &memory, &graph, NULL);
     size_t written = 0;
     if (graph && (pick(&seed, 16) || fuse(graph)) && graph->node_count && graph->value_count) {
         mutation *mutate = MUTATIONS[pick(&seed, G8_COUNT(MUTATIONS))];

@@ -70,7 +70,7 @@ def onnx_tests():
 def layers():
     builders = {"branch": sample_graphs.build([])}
     builders["branch"].output("y", sample_graphs.branch(builders["branch"]))
-    for layer in [*sample_graphs.LAYERS, fusable, region]:
+    for layer in [*sample_graphs.LAYERS, sample_graphs.pruned, fusable, region]:
         for name in sample_graphs.PRECISIONS:
             builders[f"{name}_{layer.__name__}"] = sample_graphs.build([layer], [name])
     for name, builder in builders.items():

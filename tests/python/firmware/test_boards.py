@@ -67,6 +67,14 @@ def test_the_spoken_digit_gru_streams_with_the_desktops_bits(board, tmp_path):
     harness.run_stream(model, tmp_path / "c", board, calls, "-O1")
 
 
+@pytest.mark.parametrize("board", [harness.M0, harness.M4, harness.M55], ids=str)
+def test_sparse_weights_of_any_bits_give_the_desktops_bits(board, tmp_path):
+    model = sample_graphs.model([sample_graphs.pruned], ["static", "int4", "int16"])
+    model.export_c(tmp_path / "c")
+    calls = [sample_graphs.inputs(seed=seed).values() for seed in range(2)]
+    harness.run_stream(model, tmp_path / "c", board, calls, "-O1")
+
+
 @BOARDS
 def test_gtcrn_streams_with_the_desktops_bits(board, data, tmp_path):
     model, calls = firmware_models.gtcrn(data, 16)

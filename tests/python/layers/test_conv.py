@@ -10,7 +10,17 @@ from torch.nn import functional
 import gate8
 import oracle
 from comparing import assert_same_bits
-from products import FLOAT, Precision, floats, generators, layer, precisions, product, spoil
+from products import (
+    FLOAT,
+    Precision,
+    floats,
+    generators,
+    layer,
+    precisions,
+    product,
+    pruned_precisions,
+    spoil,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 X = {"x": "float32"}
@@ -48,6 +58,16 @@ def test_conv_gives_the_oracles_bits(kernel_set, rng, precision, mode):
     weights, x, settings = geometry(rng, precision, False)
     expected = oracle.conv2d(weights, spoil(rng, x), *settings, MODES[mode])
     assert_same_bits(run("Conv", weights, x, settings, precision, pad_mode=mode), expected)
+
+
+@settings(max_examples=12)
+@given(generators, pruned_precisions, st.booleans())
+def test_pruned_convolutions_give_the_oracles_bits(kernel_set, rng, precision, transposed):
+    weights = product(rng, (48, 1, 3, 68), precision, depth=68 if transposed else None)
+    x, settings = floats(rng, 1, 68, 2, 21), ([1, 2], [1, 1], [0, 1, 0, 1], 1)
+    expected = (oracle.conv_transpose2d if transposed else oracle.conv2d)(weights, x, *settings)
+    op = "ConvTranspose" if transposed else "Conv"
+    assert_same_bits(run(op, weights, x, settings, precision), expected)
 
 
 @settings(max_examples=50)

@@ -8,7 +8,17 @@ from hypothesis import strategies as st
 import gate8
 import oracle
 from comparing import assert_same_bits
-from products import FLOAT, Precision, floats, generators, layer, precisions, product, spoil
+from products import (
+    FLOAT,
+    Precision,
+    floats,
+    generators,
+    layer,
+    precisions,
+    product,
+    pruned_precisions,
+    spoil,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 X = {"x": "float32"}
@@ -20,6 +30,23 @@ def test_linear_gives_the_oracles_bits(kernel_set, rng, precision, rows, inputs,
     weights = product(rng, (outputs, inputs), precision, bias=rows % 3 > 0)
     x = spoil(rng, floats(rng, rows, inputs))
     assert_same_bits(layer("Linear", X, [weights], precision).run(x)[0], weights(x))
+
+
+@settings(max_examples=60)
+@given(generators, pruned_precisions, st.integers(1, 40), st.integers(1, 2))
+def test_packed_and_skipped_weights_give_the_oracles_bits(kernel_set, rng, precision, rows, groups):
+    inputs, outputs = rng.integers(65, 200), rng.integers(33, 100) if groups == 1 else 48
+    weights = product(rng, (groups * outputs, inputs), precision)
+    x = spoil(rng, floats(rng, rows, groups, inputs))
+    expected = [weights(x[:, g], slice(g * outputs, (g + 1) * outputs)) for g in range(groups)]
+    engine = layer("Linear", X, [weights], precision, groups=groups)
+    assert_same_bits(engine.run(x)[0], np.stack(expected, 1))
+
+
+def test_4_bit_weights_may_hold_minus_8(kernel_set):
+    weights = oracle.Product(np.full((48, 128), -8), np.ones(48, np.float32))
+    x = -np.ones((1, 128), np.float32)
+    assert_same_bits(layer("Linear", X, [weights], Precision(4)).run(x)[0], weights(x))
 
 
 @given(generators, precisions, st.integers(1, 4))

@@ -22,9 +22,9 @@ def text(value):
     return value.encode() + b"\0"
 
 
-def sealed(body, magic=b"\x89G8M\r\n\x1a\n"):
+def sealed(body, magic=b"\x89G8M\r\n\x1a\n", version=1):
     checked = struct.pack("<Q", 24 + len(body)) + body
-    return magic + struct.pack("<II", 1, zlib.crc32(checked)) + checked
+    return magic + struct.pack("<II", version, zlib.crc32(checked)) + checked
 
 
 def by_the_specification(
@@ -71,6 +71,54 @@ def test_a_malformed_file_with_a_good_checksum_is_refused(spoiled, message):
         gate8.load(by_the_specification(**spoiled))
 
 
+def sparse_by_the_specification(
+    version=2, dtype=5, shape=(20, 50), mask=1 << 1 | 1 << 25, blocks=2
+):
+    """A model whose output is a constant of 2 x 13 blocks, of which it keeps two."""
+    body = b"\1\0\0\1" + text("y") + b"\5\1\0\0"
+    body += text("y") + b"\2" + number(dtype) + number(len(shape)) + b"".join(map(number, shape))
+    last = np.zeros((16, 4), np.int8)
+    last[:4, :2] = -3
+    kept = bytes(range(1, 65)) + last.tobytes()
+    return sealed(body + mask.to_bytes(4, "little") + kept[: 64 * blocks], version=version)
+
+
+def test_a_sparse_weight_is_stored_as_specified():
+    expected = np.zeros((20, 50), np.int8)
+    expected[:16, 4:8], expected[16:, 48:] = np.arange(1, 65).reshape(16, 4), -3
+    model = gate8.load(sparse_by_the_specification())
+    np.testing.assert_array_equal(model(), expected)
+    assert model.to_bytes() == sparse_by_the_specification()
+
+
+@pytest.mark.parametrize(
+    ("spoiled", "message"),
+    [
+        ({"version": 1}, "out of range"),
+        ({"dtype": 1}, "no matrix of integer weights"),
+        ({"shape": (1000,)}, "no matrix of integer weights"),
+        ({"shape": (0, 4)}, "no matrix of integer weights"),
+        ({"shape": (2**15, 2**15)}, "runs past the end"),
+        ({"mask": 1 | 1 << 26}, "a block past its last"),
+        ({"blocks": 1}, "runs past the end"),
+        ({"mask": 1}, "bytes follow"),
+    ],
+)
+def test_a_malformed_sparse_weight_is_refused(spoiled, message):
+    with pytest.raises(gate8.Error, match=message):
+        gate8.load(sparse_by_the_specification(**spoiled))
+
+
+@pytest.mark.parametrize("precision", ["dynamic", "int4", "int16"])
+def test_only_a_sparse_model_needs_version_2_and_it_keeps_its_weights(precision):
+    assert sample_graphs.model(precisions=[precision]).to_bytes()[8] == 1
+    model = sample_graphs.model([sample_graphs.pruned], [precision])
+    assert model.to_bytes()[8] == 2
+    before, after = (Graph.of(one.engine) for one in (model, gate8.load(model.to_bytes())))
+    for name, constant in before.constants.items():
+        assert bytes(constant.data) == bytes(after.constants[name].data)
+
+
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
@@ -79,7 +127,7 @@ def test_a_malformed_file_with_a_good_checksum_is_refused(spoiled, message):
         (lambda good: good[:16] + struct.pack("<Q", 2**63) + good[24:], "truncated"),
         (lambda good: good[:-1] + b"\1", "corrupt"),
         (lambda good: good + b"\0", "corrupt"),
-        (lambda good: good[:8] + b"\2" + good[9:], "newer gate8.*version is 2"),
+        (lambda good: good[:8] + b"\3" + good[9:], "newer gate8.*version is 3"),
         (lambda good: b"PK\3\4" + good, "not a gate8 model.*PyTorch checkpoint"),
         (lambda good: good.replace(b"\r\n", b"\n"), "not a gate8 model.*as text"),
     ],
