@@ -1,6 +1,7 @@
 #include "constants.h"
 
 #include "base/exact.h"
+#include "ops/control/loop.h"
 #include "ops/layers/product.h"
 #include "quantize/rounding.h"
 #include "train/backward.h"
@@ -45,6 +46,7 @@ bool g8_py_add_constants(PyObject *module) {
            add(module, "MAX_THREADS", PyLong_FromLong(G8_MAX_THREADS)) &&
            add(module, "MAX_NODES", PyLong_FromSize_t(G8_MAX_NODES)) &&
            add(module, "MAX_PORTS", PyLong_FromSize_t(G8_MAX_PORTS)) &&
+           add(module, "MAX_STEPS", PyLong_FromSize_t(G8_MAX_STEPS)) &&
            add(module, "METADATA_NAME", PyUnicode_FromString(G8_METADATA_NAME)) &&
            add(module, "LEAST_DEPTH", PyLong_FromLong(G8_LEAST_DEPTH)) &&
            add(module, "ACTIVATION16_MAX", PyLong_FromLong(G8_ACTIVATION16_MAX)) &&

@@ -19,14 +19,18 @@ CLAIMED_TYPES = {TensorProto.FLOAT, TensorProto.INT64, TensorProto.INT32, Tensor
 # The tests of what docs/guides/onnx.md says is refused, and the words that each refusal must have.
 REFUSALS = {
     "test_(batchnorm.*training_mode|training_dropout)": "training_mode",
+    "test_scan_sum": "opset 8",
     "test_convtranspose_3d": "3 axes",
-    "test_lstm_with_peepholes": "peepholes",
     "test_resize.*(cubic|antialias|crop)": "nearest and linear",
 }
 
 # ONNX's own tests of these use no type that gate8 computes with: see test_integers.py and
 # test_operators.py.
 UNTESTED = {"Cast", "CastLike", "DequantizeLinear", "MatMulInteger", "QuantizeLinear"}
+# Theirs have sequences as ports: see test_reading_loops.py.
+UNTESTED |= {
+    name for name in supported_operators() if re.search("^Sequence|(To|From)Sequence", name)
+}
 
 # This one counts a window's overhang past the padding. PyTorch, ONNX Runtime and gate8 do not.
 DISPUTED = "averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"

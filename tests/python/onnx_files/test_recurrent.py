@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import gate8
+from comparing import snr_db
 from onnx_models import assert_close, assert_reads_as_ort, floats, model, node, run_ort
 
 GATES = {"GRU": 3, "LSTM": 4, "RNN": 1}
@@ -53,11 +54,12 @@ def test_every_choice_of_optional_inputs_matches_onnx_runtime(op, attributes, di
 
 @pytest.mark.parametrize("direction", ["forward", "bidirectional"])
 @pytest.mark.parametrize("op", GATES)
-def test_batch_first_layout_is_the_transpose_of_the_usual_one(op, direction):
-    usual, feed = layer(op, direction)
+@pytest.mark.parametrize("settings", [{}, {"clip": 1.0}], ids=["layer", "loop"])
+def test_batch_first_layout_is_the_transpose_of_the_usual_one(op, direction, settings):
+    usual, feed = layer(op, direction, **settings)
     y, *finals = run_ort(usual, feed)
     swapped = {name: x.swapaxes(0, 1) if x.ndim == 3 else x for name, x in feed.items()}
-    proto, _ = layer(op, direction, layout=1)
+    proto, _ = layer(op, direction, layout=1, **settings)
     for value in proto.graph.input:
         value.type.tensor_type.ClearField("shape")
     expected = [y.transpose(2, 0, 1, 3), *(final.swapaxes(0, 1) for final in finals)]
@@ -80,16 +82,55 @@ def test_a_layer_may_give_its_final_state_alone():
     assert_reads_as_ort(proto, feed)
 
 
+UNUSUAL = [
+    ("GRU", {"clip": 0.8}),
+    ("GRU", {"activations": ["HardSigmoid", "Softsign"], "linear_before_reset": 1}),
+    ("LSTM", {"activations": ["Sigmoid", "Relu", "Relu"]}),
+    ("LSTM", {"clip": 0.7, "input_forget": 1}),
+    ("LSTM", {"peepholes": True, "clip": 2.0}),
+    (
+        "LSTM",
+        {
+            "activations": ["HardSigmoid", "Tanh", "ScaledTanh"],
+            "activation_alpha": [0.3, 1.5],
+            "activation_beta": [0.4, 0.6],
+        },
+    ),
+    ("RNN", {"activations": ["LeakyRelu"], "activation_alpha": [0.2]}),
+    ("RNN", {"activations": ["Affine"], "activation_alpha": [0.5], "activation_beta": [0.1]}),
+]
+
+
+def unusual_layer(op, settings, direction, *given):
+    count = 2 if direction == "bidirectional" else 1
+    settings = {key: x * count if isinstance(x, list) else x for key, x in settings.items()}
+    if settings.pop("peepholes", False):
+        settings["more"] = {"P": floats(count, 3 * WIDTH)}
+    return layer(op, direction, *given, **settings)
+
+
+@pytest.mark.parametrize("direction", ["forward", "reverse", "bidirectional"])
+@pytest.mark.parametrize(("op", "settings"), UNUSUAL, ids=str)
+def test_other_activations_clip_and_peepholes_match_onnx_runtime(op, settings, direction):
+    for given in ((), ("B", "state"), ("B", "lengths", "state")):
+        proto, feed = unusual_layer(op, settings, direction, given)
+        assert_reads_as_ort(proto, feed)
+    quantized = gate8.quantize(proto, [feed], strict=True)
+    assert [(one.name, one.kind, one.weights) for one in gate8.report(quantized).layers] == [
+        ("rnn", op, 8)
+    ]
+    assert snr_db(run_ort(proto, feed)[0], quantized.run(feed)["y"]) > 25
+
+
 @pytest.mark.parametrize(
     ("op", "settings", "words"),
     [
-        ("GRU", {"clip": 3.0}, "clip"),
-        ("GRU", {"activations": ["HardSigmoid", "Tanh"]}, "activations=.*HardSigmoid"),
-        ("LSTM", {"more": {"P": floats(1, 3 * WIDTH)}}, "P .peepholes."),
+        ("GRU", {"activations": ["Bent", "Tanh"]}, "activation Bent"),
+        ("LSTM", {"activations": ["Relu"]}, "needs 3 activations"),
         ("RNN", {"direction": "sideways"}, "direction"),
     ],
 )
-def test_what_the_kernels_lack_is_refused_by_name(op, settings, words):
+def test_what_onnx_does_not_define_is_refused_with_the_nodes_name(op, settings, words):
     with pytest.raises(gate8.Error, match=rf"{op}: .*{words}.*\(rnn\)"):
         gate8.load(layer(op, **settings)[0])
 

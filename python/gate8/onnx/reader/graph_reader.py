@@ -14,6 +14,7 @@ from onnx import AttributeProto, NodeProto
 from gate8.errors import Error
 from gate8.graph import operators
 from gate8.graph.builder import TooManyNodesError
+from gate8.onnx.reader import sequences
 from gate8.onnx.reader.fused import FUSED
 from gate8.onnx.reader.integers import wrap_overflow
 from gate8.onnx.reader.lowerings import LOWERINGS, modernize
@@ -28,7 +29,7 @@ _MOST_NAMES_SHOWN = 5
 
 def supported_operators() -> list[str]:
     """Every ONNX operator that can be read."""
-    return sorted({"If", *LOWERINGS, *filter(onnx.defs.has, operators())})
+    return sorted({*LOWERINGS, *filter(onnx.defs.has, operators())})
 
 
 class GraphReader:
@@ -45,6 +46,7 @@ class GraphReader:
 
     def translate(self, inputs: dict[str, str]) -> list[str]:
         """The values of the model's outputs, given those of its inputs."""
+        self._builder.onnx_names.update((value, name) for name, value in inputs.items())
         results = self._graph(self._model.proto.graph, ChainMap(inputs), guard="")
         if self._refused:
             listed = "; ".join(
@@ -73,14 +75,18 @@ class GraphReader:
         first_output = next(filter(None, proto.output))
         name = self._builder.node_names.fresh(proto.name or f"{proto.op_type}_{first_output}")
         inputs = [value and _look_up(scope, value, f"node {name}") for value in proto.input]
+
+        def read_inner(graph: onnx.GraphProto, given: dict[str, str], inner_guard: str) -> Results:
+            return self._graph(graph, scope.new_child(given), inner_guard)
+
         try:
             lowering, proto = self._find_lowering(proto, needed)
             attributes = {entry.name: self._decode(entry) for entry in proto.attribute}
             node = OnnxNode(
-                self._builder, proto, self._model.opset, name, guard, inputs, attributes
+                self._builder, proto, self._model.opset, name, guard, inputs, attributes, read_inner
             )
             modernize(node)
-            results = self._branches(node, scope) if node.op == "If" else _lower(lowering, node)
+            results = _lower(lowering, node)
             for index, output in enumerate(proto.output):
                 if output and output in needed and not any(results[index : index + 1]):
                     raise Error(f"output {index + 1} ({output}) is not supported")
@@ -91,6 +97,7 @@ class GraphReader:
             self._refused[f"{domain}{proto.op_type}: {refusal}"].append(name)
             results = [self._builder.fresh(name) for _ in proto.output]
         scope.update(zip(proto.output, results, strict=False))
+        self._builder.onnx_names.update(zip(results, proto.output, strict=False))
 
     def _find_lowering(self, proto: NodeProto, needed: set[str]) -> tuple[Lowering, NodeProto]:
         """Also gives the node as the lowering should see it."""
@@ -114,8 +121,8 @@ class GraphReader:
         trimmed.domain = ""
         try:
             schema = onnx.defs.get_schema(proto.op_type, self._model.opset)
-            # The checker would look into these three's contents, or refuse what is only deprecated.
-            if proto.op_type not in ("If", "Constant", "GroupNormalization"):
+            # The checker would look into graphs and tensors, or refuse what is only deprecated.
+            if proto.op_type not in ("If", "Loop", "Scan", "Constant", "GroupNormalization"):
                 onnx.checker.check_node(trimmed, self._checker)
         except (onnx.defs.SchemaError, onnx.checker.ValidationError, ValueError) as cause:
             raise Error(f"malformed: {str(cause).splitlines()[0].rstrip('.')}") from None
@@ -136,19 +143,11 @@ class GraphReader:
             return [text.decode(errors="replace") for text in value]
         return value.decode(errors="replace") if isinstance(value, bytes) else value
 
-    def _branches(self, node: OnnxNode, scope: Scope) -> list[str]:
-        """Both branches join the one list of nodes, each under a guard that is absent whenever the
-        If itself is skipped."""
-        count, results = len(node.proto.output), []
-        for key, op in (("then_branch", "Identity"), ("else_branch", "Not")):
-            branch = node.attributes.get(key)
-            if not isinstance(branch, onnx.GraphProto) or len(branch.output) != count:
-                raise Error(f"malformed: its {key} must be a graph with {count} outputs")
-            results += self._graph(branch, scope.new_child(), node.emit(op, node.input(0)))
-        return node.emit_many("If", count, node.input(0), *results)
-
 
 def _lower(lowering: Lowering, node: OnnxNode) -> Results:
+    takes_sequences = node.op in (*sequences.LOWERINGS, "Identity", "Loop")
+    if not takes_sequences and any(value in node.builder.sequences for value in node.inputs):
+        raise Error("a sequence is not supported here")
     try:
         return wrap_overflow(node, lowering(node))
     except (KeyError, IndexError, TypeError, ValueError, AttributeError) as cause:

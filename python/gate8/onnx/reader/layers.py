@@ -10,6 +10,7 @@ import numpy as np
 
 from gate8.errors import Error
 from gate8.graph import Slot
+from gate8.onnx.reader.cells import lower_as_loops
 from gate8.onnx.reader.node import OnnxNode, Results
 
 
@@ -20,6 +21,9 @@ class Recurrence:
     gates: tuple[int, ...]  # where ONNX keeps each of gate8's gates
     activations: tuple[str, ...]  # of one direction
 
+
+# Whether each direction of a recurrent layer runs backwards.
+REVERSALS = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
 
 RECURRENCES = {
     "GRU": Recurrence((1, 0, 2), ("sigmoid", "tanh")),
@@ -101,10 +105,11 @@ def lower_gather(node: OnnxNode) -> Results:
 def lower_recurrent(node: OnnxNode) -> Results:
     """GRU, LSTM and RNN."""
     direction = node.attributes.get("direction", "forward")
-    if direction not in ("forward", "reverse", "bidirectional"):
+    if direction not in REVERSALS:
         raise Error(f"direction={direction!r} is not supported")
-    directions = 2 if direction == "bidirectional" else 1
-    attributes = {"direction": direction, **_check_recurrent(node, directions)}
+    directions = len(REVERSALS[direction])
+    if (attributes := _layer_attributes(node, directions)) is None:
+        return lower_as_loops(node, REVERSALS[direction], RECURRENCES[node.op].activations)
     batch_first = bool(node.attributes.get("layout"))
 
     def swapped(state: str) -> str:
@@ -117,6 +122,7 @@ def lower_recurrent(node: OnnxNode) -> Results:
         *(node.inputs[0], node.input(4), swapped(node.input(5)), swapped(node.input(6))),
         *products,
         batch_first=int(batch_first),
+        direction=direction,
         **attributes,
     )
     if directions == 1:
@@ -127,21 +133,17 @@ def lower_recurrent(node: OnnxNode) -> Results:
     return [y, *map(swapped, finals)]
 
 
-def _check_recurrent(node: OnnxNode, directions: int) -> dict[str, str]:
-    """Refuses what the fused kernels cannot do, and returns the attributes that pick among them."""
-    if "clip" in node.attributes:
-        raise Error("the attribute clip is not supported")
+def _layer_attributes(node: OnnxNode, directions: int) -> dict[str, str] | None:
+    """Those that pick among the C core's recurrent layers; None if none of them will do."""
     peepholes = node.contents(7)
-    if node.input(7) and (peepholes is None or peepholes.any()):
-        raise Error("the input P (peepholes) is not supported")
+    if "clip" in node.attributes or (node.input(7) and (peepholes is None or peepholes.any())):
+        return None
     usual = RECURRENCES[node.op].activations * directions
     given = node.attributes.get("activations", usual)
     activations = tuple(name.lower() for name in given[: len(usual)])
     if node.op == "RNN" and activations == ("relu",) * directions:
         return {"nonlinearity": "relu"}
-    if activations != usual:
-        raise Error(f"the attribute activations={list(given)} is not supported")
-    return {}
+    return {} if activations == usual else None
 
 
 def _direction_products(node: OnnxNode, direction: int) -> list[str]:

@@ -4,7 +4,7 @@ ONNX's latest names, inputs and attributes, so most entries here bring an older 
 import numpy as np
 
 from gate8.errors import Error
-from gate8.onnx.reader import attention, integers, layers, spectral
+from gate8.onnx.reader import attention, control, integers, layers, sequences, spectral
 from gate8.onnx.reader.node import Lowering, OnnxNode, Results
 from gate8.onnx.reader.source import dtype_of, type_name
 
@@ -177,15 +177,19 @@ LOWERINGS: dict[str, Lowering] = {
     "Gemm": layers.lower_gemm,
     "GroupNormalization": _group_normalization,
     "Identity": _identity,
+    "If": control.lower_if,
     "LSTM": layers.lower_recurrent,
     "LogSoftmax": _softmax,
+    "Loop": control.lower_loop,
     "MatMulInteger": integers.lower_integer_matmul,
     "QuantizeLinear": integers.lower_quantize,
     "RNN": layers.lower_recurrent,
     "Resize": _resize,
+    "Scan": control.lower_scan,
     "Scatter": _scatter,
     "Softmax": _softmax,
     "Split": _split,
     "Upsample": _resize,
+    **sequences.LOWERINGS,
     **spectral.LOWERINGS,
 }

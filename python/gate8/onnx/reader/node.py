@@ -1,14 +1,15 @@
 """One ONNX node as its lowering sees it, and the graph that it is lowered into."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import onnx
 
 from gate8.errors import Error
-from gate8.graph import Array, Attribute, Shape, operators
+from gate8.graph import Array, Attribute, Node, Shape, operators
 from gate8.graph.builder import GraphBuilder
 from gate8.graph.names import Names
 from gate8.onnx.reader.source import OpenModel, dtype_of, shape_of
@@ -16,6 +17,18 @@ from gate8.onnx.reader.source import OpenModel, dtype_of, shape_of
 Operand: TypeAlias = str | Array | np.generic | list[int]  # a value's name, or a new constant
 Results: TypeAlias = list[str]  # for each output of an ONNX node; "" for one that is not supported
 Lowering: TypeAlias = Callable[["OnnxNode"], Results]
+# Lowers a subgraph, given its inputs by name and a guard, and returns its outputs.
+SubgraphReader: TypeAlias = Callable[[onnx.GraphProto, dict[str, str], str], Results]
+
+
+class SequencePart(NamedTuple):
+    """One tensor of a sequence, or with an `axis` several that are stacked along it.
+
+    Inside a loop, what the sequence held before the step has no `value`; `axis` tells such apart.
+    """
+
+    value: str
+    axis: int | None = None
 
 
 class ImportedGraph(GraphBuilder):
@@ -31,8 +44,30 @@ class ImportedGraph(GraphBuilder):
         self.node_names = Names()
         self.quantizers: dict[str, OnnxNode] = {}  # each QuantizeLinear, by its result
         self.rounded_activations = 0  # by a QuantizeLinear and a DequantizeLinear that were kept
+        self.sequences: dict[str, tuple[SequencePart, ...]] = {}
+        self.producers: dict[str, Node] = {}
+        self.onnx_names: dict[str, str] = {}  # of values
+        self._changing: list[set[str]] = []  # for each open loop, the values that its steps change
         self._literals: dict[Hashable, str] = {}
         self._folded: dict[Hashable, list[str]] = {}
+
+    def shape_of(self, value: str) -> Shape | None:
+        """What shape inference knows of a value that stands for one of the file's."""
+        declared = self.model.types.get(self.onnx_names.get(value, ""))
+        return None if declared is None else shape_of(declared)
+
+    @contextmanager
+    def in_loop(self, changing: Iterable[str]) -> Iterator[None]:
+        """While a body is added. `changing` are the values that the loop hands it in each step."""
+        self._changing.append(set(changing))
+        try:
+            yield
+        finally:
+            self._changing.pop()
+
+    def changes_by_step(self, value: str) -> bool:
+        """Whether a value's contents may differ between the steps of an open loop."""
+        return any(value in changing for changing in self._changing)
 
     def literal(self, name: str, contents: Array) -> str:
         """A constant that a lowering makes up."""
@@ -57,6 +92,10 @@ class ImportedGraph(GraphBuilder):
         produced = super().add_node(op, inputs, outputs, attributes, name=name, guard=guard)
         if self.is_foldable(produced[0]) and not operators()[op].products:
             self._folded[key] = list(produced)
+        self.producers.update(dict.fromkeys(produced, self.graph.nodes[-1]))
+        for changing in self._changing:
+            if op not in ("Shape", "Size") and not changing.isdisjoint(inputs):
+                changing.update(produced)
         return produced
 
 
@@ -71,6 +110,7 @@ class OnnxNode:
     guard: str
     inputs: list[str]
     attributes: dict[str, Any]
+    read_subgraph: SubgraphReader
 
     @property
     def op(self) -> str:

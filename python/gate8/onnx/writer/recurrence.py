@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gate8.onnx.reader.layers import REVERSALS
 from gate8.onnx.writer.expressions import Value
 from gate8.onnx.writer.node import GraphNode, Product
 
@@ -62,9 +63,8 @@ class Recurrence:
 def convert(node: GraphNode, steps: Callable[[Recurrence], list[Value]]) -> list[Value]:
     """`steps` gives y [T, B, directions * width], and the final state in the shape of `initial`."""
     kind, is_cell = node.op.removesuffix("Cell"), node.op.endswith("Cell")
-    reversals = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
     directions = []
-    for index, reverse in enumerate(reversals[node.attribute("direction", "forward")]):
+    for index, reverse in enumerate(REVERSALS[node.attribute("direction", "forward")]):
         first = index * _PRODUCTS_PER_DIRECTION
         third = node.product(first + 2) if node.has_product(first + 2) else None
         directions.append(Direction(reverse, node.product(first), node.product(first + 1), third))
