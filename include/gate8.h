@@ -152,6 +152,14 @@ G8_API size_t g8_model_count(const g8_model *model, g8_port_kind kind);
 /* One of them, owned by the model; NULL past the last. Any thread. */
 G8_API const g8_port *g8_model_port(const g8_model *model, g8_port_kind kind, size_t index);
 
+/* A call takes a multiple of this many frames along its time axis. It is 1 unless the model was
+ * made with carry=True and has strides. Any thread. */
+G8_API size_t g8_model_chunk(const g8_model *model);
+
+/* The frames, along its time axis, by which an output of a stream lags. They come first, and are
+ * zeros. 0 if the model needs no look-ahead, or if the output has no time axis. Any thread. */
+G8_API size_t g8_model_delay(const g8_model *model, size_t output);
+
 /* Starts a stream at the model's initial state. The caller frees `*session`, which is NULL after a
  * failure. The model must outlive it. Any thread. */
 G8_API g8_status g8_session_create(const g8_model *model, g8_session **session, g8_error *error);
@@ -196,6 +204,15 @@ G8_API g8_status g8_session_run_into(g8_session *session, const g8_tensor *input
  * and whose own state is lost. A failed call leaves every stream's state as it was. */
 G8_API g8_status g8_run_streams(g8_session *batch, g8_session *const *sessions, size_t count,
                                 const g8_tensor *inputs, g8_tensor *outputs, g8_error *error);
+
+/* Ends the signal, gives the frames that are still to come, and resets the stream. `inputs` are the
+ * signal's last frames, which need not be a multiple of the chunk if the model looks ahead; with an
+ * `input_count` of 0 there are none. An output with no time axis gets its final value. Without
+ * inputs, a model that needs no look-ahead gives empty outputs. `outputs` is filled as by
+ * g8_session_run, and holds until the next flush too. This call allocates, and fails as a run does,
+ * or if the signal is too short for the model. */
+G8_API g8_status g8_session_flush(g8_session *session, const g8_tensor *inputs, size_t input_count,
+                                  g8_tensor *outputs, size_t output_count, g8_error *error);
 
 /* Returns the stream to its initial state. Never fails or allocates. */
 G8_API void g8_session_reset(g8_session *session);

@@ -14,6 +14,7 @@ const char USAGE[] =
     "  -o, --output FOLDER  write one .npy for each output; otherwise print their first values\n"
     "  --stream             each input has one more axis in front, which counts calls; state\n"
     "                       carries from call to call, and the outputs are stacked likewise\n"
+    "  --flush              end the signal after the last call, and also give each output's tail\n"
     "  --bench              time the calls\n"
     "  --threads N          use up to N threads (default 1); results do not change\n"
     "  --load-state FILE    start from a saved state\n"
@@ -66,6 +67,7 @@ g8_status parse_arguments(int argc, char **argv, arguments *given, g8_error *err
         {"-o", NULL, &given->folder},
         {"--output", NULL, &given->folder},
         {"--stream", &given->stream, NULL},
+        {"--flush", &given->flush, NULL},
         {"--bench", &given->bench, NULL},
         {"--threads", NULL, &threads},
         {"--load-state", NULL, &given->load_state},

@@ -13,6 +13,7 @@ typedef struct arguments {
     const char *save_state;
     size_t threads;
     bool stream;
+    bool flush;
     bool bench;
     bool help;
     bool version;

@@ -4,6 +4,7 @@
 
 #include "format/file.h"
 #include "job.h"
+#include "runtime/model.h"
 
 enum { EXIT_USAGE = 2, FEWEST_TIMINGS = 5, MOST_TIMINGS = 100000 };
 #define BENCH_SECONDS 0.5
@@ -13,8 +14,11 @@ static void list_ports(const g8_model *model) {
     for (g8_port_kind kind = G8_INPUT; kind <= G8_STATE; kind++) {
         for (size_t i = 0; i < g8_model_count(model, kind); i++) {
             const g8_port *port = g8_model_port(model, kind, i);
-            printf("%-6s %s: %s %s%s\n", KINDS[kind], port->name, g8_dtype_name(port->dtype),
+            printf("%-6s %s: %s %s%s", KINDS[kind], port->name, g8_dtype_name(port->dtype),
                    g8_port_text(port).text, port->optional ? ", optional" : "");
+            if (kind == G8_OUTPUT && g8_model_delay(model, i))
+                printf(", delay %zu", g8_model_delay(model, i));
+            puts("");
         }
     }
 }
@@ -54,8 +58,17 @@ static g8_status start_session(job *work, g8_error *error) {
     return work->given.load_state ? load_state(work, error) : G8_OK;
 }
 
+/* One call that neither continues a stream nor is continued takes a whole clip. */
+static bool takes_whole_clip(const job *work) {
+    const arguments *given = &work->given;
+    return work->model->timing.has_end &&
+           !(given->stream || given->flush || given->load_state || given->save_state);
+}
+
 static g8_status run_call(job *work, size_t call, g8_error *error) {
     select_call(work, call);
+    if (takes_whole_clip(work))
+        return g8_session_run_clip(work->session, work->inputs, work->outputs, error);
     const g8_status status = g8_session_run(work->session, work->inputs, work->input_count,
                                             work->outputs, work->output_count, error);
     if (status != G8_OK && work->given.stream)
@@ -91,12 +104,21 @@ static g8_status bench(job *work, g8_error *error) {
     return G8_OK;
 }
 
+static g8_status give(const job *work, const g8_tensor *results, const char *suffix,
+                      g8_error *error) {
+    if (work->given.folder)
+        return write_results(work, results, suffix, error);
+    if (!work->given.bench)
+        print_results(work, results, suffix);
+    return G8_OK;
+}
+
 static g8_status run_model(job *work, g8_error *error) {
     const arguments *given = &work->given;
     G8_TRY(g8_model_load(given->model, NULL, &work->model, error));
     work->input_count = g8_model_count(work->model, G8_INPUT);
     work->output_count = g8_model_count(work->model, G8_OUTPUT);
-    if (!(given->input_count || given->folder || given->bench || given->stream ||
+    if (!(given->input_count || given->folder || given->bench || given->stream || given->flush ||
           given->load_state || given->save_state)) {
         list_ports(work->model);
         return G8_OK;
@@ -112,10 +134,11 @@ static g8_status run_model(job *work, g8_error *error) {
         G8_TRY(run_call(work, call, error));
         G8_TRY(keep_outputs(work, call, error));
     }
-    if (given->folder)
-        G8_TRY(write_results(work, error));
-    else if (!given->bench)
-        print_results(work);
+    if (given->flush)
+        G8_TRY(g8_session_flush(work->session, NULL, 0, work->tails, work->output_count, error));
+    G8_TRY(give(work, work->results, "", error));
+    if (given->flush)
+        G8_TRY(give(work, work->tails, "+tail", error));
     if (given->save_state)
         G8_TRY(save_state(work, error));
     return given->bench ? bench(work, error) : G8_OK;

@@ -18,6 +18,7 @@ typedef struct job {
     g8_tensor inputs[G8_MAX_PORTS];  /* of one call */
     g8_tensor outputs[G8_MAX_PORTS]; /* of one call */
     g8_tensor results[G8_MAX_PORTS]; /* by output, all calls together; owns the data */
+    g8_tensor tails[G8_MAX_PORTS];   /* by output, with --flush; the session owns the data */
 } job;
 
 /* Fills `files`, `calls` and the inputs' shapes. */
@@ -27,7 +28,9 @@ void select_call(job *work, size_t call);
 
 /* Adds the `outputs` of one call to `results`. */
 g8_status keep_outputs(job *work, size_t call, g8_error *error);
-g8_status write_results(const job *work, g8_error *error);
-void print_results(const job *work);
+/* Each takes `results` or `tails`, and a text to put after each output's name. */
+g8_status write_results(const job *work, const g8_tensor *results, const char *suffix,
+                        g8_error *error);
+void print_results(const job *work, const g8_tensor *results, const char *suffix);
 
 #endif

@@ -81,12 +81,13 @@ static file_name name_file(const job *work, size_t index) {
     return name;
 }
 
-static g8_status write_result(const job *work, size_t index, g8_error *error) {
-    const g8_tensor *result = &work->results[index];
-    const size_t room = strlen(work->given.folder) + sizeof(file_name) + sizeof "/.npy";
+static g8_status write_result(const job *work, size_t index, const g8_tensor *result,
+                              const char *suffix, g8_error *error) {
+    const size_t room =
+        strlen(work->given.folder) + sizeof(file_name) + strlen(suffix) + sizeof "/.npy";
     void *path = NULL;
     G8_TRY(resize(&path, room, error));
-    snprintf(path, room, "%s/%s.npy", work->given.folder, name_file(work, index).text);
+    snprintf(path, room, "%s/%s%s.npy", work->given.folder, name_file(work, index).text, suffix);
     npy_header header = npy_header_of(result);
     const span parts[] = {{header.bytes, header.size}, {result->data, g8_bytes(result)}};
     const g8_status status = write_file(path, parts, G8_COUNT(parts), error);
@@ -99,21 +100,22 @@ static g8_status write_result(const job *work, size_t index, g8_error *error) {
     return status;
 }
 
-g8_status write_results(const job *work, g8_error *error) {
+g8_status write_results(const job *work, const g8_tensor *results, const char *suffix,
+                        g8_error *error) {
     const g8_status status = make_folders(work->given.folder, error);
     if (status != G8_OK) {
         g8_locate_file(error, work->given.folder);
         return status;
     }
     for (size_t i = 0; i < work->output_count; i++)
-        G8_TRY(write_result(work, i, error));
+        G8_TRY(write_result(work, i, &results[i], suffix, error));
     return G8_OK;
 }
 
-void print_results(const job *work) {
+void print_results(const job *work, const g8_tensor *results, const char *suffix) {
     for (size_t i = 0; i < work->output_count; i++) {
-        const g8_tensor *result = &work->results[i];
-        printf("%s: %s %s", output_name(work, i), g8_dtype_name(result->dtype),
+        const g8_tensor *result = &results[i];
+        printf("%s%s: %s %s", output_name(work, i), suffix, g8_dtype_name(result->dtype),
                g8_shape_text(result).text);
         for (size_t at = 0; at < g8_min(g8_elements(result), SHOWN_VALUES); at++) {
             if (result->dtype == G8_FLOAT32)

@@ -83,10 +83,34 @@ static PyObject *type_and_shape(g8_tensor *tensor) {
     return Py_BuildValue("sN", g8_dtype_name(tensor->dtype), g8_py_shape(tensor));
 }
 
-typedef enum purpose { RUN, ASK_SHAPES } purpose;
+typedef enum purpose { RUN, ASK_SHAPES, FLUSH, RUN_CLIP } purpose;
+
+static PyObject *end_signal(const g8_model *model, g8_session *session, purpose what,
+                            PyObject *const *arguments, Py_ssize_t count) {
+    const size_t outputs = g8_model_count(model, G8_OUTPUT);
+    PyObject *results = NULL;
+    g8_error error;
+    borrowed_buffers all;
+    if (init_buffers(&all, (size_t)count + outputs) &&
+        ((what == FLUSH && !count) || borrow_all(&all, model, G8_INPUT, arguments, count))) {
+        g8_tensor *tails = all.tensors + count;
+        g8_session_set_pool(session, g8_py_pool());
+        PyThreadState *thread = PyEval_SaveThread();
+        const g8_status status =
+            what == FLUSH
+                ? g8_session_flush(session, all.tensors, (size_t)count, tails, outputs, &error)
+                : g8_session_run_clip(session, all.tensors, tails, &error);
+        PyEval_RestoreThread(thread);
+        results = status == G8_OK ? tuple_of(copy_of, tails, outputs) : g8_py_raise(&error);
+    }
+    release_buffers(&all);
+    return results;
+}
 
 static PyObject *call(const g8_model *model, g8_session *session, purpose what,
                       PyObject *const *arguments, Py_ssize_t count) {
+    if (what == FLUSH || what == RUN_CLIP)
+        return end_signal(model, session, what, arguments, count);
     const size_t inputs = g8_model_count(model, G8_INPUT);
     const size_t outputs = g8_model_count(model, G8_OUTPUT);
     PyObject *results = NULL;
@@ -157,7 +181,8 @@ static PyObject *call_idle(PyObject *self, purpose what, PyObject *const *argume
 }
 
 static PyObject *engine_run(PyObject *self, PyObject *const *arguments, Py_ssize_t count) {
-    return call_idle(self, RUN, arguments, count);
+    const bool has_end = ((g8_py_engine *)self)->model->timing.has_end;
+    return call_idle(self, has_end ? RUN_CLIP : RUN, arguments, count);
 }
 
 static PyObject *engine_shapes(PyObject *self, PyObject *const *arguments, Py_ssize_t count) {
@@ -263,27 +288,36 @@ static PyObject *engine_run_streams(PyObject *self, PyObject *arguments) {
 }
 
 /* A stream holds only its state, and borrows plans and working memory for the call. */
-static PyObject *run_on_loan(const g8_py_session *stream, PyObject *const *arguments,
+static PyObject *run_on_loan(const g8_py_session *stream, purpose what, PyObject *const *arguments,
                              Py_ssize_t count) {
     g8_session *lender = take_idle(stream->engine);
     if (!lender)
         return NULL;
     g8_session_swap_executors(stream->session, lender);
-    PyObject *results = call(stream->engine->model, stream->session, RUN, arguments, count);
+    PyObject *results = call(stream->engine->model, stream->session, what, arguments, count);
     g8_session_swap_executors(stream->session, lender);
     return_idle(stream->engine, lender);
     return results;
 }
 
-static PyObject *session_run(PyObject *self, PyObject *const *arguments, Py_ssize_t count) {
+static PyObject *call_stream(PyObject *self, purpose what, PyObject *const *arguments,
+                             Py_ssize_t count) {
     g8_py_session *stream = (g8_py_session *)self;
     if (!g8_py_enter(stream))
         return NULL;
     PyObject *results = stream->observer_owner
-                            ? call(stream->engine->model, stream->session, RUN, arguments, count)
-                            : run_on_loan(stream, arguments, count);
+                            ? call(stream->engine->model, stream->session, what, arguments, count)
+                            : run_on_loan(stream, what, arguments, count);
     stream->busy = false;
     return results;
+}
+
+static PyObject *session_run(PyObject *self, PyObject *const *arguments, Py_ssize_t count) {
+    return call_stream(self, RUN, arguments, count);
+}
+
+static PyObject *session_flush(PyObject *self, PyObject *const *arguments, Py_ssize_t count) {
+    return call_stream(self, FLUSH, arguments, count);
 }
 
 static PyObject *session_reset(PyObject *self, PyObject *Py_UNUSED(nothing)) {
@@ -398,12 +432,16 @@ static PyMethodDef ENGINE_METHODS[] = {
     {"shapes", FAST(engine_shapes), NULL},
     {"session", engine_session, METH_NOARGS, NULL},
     {"run_streams", engine_run_streams, METH_VARARGS, NULL},
+    {"carry", g8_py_carry, METH_NOARGS, NULL},
+    {"state_pairs", g8_py_state_pairs, METH_NOARGS, NULL},
+    {"timing", g8_py_timing, METH_NOARGS, NULL},
     {"describe", g8_py_describe, METH_O, NULL},
     {NULL, NULL, 0, NULL},
 };
 
 static PyMethodDef SESSION_METHODS[] = {
     {"run", FAST(session_run), NULL},
+    {"flush", FAST(session_flush), NULL},
     {"reset", session_reset, METH_NOARGS, NULL},
     {"get_state", session_get_state, METH_NOARGS, NULL},
     {"set_state", FAST(session_set_state), NULL},

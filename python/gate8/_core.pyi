@@ -28,12 +28,14 @@ _Node: TypeAlias = tuple[str, str, list[int], list[int], list[tuple[str, str | N
 _Port: TypeAlias = tuple[
     str, str, tuple[int | str | None, ...] | None, bool, _Sizes | None, int, int, int
 ]
+_TimeAxis: TypeAlias = tuple[int, int, int]  # axis, rate, delay
 
 @final
 class Session:
     """One stream's state and scratch memory. A second thread that enters it gets an error."""
 
     def run(self, *inputs: object) -> tuple[NDArray[Any], ...]: ...
+    def flush(self, *inputs: object) -> tuple[NDArray[Any], ...]: ...
     def reset(self) -> None: ...
     def get_state(self) -> tuple[NDArray[Any], ...]: ...
     def set_state(self, *states: object) -> None: ...
@@ -52,6 +54,12 @@ class Engine:
     def run_streams(
         self, sessions: Sequence[Session], inputs: Sequence[Sequence[object]]
     ) -> list[tuple[NDArray[Any], ...]]: ...
+    def carry(self) -> Engine | tuple[str, str, str]:
+        """The streaming form; or a node's name, its first output's, and why it is refused."""
+    def state_pairs(self) -> list[tuple[int, bool] | None]:
+        """For each input that may be state: the output that it follows, and whether surely."""
+    def timing(self) -> tuple[int, bool, list[_TimeAxis | None], list[_TimeAxis | None]]:
+        """What `Timing.of` decodes."""
     def describe(self, with_constants: bool) -> tuple[list[_Value], list[_Node], list[list[_Port]]]:
         """What `Graph.of` decodes. The metadata comes with or without the other constants."""
 

@@ -14,10 +14,11 @@ from gate8.calibration.graph_front_end import GraphFrontEnd
 from gate8.comparison import measuring
 from gate8.comparison.measuring import Comparison
 from gate8.containers import is_module
-from gate8.errors import Error
+from gate8.errors import Error, warn
 from gate8.files import as_path
-from gate8.graph import Array
+from gate8.graph import Array, streaming
 from gate8.graph.einsum import einsum_of_arrays
+from gate8.graph.state import find_pairs, note_on_unpaired_state
 from gate8.model import Model, is_onnx
 from gate8.options import ActivationBits, Options, Overrides, Scheme, WeightBits, refuse_inplace
 from gate8.precision.choice import Quantizer, calibration_data, choose_precisions
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
 
 # The path of a .g8 or .onnx file, the bytes of a .g8 file, or an ONNX model in memory.
 ModelFile: TypeAlias = "str | os.PathLike[str] | bytes | bytearray | memoryview | ModelProto"
+State: TypeAlias = Mapping[str, str] | Literal["auto"] | None
 Module = TypeVar("Module", bound="nn.Module")
 
 
@@ -44,8 +46,9 @@ def quantize(
     min_snr_db: float | None = None,
     overrides: Overrides | None = None,
     strict: bool = False,
-    state: Mapping[str, str] | None = None,
+    state: State = None,
     fixed: Mapping[str, object] | None = None,
+    carry: bool = False,
     inplace: Literal[False] = False,
 ) -> Model: ...
 @overload
@@ -71,8 +74,9 @@ def quantize(
     min_snr_db: float | None = None,
     overrides: Overrides | None = None,
     strict: bool = False,
-    state: Mapping[str, str] | None = None,
+    state: State = None,
     fixed: Mapping[str, object] | None = None,
+    carry: bool = False,
     inplace: Literal[False] = False,
     **unknown: NoReturn,
 ) -> object:
@@ -92,8 +96,10 @@ def quantize(
         overrides: Maps a glob of layer names, or a class, to "float" or to a dict of `scheme`,
             `weights` and `activations`.
         strict: Raise an error, not a warning, when a layer must stay float.
-        state: For ONNX: pairs each input that is state with the output that follows it.
+        state: For ONNX: pairs each input that is state with the output that follows it. "auto"
+            finds the pairs.
         fixed: For ONNX: inputs to turn into constants.
+        carry: For ONNX or a `gate8.Model`: let a model of whole clips run chunk by chunk.
         inplace: Only False.
         **unknown: Any other keyword is refused, with the nearest of those above.
     """
@@ -108,13 +114,29 @@ def quantize(
         **unknown,
     }
     options = Options.parse(keywords, calibrated=calibration is not None)
+    if is_module(model):
+        if state or fixed or carry:
+            raise Error(
+                "state=, fixed= and carry= are for ONNX models. A module takes state= and carry= "
+                "in gate8.export."
+            )
+        return quantize_with(cast("nn.Module", model), calibration, options)
     if is_onnx(model):
-        model = _read_onnx(model, state, fixed, for_quantizing=True)
-    elif not is_module(model):
-        model = _as_model(model, "quantize", state, fixed)
-    elif state or fixed:
-        raise Error("state= and fixed= are for ONNX models. A module takes state= in gate8.export.")
-    return quantize_with(cast("nn.Module | Model", model), calibration, options)
+        whole = _read_onnx(model, state, fixed, for_quantizing=True)
+    else:
+        whole = _as_model(model, "quantize", state, fixed)
+    quantized = (_quantize_carried if carry else quantize_with)(whole, calibration, options)
+    if state is None and is_onnx(model) and (note := note_on_unpaired_state(whole.engine)):
+        warn(note)
+    return quantized
+
+
+def _quantize_carried(whole: Model, calibration: "Data | None", options: Options) -> object:
+    carried = _carried(whole)
+    if not streaming.Timing.of(carried.engine).needs_flush:
+        return quantize_with(carried, calibration, options)
+    # Calibrating on clips keeps the frames of the warm-up out of the ranges.
+    return _carried(cast(Model, quantize_with(whole, calibration, options)))
 
 
 def quantize_with(
@@ -137,7 +159,7 @@ def compare(
     quantized: "nn.Module | Model | ModelFile",
     data: Data,
     *,
-    state: Mapping[str, str] | None = None,
+    state: State = None,
     fixed: Mapping[str, object] | None = None,
 ) -> Comparison:
     """Measure a quantized model against its reference, as a whole and layer by layer.
@@ -156,6 +178,8 @@ def compare(
         quantized = _as_model(quantized, "compare")
     if isinstance(reference, Model):
         _require_alike(reference, quantized)
+        if any(streaming.Timing.of(cast(Model, quantized).engine).inputs):
+            reference = _carried(reference)
     return measuring.compare(_front_end(reference), _front_end(quantized), DataSet(data, "data"))
 
 
@@ -171,14 +195,19 @@ def report(model: "nn.Module | Model") -> Report:
 
 def load(
     source: ModelFile,
-    state: Mapping[str, str] | None = None,
+    state: State = None,
     fixed: Mapping[str, object] | None = None,
+    *,
+    carry: bool = False,
 ) -> Model:
     """Read a .g8 file (a path or its bytes), or an ONNX model in float (a path or a ModelProto).
 
-    For ONNX, `state` pairs inputs with the outputs that feed them on the next call, and `fixed`
-    turns inputs into constants.
+    For ONNX, `state` pairs inputs with the outputs that feed them on the next call, or is "auto"
+    to find the pairs; `fixed` turns inputs into constants. `carry` lets a model of whole clips run
+    chunk by chunk.
     """
+    if carry:
+        return _carried(load(source, state, fixed))
     if is_onnx(source):
         return _read_onnx(source, state, fixed)
     if not isinstance(source, str | os.PathLike | bytes | bytearray | memoryview):
@@ -226,6 +255,10 @@ def einsum(equation: str, *operands: object) -> object:
     return einsum_of_arrays(equation, *operands)
 
 
+def _carried(model: Model) -> Model:
+    return Model(streaming.carry(model.engine))
+
+
 def _front_end(model: object) -> FrontEnd:
     if isinstance(model, Model):
         return GraphFrontEnd(model)
@@ -236,13 +269,17 @@ def _front_end(model: object) -> FrontEnd:
 
 def _read_onnx(
     source: object,
-    state: Mapping[str, str] | None,
+    state: State,
     fixed: Mapping[str, object] | None,
     *,
     for_quantizing: bool = False,
 ) -> Model:
     from gate8.onnx.reader import read
 
+    if isinstance(state, str):
+        if state != "auto":
+            raise Error(f'state= takes "auto", or a dict from inputs to outputs, not {state!r}')
+        state = find_pairs(_read_onnx(source, None, fixed).engine)
     graph = read(source, state, fixed, for_quantizing=for_quantizing)
     return Model(graph.build(simplify=True, release=True))
 
@@ -250,7 +287,7 @@ def _read_onnx(
 def _as_model(
     source: object,
     function: str,
-    state: Mapping[str, str] | None = None,
+    state: State = None,
     fixed: Mapping[str, object] | None = None,
 ) -> Model:
     """`source` if it is a `gate8.Model`, or else the one that it names or holds."""

@@ -18,6 +18,7 @@ class Session(Protocol):
     """What holds one stream's state: see `_core.Session`."""
 
     def run(self, *inputs: object) -> tuple[Array, ...]: ...
+    def flush(self, *inputs: object) -> tuple[Array, ...]: ...
     def reset(self) -> None: ...
     def get_state(self) -> tuple[Array, ...]: ...
     def set_state(self, *states: object) -> None: ...
@@ -66,6 +67,11 @@ class Model:
     def states(self) -> tuple[Spec, ...]:
         """The name, dtype and shape of each piece of state that a stream carries."""
         return self._signature.states
+
+    @property
+    def chunk(self) -> int:
+        """A stream takes a multiple of this many frames in each call."""
+        return self._signature.timing.chunk
 
     @property
     def metadata(self) -> dict[str, str]:
@@ -194,6 +200,18 @@ class Stream:
         """Take one step, on an array, a tuple in order or a dict by name."""
         signature = self._signature
         return signature.name_outputs(self._run(*signature.arrange(inputs)))
+
+    def flush(self, /, *inputs: object, **named: object) -> Any:
+        """End the signal, return the frames that are still to come, and reset the stream.
+
+        Any inputs are the signal's last frames; if the model looks ahead, they need not fill a
+        chunk. An output with no time axis gets its final value. Without inputs, a model that needs
+        no look-ahead returns arrays with no frames.
+        """
+        if inputs or named:
+            inputs = tuple(self._signature.bind(inputs, named))
+        outputs = self._session.flush(*inputs)
+        return outputs[0] if len(outputs) == 1 else outputs
 
     def reset(self) -> None:
         """Return to the initial state."""

@@ -1,7 +1,7 @@
 """What a model takes and returns, and how a caller's arguments line up with that."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, cast
 
 import numpy as np
@@ -10,22 +10,26 @@ from gate8 import _core
 from gate8.containers import is_packed, leaves
 from gate8.errors import Error
 from gate8.graph import Port, Shape, ports_of
+from gate8.graph.streaming import Timing
 
 
 @dataclass(frozen=True)
 class Spec:
     """An input, an output or a piece of state.
 
-    A free size in `shape` is a name or None, and a `shape` of None admits any rank.
+    A free size in `shape` is a name or None, and a `shape` of None admits any rank. An output's
+    `delay` is the frames, along its time axis, by which it lags in a stream.
     """
 
     name: str
     dtype: np.dtype[Any]
     shape: Shape | None
     optional: bool = False
+    delay: int = 0
 
     def __str__(self) -> str:
         note = " (optional)" if self.optional else ""
+        note += f" (delay {self.delay})" if self.delay else ""
         return f"{self.name}: {self.dtype.name}{shape_text(self.shape)}{note}"
 
 
@@ -33,7 +37,12 @@ class Signature:
     """An engine's ports, and the rules that put arguments in their order."""
 
     def __init__(self, engine: _core.Engine) -> None:
-        self.inputs, self.outputs, self.states = (_specs(kind) for kind in ports_of(engine))
+        self.inputs, outputs, self.states = (_specs(kind) for kind in ports_of(engine))
+        self.timing = Timing.of(engine)
+        self.outputs = tuple(
+            replace(spec, delay=time.delay) if time else spec
+            for spec, time in zip(outputs, self.timing.outputs, strict=True)
+        )
         self.input_names = tuple(spec.name for spec in self.inputs)
         self.output_names = tuple(spec.name for spec in self.outputs)
         self.state_names = tuple(spec.name for spec in self.states)

@@ -98,7 +98,8 @@ static g8_status fix_ports(const g8_session *session, g8_arena *arena, g8_fixed_
                            g8_error *error) {
     const size_t *counts = session->model->graph->port_count;
     const size_t total = counts[G8_INPUT] + counts[G8_OUTPUT] + counts[G8_STATE];
-    *ports = (g8_fixed_ports){g8_arena_take(arena, total, sizeof *ports->all, error), 0};
+    *ports = (g8_fixed_ports){g8_arena_take(arena, total, sizeof *ports->all, error), 0,
+                              &session->model->timing};
     if (!ports->all)
         return G8_ERROR_MEMORY;
     for (g8_port_kind kind = G8_INPUT; kind <= G8_STATE; kind++)
@@ -124,6 +125,9 @@ static void count_costs(g8_fixed_ports ports, const g8_lowered *lowered, g8_expo
                              lowered->copy_count * sizeof(g8_program_copy);
     result->constant_bytes += NARROWED(g8_kernels, G8_ENTRY_COUNT + 1);
     result->multiply_adds = lowered->usage.multiply_adds;
+    for (const g8_fixed_port *port = ports.all; port < ports.all + ports.count; port++)
+        if (port->kind == G8_INPUT && port->tensor.dtype && g8_flush_calls(ports))
+            result->constant_bytes += g8_bytes(&port->tensor); /* the zeros that a flush feeds */
     size_t widest = 1;
     for (const g8_fixed_port *port = ports.all; port < ports.all + ports.count; port++)
         if (port->kind == G8_STATE) {

@@ -84,8 +84,10 @@ void g8_write_interface(g8_folder *folder, g8_fixed_ports ports, const g8_lowere
              " * between calls, so several models can take turns with one. */\n"
              "int @_run_in(void *arena, @_state *state");
     print_arguments(folder, ports, true);
+    g8_print(folder, ";\n");
+    g8_declare_flush(folder, ports);
     g8_print(folder,
-             ";\n\n/* From @_test.c: 0 if this build gives the bits that the desktop gave. */\n"
+             "\n/* From @_test.c: 0 if this build gives the bits that the desktop gave. */\n"
              "int @_test(void);\n\n"
              "#ifdef __cplusplus\n}\n#endif\n#endif\n");
     g8_end_file(folder, ".h");
@@ -217,5 +219,6 @@ void g8_write_program(g8_folder *folder, g8_fixed_ports ports, const g8_lowered 
     print_program(folder, lowered);
     print_init(folder, ports, lowered);
     print_run(folder, ports);
+    g8_define_flush(folder, ports);
     g8_end_file(folder, ".c");
 }

@@ -4,7 +4,8 @@
 #include "firmware/writers.h"
 #include "ops/elements.h"
 
-enum { CALLS_WITH_STATE = 3 };
+/* A model with a delay first gives only zeros, so it takes more calls. */
+enum { CALLS_WITH_STATE = 3, MOST_SILENT_CALLS = 32 };
 
 /* Nothing says which inputs a model can take, so these are tried in turn. */
 typedef struct input_range {
@@ -166,8 +167,9 @@ static void print_test(g8_folder *folder, const recorder *r, bool refused) {
 g8_status g8_write_self_test(g8_folder *folder, g8_fixed_ports ports, const g8_model *model) {
     const size_t states = g8_model_count(model, G8_STATE), count = ports.count - states;
     const recorder r = {model,
-                        {ports.all, count},
-                        states ? CALLS_WITH_STATE : 1,
+                        {ports.all, count, ports.timing},
+                        states ? CALLS_WITH_STATE + g8_min(g8_flush_calls(ports), MOST_SILENT_CALLS)
+                               : 1,
                         g8_arena_take(folder->arena, count, sizeof *r.records, folder->error),
                         g8_arena_take(folder->arena, count, sizeof *r.tensors, folder->error),
                         folder->error};

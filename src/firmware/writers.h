@@ -18,6 +18,7 @@ typedef struct g8_fixed_port {
 typedef struct g8_fixed_ports {
     g8_fixed_port *all;
     size_t count;
+    const g8_timing *timing;
 } g8_fixed_ports;
 
 /* "float", "int64_t", ... */
@@ -28,6 +29,12 @@ size_t g8_c_length(const g8_fixed_port *port);
 /* NAME.h and NAME.c. */
 void g8_write_interface(g8_folder *folder, g8_fixed_ports ports, const g8_lowered *lowered);
 void g8_write_program(g8_folder *folder, g8_fixed_ports ports, const g8_lowered *lowered);
+
+/* Their parts for a model that knows its time axis. */
+void g8_declare_flush(g8_folder *folder, g8_fixed_ports ports);
+void g8_define_flush(g8_folder *folder, g8_fixed_ports ports);
+/* How many calls it takes to flush the stream. */
+size_t g8_flush_calls(g8_fixed_ports ports);
 
 /* NAME_test.c, with the results that `model` gives. */
 g8_status g8_write_self_test(g8_folder *folder, g8_fixed_ports ports, const g8_model *model);

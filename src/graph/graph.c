@@ -176,6 +176,15 @@ g8_status g8_graph_set_input(g8_graph *graph, g8_node *node, size_t index, g8_id
     return G8_OK;
 }
 
+g8_status g8_graph_add_output(g8_graph *graph, g8_node *node, g8_error *error) {
+    g8_id *outputs = g8_arena_take(&graph->arena, node->output_count + 1, sizeof *outputs, error);
+    if (!outputs)
+        return G8_ERROR_MEMORY;
+    G8_TRY(g8_graph_add_value(graph, node->name, &outputs[node->output_count], error));
+    node->outputs = memcpy(outputs, node->outputs, node->output_count++ * sizeof *outputs);
+    return G8_OK;
+}
+
 g8_status g8_graph_set_attribute(g8_graph *graph, g8_node *node, const g8_attribute *attribute,
                                  g8_error *error) {
     g8_attribute *items =

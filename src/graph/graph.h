@@ -83,6 +83,8 @@ g8_status g8_graph_add_port(g8_graph *graph, g8_port_kind kind, const g8_binding
 /* Lengthens the node's inputs with G8_NONE if it must. */
 g8_status g8_graph_set_input(g8_graph *graph, g8_node *node, size_t index, g8_id id,
                              g8_error *error);
+/* Gives the node one more output, a new value. */
+g8_status g8_graph_add_output(g8_graph *graph, g8_node *node, g8_error *error);
 /* Adds it, or replaces the one of its name. */
 g8_status g8_graph_set_attribute(g8_graph *graph, g8_node *node, const g8_attribute *attribute,
                                  g8_error *error);

@@ -7,6 +7,7 @@ typedef g8_status graph_rewrite(g8_graph *graph, g8_error *error);
 
 static g8_status make_ready(g8_model *model, graph_rewrite *rewrite, g8_error *error) {
     G8_TRY(g8_graph_validate(model->graph, error));
+    G8_TRY(g8_read_timing(model->graph, &model->arena, &model->timing, error));
     for (size_t i = 0; i < model->graph->node_count; i++)
         model->graph->nodes[i].origin = i;
     G8_TRY(g8_graph_copy(model->graph, &model->fused, error));

@@ -3,6 +3,7 @@
 #define G8_RUNTIME_MODEL_H
 
 #include "graph/infer.h"
+#include "runtime/timing.h"
 
 struct g8_model {
     g8_graph *graph; /* as it is stored, described and quantized */
@@ -11,6 +12,7 @@ struct g8_model {
     g8_arena arena;
     g8_weights *weights;     /* by node of `fused` */
     bool *shape_determining; /* by value of `fused`: see g8_mark_shape_determining */
+    g8_timing timing;
 };
 
 /* Validates the graph and packs its weights. Takes `graph` over, even if it fails. */
@@ -26,6 +28,11 @@ g8_status g8_model_create_unfused(g8_graph *graph, const g8_kernels *kernels, g8
 void g8_session_swap_executors(g8_session *session, g8_session *other);
 
 const g8_model *g8_session_model(const g8_session *session);
+
+/* Resets the session, and gives the outputs for a whole clip: as g8_session_flush does, but without
+ * the frames of the delay. */
+g8_status g8_session_run_clip(g8_session *session, const g8_tensor *inputs, g8_tensor *outputs,
+                              g8_error *error);
 
 /* Whether the state is the initial one, with its free sizes not settled yet. */
 bool g8_session_is_fresh(const g8_session *session);

@@ -38,6 +38,7 @@ void g8_session_free(g8_session *session) {
         g8_buffer_free(&memory, &session->owned[i].front);
         g8_buffer_free(&memory, &session->owned[i].back);
     }
+    g8_buffer_free(&memory, &session->tail);
     g8_buffer_free(&memory, &session->joined);
     g8_buffer_free(&memory, &session->shapes);
     g8_executor_free(&session->executor);

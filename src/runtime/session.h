@@ -19,6 +19,7 @@ struct g8_session {
     bool fresh;              /* the state is the initial one, at whatever sizes `state` has now */
     void **results;          /* where the run at hand puts the outputs, then the next state */
     g8_double_buffer *owned; /* for the outputs, then the state */
+    g8_buffer tail;          /* the outputs of a flush */
     /* For g8_run_streams. */
     struct g8_batch_layout *layout;
     g8_buffer joined; /* the streams' sources and results, as one batch */

@@ -151,6 +151,10 @@ class _RecordedSession:
         call = RecordedCall(self._number, "run", copy_arrays(inputs))
         return self._recorder.report(call, self._session.run(*inputs))
 
+    def flush(self, *inputs: object) -> tuple[Array, ...]:
+        call = RecordedCall(self._number, "flush", copy_arrays(inputs))
+        return self._recorder.report(call, self._session.flush(*inputs))
+
     def reset(self) -> None:
         self._session.reset()
         self._recorder.report(RecordedCall(self._number, "reset", ()), ())

@@ -87,6 +87,7 @@ class ObservedSession:
     def __init__(self, observer: Observer) -> None:
         self._observer = observer
         self._session: _core.Session = _core.quantizing.session(observer.handle)
+        self.flush = self._session.flush
         self.reset = self._session.reset
         self.get_state = self._session.get_state
         self.set_state = self._session.set_state

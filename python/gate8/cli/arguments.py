@@ -43,6 +43,21 @@ class _Pairs(argparse.Action):
         setattr(namespace, self.dest, pairs)
 
 
+class _StatePairs(_Pairs):
+    """The same, or the one word "auto"."""
+
+    def __call__(
+        self, parser: argparse.ArgumentParser, namespace: argparse.Namespace, text: Any, *_: Any
+    ) -> None:
+        earlier = getattr(namespace, self.dest)
+        if earlier and "auto" in (text, earlier):
+            raise argparse.ArgumentError(self, "give either auto or the pairs")
+        if text == "auto":
+            setattr(namespace, self.dest, text)
+        else:
+            super().__call__(parser, namespace, text)
+
+
 def _sizes(text: str) -> tuple[int, ...]:
     sizes = tuple(int(size) for size in text.replace("x", ",").split(","))
     if min(sizes) < 0:
@@ -86,8 +101,12 @@ def _add_command(
     )
     parser.set_defaults(command=function)
     parser.add_argument("--json", action="store_true", help="print JSON in place of the table")
+    parser.add_argument(
+        "--carry", action="store_true", help="let a model of whole clips run chunk by chunk"
+    )
     onnx = parser.add_argument_group("for ONNX models")
-    _add_pairs(onnx, "--state", "IN=OUT", str, "feed output OUT to input IN on the next call")
+    what = "feed output OUT to input IN on the next call; may repeat. `auto` finds the pairs"
+    onnx.add_argument("--state", action=_StatePairs, const=str, metavar="IN=OUT", help=what)
     _add_pairs(onnx, "--fixed", "NAME=VALUE", json.loads, "make an input a constant, as sr=16000")
     return parser
 

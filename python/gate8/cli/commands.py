@@ -23,6 +23,7 @@ from gate8.display.tables import Table
 from gate8.errors import Error
 from gate8.files import as_path, write_file, write_folder
 from gate8.graph import Array, Graph, Port, ports_of
+from gate8.graph.state import note_on_unpaired_state
 from gate8.model import Model, Stream, is_onnx
 from gate8.signature import named_sizes, shape_text
 
@@ -51,10 +52,11 @@ def quantize(arguments: Namespace) -> Result:
         raise Error(f"{output}: cannot be written: make the folder {output.parent} first")
     given = {name: getattr(arguments, name) for name in ("scheme", "weights", "activations")}
     model = gate8.quantize(
-        arguments.model if is_onnx(arguments.model) else _load(arguments),
+        arguments.model if is_onnx(arguments.model) else _load(arguments, carry=False),
         arguments.calibration,
         state=arguments.state,
         fixed=arguments.fixed,
+        carry=arguments.carry,
         min_snr_db=arguments.min_snr_db,
         strict=arguments.strict,
         overrides=arguments.override,
@@ -68,10 +70,11 @@ def quantize(arguments: Namespace) -> Result:
 def inspect(arguments: Namespace) -> Result:
     """List a model's inputs, outputs, state, layers and operators."""
     model = _load(arguments)
+    note = note_on_unpaired_state(model.engine) if is_onnx(arguments.model) else None
     ports = {"inputs": model.inputs, "outputs": model.outputs, "states": model.states}
     rows = [
-        [kind[:-1] + " (optional)" * spec.optional, spec.name]
-        + [spec.dtype.name, shape_text(spec.shape)]
+        [kind[:-1] + " (optional)" * spec.optional, spec.name, spec.dtype.name]
+        + [shape_text(spec.shape) + (f", delay {spec.delay}" if spec.delay else "")]
         for kind, specs in ports.items()
         for spec in specs
     ]
@@ -81,8 +84,8 @@ def inspect(arguments: Namespace) -> Result:
     table = Table(["port", "name", "dtype", "shape"], rows).text()
     facts = {kind: [asdict(spec) for spec in specs] for kind, specs in ports.items()}
     return Result(
-        f"{table}\n\n{layers.text}\n\noperators: {listed}",
-        {**facts, **layers.facts, "operators": counts},
+        f"{table}\n\n{layers.text}\n\noperators: {listed}" + (f"\n\n{note}" if note else ""),
+        {**facts, **layers.facts, "operators": counts, "note": note},
     )
 
 
@@ -175,11 +178,13 @@ def export(arguments: Namespace) -> Result:
     return _written(output)
 
 
-def _load(arguments: Namespace, path: str | None = None) -> Model:
+def _load(arguments: Namespace, path: str | None = None, carry: bool = True) -> Model:
     path = path or arguments.model
     if (arguments.state or arguments.fixed) and not is_onnx(path):
         raise Error(f"--state and --fixed are for ONNX models, and {path} already holds both")
-    return gate8.load(path, state=arguments.state, fixed=arguments.fixed)
+    return gate8.load(
+        path, state=arguments.state, fixed=arguments.fixed, carry=carry and arguments.carry
+    )
 
 
 def _target(output: str, sources: Iterable[str | None]) -> Path:

@@ -31,6 +31,7 @@ SOURCES = {
     "ops/spectral/fft_run.c": (1800, 264),
     "ops/spectral/filterbank_run.c": (512, 112),
     "ops/spectral/overlap_add_run.c": (104, 40),
+    "ops/stream/stream_pad_run.c": (728, 80),
 }
 KERNELS = {
     "accumulate_rows": (62, 20),

@@ -1,10 +1,12 @@
 """`state={input: output}`: turns pairs of a graph's inputs and outputs into state."""
 
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from dataclasses import replace
 
+from gate8 import _core
 from gate8.errors import Error
-from gate8.graph import Graph, Port, Shape
+from gate8.graph import Graph, Port, Shape, ports_of
 
 
 def read_pairs(state: object, inputs: Collection[str], outputs: Collection[str]) -> dict[str, str]:
@@ -21,6 +23,46 @@ def read_pairs(state: object, inputs: Collection[str], outputs: Collection[str])
             "Pass that state in, or make the model return it a second time."
         )
     return dict(state)
+
+
+def find_pairs(engine: _core.Engine) -> dict[str, str]:
+    """`state="auto"`: the pairs that the graph shows. Refuses if it has none, or any in doubt."""
+    certain, doubtful = _likely_pairs(engine)
+    if doubtful:
+        name, output = next(iter(doubtful.items()))
+        raise Error(
+            f'state="auto" cannot tell whether the input {name!r} is state that follows the output '
+            f"{output!r}. Pass the pairs as a dict; these are certain: {certain}"
+        )
+    if not certain:
+        raise Error(
+            'state="auto" finds no input that an output feeds. If the model keeps no state in its '
+            "inputs, pass carry=True; otherwise pass the pairs as a dict."
+        )
+    return certain
+
+
+def note_on_unpaired_state(engine: _core.Engine) -> str | None:
+    """Points out inputs that are surely state, if there are any."""
+    with suppress(Error):  # a model that runs at none of the sizes tried gets no advice
+        if names := list(_likely_pairs(engine)[0]):
+            listed = ", ".join(names[:4]) + (f" and {len(names) - 4} more" if names[4:] else "")
+            return (
+                f"{listed}: these inputs look like state, which a stream would not carry. Pass "
+                'state="auto" (--state auto) for the ONNX file, or state={} to keep them as inputs.'
+            )
+    return None
+
+
+def _likely_pairs(engine: _core.Engine) -> tuple[dict[str, str], dict[str, str]]:
+    """Those that are certain, and those in doubt."""
+    inputs, outputs, _ = ports_of(engine)
+    found: dict[bool, dict[str, str]] = {True: {}, False: {}}
+    for port, pair in zip(inputs, engine.state_pairs(), strict=True):
+        if pair:
+            output, is_certain = pair
+            found[is_certain][port.name] = outputs[output].name
+    return found[True], found[False]
 
 
 def require_ports(

@@ -3,7 +3,8 @@
 #include <string.h>
 
 g8_emitter g8_start_emitting(g8_graph *graph, size_t position, g8_error *error) {
-    return (g8_emitter){graph, position, graph->nodes[position].name, G8_NONE, G8_OK, error};
+    const g8_node *node = &graph->nodes[position];
+    return (g8_emitter){graph, position, node->name, node->guard, G8_NONE, G8_OK, error};
 }
 
 g8_id g8_emit_constant(g8_emitter *emitter, const g8_tensor *tensor) {
@@ -31,7 +32,7 @@ g8_id g8_emit_node(g8_emitter *emitter, const char *op, const g8_id *inputs, siz
                           .outputs = &output,
                           .output_count = 1,
                           .attributes = attributes,
-                          .guard = graph->nodes[emitter->position].guard};
+                          .guard = emitter->guard};
     if (emitter->status == G8_OK)
         emitter->status = g8_graph_insert_node(graph, emitter->position, &node, emitter->error);
     if (emitter->status == G8_OK)

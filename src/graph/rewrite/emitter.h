@@ -10,6 +10,7 @@ typedef struct g8_emitter {
     g8_graph *graph;
     size_t position;  /* of the node that is being replaced */
     const char *name; /* of the next node; at first, that node's */
+    g8_id guard;      /* of every node emitted */
     g8_id last;       /* the output of the last node emitted */
     g8_status status;
     g8_error *error;

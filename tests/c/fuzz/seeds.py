@@ -27,6 +27,7 @@ OTHERS = {
     "DFT": ([np.ones((2, 14), np.float32), np.array(14)], {"onesided": 1}),
     "Filterbank": ([X, X[0, 0, :3]], {"bands": [0, 2, 1, 1]}),
     "Frames": ([X, np.array(2), np.array(1)], {}),
+    "StreamPad": ([X, np.array([1, 2])], {"axis": 2, "lag": 2, "mode": "reflect"}),
     "OverlapAdd": ([X, np.array(2)], {}),
     "EmbeddingBag": ([np.array([[0, 1], [3, 2]]), X[0]], {"mode": "mean"}),
     "IntegerEinsum": ([X, X], {"equation": "bij,bkj->bik"}),

@@ -92,6 +92,10 @@ def test_inspect_lists_ports_layers_and_operators(command):
     assert facts["operators"]["GRU"] == 1
     text = command("inspect net.onnx")
     assert all(words in text for words in ("gain", "[1, batch, 24]", "float", "1 GRU"))
+    assert "h: these inputs look like state" in text
+    assert [
+        state["name"] for state in command("inspect net.onnx --state auto --json")["states"]
+    ] == ["h"]
 
 
 @pytest.mark.parametrize("inputs", ["x.npy", "x=x.npy", "--threads 2 x.npy"])

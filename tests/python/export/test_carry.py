@@ -1,4 +1,4 @@
-"""`carry=True`: a model of whole clips gives the same results in chunks, or is refused by name."""
+"""`carry=True`: a model of whole clips gives the same results in chunks, or is refused."""
 
 import numpy as np
 import pytest
@@ -8,7 +8,9 @@ from torch.nn import functional
 
 import gate8
 from bench.cases import Crnn, GruClassifier, GruWithHidden, PackedClassifier, packed_batch
+from comparing import assert_same_bits, snr_db
 from exporting import Net, shapes_of
+from streams import streamed
 
 pytestmark = pytest.mark.filterwarnings("error::gate8.QuantizationWarning")
 
@@ -71,8 +73,8 @@ def test_chunks_of_any_size_give_the_bits_of_the_whole_clip(kind):
     clip = torch.randn(3, 20, 8)
     sizes = [2, 2, 6, 10] if kind == "strided" else [1, 1, 2, 7, 1, 8]
     stream = exported.stream()
-    streamed = np.concatenate([stream(chunk) for chunk in clip.split(sizes, 1)], 1)
-    np.testing.assert_array_equal(streamed, module(clip))
+    joined = np.concatenate([stream(chunk) for chunk in clip.split(sizes, 1)], 1)
+    np.testing.assert_array_equal(joined, module(clip))
     np.testing.assert_array_equal(exported(clip), module(clip))
 
     streams = [exported.stream() for _ in clip]
@@ -106,8 +108,8 @@ def test_shapes_may_fix_the_chunk():
     assert shapes_of(exported.inputs) == {"x": (1, 1, 8)}
     assert exported.states[0].shape == (1, 8, 4)
     stream = exported.stream()
-    streamed = np.concatenate([stream(frame) for frame in clip.split(1, 1)], 1)
-    np.testing.assert_allclose(streamed, module(clip), atol=1e-5)
+    joined = np.concatenate([stream(frame) for frame in clip.split(1, 1)], 1)
+    np.testing.assert_allclose(joined, module(clip), atol=1e-5)
 
 
 def test_packed_chunks_are_carried():
@@ -134,30 +136,76 @@ def after_gru(then, **layers):
     )
 
 
+def running_mean(y):
+    return y - y.cumsum(1) / torch.arange(1, y.size(1) + 1)[:, None]
+
+
+def upsampled(net, y):
+    return net.conv(functional.interpolate(y.mT, scale_factor=3))[..., ::2].mT
+
+
+# Each with its delay.
+LOOKING_AROUND = {
+    "centred convolutions": (lambda: Crnn(8, 8, 8, 4), 4),
+    "centred padding": (
+        lambda: after_gru(
+            lambda net, y: net.conv(functional.pad(y.mT, (1, 1))).mT, conv=nn.Conv1d(8, 8, 3)
+        ),
+        1,
+    ),
+    "replicated padding": (
+        lambda: after_gru(lambda _, y: functional.pad(y.mT, (1, 0), "replicate")[..., :-1].mT),
+        0,
+    ),
+    "a shift": (
+        lambda: after_gru(lambda _, y: y - torch.cat([torch.zeros_like(y[:, :1]), y[:, :-1]], 1)),
+        0,
+    ),
+    "a difference": (lambda: after_gru(lambda _, y: y[:, 1:] - y[:, :-1]), 1),
+    "unfolding": (lambda: after_gru(lambda _, y: y.unfold(1, 4, 2).amax(-1)), 1),
+    "upsampling": (lambda: after_gru(upsampled, conv=nn.Conv1d(8, 8, 3, padding=1)), 0),
+    "a running mean": (lambda: after_gru(lambda _, y: running_mean(y)), 0),
+    "a mask and a cast": (lambda: after_gru(lambda _, y: y * (y > 0) + (4 * y).long()), 0),
+    "a table of positions": (
+        lambda: after_gru(lambda net, y: y + net.places[: y.size(1)], places=torch.randn(64, 8)),
+        0,
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", LOOKING_AROUND)
+def test_what_looks_a_few_frames_around_streams_with_the_least_delay(kind):
+    build, delay = LOOKING_AROUND[kind]
+    module, clip = build().eval(), torch.randn(2, 40, 8)
+    exported = gate8.export(module, torch.randn(1, 6, 8), carry=True)
+    assert exported.outputs[0].delay == delay
+    assert snr_db(module(clip), exported(clip)) > 100
+    assert_same_bits(exported(clip), streamed(exported, clip, exported.chunk))
+
+
+def limiter(y):
+    return y / y.abs().amax((1, 2), keepdim=True).clamp(min=1)
+
+
 REFUSED = {
-    "convs.0.0.*2 future frames": lambda: Crnn(8, 8, 8, 4),
     "both.*backwards": lambda: after_gru(
         lambda net, y: net.both(y)[0], both=nn.LSTM(8, 4, batch_first=True, bidirectional=True)
-    ),
-    "centred.*future frames": lambda: after_gru(
-        lambda net, y: net.centred(functional.pad(y.mT, (1, 1))), centred=nn.Conv1d(8, 8, 3)
     ),
     "norm.*future frames": lambda: after_gru(
         lambda net, y: net.norm(y.mT), norm=nn.GroupNorm(1, 8)
     ),
     r"y\.mean\(1\).*ReduceMean": lambda: after_gru(lambda _, y: y.mean(1).relu()),
-    "places.*future frames": lambda: after_gru(
-        lambda net, y: y + net.places[: y.size(1)], places=torch.randn(20, 8)
-    ),
+    "amax.*ReduceMax": lambda: after_gru(lambda _, y: limiter(y)),
     "-3:.*future frames": lambda: after_gru(lambda _, y: y[:, -3:].sum(1).argmax(1)),
-    "made from the signal": lambda: after_gru(
-        lambda _, y: functional.pad(y.mT, (1, 0), "replicate")[..., :-1]
-    ),
+    "-500:.*future frames": lambda: after_gru(lambda _, y: y[:, -500:]),
+    "end of the clip": lambda: after_gru(lambda _, y: y - y[:, -1:]),
+    "length of the whole clip": lambda: after_gru(lambda _, y: y / y.size(1)),
+    "flip.*backwards": lambda: after_gru(lambda _, y: y.flip(1)),
 }
 
 
 @pytest.mark.parametrize("message", REFUSED)
-def test_what_needs_future_frames_is_refused_by_name(message):
+def test_what_needs_the_whole_clip_is_refused_with_its_line(message):
     with pytest.raises(gate8.Error, match=message):
         gate8.export(REFUSED[message](), torch.randn(1, 6, 8), carry=True)
 

@@ -176,3 +176,16 @@ def test_the_example_in_c_streams_a_model(tmp_path):
     frames = np.arange(30, dtype=np.float32).reshape(10, 3)
     printed = subprocess.check_output([program, tmp_path / "sum.g8"], input=frames.tobytes())
     assert printed == frames.cumsum(0).tobytes()
+
+
+def test_a_model_with_a_delay_takes_a_whole_clip_or_is_flushed(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    graph = Graph([Port("x", "float32", (1, 1, "time"))], [Port("y", "float32")])
+    graph.nodes = [Node("MaxPool", ["x"], ["y"], {"kernel_shape": 5, "pads": [2, 2]})]
+    gate8.load(gate8.Model(graph.build()).to_bytes(), carry=True).save("net.g8")
+    np.save("x", np.float32([[[1, 0, 0, 0, 0, 0, 2]]]))
+    assert "delay 2" in command("net.g8").stdout
+    assert command("net.g8", "x.npy", "-o", "whole").returncode == 0
+    assert_equal(written("whole"), {"y": [[[1, 1, 1, 0, 2, 2, 2]]]})
+    assert command("net.g8", "x.npy", "--flush", "-o", "parts").returncode == 0
+    assert_equal(written("parts"), {"y": [[[0, 0, 1, 1, 1, 0, 2]]], "y+tail": [[[2, 2]]]})

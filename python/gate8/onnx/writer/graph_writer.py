@@ -9,7 +9,15 @@ import numpy as np
 from gate8.errors import Error
 from gate8.graph import Graph, Node
 from gate8.graph.loops import LoopBegin, LoopEnd
-from gate8.onnx.writer import embeddings, exact, loops, plain, spectral, weightless
+from gate8.onnx.writer import (
+    embeddings,
+    exact,
+    loops,
+    plain,
+    spectral,
+    stream_operators,
+    weightless,
+)
 from gate8.onnx.writer.expressions import OnnxBuilder, Value
 from gate8.onnx.writer.node import Converter, GraphNode
 
@@ -22,6 +30,7 @@ def converters(is_exact: bool) -> dict[str, Converter]:
         **weightless.CONVERTERS,
         **embeddings.CONVERTERS,
         **spectral.converters(is_exact),
+        **stream_operators.CONVERTERS,
         **form.CONVERTERS,
     }
 

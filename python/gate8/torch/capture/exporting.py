@@ -3,7 +3,7 @@
 import threading
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from typing import Literal
 
@@ -15,11 +15,11 @@ from gate8.errors import Error, QuantizationWarning
 from gate8.model import Model
 from gate8.torch import qat
 from gate8.torch.capture import ports, verification
-from gate8.torch.capture.carry import Carry
 from gate8.torch.capture.entry_point import EntryPoint, Method, Tensors, method_in
 from gate8.torch.capture.packed_sequences import take_traced_sequences
 from gate8.torch.capture.recorder import DependsOnData, Specialized, Untraceable, trace
 from gate8.torch.capture.shape_probing import Axis, ShapeProbe, Shapes, randomized, read_shapes
+from gate8.torch.capture.streaming import make_streaming
 from gate8.torch.capture.translation import Translation, translate
 from gate8.torch.copying import copy_model
 from gate8.torch.internals import eager
@@ -68,27 +68,26 @@ def export(
         names = ports.read_output_names(output_names, outputs)
         probe = ShapeProbe(entry, ports.read_pairs(state, entry.inputs, outputs, names), outputs)
         sizes = read_shapes(shapes, entry.inputs)
-        probe.fix(sizes)
-        if carry:  # it must see which axis is time, so it fixes sizes last
+        if carry:  # it fixes sizes last, and a chunk may be too short for the module itself
+            with suppress(Error):
+                probe.fix(sizes)
             probe.fixed.clear()
+        else:
+            probe.fix(sizes)
         capture = _capture(probe, sizes, notes)
         g = capture.translation.builder
         ports.pair_state(g, probe.pairs)
         if initial_state == "zeros":
             ports.clear_state(g)
-        likely_time, sample = capture.stepped, capture.sample
-        if carry:
-            rewrite = Carry(capture.translation, probe, sizes)
-            rewrite.apply()
-            likely_time, sample = [rewrite.time], rewrite.sample(sample)
-        batch = verification.find_batch(g.graph, sample, capture.tolerance)
-    ports.name_axes(g, batch, likely_time)
+        batch = verification.find_batch(g.graph, capture.sample, capture.tolerance)
     ports.name_outputs(g.graph, names)
+    likely_time = make_streaming(capture.translation, sizes) if carry else capture.stepped
+    ports.name_axes(g, batch, likely_time)
     if isinstance(initial_state, Mapping):
         ports.give_initial_state(g, initial_state)
     for note in dict.fromkeys([*notes, *_notes_on_state(entry, initial_state)]):
         warnings.warn(note, QuantizationWarning, stacklevel=2)
-    return Model(g.graph.build(simplify=True))
+    return Model(g.graph.build(simplify=not carry))
 
 
 @contextmanager

@@ -10,7 +10,6 @@ from gate8.arrays import coerce
 from gate8.errors import Error
 from gate8.graph import Array, Graph, Port
 from gate8.graph import state as graph_state
-from gate8.graph.names import Names
 from gate8.torch.capture.builder import Builder, dtype_name
 from gate8.torch.capture.entry_point import Tensors
 from gate8.torch.capture.recorder import Trace
@@ -169,8 +168,3 @@ def name_axes(g: Builder, batch: str | None, likely_time: Sequence[str]) -> None
 def name_outputs(graph: Graph, names: Mapping[str, str]) -> None:
     for port in graph.outputs:
         port.name = names[port.name]
-
-
-def state_name(graph: Graph, name: str) -> str:
-    """A name that no port has yet."""
-    return Names(port.name for port in _all(graph)).fresh(name)
