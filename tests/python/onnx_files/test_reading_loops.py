@@ -90,11 +90,27 @@ def test_carried_weights_and_a_second_counter_leave_a_plain_loop_over_time():
         "minus = Sub(zero, one) at = Sub(minus, i) frame = Gather(x, at)",
         "at = Unsqueeze(i, first) kept = Gather(x, at) frame = Squeeze(kept, first)",
         "at = Unsqueeze(i, first) to = Add(at, one) s = Slice(x, at, to) frame = Squeeze(s, first)",
+        """odd = Mod(i, three) at = Unsqueeze(odd, first) to = Add(at, one)
+           s = Slice(x, at, to, first) frame = Squeeze(s, first)""",
+        """at = Unsqueeze(i, first) pair = Concat<axis = 0>(at, first) starts = Max(pair, zero)
+           ends = Add(pair, three) axes = Constant<value_ints = [0, 1]>()
+           strides = Constant<value_ints = [9, 1]>()
+           s = Slice(x, starts, ends, axes, strides) frame = Squeeze(s, first)""",
     ],
 )
 @pytest.mark.parametrize("count", ["length", "three"])
 def test_a_frame_may_be_taken_in_any_way_for_all_or_some_of_the_steps(take, count):
     assert_right_at_any_length(stepping(take, count))
+
+
+def test_a_loop_behind_another_one_is_plain_too():
+    second = """back = Transpose<perm = [1, 0, 2]>(inner) again = Transpose<perm = [1, 0, 2]>(back)
+        shape = Shape(back) count = Gather(shape, one)
+        y = Loop(count, yes) <body = b (int64 j, bool on) => (bool on, float[] out) {
+            row = Gather(again, j) out = Cos(row) }>"""
+    first = AS_KERAS_WRITES.replace("w_out, y", "w_out, inner").replace("again", "go")
+    begin, _ = loop_of(assert_right_at_any_length(parsed(first + second)))
+    assert not begin.count
 
 
 def test_a_window_may_move_by_more_than_a_frame():

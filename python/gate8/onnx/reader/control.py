@@ -16,6 +16,7 @@ from gate8.graph import Node
 from gate8.graph.loops import OpenLoop, Scanned, begin_loop
 from gate8.onnx.reader import sequences
 from gate8.onnx.reader.counting import Affine, Comparison, Counting
+from gate8.onnx.reader.moving_slices import as_gathers
 from gate8.onnx.reader.node import OnnxNode, Results, SequencePart
 
 _TO_THE_END = np.iinfo(np.int64).max
@@ -76,17 +77,21 @@ class _Body:
         self._node, self._start = node, len(node.builder.graph.nodes)
         self._stand_ins = stand_ins
         bound = {value.name: given for value, given in zip(graph.input, inputs, strict=True)}
-        with node.builder.in_loop(stand_ins):
+        with node.builder.in_loop(stand_ins) as self._changing:
             self.results = node.read_subgraph(graph, bound, node.guard)
         self.nodes: list[Node] = []
         self.inside: set[str] = set()
 
     def gather_moving_slices(self, counting: Counting, step: str) -> None:
-        """A Slice needs its bounds when a session plans, so one that moves becomes a Gather."""
+        """Replaces each Slice whose bounds change, where that can be done."""
         nodes = self._node.builder.graph.nodes
         lowered, nodes[self._start :] = nodes[self._start :], []
+        everything = [*lowered, Node("results", self.results, [])]
         for one in lowered:
-            moved = _as_gathers(self._node, one, counting, step) if one.op == "Slice" else None
+            moved = None
+            if one.op == "Slice" and not self._changing.isdisjoint(one.inputs[1:]):
+                readers = [other for other in everything if one.outputs[0] in other.inputs]
+                moved = as_gathers(self._node, one, readers, counting, step)
             nodes.append(
                 Node("Identity", [moved], one.outputs, {}, one.name, one.guard) if moved else one
             )
@@ -110,43 +115,6 @@ class _Body:
             Node("Identity", [new], [old], {}, node.name, node.guard) for old, new in values.items()
         ]
         nodes += [one for one in self.nodes if one.outputs[0] not in values]
-
-
-def _as_gathers(loop: OnnxNode, node: Node, counting: Counting, step: str) -> str | None:
-    """For a Slice whose window moves forward with the step, and keeps its width."""
-    starts, ends = (counting.affine(name) for name in node.inputs[1:3])
-    if starts is None or ends is None or not starts.slope.any() or node.guard != loop.guard:
-        return None
-    axes = counting.fixed(node.input(3)) if node.input(3) else np.arange(starts.slope.size)
-    strides = counting.fixed(node.input(4)) if node.input(4) else np.ones(1)
-    if (
-        axes is None
-        or strides is None
-        or (strides != 1).any()
-        or not np.array_equal(starts.slope, ends.slope)
-    ):
-        return None
-    windows = list(
-        zip(*(part.reshape(-1).tolist() for part in (axes, *starts, ends.offset)), strict=False)
-    )
-    if any(
-        slope and not (slope > 0 and 0 <= start < end <= _core.MAX_STEPS)
-        for _, slope, start, end in windows
-    ):
-        return None
-    x = node.inputs[0]
-    for axis, slope, start, end in windows:
-        if slope:
-            places = loop.emit(
-                "Add",
-                loop.emit("Mul", step, np.int64(slope)),
-                np.arange(start, end, dtype=np.int64),
-            )
-            x = loop.emit("Gather", x, places, axis=axis)
-    for axis, slope, start, end in windows:
-        if not slope:
-            x = loop.emit("Slice", x, [start], [end], [axis])
-    return x
 
 
 def lower_scan(node: OnnxNode) -> Results:
@@ -297,7 +265,7 @@ class _Loop:
         return found
 
     def _length(self, sequence: Scanned) -> Hashable:
-        shape = self._counting.shape(sequence.value) or []
+        shape = self._counting.shape(sequence.value)
         return shape[sequence.axis] if -len(shape) <= sequence.axis < len(shape) else sequence
 
     def _takes_exactly(self, length: Hashable) -> bool:
@@ -331,8 +299,10 @@ class _Loop:
     def _extent(self, walked: list[Scanned], *, has_items: bool) -> tuple[str, str, list[Scanned]]:
         """The count, the limit, and the sequences, cut to the count."""
         node, emit = self._node, self._node.emit
-        if walked and all(self._takes_exactly(self._length(one)) for one in walked):
-            return "", "", walked
+        exact = [one for one in walked if self._takes_exactly(self._length(one))]
+        if exact:
+            length = node.size(exact[0].value, exact[0].axis)
+            return "", "", [one if one in exact else self._cut(one, length) for one in walked]
         count, limit = self._count(), ""
         if not count and (has_items or not self._go_on):
             raise Error(
@@ -344,17 +314,15 @@ class _Loop:
             starts = emit("Reshape", node.input(1), [])
             gated = emit("Where", starts, count or np.int64(_core.MAX_STEPS), np.int64(0))
             count, limit = (count, gated) if self._go_on and not has_items else (gated, "")
+        return count, limit, [self._cut(one, count) for one in walked]
 
-        def cut(sequence: Scanned) -> Scanned:
-            start, end = node.value([0]), emit("Reshape", count, [1])
-            if sequence.reverse:
-                start = emit("Sub", node.size(sequence.value, sequence.axis), end)
-                end = node.value([_TO_THE_END])
-            return sequence._replace(
-                value=emit("Slice", sequence.value, start, end, [sequence.axis])
-            )
-
-        return count, limit, list(map(cut, walked))
+    def _cut(self, sequence: Scanned, count: str) -> Scanned:
+        """The part of a sequence that so many steps walk."""
+        node, (x, axis, reverse) = self._node, sequence
+        start, end = node.value([0]), node.emit("Reshape", count, [1])
+        if reverse:
+            start, end = node.emit("Sub", node.size(x, axis), end), node.value([_TO_THE_END])
+        return Scanned(node.emit("Slice", x, start, end, [axis]), axis, reverse)
 
     def _begin(self, *, has_items: bool) -> OpenLoop:
         """Appends the LoopBegin and the body."""

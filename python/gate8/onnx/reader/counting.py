@@ -1,18 +1,29 @@
 """What can be proved of the integers in and round a loop: which follow the number of the step, and
 which are the size of an axis. Exporters write both in many ways."""
 
-from collections.abc import Hashable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 from onnx import TensorProto
 
+from gate8 import _core
 from gate8.graph import Array, Node
 from gate8.onnx.reader.node import ImportedGraph
 
-_MOST_NUMBERS = 16  # an index or a shape has fewer
+_MOST_NUMBERS = 2 * _core.MAX_RANK  # an index or a shape has fewer
+_FAR = 10**8  # what exporters write as the end of a slice is at least this
 _KEEPING_NUMBERS = ("Identity", "Reshape", "Squeeze", "Unsqueeze")
+# With these, tf2onnx adjusts the bounds of a slice.
+_ELEMENTWISE: dict[str, Callable[..., Array]] = {
+    "And": np.logical_and,
+    "Cast": np.asarray,
+    "Equal": np.equal,
+    "Less": np.less,
+    "Max": lambda *parts: np.max(np.broadcast_arrays(*parts), axis=0),
+    "Where": np.where,
+}
 
 
 class Affine(NamedTuple):
@@ -40,6 +51,7 @@ class Counting:
 
     builder: ImportedGraph
     known: dict[str, Affine | None]
+    _partly: dict[str, Array | None] = field(default_factory=dict)
 
     def constant(self, value: str) -> Array | None:
         """The contents of a small constant."""
@@ -106,8 +118,7 @@ class Counting:
             return None
         if node.op == "Shape":
             [start], [end] = node.ints("start", [0]), node.ints("end", [_MOST_NUMBERS])
-            shape = self.shape(node.inputs[0])
-            return shape and shape[start:end]
+            return self.shape(node.inputs[0])[start:end]
         if node.op in _KEEPING_NUMBERS or (node.op == "Cast" and not _casts_to_bool(node)):
             return self.sizes(node.inputs[0])
         if node.op not in ("Gather", "Slice") or (whole := self.sizes(node.inputs[0])) is None:
@@ -124,12 +135,47 @@ class Counting:
         found = self.sizes(value) or []
         return found[0] if len(found) == 1 else ("value", value)
 
-    def shape(self, value: str) -> list[Hashable] | None:
-        """A value's shape, in the terms of `sizes`."""
-        shape = self.builder.shape_of(value)
-        if shape is None:
-            return None
+    def shape(self, value: str) -> list[Hashable]:
+        """A value's shape, in the terms of `sizes`. At an unknown rank it is twice as long as any
+        shape can be, so that axes from the front and from the end all differ."""
+        node, shape = self.builder.producers.get(value), self.builder.shape_of(value)
+        if node and node.op == "Transpose" and (order := node.ints("perm")):
+            source = self.shape(node.inputs[0])
+            if all(0 <= axis < len(source) for axis in order):
+                return [source[axis] for axis in order]
+        if node and self._only_reverses(node):
+            return self.shape(node.inputs[0])
+        shape = (None,) * _MOST_NUMBERS if shape is None else shape
         return [(value, axis) if size is None else size for axis, size in enumerate(shape)]
+
+    def _only_reverses(self, node: Node) -> bool:
+        if node.op != "Slice":
+            return node.op == "ReverseSequence"
+        starts, ends, strides = (self.fixed(node.input(index)) for index in (1, 2, 4))
+        if starts is None or ends is None or strides is None:
+            return False
+        return bool((starts == -1).all() and (strides == -1).all() and (ends <= -_FAR).all())
+
+    def partly_known(self, value: str) -> Array | None:
+        """A small tensor as doubles, with NaN for each element that constants do not settle."""
+        if value not in self._partly:
+            try:
+                self._partly[value] = self._derive_partly(value)
+            except (ValueError, TypeError, RecursionError):
+                self._partly[value] = None
+        return self._partly[value]
+
+    def _derive_partly(self, value: str) -> Array | None:
+        if (found := self.affine(value)) is not None:
+            return np.where(found.slope, np.nan, found.offset.clip(-(2**62), 2**62))
+        node = self.builder.producers.get(value)
+        if node is None or node.op not in _ELEMENTWISE or _casts_to_bool(node):
+            return None
+        operands = [known for name in node.inputs if (known := self.partly_known(name)) is not None]
+        if len(operands) < len(node.inputs):
+            return None
+        is_unknown = np.isnan(sum(operands))
+        return np.where(is_unknown, np.nan, _ELEMENTWISE[node.op](*operands))
 
     def conditions(self, value: str) -> Iterator[Comparison | str]:
         """All that must hold for a bool to be true, but for what constants settle as true."""

@@ -57,11 +57,13 @@ class ImportedGraph(GraphBuilder):
         return None if declared is None else shape_of(declared)
 
     @contextmanager
-    def in_loop(self, changing: Iterable[str]) -> Iterator[None]:
-        """While a body is added. `changing` are the values that the loop hands it in each step."""
+    def in_loop(self, changing: Iterable[str]) -> Iterator[set[str]]:
+        """While a body is added. `changing` are the values that the loop hands it in each step.
+
+        Gives a set of them, which gains those that are computed from their contents."""
         self._changing.append(set(changing))
         try:
-            yield
+            yield self._changing[-1]
         finally:
             self._changing.pop()
 
