@@ -93,6 +93,10 @@ typedef struct g8_columns {
     size_t count;
 } g8_columns;
 
+static inline const float *g8_column_input(const g8_columns *job, size_t input) {
+    return job->in + (job->offsets ? job->offsets[input] : input * job->count);
+}
+
 /* One step of `rows` sequences. Both sets of sums are dense rows of all gates. `input_sums` may
  * be overwritten; `hidden` and `cell` are dense rows of `width`. */
 typedef struct g8_cell_step {
@@ -130,11 +134,21 @@ typedef struct g8_planes {
     size_t outputs;
 } g8_planes;
 
-/* Where the taps of a depthwise convolution's windows lie, in floats from a window's start. */
+/* Where the taps of a convolution's windows lie, in floats from a window's start. */
 typedef struct g8_taps {
     size_t height, width;
     size_t row_step, column_step;
+    size_t length; /* the floats at each tap */
 } g8_taps;
+
+/* Makes one longer tap of those that follow one another in memory. */
+static inline g8_taps g8_join_taps(g8_taps taps) {
+    if (taps.width == 1 || taps.column_step == taps.length)
+        taps = (g8_taps){1, taps.height, 0, taps.row_step, taps.length * taps.width};
+    if (taps.height == 1 && taps.column_step == taps.length)
+        taps = (g8_taps){1, 1, 0, 0, taps.length * taps.width};
+    return taps;
+}
 
 /* What follows a convolution, by channel and in this order. Any part may be left out. */
 typedef struct g8_epilogue {
@@ -143,6 +157,7 @@ typedef struct g8_epilogue {
     const float *shift;
     const float *slope; /* of PRelu */
     bool relu;
+    bool channels_first; /* each channel is a row, of whole vectors, and not a column */
 } g8_epilogue;
 
 typedef struct g8_kernels {
@@ -154,8 +169,13 @@ typedef struct g8_kernels {
     /* What a block costs in each form, in percent of G8_DENSE_8. Packing takes the cheapest. */
     uint16_t block_costs[G8_FORM_COUNT];
 
-    /* `sanitize`, `quantize` and `multiply` in one. The only entry that may be NULL. */
+    /* `sanitize`, `quantize` and `multiply` in one; NULL in a set without panels. */
     void (*multiply_columns)(const g8_columns *job);
+    /* `multiply_float` likewise, with no quantizer or balance. NULL in firmware, as the next is. */
+    void (*multiply_float_columns)(const g8_columns *job);
+    /* `quantize`, of rows that lie in pieces. `out->data` has room for one more row. */
+    void (*quantize_windows)(const g8_taps *taps, const float *const *windows,
+                             g8_quantizer quantizer, const g8_rows *out);
 
     g8_product_kernels products[G8_FORM_COUNT];
 
@@ -183,7 +203,7 @@ typedef struct g8_kernels {
     void (*multiply_depthwise)(const g8_matrix *matrix, const g8_taps *taps,
                                const float *const *windows, size_t count, float *out,
                                size_t out_stride);
-    /* In place, on `count` rows of `channels`. */
+    /* In place, on `count` positions of `channels`, in rows that lie `stride` apart. */
     void (*apply_epilogue)(const g8_epilogue *epilogue, float *rows, size_t stride, size_t count,
                            size_t channels);
 

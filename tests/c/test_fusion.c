@@ -29,14 +29,25 @@ static void a_convolution_takes_in_its_norm_activation_and_transposes(void **sta
         "Conv");
 }
 
+/* Returns how many of the second convolution's two ends have the channels last. */
+static int64_t fuse_residual_block(size_t channels, const char *expected) {
+    const g8_id first = add_constant((g8_tensor){G8_FLOAT32, 3, {channels, 9, 4}, NULL});
+    const g8_id second = add_constant((g8_tensor){G8_FLOAT32, 3, {channels, 1, channels}, NULL});
+    const g8_id trunk = NODE("Conv", swap_last_axes(add_input(G8_FREE)), first);
+    const g8_id sum = NODE("Add", trunk, NODE("Conv", NODE("Tanh", trunk), second));
+    assert_fuses_to(swap_last_axes(sum), expected);
+    return g8_int_attribute(built_graph->nodes[2].attributes, "channels_last_in", 0) +
+           g8_int_attribute(built_graph->nodes[2].attributes, "channels_last_out", 0);
+}
+
 static void channels_stay_last_through_a_residual_block(void **state) {
     (void)state;
-    const g8_id weight = add_constant((g8_tensor){G8_FLOAT32, 3, {4, 1, 4}, NULL});
-    const g8_id trunk = NODE("Conv", swap_last_axes(add_input(G8_FREE)), weight);
-    const g8_id sum = NODE("Add", trunk, NODE("Conv", NODE("Tanh", trunk), weight));
-    assert_fuses_to(swap_last_axes(sum), "Conv Tanh Conv Add");
-    assert_int_equal(g8_int_attribute(built_graph->nodes[2].attributes, "channels_last_in", 0), 1);
-    assert_int_equal(g8_int_attribute(built_graph->nodes[2].attributes, "channels_last_out", 0), 1);
+    assert_int_equal(fuse_residual_block(40, "Conv Tanh Conv Add"), 2);
+}
+
+static void channels_stay_first_between_thin_convolutions(void **state) {
+    (void)state;
+    assert_int_equal(fuse_residual_block(4, "Conv Tanh Conv Add Transpose"), 0);
 }
 
 static void moving_nodes_become_one_copy(void **state) {
@@ -70,6 +81,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         GRAPH_TEST(a_convolution_takes_in_its_norm_activation_and_transposes),
         GRAPH_TEST(channels_stay_last_through_a_residual_block),
+        GRAPH_TEST(channels_stay_first_between_thin_convolutions),
         GRAPH_TEST(moving_nodes_become_one_copy),
         GRAPH_TEST(moves_that_cancel_leave_nothing),
         GRAPH_TEST(a_spelled_out_layer_norm_becomes_two_nodes),

@@ -10,6 +10,9 @@ g8_pass_fn g8_fuse_into_layers;
 /* Keeps the channels last from one convolution to the next, through the nodes between them. */
 g8_pass_fn g8_keep_channels_last;
 
+/* Moves a pool whose windows lie side by side into the convolution before it. */
+g8_pass_fn g8_fuse_pools;
+
 /* Where shapes are fixed, turns connected slices, joins, transposes, gathers and scatters into one
  * copy, or a view, for each value that another node reads. */
 g8_pass_fn g8_fuse_data_movement;

@@ -9,6 +9,7 @@
 #include "kernels/body/gates.h"
 #include "kernels/body/maps.h"
 #include "kernels/body/quantize_rows.h"
+#include "kernels/body/quantize_windows.h"
 
 static inline size_t no_workspace(size_t rows, size_t inputs) {
     (void)rows, (void)inputs;
@@ -18,7 +19,8 @@ static inline size_t no_workspace(size_t rows, size_t inputs) {
 #define G8_COMMON_KERNELS                                                                          \
     .lanes = G8_LANES, .panel = G8_PANEL, .row_unit = G8_ROW_UNIT, .round_weights = round_channel, \
     .quantize = quantize_rows, .quantize_16 = quantize_rows_16, .sanitize = sanitize_row,          \
-    .join_planes = join_planes, .multiply_float = multiply_floats,                                 \
+    .join_planes = join_planes, .multiply_float_columns = multiply_float_columns,                  \
+    .quantize_windows = quantize_windows, .multiply_float = multiply_floats,                       \
     .multiply_depthwise = multiply_depthwise, .apply_epilogue = apply_epilogue,                    \
     .accumulate = accumulate_rows, .transpose = transpose_floats,                                  \
     .precise_gates = G8_GATE_KERNELS(precise), .fast_gates = G8_GATE_KERNELS(fast),                \

@@ -26,7 +26,7 @@ typedef enum column_rule {
 } column_rule;
 
 G8_INLINE vf column_input(const g8_columns *job, size_t input, size_t lane) {
-    return vf_load(job->in + (job->offsets ? job->offsets[input] : input * job->count) + lane);
+    return vf_load(job->in + lane + job->offsets[input]);
 }
 
 G8_INLINE vf balanced_input(const g8_columns *job, size_t input, size_t lane) {
@@ -34,20 +34,30 @@ G8_INLINE vf balanced_input(const g8_columns *job, size_t input, size_t lane) {
     return job->balance ? vf_flush(vf_mul(x, vf_set(job->balance[input]))) : x;
 }
 
-/* Finds the scales of a vector of rows. One that has only zeros gets an inverse of 0. */
-G8_INLINE void scale_columns(const g8_columns *job, size_t lane, row_scales *scales) {
+/* Finds the scales of some vectors of rows. A row that has only zeros gets an inverse of 0. */
+G8_INLINE void scale_columns(const g8_columns *job, bool balanced, size_t lane, size_t vectors,
+                             row_scales *scales) {
     const vi sign = vi_set(INT32_MIN);
-    vi high = vi_set(0), low = sign;
-#pragma GCC unroll 4
+    vi high[2] = {vi_set(0), vi_set(0)}, low[2] = {sign, sign};
+#pragma GCC unroll 2
     for (size_t i = 0; i < job->matrix.inputs; i++) {
-        const vf x = job->balance ? balanced_input(job, i, lane) : column_input(job, i, lane);
-        high = vi_max(high, vf_bits(x));
-        low = vi_max_unsigned(low, vf_bits(x));
+        G8_UNROLL
+        for (size_t v = 0; v < vectors; v++) {
+            const size_t at = lane + v * G8_LANES;
+            const vi bits =
+                vf_bits(balanced ? balanced_input(job, i, at) : column_input(job, i, at));
+            high[v] = vi_max(high[v], bits);
+            low[v] = vi_max_unsigned(low[v], bits);
+        }
     }
-    low = vi_xor(low, sign);
-    compute_scales(vf_from_bits(high), vf_from_bits(low), job->quantizer, 8, 0, scales);
-    const vm silent = vf_less(vf_from_bits(vi_max(high, low)), vf_set(G8_TINY));
-    vf_store(scales->inverse, vf_zero_where(silent, vf_load(scales->inverse)));
+    G8_UNROLL
+    for (size_t v = 0; v < vectors; v++) {
+        const vi lowest = vi_xor(low[v], sign);
+        compute_scales(vf_from_bits(high[v]), vf_from_bits(lowest), job->quantizer, 8, 0,
+                       &scales[v]);
+        const vm silent = vf_less(vf_from_bits(vi_max(high[v], lowest)), vf_set(G8_TINY));
+        vf_store(scales[v].inverse, vf_zero_where(silent, vf_load(scales[v].inverse)));
+    }
 }
 
 /* The bytes of `count` inputs from `first` on, in [0, 255]. `lift` is the byte of a zero. */
@@ -100,24 +110,26 @@ G8_INLINE vi columns_start(const vq *quads, size_t count) {
     return start;
 }
 
-/* The outputs from `first` on, which lie in the panel `from`. */
+/* Some outputs from `first` on, which lie in the panel `from`. */
 G8_INLINE void column_tile(const g8_columns *job, const lane_rows *rows, const vi *starts,
-                           size_t vectors, panel from, size_t first, float *out) {
+                           size_t vectors, panel from, size_t first, size_t outputs, float *out) {
     const size_t at = first % G8_PANEL;
     vi sums[2 * COLUMN_TILE];
     G8_UNROLL
-    for (size_t i = 0; i < vectors * COLUMN_TILE; i++)
+    for (size_t i = 0; i < vectors * outputs; i++)
         sums[i] = vi_add(starts[i % vectors],
                          vi_mul(rows[i % vectors].offset, vi_set(from.sums[at + i / vectors])));
     size_t quad = 0;
+    const int8_t *line = line_at(from, 0, at);
     do {
         G8_UNROLL
-        for (size_t i = 0; i < vectors * COLUMN_TILE; i++)
+        for (size_t i = 0; i < vectors * outputs; i++)
             sums[i] = vi_dot(sums[i], rows[i % vectors].quads[quad],
-                             vi_load_quad(line_at(from, quad, at + i / vectors)));
+                             vi_load_quad(line + 4 * (i / vectors)));
+        line += from.step;
     } while (++quad < quads_in(job->matrix.inputs));
     G8_UNROLL
-    for (size_t i = 0; i < COLUMN_TILE; i++) {
+    for (size_t i = 0; i < outputs; i++) {
         const vf scale = vf_set(job->matrix.scale[first + i]),
                  bias = vf_set(job->matrix.bias[first + i]);
         G8_UNROLL
@@ -134,8 +146,10 @@ G8_INLINE void multiply_lanes(const g8_columns *job, size_t lane, size_t vectors
     row_scales scales[2];
     lane_rows rows[2];
     vi starts[2];
-    for (size_t v = 0; v < vectors; v++)
-        scale_columns(job, lane + v * G8_LANES, &scales[v]);
+    if (job->balance)
+        scale_columns(job, true, lane, vectors, scales);
+    else
+        scale_columns(job, false, lane, vectors, scales);
     for (size_t v = 0; v < vectors; v++) {
         quantize_columns(job, lane + v * G8_LANES, &scales[v], rows[v].quads);
         rows[v].scale = vf_load(scales[v].scale);
@@ -147,13 +161,20 @@ G8_INLINE void multiply_lanes(const g8_columns *job, size_t lane, size_t vectors
     for (size_t index = 0; index < panels_in(&job->matrix); index++) {
         const panel from = panel_at(&job->matrix, index);
         const size_t end = g8_min((index + 1) * G8_PANEL, job->matrix.outputs);
-        for (size_t first = index * G8_PANEL; first < end; first += COLUMN_TILE)
-            column_tile(job, rows, starts, vectors, from, first, job->out + lane);
+        size_t first = index * G8_PANEL;
+        for (; first + COLUMN_TILE / 2 < end; first += COLUMN_TILE)
+            column_tile(job, rows, starts, vectors, from, first, COLUMN_TILE, job->out + lane);
+        if (first < end)
+            column_tile(job, rows, starts, vectors, from, first, COLUMN_TILE / 2, job->out + lane);
     }
 }
 
 static inline void multiply_columns(const g8_columns *shared) {
-    const g8_columns job = *shared;
+    g8_columns job = *shared;
+    uint32_t dense[G8_COLUMN_DEPTH];
+    for (size_t i = 0; !shared->offsets && i < job.matrix.inputs; i++)
+        dense[i] = (uint32_t)(i * job.count);
+    job.offsets = shared->offsets ? shared->offsets : dense;
     size_t lane = 0;
     for (; lane + 2 * G8_LANES <= job.count; lane += 2 * G8_LANES)
         multiply_lanes(&job, lane, 2);

@@ -22,7 +22,14 @@ G8_INLINE void map_row(vf (*function)(vf, vf), const float *a, bool a_repeats, c
     const size_t last = count - G8_LANES;
     const vf end =
         function(a_repeats ? a_value : vf_load(a + last), b_repeats ? b_value : vf_load(b + last));
-    for (size_t i = 0; i < last; i += G8_LANES)
+    size_t i = 0;
+    for (; G8_LANES >= 8 && i + 2 * G8_LANES < last; i += 3 * G8_LANES) {
+        G8_UNROLL
+        for (size_t v = 0; v < 3 * G8_LANES; v += G8_LANES)
+            vf_store(out + i + v, function(a_repeats ? a_value : vf_load(a + i + v),
+                                           b_repeats ? b_value : vf_load(b + i + v)));
+    }
+    for (; i < last; i += G8_LANES)
         vf_store(out + i, function(a_repeats ? a_value : vf_load(a + i),
                                    b_repeats ? b_value : vf_load(b + i)));
     vf_store(out + last, end);

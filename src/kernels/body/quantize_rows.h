@@ -1,6 +1,6 @@
 /* From floats to integers. The including file defines G8_BYTE_FLIP: 0 if its products take signed
  * activations, or 0x80 if they take them unsigned, with 128 added. A row's bytes past its depth
- * stand for zeros. */
+ * may hold anything: they meet only zero weights. */
 #ifndef G8_KERNELS_BODY_QUANTIZE_ROWS_H
 #define G8_KERNELS_BODY_QUANTIZE_ROWS_H
 
@@ -22,23 +22,44 @@ G8_INLINE vf vf_off_subnormals(vf x) {
     return vf_add(x, vf_set(0x1p-70f));
 }
 
-/* The largest value of a row and the size of its most negative one, as bits; zero counts as a
- * value. Integer comparisons of the bits order floats of one sign, and rank NaN above all. */
-G8_INLINE void find_extremes(const float *row, size_t depth, int32_t extremes[2]) {
-    const vi sign = vi_set(INT32_MIN);
-    vi high = vi_set(0), low = sign;
+/* Extremes as bits, by lane. Integer comparisons of the bits order floats of one sign, and rank NaN
+ * above all. Zero counts as a value. */
+typedef struct lane_extremes {
+    vi high, low;
+} lane_extremes;
+
+G8_INLINE lane_extremes no_extremes(void) {
+    return (lane_extremes){vi_set(0), vi_set(INT32_MIN)};
+}
+
+G8_INLINE lane_extremes widened(lane_extremes so_far, vi high, vi low) {
+    return (lane_extremes){vi_max(so_far.high, high), vi_max_unsigned(so_far.low, low)};
+}
+
+G8_INLINE lane_extremes widened_by_two(lane_extremes so_far, const float *first,
+                                       const float *second) {
+    const vi a = vf_bits(vf_load(first)), b = vf_bits(vf_load(second));
+    return widened(so_far, vi_max(a, b), vi_max_unsigned(a, b));
+}
+
+G8_INLINE lane_extremes widened_by_row(lane_extremes so_far, const float *row, size_t depth) {
     size_t at = 0;
-    for (; at + 2 * G8_LANES <= depth; at += 2 * G8_LANES) {
-        const vi a = vf_bits(vf_load(row + at)), b = vf_bits(vf_load(row + at + G8_LANES));
-        high = vi_max(high, vi_max(a, b));
-        low = vi_max_unsigned(low, vi_max_unsigned(a, b));
-    }
+    for (; at + 2 * G8_LANES <= depth; at += 2 * G8_LANES)
+        so_far = widened_by_two(so_far, row + at, row + at + G8_LANES);
     for (; at < depth; at += G8_LANES) {
         const vi bits = vf_bits(vf_load_some(row + at, g8_min(depth - at, G8_LANES)));
-        high = vi_max(high, bits);
-        low = vi_max_unsigned(low, bits);
+        so_far = widened(so_far, bits, bits);
     }
-    vi_largest_of_each(high, vi_xor(low, sign), extremes);
+    return so_far;
+}
+
+/* The largest value, and the size of the most negative one. */
+G8_INLINE void reduce_extremes(lane_extremes found, int32_t extremes[2]) {
+    vi_largest_of_each(found.high, vi_xor(found.low, vi_set(INT32_MIN)), extremes);
+}
+
+G8_INLINE void find_extremes(const float *row, size_t depth, int32_t extremes[2]) {
+    reduce_extremes(widened_by_row(no_extremes(), row, depth), extremes);
 }
 
 /* What turns each of a few rows into integers. */
@@ -92,10 +113,12 @@ G8_INLINE void find_scales(const float *const *rows, size_t count, size_t depth,
                        bits, at, scales);
 }
 
-/* round(x * inverse). A static scale lets that grow without bound, so it is held within `limit`. */
+/* round(x * inverse). A static scale lets that grow without bound, so it is held within `limit`. A
+ * limit of 0 is for a dynamic scale whose inverse is at most G8_COARSE_INVERSE. */
 G8_INLINE vi to_steps(vf x, vf inverse, float limit) {
-    const vf steps = vf_mul(vf_flush(x), inverse);
-    return vf_to_int(limit > 0.0f ? vf_clamp(steps, -limit, limit) : steps);
+    if (limit == 0.0f)
+        return vf_to_int(vf_mul(vf_off_subnormals(x), inverse));
+    return vf_to_int(vf_clamp(vf_mul(vf_flush(x), inverse), -limit, limit));
 }
 
 /* The four vectors from `at` on, with zeros past the row's end. */
@@ -129,6 +152,11 @@ G8_INLINE void row_to_bytes(const float *row, size_t depth, vf inverse, vi zero_
         unit_to_bytes(row + at, depth - at, inverse, zero_point, limit, out + at);
 }
 
+/* Whether to_steps may take a limit of 0. */
+G8_INLINE bool needs_no_limit(g8_quantizer quantizer, float inverse) {
+    return quantizer.scale == 0.0f && inverse <= G8_COARSE_INVERSE;
+}
+
 static inline void quantize_rows(const float *const *rows, size_t depth, g8_quantizer quantizer,
                                  const g8_rows *shared) {
     const g8_rows out = *shared;
@@ -139,7 +167,7 @@ static inline void quantize_rows(const float *const *rows, size_t depth, g8_quan
         for (size_t i = 0, row = first; i < count; i++, row++) {
             const vf inverse = vf_set(scales.inverse[i]);
             const vi zero_point = vi_set(scales.zero_point[i]);
-            if (quantizer.scale == 0.0f)
+            if (needs_no_limit(quantizer, scales.inverse[i]))
                 row_to_bytes(rows[row], depth, inverse, zero_point, 0.0f,
                              out.data + row * out.stride);
             else

@@ -27,17 +27,19 @@ G8_INLINE void store_sums(const g8_gemm *gemm, bool raw, vi sums, size_t row, si
     vf_store_some((float *)gemm->out + row * gemm->out_stride + column, result, count);
 }
 
-/* Stores `height` rows of `width` vectors. A tile at the edge of the matrix takes the slow way. */
+/* Stores `height` rows of `width` vectors. Raw sums, and a tile that reaches a whole vector past
+ * the edge of the matrix, take the slow way. */
 G8_INLINE void store_tile(const g8_gemm *gemm, const vi *sums, size_t row, size_t column,
                           size_t height, size_t width) {
     const size_t left = gemm->matrix.outputs - column;
-    if (!gemm->raw && left >= width * G8_LANES) {
+    if (!gemm->raw && left > (width - 1) * G8_LANES) {
+        const size_t last = g8_min(left - (width - 1) * G8_LANES, G8_LANES);
         G8_UNROLL
         for (size_t r = 0; r < height; r++) {
             G8_UNROLL
             for (size_t v = 0; v < width; v++)
                 store_sums(gemm, false, sums[r * width + v], row + r, column + v * G8_LANES,
-                           G8_LANES);
+                           v + 1 < width ? G8_LANES : last);
         }
         return;
     }
@@ -76,9 +78,8 @@ G8_INLINE vi tile_offset(const g8_gemm *gemm, tile at, size_t r, size_t v) {
                                                    vi_load(tile_panel(gemm, at, v).sums)));
 }
 
-/* Adds one quad's products to a tile's sums. */
-G8_INLINE void dot_quad(const g8_gemm *gemm, tile at, size_t quad, vi *sums) {
-    const size_t width = at.panels * G8_PANEL_VECTORS;
+/* Adds one quad's products to the sums of a tile's first `width` vectors. */
+G8_INLINE void dot_quad(const g8_gemm *gemm, tile at, size_t width, size_t quad, vi *sums) {
     G8_UNROLL
     for (size_t r = 0; r < at.height; r++) {
         const vq activations = row_quad(tile_row(gemm, at, r), quad);
@@ -99,8 +100,7 @@ G8_INLINE const char *weights_ahead(const g8_gemm *gemm, tile at) {
            (wanted ? next + turn : at.first) * panel_size(gemm->matrix.inputs);
 }
 
-G8_INLINE void sum_rows(const g8_gemm *gemm, tile at, vi *sums) {
-    const size_t width = at.panels * G8_PANEL_VECTORS;
+G8_INLINE void sum_rows(const g8_gemm *gemm, tile at, size_t width, vi *sums) {
     G8_UNROLL
     for (size_t r = 0; r < at.height; r++) {
         G8_UNROLL
@@ -110,9 +110,9 @@ G8_INLINE void sum_rows(const g8_gemm *gemm, tile at, vi *sums) {
     const char *ahead = weights_ahead(gemm, at);
     size_t quad = 0;
     do {
-        if (at.height == G8_TILE_ROWS)
+        if (at.height == G8_TILE_ROWS && width == G8_TILE_PANELS * G8_PANEL_VECTORS)
             __builtin_prefetch(ahead + quad * LINE, 0, 2);
-        dot_quad(gemm, at, quad, sums);
+        dot_quad(gemm, at, width, quad, sums);
     } while (++quad < quads_in(gemm->matrix.inputs));
 }
 
@@ -130,7 +130,7 @@ G8_INLINE void sum_one_row(const g8_gemm *gemm, tile at, vi *sums) {
     do {
         G8_UNROLL
         for (size_t set = 0; set < sets; set++, quad += turn)
-            dot_quad(gemm, at, quad, sums + set * width);
+            dot_quad(gemm, at, width, quad, sums + set * width);
     } while (--rounds);
     G8_UNROLL
     for (size_t v = 0; v < width; v++)
@@ -138,21 +138,36 @@ G8_INLINE void sum_one_row(const g8_gemm *gemm, tile at, vi *sums) {
                          tile_offset(gemm, at, 0, v));
 }
 
-G8_INLINE void dot_tile(const g8_gemm *gemm, tile at) {
+G8_INLINE void dot_tile(const g8_gemm *gemm, tile at, size_t width) {
     vi sums[32];
     if (at.height == 1)
         sum_one_row(gemm, at, sums);
     else
-        sum_rows(gemm, at, sums);
-    store_tile(gemm, sums, at.row, at.first * G8_PANEL, at.height, at.panels * G8_PANEL_VECTORS);
+        sum_rows(gemm, at, width, sums);
+    store_tile(gemm, sums, at.row, at.first * G8_PANEL, at.height, width);
+}
+
+/* The rows from `at.row` to `last`. Where a tile has only two rows, a narrow one takes four. */
+G8_INLINE void dot_strip(const g8_gemm *gemm, tile at, size_t width, size_t last) {
+    if (G8_TILE_ROWS == 2 && at.height == 2 && 2 * width <= G8_TILE_PANELS * G8_PANEL_VECTORS)
+        for (; at.row + 4 <= last; at.row += 4)
+            dot_tile(gemm, (tile){at.row, 4, at.first, at.panels}, width);
+    for (; at.row < last; at.row += at.height)
+        dot_tile(gemm, at, width);
 }
 
 /* Covers the panels from `at.first` to `end`, as far as whole tiles do, for the rows from `at.row`
  * to `last`. Returns the first panel that is left. */
 G8_INLINE size_t dot_tiles(const g8_gemm *gemm, tile at, size_t last, size_t end) {
-    for (; at.first + at.panels <= end; at.first += at.panels)
-        for (size_t row = at.row; row < last; row += at.height)
-            dot_tile(gemm, (tile){row, at.height, at.first, at.panels});
+    const size_t width = at.panels * G8_PANEL_VECTORS, half = G8_PANEL_VECTORS / 2;
+    for (; at.first + at.panels <= end; at.first += at.panels) {
+        const bool ends_early =
+            gemm->matrix.outputs + G8_PANEL / 2 <= (at.first + at.panels) * G8_PANEL;
+        if (half && at.height == G8_TILE_ROWS && ends_early) /* half of the last panel is empty */
+            dot_strip(gemm, at, width - half, last);
+        else
+            dot_strip(gemm, at, width, last);
+    }
     return at.first;
 }
 

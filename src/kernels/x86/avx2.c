@@ -25,8 +25,8 @@ G8_INLINE vq vq_from(vi quads) {
 
 G8_INLINE vi vi_dot(vi sums, vq activations, vi weights) {
     const vi pairs = _mm256_maddubs_epi16(activations.sizes, vi_xor(weights, activations.signs));
-    sums = vi_add(sums, _mm256_madd_epi16(pairs, _mm256_set1_epi16(1)));
-    G8_KEEP_IN_REGISTER(sums);
+    /* In assembly, since gcc would add into another register and copy the sum back. */
+    __asm__("vpaddd %1, %0, %0" : "+x"(sums) : "x"(_mm256_madd_epi16(pairs, _mm256_set1_epi16(1))));
     return sums;
 }
 
@@ -53,18 +53,24 @@ static size_t workspace_size(size_t rows, size_t inputs) {
     return g8_mul(rows, LINE + 2 * g8_round_up(inputs, G8_ROW_UNIT));
 }
 
+/* Recodes a vector of quads, and returns its shortfall in parts. */
+G8_INLINE vi recode_quads(vi quads, int32_t *words) {
+    const vq parts = vq_from(_mm256_permute4x64_epi64(quads, 0xd8));
+    vi_store(words, _mm256_unpacklo_epi32(parts.sizes, parts.signs));
+    vi_store(words + G8_LANES, _mm256_unpackhi_epi32(parts.sizes, parts.signs));
+    return _mm256_sad_epu8(vi_and(parts.sizes, parts.signs), vi_set(0));
+}
+
 G8_INLINE void recode_row(const uint8_t *bytes, size_t quads, int32_t *words) {
-    static const int32_t LANES[8] = {0, 1, 4, 5, 2, 3, 6, 7};
+    static const int32_t LANES[8] = {0, 1, 2, 3, 4, 5, 6, 7};
+    const size_t last = (quads - 1) / G8_LANES * G8_LANES;
+    /* The quads past the row's last are never multiplied, so they must not count. */
+    const vi counts = _mm256_cmpgt_epi32(vi_set((int32_t)(quads - last)), vi_load(LANES));
     vi shortfall = vi_set(0);
-    for (size_t quad = 0; quad < quads; quad += G8_LANES) {
-        /* The quads past the row's last are never multiplied, so they must not count. */
-        const vi counts = _mm256_cmpgt_epi32(vi_set((int32_t)(quads - quad)), vi_load(LANES));
-        const vq parts =
-            vq_from(vi_and(counts, _mm256_permute4x64_epi64(vi_load(bytes + 4 * quad), 0xd8)));
-        shortfall = vi_add(shortfall, _mm256_sad_epu8(vi_and(parts.sizes, parts.signs), vi_set(0)));
-        vi_store(words + 2 * quad, _mm256_unpacklo_epi32(parts.sizes, parts.signs));
-        vi_store(words + 2 * quad + G8_LANES, _mm256_unpackhi_epi32(parts.sizes, parts.signs));
-    }
+    for (size_t quad = 0; quad < last; quad += G8_LANES)
+        shortfall = vi_add(shortfall, recode_quads(vi_load(bytes + 4 * quad), words + 2 * quad));
+    shortfall = vi_add(shortfall,
+                       recode_quads(vi_and(counts, vi_load(bytes + 4 * last)), words + 2 * last));
     const __m128i half =
         _mm_add_epi32(_mm256_castsi256_si128(shortfall), _mm256_extracti128_si256(shortfall, 1));
     words[-1] = _mm_cvtsi128_si32(_mm_add_epi32(half, _mm_unpackhi_epi64(half, half)));

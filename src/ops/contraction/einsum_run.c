@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/sizes.h"
+#include "ops/movement/matrix_run.h"
 
 /* Four outputs side by side; the compiler uses scalars where the CPU has no such vector. */
 typedef float quad __attribute__((vector_size(16)));
@@ -60,62 +61,39 @@ bool g8_next_result_tile(g8_result_tiles *tiles, g8_result_tile *tile) {
     return true;
 }
 
-/* A matrix's steps between lines, and between the places along one. */
-typedef struct strides {
-    size_t line;
-    size_t place;
-} strides;
-
-static void copy_matrix(const g8_kernels *kernels, const float *in, strides from, size_t lines,
-                        size_t places, float *out, strides to) {
-    if (from.place == 1 && to.place == 1)
-        for (size_t line = 0; line < lines; line++)
-            memcpy(out + line * to.line, in + line * from.line, places * sizeof(float));
-    else if (from.line == 1 && to.line == 1)
-        for (size_t place = 0; place < places; place++)
-            memcpy(out + place * to.place, in + place * from.place, lines * sizeof(float));
-    else if (from.place == 1 && to.line == 1)
-        kernels->transpose(in, from.line, lines, places, out, to.place);
-    else if (from.line == 1 && to.place == 1)
-        kernels->transpose(in, from.place, places, lines, out, to.line);
-    else
-        for (size_t line = 0; line < lines; line++)
-            for (size_t place = 0; place < places; place++)
-                out[line * to.line + place * to.place] = in[line * from.line + place * from.place];
-}
-
-static strides strides_of(const g8_contraction *step, size_t side) {
+/* A line of an operand is a row of these matrices, and a summed place a column. */
+static g8_strides strides_of(const g8_contraction *step, size_t side) {
     const g8_contraction_axis *axis = side == G8_LEFT ? &step->rows : &step->columns;
-    return (strides){axis->stride[side], step->depth.stride[side]};
+    return (g8_strides){axis->stride[side], step->depth.stride[side]};
 }
 
 static void gather(const g8_kernels *kernels, const g8_contraction *step,
-                   const g8_operand_lines *lines, float *out, strides to) {
-    const strides from = strides_of(step, lines->side);
+                   const g8_operand_lines *lines, float *out, g8_strides to) {
+    const g8_strides from = strides_of(step, lines->side);
     for (size_t place = lines->from, run = 0; place < lines->to; place += run) {
         const size_t along = place % step->depth.size;
         const size_t offset = offset_at(&step->sums, place / step->depth.size, lines->side);
         run = g8_min(step->depth.size - along, lines->to - place);
-        copy_matrix(kernels, lines->first + offset + along * from.place, from, lines->count, run,
-                    out + (place - lines->from) * to.place, to);
+        g8_copy_matrix(kernels, lines->first + offset + along * from.column, from, lines->count,
+                       run, out + (place - lines->from) * to.column, to);
     }
 }
 
 void g8_point_at_lines(const g8_kernels *kernels, const g8_contraction *step,
                        const g8_operand_lines *lines, float *room, const float **pointers) {
-    const strides from = strides_of(step, lines->side), dense = {lines->to - lines->from, 1};
-    const bool in_place = step->sums.iterations == 1 && from.place == 1;
+    const g8_strides from = strides_of(step, lines->side), dense = {lines->to - lines->from, 1};
+    const bool in_place = step->sums.iterations == 1 && from.column == 1;
     if (!in_place)
         gather(kernels, step, lines, room, dense);
     for (size_t i = 0; i < lines->count; i++)
-        pointers[i] = in_place ? lines->first + i * from.line + lines->from : room + i * dense.line;
+        pointers[i] = in_place ? lines->first + i * from.row + lines->from : room + i * dense.row;
 }
 
 void g8_scatter_tile(const g8_kernels *kernels, const g8_contraction *step,
                      const g8_result_tile *tile, const float *dense) {
-    copy_matrix(kernels, dense, (strides){tile->columns, 1}, tile->rows, tile->columns,
-                tile->result,
-                (strides){step->rows.stride[G8_RESULT], step->columns.stride[G8_RESULT]});
+    g8_copy_matrix(kernels, dense, (g8_strides){tile->columns, 1}, tile->rows, tile->columns,
+                   tile->result,
+                   (g8_strides){step->rows.stride[G8_RESULT], step->columns.stride[G8_RESULT]});
 }
 
 static void pack_columns(const g8_kernels *kernels, const g8_contraction *step,
@@ -127,7 +105,7 @@ static void pack_columns(const g8_kernels *kernels, const g8_contraction *step,
                                         g8_min(panel, tile->columns - column), 0, depth};
         if (lines.count < panel)
             memset(packed + column * depth, 0, panel * depth * sizeof(float));
-        gather(kernels, step, &lines, packed + column * depth, (strides){1, panel});
+        gather(kernels, step, &lines, packed + column * depth, (g8_strides){1, panel});
     }
 }
 

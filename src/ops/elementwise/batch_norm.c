@@ -9,7 +9,9 @@ static g8_status prepare_batch_norm(g8_prepare *prepare) {
     if (g8_int_attribute(prepare->attributes, "training_mode", 0))
         return g8_fail(prepare->error, G8_ERROR_UNSUPPORTED,
                        "training_mode is set; export the model in eval mode");
-    const size_t channels = x->rank > 1 ? x->shape[1] : 1;
+    /* Only g8_fuse may set "channels_last". */
+    const bool last = x->rank > 2 && g8_int_attribute(prepare->attributes, "channels_last", 0);
+    const size_t axis = last ? x->rank - 1 : 1, channels = x->rank > 1 ? x->shape[axis] : 1;
     g8_tensor lined_up[INPUTS];
     const g8_tensor *inputs[INPUTS];
     for (size_t i = 0; i < INPUTS; i++) {
@@ -17,7 +19,8 @@ static g8_status prepare_batch_norm(g8_prepare *prepare) {
         if (i != X && g8_elements(prepare->inputs[i]) != channels)
             return g8_reject(prepare, "it has %zu channels, but the input has shape %s",
                              g8_elements(prepare->inputs[i]), g8_shape_text(x).text);
-        lined_up[i] = (g8_tensor){G8_FLOAT32, x->rank, {1, channels, 1, 1, 1, 1, 1, 1}, NULL};
+        lined_up[i] = (g8_tensor){G8_FLOAT32, x->rank, {1, 1, 1, 1, 1, 1, 1, 1}, NULL};
+        lined_up[i].shape[axis] = channels;
         inputs[i] = i == X ? x : &lined_up[i];
     }
 

@@ -1,4 +1,5 @@
 #include "ops/axes.h"
+#include "ops/layers/conv_plan.h"
 #include "ops/layers/conv_run.h"
 #include "ops/layers/layers.h"
 
@@ -148,7 +149,7 @@ static int pad_mode_of(const g8_prepare *prepare) {
     return g8_choice_attribute(prepare->attributes, "pad_mode", MODES, G8_COUNT(MODES));
 }
 
-static g8_status read_geometry(g8_prepare *prepare, g8_conv_params *params) {
+static g8_status read_geometry(g8_prepare *prepare, g8_conv_geometry *geometry) {
     const g8_product *product = prepare->weights;
     const g8_tensor *x = prepare->inputs[G8_LAYER_X], *weight = prepare->inputs[G8_LAYER_PRODUCT];
     const size_t rank = weight->rank, channels = weight->shape[rank - 1] * group_count(prepare);
@@ -162,113 +163,73 @@ static g8_status read_geometry(g8_prepare *prepare, g8_conv_params *params) {
         return g8_fail(prepare->error, G8_ERROR_INPUT,
                        "the input has shape %s, but must have %zu axes and %zu channels",
                        g8_shape_text(x).text, rank, channels);
-    *params = (g8_conv_params){.height = {1, 1, 1, 1, 1, 0},
-                               .batch = (uint32_t)x->shape[0],
-                               .in_channels = (uint32_t)(channels / product->groups),
-                               .out_channels = (uint32_t)(weight->shape[0] / product->groups),
-                               .depthwise = is_depthwise(prepare) && runs_directly(prepare),
-                               .pad_mode = (uint32_t)mode,
-                               .channels_last_in = last_in,
-                               .channels_last_out = last_out};
+    *geometry = (g8_conv_geometry){.height = {1, 1, 1, 1, 1, 0},
+                                   .batch = (uint32_t)x->shape[0],
+                                   .in_channels = (uint32_t)(channels / product->groups),
+                                   .out_channels = (uint32_t)(weight->shape[0] / product->groups),
+                                   .depthwise = is_depthwise(prepare) && runs_directly(prepare),
+                                   .pad_mode = (uint32_t)mode,
+                                   .channels_last_in = last_in,
+                                   .channels_last_out = last_out};
     g8_tensor *y = &prepare->outputs[0];
     *y = (g8_tensor){.dtype = G8_FLOAT32, .rank = rank, .shape = {x->shape[0]}};
     y->shape[last_out ? rank - 1 : 1] = weight->shape[0];
     for (size_t i = 0; i < rank - 2; i++) {
-        g8_conv_axis *axis = i == rank - 3 ? &params->width : &params->height;
-        G8_TRY(read_axis(prepare, i, x->shape[i + (last_in ? 1 : 2)], params->pad_mode, axis));
+        g8_conv_axis *axis = i == rank - 3 ? &geometry->width : &geometry->height;
+        G8_TRY(read_axis(prepare, i, x->shape[i + (last_in ? 1 : 2)], geometry->pad_mode, axis));
         y->shape[i + (last_out ? 1 : 2)] = axis->output;
     }
     /* With one channel or one position the layouts are the same, and this one needs no copy. */
-    params->channels_last_in |= channels == 1 || params->height.input * params->width.input == 1;
-    params->channels_last_out |=
-        weight->shape[0] == 1 || params->height.output * params->width.output == 1;
+    geometry->channels_last_in |=
+        channels == 1 || geometry->height.input * geometry->width.input == 1;
+    geometry->channels_last_out |=
+        weight->shape[0] == 1 || geometry->height.output * geometry->width.output == 1;
     return g8_check_tensor(y, prepare->error);
 }
 
-static g8_status read_epilogue(const g8_prepare *prepare, g8_conv_params *params) {
+static g8_status read_epilogue(const g8_prepare *prepare, g8_conv_geometry *geometry) {
     const size_t channels = prepare->inputs[G8_LAYER_PRODUCT]->shape[0];
     for (size_t input = G8_CONV_MULTIPLIER; input < G8_CONV_INPUTS; input++)
         G8_TRY(g8_expect_floats(prepare, input, channels, "epilogue"));
     if (!g8_input(prepare, G8_CONV_MULTIPLIER) != !g8_input(prepare, G8_CONV_SHIFT))
         return g8_fail(prepare->error, G8_ERROR_MODEL, "a multiplier and a shift come together");
-    params->multiplier_at = g8_input(prepare, G8_CONV_MULTIPLIER) ? G8_CONV_MULTIPLIER : 0;
-    params->slope_at = g8_input(prepare, G8_CONV_SLOPE) ? G8_CONV_SLOPE : 0;
-    params->relu = g8_int_attribute(prepare->attributes, "relu", 0) != 0;
+    geometry->multiplier_at = g8_input(prepare, G8_CONV_MULTIPLIER) ? G8_CONV_MULTIPLIER : 0;
+    geometry->slope_at = g8_input(prepare, G8_CONV_SLOPE) ? G8_CONV_SLOPE : 0;
+    geometry->relu = g8_int_attribute(prepare->attributes, "relu", 0) != 0;
     return G8_OK;
 }
 
-/* The input columns under `count` neighbouring outputs. */
-static size_t span_of(const g8_conv_axis *axis, size_t count) {
-    return g8_add(g8_mul(count - 1, axis->stride),
-                  g8_add(g8_mul(axis->kernel - 1, axis->dilation), 1));
-}
-
-/* Returns the rows of the largest block. */
-static size_t plan_direct(g8_prepare *prepare, g8_conv_params *params, size_t *total) {
-    const g8_product *product = prepare->weights;
-    const g8_conv_axis *width = &params->width;
-    const size_t lines = (size_t)params->batch * params->height.output;
-    const size_t rows =
-        g8_max(g8_min(lines * width->output, g8_product_block_rows(product, prepare->kernels)), 1);
-    /* Room for one long piece, or for short lines; it must not shrink as the input grows. */
-    const size_t columns = g8_max(span_of(width, rows), g8_mul(rows, width->kernel));
-    const size_t block_width = g8_max(g8_min(width->output, rows), 1);
-    params->block_width = (uint32_t)block_width;
-    params->block_lines =
-        (uint32_t)g8_min(rows / block_width, columns / g8_max(span_of(width, block_width), 1));
-    const size_t blocks =
-        g8_divide_up(lines, params->block_lines) * g8_divide_up(width->output, params->block_width);
-    const size_t work = g8_mul(g8_elements(&prepare->outputs[0]), product->inputs);
-    prepare->tasks = g8_worthwhile_tasks(prepare, blocks, work);
-    g8_count_product(prepare, product, lines * width->output);
-    params->task_blocks = (uint32_t)g8_divide_up(blocks, prepare->tasks);
-
-    params->pointers = (uint32_t)g8_append(total, rows * G8_POINTER_ROOM);
-    params->strips =
-        g8_reserve_floats(total, g8_mul(columns, params->height.kernel), params->in_channels);
-    const bool scattered = params->height.kernel > 1 || (width->kernel > 1 && width->dilation > 1);
-    if (scattered && !params->depthwise)
-        params->windows = g8_reserve_floats(total, rows, product->inputs);
-    if (!params->channels_last_out)
-        params->results = g8_reserve_floats(total, rows, product->outputs);
-    return rows;
-}
-
-static size_t plan_transposed(g8_prepare *prepare, g8_conv_params *params, size_t *total) {
-    const g8_product *product = prepare->weights;
-    const size_t rows = g8_min((size_t)params->height.input * params->width.input,
-                               g8_product_block_rows(product, prepare->kernels));
-    const size_t work = g8_mul(g8_elements(prepare->inputs[G8_LAYER_X]), product->outputs);
-    prepare->tasks = g8_worthwhile_tasks(prepare, params->batch, work);
-    params->task_blocks = (uint32_t)g8_divide_up(params->batch, prepare->tasks);
-    g8_count_product(prepare, product,
-                     (size_t)params->batch * params->height.input * params->width.input);
-    params->block_width = (uint32_t)rows;
-    params->pointers = (uint32_t)g8_append(total, rows * G8_POINTER_ROOM);
-    params->strips = g8_reserve_floats(total, rows, params->in_channels);
-    params->results = g8_reserve_floats(total, rows, product->outputs);
-    if (!params->channels_last_out)
-        params->accumulator = g8_reserve_floats(
-            total, (size_t)params->height.output * params->width.output, params->out_channels);
-    return rows;
+/* Only g8_fuse may set "pool", to a window's size along each axis, and "pool_averages". It sees to
+ * it that the channels are last, and that the sizes are small. */
+static g8_status read_pool(g8_prepare *prepare, g8_conv_geometry *geometry) {
+    size_t count;
+    const int64_t *sizes = g8_ints_attribute(prepare->attributes, "pool", &count);
+    if (!count)
+        return G8_OK;
+    g8_tensor *y = &prepare->outputs[0];
+    for (size_t i = 0; i < count; i++) {
+        g8_conv_axis *axis = i + 1 == count ? &geometry->width : &geometry->height;
+        if (axis->output < sizes[i])
+            return g8_fail(prepare->error, G8_ERROR_INPUT,
+                           "an input of shape %s is too short for the pool of %lld that follows. "
+                           "Pass a longer one",
+                           g8_shape_text(prepare->inputs[G8_LAYER_X]).text, (long long)sizes[i]);
+        y->shape[1 + i] /= (size_t)sizes[i];
+        axis->output -= axis->output % (uint32_t)sizes[i];
+    }
+    geometry->pool_height = count > 1 ? (uint32_t)sizes[0] : 1;
+    geometry->pool_width = (uint32_t)sizes[count - 1];
+    geometry->pool_averages = g8_int_attribute(prepare->attributes, "pool_averages", 0) != 0;
+    return G8_OK;
 }
 
 static g8_status prepare_conv(g8_prepare *prepare) {
-    g8_conv_params *params = g8_params(prepare, sizeof *params);
-    if (!params)
-        return G8_ERROR_MEMORY;
-    G8_TRY(read_geometry(prepare, params));
-    G8_TRY(read_epilogue(prepare, params));
-    size_t total = 0;
-    static const g8_runner TRANSPOSED_RUNNER =
-        G8_RUNNER(g8_run_conv_transpose, g8_conv_params, "ops/layers/conv_run");
-    if (!runs_directly(prepare))
-        prepare->runner = &TRANSPOSED_RUNNER;
-    const size_t rows = runs_directly(prepare) ? plan_direct(prepare, params, &total)
-                                               : plan_transposed(prepare, params, &total);
-    if (!params->depthwise)
-        params->scratch = g8_product_reserve(prepare->weights, prepare->kernels, rows, &total);
-    return g8_set_scratch(prepare, total);
+    g8_conv_geometry geometry;
+    G8_TRY(read_geometry(prepare, &geometry));
+    G8_TRY(read_epilogue(prepare, &geometry));
+    G8_TRY(read_pool(prepare, &geometry));
+    return runs_directly(prepare) ? g8_plan_conv(prepare, geometry)
+                                  : g8_plan_conv_transpose(prepare, geometry);
 }
 
 static g8_axis_use conv_axes(const g8_axis_query *query) {
@@ -300,8 +261,7 @@ static g8_axis_use conv_axes(const g8_axis_query *query) {
 #define CONVOLUTION(own_attributes)                                                                \
     .inputs = 2, .optional_inputs = G8_CONV_INPUTS - 2, .outputs = 1,                              \
     .value_inputs = G8_PRODUCT_INPUTS(G8_LAYER_PRODUCT, 1), .pack = pack_conv,                     \
-    .prepare = prepare_conv, .axes = conv_axes,                                                    \
-    .runner = G8_RUNNER(g8_run_conv, g8_conv_params, "ops/layers/conv_run"),                       \
+    .prepare = prepare_conv, .axes = conv_axes, .runner = G8_CONV_RUNNER,                          \
     .attributes = G8_LAYER_ATTRIBUTES " strides dilations pads group auto_pad relu "               \
                                       "channels_last_in channels_last_out " own_attributes
 

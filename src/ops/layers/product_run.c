@@ -73,7 +73,9 @@ void g8_product_run(const g8_product *product, const g8_product_scratch *scratch
                     .out_stride = job->out_stride,
                     .workspace = g8_scratch_at(call, scratch->workspace),
                     .backward = job->backward};
-    if (product->activations == 8)
+    if (job->taps)
+        kernels->quantize_windows(job->taps, rows, product->quantizer, &gemm.rows);
+    else if (product->activations == 8)
         kernels->quantize(rows, product->inputs, product->quantizer, &gemm.rows);
     else
         kernels->quantize_16(rows, product->inputs, product->quantizer, &gemm.rows);

@@ -40,6 +40,8 @@ typedef struct g8_product_job {
     size_t out_stride;
     size_t group;
     bool backward; /* see g8_gemm */
+    /* If not NULL, each row is a window with these taps, and the scratch has a row to spare. */
+    const g8_taps *taps;
 } g8_product_job;
 
 static inline void *g8_scratch_at(const g8_call *call, uint32_t offset) {
@@ -50,6 +52,12 @@ static inline void *g8_scratch_at(const g8_call *call, uint32_t offset) {
 static inline const float *g8_product_balance(const g8_product *product, const g8_call *call) {
     const char *block = call->weights;
     return product->balance_at ? (const float *)(block + product->balance_at) : NULL;
+}
+
+/* Whether a job may have `taps`. */
+static inline bool g8_product_takes_windows(const g8_product *product, const g8_call *call) {
+    return product->activations == 8 && !product->sanitizes && !call->observer &&
+           call->kernels->quantize_windows;
 }
 
 /* One group's weights: the low plane, if there are two. */

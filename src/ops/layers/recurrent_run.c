@@ -87,7 +87,7 @@ static void clear_padding(const slice *s, uint32_t output, size_t width) {
 /* Multiplies the first `count` of the slice's `rows`. */
 static void multiply(const slice *s, size_t index, size_t count, float *out, bool backward) {
     const g8_product *product = &s->layer->products[s->direction][index];
-    const g8_product_job job = {s->rows, count, out, product->outputs, 0, backward};
+    const g8_product_job job = {s->rows, count, out, product->outputs, 0, backward, NULL};
     g8_product_run(product, &s->params->scratch[s->direction][index], s->call, &job);
 }
 

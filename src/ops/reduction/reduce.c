@@ -72,7 +72,10 @@ static g8_status prepare_reduce(g8_prepare *prepare) {
 }
 
 static g8_status prepare_global_pool(g8_prepare *prepare) {
-    return plan_reduction(prepare, ~3U, true);
+    const size_t rank = prepare->inputs[0]->rank;
+    /* Only g8_fuse may set "channels_last". */
+    const bool last = rank > 2 && g8_int_attribute(prepare->attributes, "channels_last", 0);
+    return plan_reduction(prepare, ~(1U | 1U << (last ? rank - 1 : 1)), true);
 }
 
 static g8_axis_use reduce_axes(const g8_axis_query *query) {

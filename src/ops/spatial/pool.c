@@ -21,12 +21,17 @@ static g8_status read_setting(const g8_prepare *prepare, const char *name, size_
     return G8_OK;
 }
 
+/* The first axis that is pooled. Only g8_fuse may set "channels_last". */
+static size_t first_axis(const g8_prepare *prepare) {
+    return g8_int_attribute(prepare->attributes, "channels_last", 0) ? 1 : 2;
+}
+
 static g8_status plan_window(const g8_prepare *prepare, size_t index, g8_pool_window *window,
                              int64_t *size) {
     static const char *const PADDINGS[] = {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"};
     enum { GIVEN, NONE, SAME_UPPER, SAME_LOWER };
     const size_t axes = prepare->inputs[0]->rank - 2;
-    const int64_t in = (int64_t)prepare->inputs[0]->shape[2 + index];
+    const int64_t in = (int64_t)prepare->inputs[0]->shape[first_axis(prepare) + index];
     const int padding =
         g8_choice_attribute(prepare->attributes, "auto_pad", PADDINGS, G8_COUNT(PADDINGS));
     if (padding < 0)
@@ -51,7 +56,8 @@ static g8_status plan_window(const g8_prepare *prepare, size_t index, g8_pool_wi
     const int64_t room = in + window->before + window->after - span + (rounds_up ? stride - 1 : 0);
     if (room < 0)
         return g8_reject(prepare, "axis %zu of shape %s is shorter than the window of %lld",
-                         2 + index, g8_shape_text(prepare->inputs[0]).text, (long long)span);
+                         first_axis(prepare) + index, g8_shape_text(prepare->inputs[0]).text,
+                         (long long)span);
     *size = room / stride + 1;
     *size -= rounds_up && (*size - 1) * stride >= in + window->before;
     return G8_OK;
@@ -85,11 +91,12 @@ static g8_status prepare_pool(g8_prepare *prepare) {
         int64_t size = wanted;
         if (!adaptive)
             G8_TRY(plan_window(prepare, i, &window, &size));
-        const bool idle =
-            window.kernel == 1 && window.stride == 1 && size == (int64_t)x->shape[2 + i];
+        const bool idle = window.kernel == 1 && window.stride == 1 &&
+                          size == (int64_t)x->shape[first_axis(prepare) + i];
         if (idle && !params->indices && (params->sweeps.count || i + 3 < x->rank))
             continue;
-        G8_TRY(g8_add_sweep(prepare, 2 + i, size, &params->sweeps, &window.sweep));
+        G8_TRY(
+            g8_add_sweep(prepare, first_axis(prepare) + i, size, &params->sweeps, &window.sweep));
         params->windows[params->sweeps.count - 1] = window;
     }
     if (params->indices) {

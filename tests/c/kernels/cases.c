@@ -205,8 +205,47 @@ static void check_multiply_float(trial *t) {
     hand_in_floats(t, out, t->rows * t->outputs);
 }
 
+static void check_multiply_float_columns(trial *t) {
+    t->rows = g8_round_up(t->rows, 16);
+    uint32_t *offsets = guarded_block(t, t->inputs * sizeof *offsets);
+    for (size_t i = 0; i < t->inputs; i++)
+        offsets[i] = (uint32_t)(t->inputs - 1 - i);
+    g8_columns job = {.matrix = float_matrix(t, t->inputs), .offsets = offsets, .count = t->rows};
+    job.in = guarded_floats(t, t->inputs - 1 + t->rows, 3.0f);
+    job.out = guarded_block(t, t->rows * t->outputs * sizeof(float));
+    while (timing(t))
+        t->kernels->multiply_float_columns(&job);
+    hand_in_floats(t, job.out, t->rows * t->outputs);
+}
+
+/* Windows of 2 by 3 taps that slide by one column, with and without gaps between the taps. A set's
+ * bytes are its own, so a product of them is compared. */
+static void check_quantize_windows(trial *t) {
+    const size_t length = 1 + t->inputs % 97, step = length + random_bits(t) % 2;
+    const g8_taps taps = {2, 3, (t->rows + 2) * step, step, length};
+    t->inputs = taps.height * taps.width * length;
+    const float *band = guarded_floats(t, 2 * taps.row_step - step + length, 3.0f);
+    const float **windows = guarded_block(t, t->rows * sizeof *windows);
+    for (size_t i = 0; i < t->rows; i++)
+        windows[i] = band + (i == 5 ? 0 : i) * step;
+    g8_gemm gemm = {.matrix = {.inputs = t->inputs, .outputs = t->outputs},
+                    .rows = room_for_rows(t),
+                    .out_stride = t->outputs};
+    gemm.rows.data = guarded_block(t, (t->rows + 1) * gemm.rows.stride);
+    gemm.matrix.weights = packed_weights(t);
+    gemm.matrix.scale = by_output(t, 0.01f);
+    gemm.matrix.bias = by_output(t, 1.0f);
+    gemm.out = guarded_block(t, t->rows * t->outputs * sizeof(float));
+    gemm.workspace = guarded_block(
+        t, g8_round_up(product_of(t)->workspace_size(t->rows, t->inputs), G8_ALIGNMENT));
+    while (timing(t))
+        t->kernels->quantize_windows(&taps, windows, QUANTIZERS[t->variant], &gemm.rows);
+    product_of(t)->multiply(&gemm);
+    hand_in_floats(t, gemm.out, t->rows * t->outputs);
+}
+
 static void check_multiply_depthwise(trial *t) {
-    const g8_taps taps = {t->variant, 3, 5 * t->outputs, 2 * t->outputs};
+    const g8_taps taps = {t->variant, 3, 5 * t->outputs, 2 * t->outputs, t->outputs};
     const g8_matrix matrix = float_matrix(t, taps.height * taps.width);
     const float **windows = rows_of(t, taps.height * taps.row_step);
     float *out = guarded_block(t, t->rows * t->outputs * sizeof *out);
@@ -220,11 +259,17 @@ static void check_epilogue(trial *t) {
     for (size_t i = 0; i < 4; i++)
         parts[i] = guarded_floats(t, t->outputs, 1.0f);
     const uint32_t chosen = random_bits(t);
-    const g8_epilogue epilogue = {chosen & 1 ? parts[0] : NULL, chosen & 2 ? parts[1] : NULL,
-                                  parts[2], chosen & 4 ? parts[3] : NULL, chosen & 8};
+    const g8_epilogue epilogue = {chosen & 1 ? parts[0] : NULL,
+                                  chosen & 2 ? parts[1] : NULL,
+                                  parts[2],
+                                  chosen & 4 ? parts[3] : NULL,
+                                  chosen & 8,
+                                  chosen & 16};
+    t->rows = epilogue.channels_first ? g8_round_up(t->rows, 16) : t->rows;
     float *rows = guarded_floats(t, t->rows * t->outputs, 1.0f);
     while (timing(t))
-        t->kernels->apply_epilogue(&epilogue, rows, t->outputs, t->rows, t->outputs);
+        t->kernels->apply_epilogue(&epilogue, rows, epilogue.channels_first ? t->rows : t->outputs,
+                                   t->rows, t->outputs);
     hand_in_floats(t, rows, t->rows * t->outputs);
 }
 
@@ -359,6 +404,8 @@ const kernel_case CASES[] = {
     {"sanitize", check_sanitize, 0, 1},
     {"multiply_float", check_multiply_float, 0, 0},
     {"multiply_depthwise", check_multiply_depthwise, 1, 2},
+    {"multiply_float_columns", check_multiply_float_columns, 0, 0},
+    {"quantize_windows", check_quantize_windows, DYNAMIC, EXTREME},
     {"epilogue", check_epilogue, 0, 0},
     {"accumulate", check_accumulate, 0, 0},
     {"transpose", check_transpose, 0, 0},

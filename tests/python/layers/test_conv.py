@@ -70,6 +70,37 @@ def test_pruned_convolutions_give_the_oracles_bits(kernel_set, rng, precision, t
     assert_same_bits(run(op, weights, x, settings, precision), expected)
 
 
+# Channels in and out, the kernel, strides, dilations, pads, groups, and the input's plane.
+SHAPES = {
+    "one input channel": (1, 32, (3, 3), (1, 1), (1, 1), (1, 1, 1, 1), 1, (70, 130)),
+    "a strided picture": (3, 16, (3, 3), (2, 2), (1, 1), (1, 1, 1, 1), 1, (21, 75)),
+    "one output channel": (24, 1, (1, 5), (1, 1), (1, 1), (0, 2, 0, 2), 1, (1, 3000)),
+    "a channel multiplier": (1, 2, (1, 9), (1, 3), (1, 1), (0, 4, 0, 0), 6, (1, 200)),
+    "depthwise down a column": (1, 1, (20, 1), (1, 1), (1, 1), (19, 0, 0, 0), 40, (39, 1)),
+    "depthwise and tall": (1, 1, (5, 5), (2, 1), (1, 1), (2, 2, 2, 2), 136, (12, 70)),
+    "strided down a column": (9, 20, (3, 1), (4, 1), (2, 1), (3, 0, 1, 0), 1, (90, 1)),
+    "narrow": (24, 40, (3, 1), (1, 1), (2, 1), (2, 0, 1, 0), 1, (50, 3)),
+    "a wide dilation": (32, 40, (1, 3), (1, 1), (1, 64), (0, 128, 0, 0), 1, (1, 140)),
+    "a wide dilation, thin": (6, 6, (2, 3), (1, 2), (9, 40), (5, 40, 4, 40), 2, (11, 90)),
+    "many lines": (32, 24, (3, 3), (1, 1), (1, 1), (1, 1, 1, 1), 1, (45, 33)),
+    "no padding": (40, 72, (2, 3), (1, 2), (1, 1), (0, 0, 0, 0), 2, (5, 230)),
+    "pointwise": (20, 50, (1, 1), (1, 1), (1, 1), (0, 0, 0, 0), 1, (13, 17)),
+}
+
+
+@pytest.mark.parametrize("shape", SHAPES.values(), ids=SHAPES)
+def test_every_way_to_cut_a_convolution_gives_the_oracles_bits(shape):
+    inputs, outputs, kernel, *settings, plane = shape
+    rng, groups = np.random.default_rng(inputs), settings[-1]
+    x = spoil(rng, floats(rng, 2, groups * inputs, *plane))
+    x[1, :, :, plane[1] // 2 :] *= np.float32(1e-12)  # where flushing decides the integers
+    cases = (Precision(), "zeros"), (Precision(static=True), "edge"), (FLOAT, "zeros")
+    for precision, mode in cases:
+        weights = product(rng, (groups * outputs, *kernel, inputs), precision)
+        expected = oracle.conv2d(weights, x, *settings, MODES[mode])
+        assert_same_bits(run("Conv", weights, x, settings, precision, pad_mode=mode), expected)
+
+
 @settings(max_examples=50)
 @given(generators, precisions)
 def test_transposed_conv_gives_the_oracles_bits(kernel_set, rng, precision):

@@ -112,6 +112,20 @@ def test_pools_follow_pytorch(axes, ceil, padding_counts, data):
         assert_as_torch(run_op(op, x, output_shape=sizes), expected)
 
 
+@pytest.mark.parametrize("stride", [1, 2, 3, 9])
+@pytest.mark.parametrize("plane", [(700,), (90, 150), (5, 40, 36)], ids=str)
+def test_pools_of_long_lines_follow_pytorch(plane, stride):
+    x, axes = floats(2, 3, *plane), len(plane)
+    x.flat[::997] = np.nan
+    window = {"kernel_shape": [3] * axes, "strides": [stride] * axes, "pads": [1] * 2 * axes}
+    largest = getattr(functional, f"max_pool{axes}d")(torch.from_numpy(x), 3, stride, 1)
+    assert_same_bits(run_op("MaxPool", x, **window), largest.numpy())
+    mean = getattr(functional, f"avg_pool{axes}d")(torch.from_numpy(x), 3, stride, 1)
+    np.testing.assert_allclose(
+        run_op("AveragePool", x, count_include_pad=1, **window), mean, atol=1e-6
+    )
+
+
 @given(st.integers(1, 20), st.integers(1, 20), st.booleans())
 def test_linear_resizing_follows_pytorch(height, width, corners):
     x = floats(2, 3, 7, 6)
