@@ -280,6 +280,8 @@ static g8_status prepare_node(g8_inference *inference, size_t index, g8_knowledg
 static g8_status infer_node(g8_inference *inference, size_t index, g8_error *error) {
     const g8_node *node = &inference->graph->nodes[index];
     g8_knowledge most = best_knowledge(inference, node);
+    if (node->op->is_requirement && inference->ignores_requirements)
+        most = G8_UNKNOWN;
     const bool guarded = node->guard != G8_NONE;
     const g8_fact guard = guarded ? inference->facts[node->guard] : (g8_fact){0};
     if (guard.knowledge == G8_KNOWN) {

@@ -52,6 +52,7 @@ typedef struct g8_inference {
     /* For a pass, which runs no node later. It bounds the bytes of the values that are computed
      * here; one that does not fit is only shaped. Packed weights are not kept. NULL otherwise. */
     size_t *allowance;
+    bool ignores_requirements; /* for a pass that asks about sizes which it has made up */
 } g8_inference;
 
 /* An allowance in proportion to the graph's constants, so that a small file takes little memory. */

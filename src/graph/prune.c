@@ -33,6 +33,14 @@ static bool is_metadata(const g8_value *value) {
     return value->constant.data && !strcmp(value->name, G8_METADATA_NAME);
 }
 
+/* Whether the node is a requirement that some run might fail. */
+static bool may_refuse(const g8_graph *graph, const g8_node *node) {
+    if (!node->op || !node->op->is_requirement)
+        return false;
+    const g8_tensor *known = g8_constant(graph, g8_node_input(node, 0));
+    return !known || known->dtype != G8_BOOL || g8_elements(known) != 1 || !g8_integer_at(known, 0);
+}
+
 g8_status g8_graph_prune(g8_graph *graph, g8_error *error) {
     /* First says which values are used, then gives their new numbers. */
     g8_id *table =
@@ -42,7 +50,7 @@ g8_status g8_graph_prune(g8_graph *graph, g8_error *error) {
     visit_ports(graph, mark, table);
     for (size_t index = graph->node_count; index-- > 0;) {
         g8_node *node = &graph->nodes[index];
-        bool needed = false;
+        bool needed = may_refuse(graph, node);
         for (size_t i = 0; node->op && i < node->output_count; i++)
             needed = needed || table[node->outputs[i]];
         if (needed)

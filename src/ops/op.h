@@ -93,6 +93,7 @@ typedef struct g8_op {
     const char *attributes; /* the names that it takes, with spaces between; others are refused */
     int variant;            /* for operators that share their functions */
     bool reads_shapes_only; /* the outputs depend on no input's value */
+    bool is_requirement;    /* it only checks that input 0 is true, and is kept though unread */
     bool changes_dtype; /* an output may have another dtype than input 0; a layer need not say */
     g8_products products;
 

@@ -6,14 +6,15 @@
 extern const g8_op_family g8_linear_ops, g8_conv_ops, g8_recurrent_ops, g8_embedding_ops,
     g8_contraction_ops, g8_shape_ops, g8_slicing_ops, g8_pad_ops, g8_gather_ops, g8_pattern_ops,
     g8_arithmetic_ops, g8_logic_ops, g8_batch_norm_ops, g8_reduce_ops, g8_normalize_ops,
-    g8_order_ops, g8_pool_ops, g8_resize_ops, g8_spectral_ops, g8_loop_ops, g8_stream_ops;
+    g8_order_ops, g8_pool_ops, g8_resize_ops, g8_spectral_ops, g8_loop_ops, g8_stream_ops,
+    g8_size_ops;
 
 static const g8_op_family *const FAMILIES[] = {
     &g8_linear_ops,     &g8_conv_ops,    &g8_recurrent_ops,  &g8_embedding_ops, &g8_contraction_ops,
     &g8_shape_ops,      &g8_slicing_ops, &g8_pad_ops,        &g8_gather_ops,    &g8_pattern_ops,
     &g8_arithmetic_ops, &g8_logic_ops,   &g8_batch_norm_ops, &g8_reduce_ops,    &g8_normalize_ops,
     &g8_order_ops,      &g8_pool_ops,    &g8_resize_ops,     &g8_spectral_ops,  &g8_loop_ops,
-    &g8_stream_ops,
+    &g8_stream_ops,     &g8_size_ops,
 };
 
 const g8_op *g8_op_at(size_t index) {

@@ -18,6 +18,7 @@ g8_status g8_probe_shapes(const g8_graph *graph, size_t free_size, g8_arena *are
     size_t allowance = g8_allowance_for(graph);
     g8_inference probe = {
         .graph = graph, .kernels = &g8_scalar_kernels, .arena = arena, .allowance = &allowance};
+    probe.ignores_requirements = true;
     G8_TRY(g8_inference_start(&probe, error));
     *shapes = g8_arena_take(arena, graph->value_count, sizeof **shapes, error);
     bool *rank_varies = g8_arena_take(arena, graph->value_count, sizeof *rank_varies, error);

@@ -3,6 +3,11 @@
 #include "ops/reduction/order_run.h"
 #include "ops/reduction/reduce.h"
 
+#define SOURCE "ops/reduction/order_run"
+
+static const g8_runner WIDE_RUNNING_SUM =
+    G8_RUNNER(g8_run_wide_running_sum, g8_running_sum_params, SOURCE);
+
 static g8_status prepare_best(g8_prepare *prepare) {
     const g8_tensor *x = prepare->inputs[0];
     size_t axis;
@@ -69,6 +74,16 @@ static g8_status prepare_running_sum(g8_prepare *prepare) {
     };
     g8_output_like(prepare, x);
     prepare->overwrites = G8_BIT(0);
+    const bool wide = x->dtype == G8_FLOAT32 && g8_int_attribute(prepare->attributes, "wide", 0);
+    if (wide)
+        prepare->runner = &WIDE_RUNNING_SUM;
+    if (prepare->output_count > 1) {
+        if (!wide)
+            return g8_reject(prepare, "only a wide sum of floats gives its total");
+        params->gives_total = 1;
+        prepare->outputs[1] = prepare->outputs[0];
+        prepare->outputs[1].shape[axis] = G8_TOTAL_PARTS;
+    }
     return G8_OK;
 }
 
@@ -86,7 +101,6 @@ static g8_axis_use running_sum_axes(const g8_axis_query *query) {
     return (g8_axis_use){.kind = G8_AXIS_SCANNED, .axis = query->output ? G8_NO_AXIS : query->axis};
 }
 
-#define SOURCE "ops/reduction/order_run"
 #define BEST(op_name, largest)                                                                     \
     .name = (op_name), .inputs = 1, .outputs = 1, .attributes = "axis keepdims select_last_index", \
     .variant = (largest), .changes_dtype = true, .prepare = prepare_best, .axes = best_axes,       \
@@ -107,8 +121,9 @@ static const g8_op OPS[] = {
     {.name = "CumSum",
      .inputs = 2,
      .outputs = 1,
+     .optional_outputs = 1,
      .value_inputs = G8_BIT(1),
-     .attributes = "exclusive reverse",
+     .attributes = "exclusive reverse wide",
      .prepare = prepare_running_sum,
      .axes = running_sum_axes,
      .runner = G8_RUNNER(g8_run_running_sum, g8_running_sum_params, SOURCE)},

@@ -110,3 +110,33 @@ bool g8_run_running_sum(const void *params, const g8_call *call) {
         sum_lines(*p, p->dtype, call->inputs[0], call->outputs[0]);
     return true;
 }
+
+static void split_total(double total, float *parts, size_t stride) {
+    for (size_t i = 0; i < G8_TOTAL_PARTS; i++) {
+        const float part = (float)total;
+        parts[i * stride] = part;
+        total = g8_is_finite(part) ? total - (double)part : 0.0;
+    }
+}
+
+bool g8_run_wide_running_sum(const void *params, const g8_call *call) {
+    const g8_running_sum_params *p = params;
+    const g8_lines lines = p->lines;
+    g8_lines totals = lines;
+    totals.count = G8_TOTAL_PARTS;
+    const float *in = call->inputs[0];
+    float *out = call->outputs[0];
+    for (size_t line = 0; line < (size_t)lines.outer * lines.inner; line++) {
+        const size_t first = line_start(lines, line);
+        double total = 0.0;
+        for (size_t i = 0; i < lines.count; i++) {
+            const size_t at = first + (p->reverse ? lines.count - 1 - i : i) * lines.inner;
+            const double before = total;
+            total += (double)in[at];
+            out[at] = (float)(p->exclusive ? before : total);
+        }
+        if (p->gives_total)
+            split_total(total, (float *)call->outputs[1] + line_start(totals, line), lines.inner);
+    }
+    return true;
+}

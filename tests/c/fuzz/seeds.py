@@ -28,6 +28,8 @@ OTHERS = {
     "Filterbank": ([X, X[0, 0, :3]], {"bands": [0, 2, 1, 1]}),
     "Frames": ([X, np.array(2), np.array(1)], {}),
     "StreamPad": ([X, np.array([1, 2])], {"axis": 2, "lag": 2, "mode": "reflect"}),
+    "Require": ([np.array(True)], {"message": "too long"}),
+    "SizeFormula": ([X[0, 0, 0]], {"program": [0, 0, 0, 0, 9, 6, 3]}),
     "OverlapAdd": ([X, np.array(2)], {}),
     "EmbeddingBag": ([np.array([[0, 1], [3, 2]]), X[0]], {"mode": "mean"}),
     "IntegerEinsum": ([X, X], {"equation": "bij,bkj->bik"}),

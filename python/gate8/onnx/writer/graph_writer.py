@@ -14,6 +14,7 @@ from gate8.onnx.writer import (
     exact,
     loops,
     plain,
+    sizes,
     spectral,
     stream_operators,
     weightless,
@@ -28,6 +29,7 @@ def converters(is_exact: bool) -> dict[str, Converter]:
     return {
         **weightless.standard(),
         **weightless.CONVERTERS,
+        **sizes.CONVERTERS,
         **embeddings.CONVERTERS,
         **spectral.converters(is_exact),
         **stream_operators.CONVERTERS,
@@ -58,7 +60,12 @@ class GraphWriter:
 
     def translate(self, wanted: Sequence[str], inputs: dict[str, Value]) -> list[Value]:
         """The values named in `wanted`, given those of the inputs and the state."""
-        return self._block(wanted, inputs, also=self._certain[""])
+        checks = [x.outputs[0] for x in self._graph.nodes if x.op == "Require"]
+        if not set(checks) <= set(self._certain[""]):
+            raise Error("a condition on sizes within a branch or a loop cannot be written as ONNX")
+        first, *rest = self._block([*wanted, *checks], inputs, also=self._certain[""])
+        count = len(wanted) - 1
+        return [sizes.after_checks(first, rest[count:]), *rest[:count]]
 
     def _always_read(self, node: Node) -> list[str]:
         if node.op == "LoopEnd":
