@@ -17,10 +17,14 @@ enum {
     TENSOR_TYPE,  /* no subclass of it is taken */
     EXCHANGE,     /* the capsule of its dlpack_exchange */
     VERSION_NAME, /* the attribute that counts a tensor's changes */
-    WATCHED,      /* a tuple of tensors */
+    WATCHED,      /* a tuple of entries: see below */
     VERSIONS,     /* a tuple of what that attribute must be for each */
     SETTINGS
 };
+
+/* Each entry is a tuple. The layer is unchanged while `table.get(name) is held`, and `alias` is
+ * None or at its version. */
+enum { ENTRY_TABLE, ENTRY_NAME, ENTRY_HELD, ENTRY_ALIAS };
 
 typedef struct job {
     PyObject *settings;
@@ -36,7 +40,17 @@ static bool versions_unchanged(PyObject *settings) {
     PyObject *versions = PyTuple_GetItem(settings, VERSIONS);
     PyObject *name = PyTuple_GetItem(settings, VERSION_NAME);
     for (Py_ssize_t i = PyTuple_Size(watched); i-- > 0;) {
-        PyObject *version = PyObject_GetAttr(PyTuple_GetItem(watched, i), name);
+        PyObject *entry = PyTuple_GetItem(watched, i);
+        PyObject *alias = PyTuple_GetItem(entry, ENTRY_ALIAS);
+        if (!alias)
+            return false;
+        const PyObject *held =
+            PyDict_GetItem(PyTuple_GetItem(entry, ENTRY_TABLE), PyTuple_GetItem(entry, ENTRY_NAME));
+        if ((held ? held : Py_None) != PyTuple_GetItem(entry, ENTRY_HELD))
+            return false;
+        if (alias == Py_None)
+            continue;
+        PyObject *version = PyObject_GetAttr(alias, name);
         const bool unchanged =
             version && PyObject_RichCompareBool(version, PyTuple_GetItem(versions, i), Py_EQ) == 1;
         Py_XDECREF(version);

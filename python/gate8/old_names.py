@@ -19,7 +19,7 @@ MODULES = {
     "gate8.drift": "gate8.comparison.drift",
     "gate8.quantizer": "gate8.calibration.quantizer",
     "gate8.torch.weight_calls.layer": "gate8.torch.weight_calls.call_layer",
-    "gate8.torch.weight_calls.sources": "gate8.torch.weight_calls.owners",
+    "gate8.torch.weight_calls.sources": "gate8.torch.weight_calls.weights",
     "gate8.writing": "gate8.files",
 }
 

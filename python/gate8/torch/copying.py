@@ -2,6 +2,7 @@
 
 import copy
 import operator
+import pickle
 from collections.abc import Callable, Mapping
 from functools import partial
 from types import CellType, FunctionType, MethodType
@@ -9,11 +10,15 @@ from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
+from torch.nn.utils import parametrize
 from torch.overrides import TorchFunctionMode
 
+from gate8.old_names import OWNER
 from gate8.torch.internals import eager
+from gate8.torch.layers.base import swapped_class
 
 Model = TypeVar("Model", bound=nn.Module)
+_CANNOT_COPY = TypeError, RuntimeError, pickle.PickleError
 
 
 class _CutHistory(TorchFunctionMode):
@@ -36,11 +41,9 @@ def copy_model(model: Model) -> Model:
     shared: list[object] = [hook for hook in hooks if not _belongs_to(modules, hook)]
     with torch.inference_mode(False), _CutHistory():
         try:
-            copies = {id(item): item for item in shared}
-            result = copy.deepcopy(model, copies)
-        except (TypeError, RuntimeError):
-            copies = {id(item): item for item in (*shared, *_uncopyable(model))}
-            result = copy.deepcopy(model, copies)
+            result, copies = _deep_copy(model, shared)
+        except _CANNOT_COPY:
+            result, copies = _deep_copy(model, [*shared, *_uncopyable(model)])
     parts = {
         id(part): copies.get(id(part), part) for part in (*model.modules(), *model.parameters())
     }
@@ -50,6 +53,65 @@ def copy_model(model: Model) -> Model:
                 if isinstance(value, FunctionType):
                     table[key] = _redirected(value, parts)
     return result
+
+
+def _deep_copy(model: Model, shared: list[object]) -> tuple[Model, dict[int, Any]]:
+    """The copy, and that of each part by its original's id."""
+    copies: dict[int, Any] = {id(item): item for item in shared}
+    special = [module for module in model.modules() if _copies_itself(module)]
+    reduced = [_reduce(module) for module in special]
+    for module, (make, arguments, _) in zip(special, reduced, strict=True):
+        copies[id(module)] = make(*arguments)
+    for module, (_, _, state) in zip(special, reduced, strict=True):
+        copies[id(module)].__setstate__(copy.deepcopy(state, copies))
+    return copy.deepcopy(model, copies), copies
+
+
+# A class may pickle as its settings and its `state_dict`, and build itself anew from those. That
+# would build the float model. So copies of such a module are made from its attributes, and it gets
+# attributes of these names, which make `pickle` and `copy` do the same.
+_COPYING = ("__reduce_ex__", "__deepcopy__")
+
+
+def _copies_itself(module: nn.Module) -> bool:
+    if parametrize.is_parametrized(module):  # PyTorch copies those by their attributes itself
+        return False
+    own = (vars(kind) for kind in type(module).__mro__ if not _is_known(kind))
+    return any(name in names for names in own for name in (*_COPYING, "__reduce__", "__setstate__"))
+
+
+def _is_known(kind: type) -> bool:
+    """Whether the class is PyTorch's or ours."""
+    return kind is object or kind.__module__.partition(".")[0] in ("torch", "gate8")
+
+
+def _inherited(module: nn.Module, name: str) -> Any:
+    """A method as the module would have it, had the user's classes not overridden it."""
+    kinds = (kind for kind in type(module).__mro__ if _is_known(kind))
+    return MethodType(next(vars(kind)[name] for kind in kinds if name in vars(kind)), module)
+
+
+def _reduce(module: nn.Module, _protocol: object = None) -> tuple[Any, tuple[Any, ...], Any]:
+    state = {**_inherited(module, "__getstate__")()}
+    for name in _COPYING:
+        state.pop(name, None)
+    kind = type(module)
+    classes = (
+        (vars(kind)["float_class"], kind.__bases__[-1]) if "float_class" in vars(kind) else (kind,)
+    )
+    return _blank_module, classes, state
+
+
+def _blank_module(kind: type, family: type | None = None) -> nn.Module:
+    module: nn.Module = object.__new__(kind if family is None else swapped_class(kind, family))
+
+    def restore(state: dict[str, Any]) -> None:
+        del vars(module)["__setstate__"]
+        _inherited(module, "__setstate__")(state)
+        vars(module).update(__reduce_ex__=partial(_reduce, module), __deepcopy__=None)
+
+    vars(module)["__setstate__"] = restore
+    return module
 
 
 def _redirected(value: Any, copies: Mapping[int, object], within: tuple[object, ...] = ()) -> Any:
@@ -92,10 +154,10 @@ def _uncopyable(model: nn.Module) -> list[object]:
     found = []
     for module in model.modules():
         for name, value in vars(module).items():
-            if name == "layer_executor":
+            if name in ("layer_executor", OWNER, *_COPYING):
                 continue
             try:
                 copy.deepcopy(value, {id(item): item for item in known})
-            except (TypeError, RuntimeError):
+            except _CANNOT_COPY:
                 found.append(value)
     return found

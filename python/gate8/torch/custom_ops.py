@@ -11,6 +11,7 @@ from torch import Tensor
 from gate8.errors import Error
 from gate8.torch import execution
 from gate8.torch.abstract_layer import AbstractLayer
+from gate8.torch.internals import eager
 
 _LAYERS: WeakValueDictionary[str, AbstractLayer] = WeakValueDictionary()
 
@@ -60,6 +61,8 @@ def _layer(key: str, inputs: Sequence[Tensor | None]) -> list[Tensor]:
 @_layer.register_fake
 def _shapes_only(key: str, inputs: Sequence[Any]) -> list[Tensor]:
     layer = layer_of(key)
+    if torch.compiler.is_exporting():
+        eager.keep_with_program(inputs[0], layer)
     execution.check_inputs(layer, layer.graph_template().inputs, inputs)
     shapes = layer.output_shapes(*inputs)
     return [inputs[0].new_empty(shape, dtype=torch.float32) for shape in shapes]

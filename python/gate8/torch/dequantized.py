@@ -2,13 +2,14 @@
 
 from collections.abc import Iterable
 from functools import cache
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NoReturn
 
 import torch
 from torch import Tensor
 
 from gate8.containers import instances_in
 from gate8.errors import warn
+from gate8.torch.deferred import not_a_method
 from gate8.torch.internals import eager
 
 
@@ -30,6 +31,9 @@ class WeightCopy(eager.PlainAsParameter):
     """Its views are of its class. Anything else that is made from it is a plain tensor."""
 
     names: ClassVar[tuple[str, str]]  # of the layer and the weight
+
+    def __call__(self) -> NoReturn:
+        raise not_a_method()
 
     @classmethod
     def __torch_function__(

@@ -2,8 +2,9 @@
 
 import copy
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, from_numpy, is_grad_enabled
@@ -13,6 +14,7 @@ from gate8.errors import Error
 from gate8.graph import Array, Port
 from gate8.torch import storage
 from gate8.torch.abstract_layer import AbstractLayer
+from gate8.torch.deferred import WeightLike
 from gate8.torch.internals import eager
 
 Runner = Callable[..., tuple[Array, ...]]  # takes and gives what `Engine.run` does
@@ -20,6 +22,26 @@ FastPath = Callable[[tuple[object, ...]], tuple[Tensor, ...] | None]
 
 _CPU = torch.device("cpu")
 _DTYPES = {"float32": torch.float32, "int64": torch.int64}
+
+
+class _Watched(NamedTuple):
+    """One entry of a module's parameters or buffers, as it was. The binding reads it too."""
+
+    table: dict[str, Any]
+    name: str
+    held: Tensor | None  # None if the table had no such entry
+    alias: Tensor | None  # a plain tensor that shares its version, if it has one
+
+
+def _watch(layer: AbstractLayer, name: str) -> _Watched:
+    buffers = eager.own_buffers(layer)
+    table: dict[str, Any] = buffers if name in buffers else eager.own_parameters(layer)
+    if name in layer.weight_shapes and storage.is_quantized(layer, name):
+        return _Watched(table, name, None, None)
+    with eager.plain_tensors():
+        tensor = layer.own_tensor(name)
+        alias = None if tensor.is_inference() else tensor.detach()
+    return _Watched(table, name, table.get(name), alias)
 
 
 class Executor:
@@ -30,21 +52,31 @@ class Executor:
         self.names = frozenset(self._graph.constants) - set(layer.graph_template().constants)
         tensors = [layer.own_tensor(name) for name in self.names]
         self._parameters = [tensor for tensor in tensors if tensor.is_floating_point()]
-        with eager.plain_tensors():
-            self._watched = tuple(tensor for tensor in tensors if not tensor.is_inference())
+        self._watched = tuple(_watch(layer, name) for name in {*self.names, *layer.weight_shapes})
         self._versions = self._versions_now()
+        self._variants: dict[tuple[str, ...], FastPath] = {}
         self.is_float = not storage.has_integers(layer) and runner is None
         self._runner = runner or self.engine.run
         # `Layer.run_graph` without gradients, all in C. It gives None unless the inputs are dense
         # and of the right type, and the layer's tensors are unchanged.
-        self.fast_path: FastPath = (not runner and self._make_fast_path()) or _no_fast_path
+        self.fast_path: FastPath = _no_fast_path if runner else self._make_fast_path(self.engine)
 
     @cached_property
     def engine(self) -> _core.Engine:
         return self._graph.build()
 
     def is_stale(self) -> bool:
-        return self._versions_now() != self._versions
+        """Whether a tensor was written to, or replaced as `torch.func.functional_call` does it."""
+        is_replaced = any(one.table.get(one.name) is not one.held for one in self._watched)
+        return is_replaced or self._versions_now() != self._versions
+
+    def fast_path_with(self, *flags: str) -> FastPath:
+        """`fast_path`, with these attributes of each node set to 1."""
+        if flags not in self._variants and self.fast_path is not _no_fast_path:
+            ones = dict.fromkeys(flags, 1)
+            nodes = [replace(one, attributes=one.attributes | ones) for one in self._graph.nodes]
+            self._variants[flags] = self._make_fast_path(replace(self._graph, nodes=nodes).build())
+        return self._variants.get(flags, _no_fast_path)
 
     def needs_gradients(self, inputs: Sequence[object]) -> bool:
         """Whether the float layer's outputs would."""
@@ -73,12 +105,12 @@ class Executor:
         return attached
 
     def _versions_now(self) -> tuple[int, ...]:
-        with eager.plain_tensors():
-            return tuple(map(eager.version_of, self._watched))
+        aliases = (one.alias for one in self._watched)
+        return tuple(0 if alias is None else eager.version_of(alias) for alias in aliases)
 
-    def _make_fast_path(self) -> FastPath | None:
-        return _core.tensors.caller(
-            self.engine.session(),
+    def _make_fast_path(self, engine: _core.Engine) -> FastPath:
+        caller = _core.tensors.caller(
+            engine.session(),
             len(self._graph.nodes),
             Tensor,
             eager.DLPACK_EXCHANGE,
@@ -86,6 +118,7 @@ class Executor:
             self._watched,
             self._versions,
         )
+        return caller or _no_fast_path
 
 
 def _no_fast_path(inputs: tuple[object, ...]) -> None:
@@ -98,6 +131,11 @@ def needs_gradients(tensors: Iterable[object]) -> bool:
             if isinstance(x, Tensor) and x.requires_grad:
                 return True
     return False
+
+
+def as_operands(inputs: Sequence[Any]) -> tuple[Any, ...]:
+    """The inputs, with a plain tensor in place of any that is a weight."""
+    return tuple(x.as_operand() if isinstance(x, WeightLike) else x for x in inputs)
 
 
 def made_dense(inputs: Sequence[Any]) -> tuple[Any, ...]:

@@ -25,7 +25,7 @@ from gate8.torch import dequantized
 from gate8.torch.abstract_layer import AbstractLayer
 from gate8.torch.internals import eager
 
-_TYPE_NAMES = {torch.uint8: "int4", torch.int8: "int8", torch.int16: "int16"}
+_BITS = {torch.uint8: 4, torch.int8: 8, torch.int16: 16}
 _SUFFIXES = {
     Slot.WEIGHT: "integers",
     Slot.SCALE: "scale",
@@ -69,11 +69,16 @@ def has_integers(layer: AbstractLayer) -> bool:
     return any(is_quantized(layer, weight) for weight in layer.weight_shapes)
 
 
+def weight_bits(layer: AbstractLayer, weight: str) -> int:
+    """Of a quantized weight."""
+    return _BITS[layer.own_tensor(name_of(layer, weight, Slot.WEIGHT)).dtype]
+
+
 def describe(layer: AbstractLayer) -> str:
     """The layer's precision in a few words, such as "static int8"."""
     buffers = eager.own_buffers(layer)
     stored = [buffers.get(name_of(layer, weight, Slot.WEIGHT)) for weight in layer.weight_shapes]
-    types = {_TYPE_NAMES[integers.dtype] for integers in stored if integers is not None}
+    types = {f"int{_BITS[integers.dtype]}" for integers in stored if integers is not None}
     is_static = any(
         name_of(layer, weight, Slot.QUANTIZER) in buffers for weight in layer.weight_shapes
     )
@@ -83,7 +88,7 @@ def describe(layer: AbstractLayer) -> str:
 
 def dequantize(layer: AbstractLayer, weight: str) -> Tensor:
     """`stored_values` for the user, who is warned that a write to them is lost."""
-    if torch.compiler.is_compiling():
+    if torch.compiler.is_compiling() or eager.is_capturing():
         return stored_values(layer, weight)
     with torch.inference_mode(False):
         return dequantized.warn_on_write(stored_values(layer, weight), layer.layer_name, weight)
@@ -93,11 +98,25 @@ def stored_values(layer: AbstractLayer, weight: str) -> Tensor:
     """The floats that a quantized weight stands for, laid out as PyTorch's."""
     integers = layer.own_tensor(name_of(layer, weight, Slot.WEIGHT))
     scale = layer.own_tensor(name_of(layer, weight, Slot.SCALE)).detach()
-    stored = to_floats(integers, scale, _stored_shape(layer, weight))
+    return balanced(layer, weight, to_floats(integers, scale, stored_shape(layer, weight)))
+
+
+def balanced(layer: AbstractLayer, weight: str, stored: Tensor) -> Tensor:
+    """From a weight's integers times their scales to the weight, as PyTorch has it."""
+    balance = _balance(layer, weight)
+    return layer.from_stored_layout(stored if balance is None else stored * balance).contiguous()
+
+
+def unbalanced(layer: AbstractLayer, weight: str, values: Tensor) -> Tensor:
+    """The inverse of `balanced`."""
+    stored, balance = layer.to_stored_layout(values), _balance(layer, weight)
+    return stored if balance is None else stored / balance
+
+
+def _balance(layer: AbstractLayer, weight: str) -> Tensor | None:
     balance = eager.own_buffers(layer).get(name_of(layer, weight, Slot.BALANCE))
-    if balance is not None:
-        stored *= balance.view(stored.shape[1:] if len(balance) == stored[0].numel() else -1)
-    return layer.from_stored_layout(stored).contiguous()
+    row = stored_shape(layer, weight)[1:]
+    return None if balance is None else balance.view(row if len(balance) == math.prod(row) else -1)
 
 
 def to_floats(integers: Tensor, scale: Tensor, shape: tuple[int, ...]) -> Tensor:
@@ -137,7 +156,7 @@ def await_checkpoint(layer: AbstractLayer, precision: Precision) -> None:
     """Give an empty layer the tensors of a quantized one, still without values."""
     tensors = _stored_tensors(layer)
     for weight in layer.weight_shapes if precision != FLOAT else ():
-        shape = _stored_shape(layer, weight)
+        shape = stored_shape(layer, weight)
         dtype = {4: torch.uint8, 8: torch.int8, 16: torch.int16}[precision.weights]
         stored = ((math.prod(shape) + 1) // 2,) if precision.weights == 4 else shape
         del tensors[weight]
@@ -192,9 +211,7 @@ def follow_checkpoint(layer: AbstractLayer, checkpoint: Mapping[str, Any], prefi
     held = _stored_tensors(layer)
     if bits_name(layer) not in held:
         return
-    saved = {
-        name: checkpoint[prefix + name] for name in _keys(layer) if prefix + name in checkpoint
-    }
+    saved = {name: checkpoint[prefix + name] for name in keys(layer) if prefix + name in checkpoint}
     if bits_name(layer) not in saved:
         if any(weight in saved for weight in layer.weight_shapes):
             raise layer.layer_error(
@@ -231,13 +248,13 @@ def _check_checkpoint(layer: AbstractLayer, saved: Mapping[str, Any]) -> None:
         bits_name(layer): [(torch.uint8, (len(nodes),))]
     }
     for weight, shape in layer.weight_shapes.items():
-        integers, stored = name_of(layer, weight, Slot.WEIGHT), _stored_shape(layer, weight)
+        integers, stored = name_of(layer, weight, Slot.WEIGHT), stored_shape(layer, weight)
         packed = ((math.prod(shape) + 1) // 2,)
         allowed[weight] = [(torch.float32, shape)]
         allowed[integers] = [(torch.int8, stored), (torch.int16, stored), (torch.uint8, packed)]
         if (weight in saved) == (integers in saved):
             raise Error(f"the checkpoint must hold either {weight} or {integers}")
-    for name in (name for node in nodes for name in node.inputs if name in _keys(layer)):
+    for name in (name for node in nodes for name in node.inputs if name in keys(layer)):
         if name not in saved and name not in layer.weight_shapes:
             raise Error(f"the checkpoint lacks {name}")
     for name, tensor in saved.items():
@@ -263,7 +280,7 @@ def _slots(layer: AbstractLayer, node: Node) -> Iterator[tuple[str, Slot, int, s
             )
 
 
-def _keys(layer: AbstractLayer) -> list[str]:
+def keys(layer: AbstractLayer) -> list[str]:
     """The names of all tensors whose presence or contents depend on the layer's precision."""
     names = [name for node in layer.graph_template().nodes for *_, name in _slots(layer, node)]
     return [*layer.weight_shapes, *names, bits_name(layer)]
@@ -272,18 +289,18 @@ def _keys(layer: AbstractLayer) -> list[str]:
 def _stored_tensors(layer: AbstractLayer) -> dict[str, Tensor]:
     own = {**eager.own_parameters(layer), **eager.own_buffers(layer)}
     names = [name for name in tensor_names(layer.graph_template()) if not is_quantized(layer, name)]
-    names += [name for name in _keys(layer) if own.get(name) is not None]
+    names += [name for name in keys(layer) if own.get(name) is not None]
     return {name: layer.own_tensor(name) for name in dict.fromkeys(names)}
 
 
-def _stored_shape(layer: AbstractLayer, weight: str) -> tuple[int, ...]:
+def stored_shape(layer: AbstractLayer, weight: str) -> tuple[int, ...]:
     if not (shape := layer.weight_shapes[weight])[2:]:
         return shape
     return tuple(layer.to_stored_layout(torch.empty(shape, device="meta")).shape)
 
 
 def _assemble(layer: AbstractLayer, tensors: Mapping[str, Tensor]) -> Graph:
-    shapes = {name_of(layer, w, Slot.WEIGHT): _stored_shape(layer, w) for w in layer.weight_shapes}
+    shapes = {name_of(layer, w, Slot.WEIGHT): stored_shape(layer, w) for w in layer.weight_shapes}
     constants: dict[str, Constant] = {}
     with eager.plain_tensors():
         for name, tensor in tensors.items():
@@ -298,16 +315,17 @@ def _assemble(layer: AbstractLayer, tensors: Mapping[str, Tensor]) -> Graph:
 
 @torch.inference_mode(False)
 def _store(layer: AbstractLayer, tensors: Mapping[str, Tensor]) -> None:
-    """Replace the tensors that `_keys` names by copies of these.
+    """Replace the tensors that `keys` names by copies of these.
 
     Scales are parameters, so that `next(model.parameters())` is still a float tensor, and
     `requires_grad_` still says whether the layer's outputs take part in a backward pass.
     """
     parameters, buffers = eager.own_parameters(layer), eager.own_buffers(layer)
-    before = {name: {**parameters, **buffers}.get(name) for name in _keys(layer)}
+    before = {name: {**parameters, **buffers}.get(name) for name in keys(layer)}
     trainable = any(tensor is not None and tensor.requires_grad for tensor in before.values())
     shared = [tensor for other in layer.tied_layers for tensor in _stored_tensors(other).values()]
-    biases = set(tensor_names(layer.graph_template())) - set(layer.weight_shapes)
+    weights = {name_of(layer, w, s) for w in layer.weight_shapes for s in (Slot.WEIGHT, Slot.SCALE)}
+    weights.update(layer.weight_shapes)
     for name in layer.weight_shapes:  # the model's code may have set it as a plain attribute
         vars(layer).pop(name, None)
     for name, old in before.items():
@@ -318,9 +336,7 @@ def _store(layer: AbstractLayer, tensors: Mapping[str, Tensor]) -> None:
         new = tensors[name].detach()
         new = new if new.is_meta else new.cpu()
         is_buffer = not new.is_floating_point() or name.endswith(_BUFFER_SUFFIXES)
-        candidates = [old, *shared] if name != bits_name(layer) else []
-        if new.is_meta and name in biases:  # with no values to compare, they would all be alike
-            candidates = [old]
+        candidates = [old, *shared] if name in weights else [old]
         kept = next((t for t in candidates if _same(t, new, is_buffer)), None)
         if kept is None:
             kept = new.clone(memory_format=torch.contiguous_format)

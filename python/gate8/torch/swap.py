@@ -5,14 +5,15 @@ from dataclasses import dataclass
 from types import MethodType
 
 import torch
-from torch import nn
+from torch import fx, nn
 from torch.nn.parameter import is_lazy
 from torch.nn.utils import parametrize
 
 from gate8.errors import Error
+from gate8.torch import whole_checkpoints
 from gate8.torch.copying import Model, copy_model
 from gate8.torch.internals import eager
-from gate8.torch.layers import convolution, embedding, linear, normalization, recurrent
+from gate8.torch.layers import attention, convolution, embedding, linear, normalization, recurrent
 from gate8.torch.layers.base import Layer, swapped_class
 
 FAMILIES: dict[type[nn.Module], type[Layer]] = {
@@ -29,6 +30,7 @@ FAMILIES: dict[type[nn.Module], type[Layer]] = {
     nn.GRUCell: recurrent.GRUCell,
     nn.LSTMCell: recurrent.LSTMCell,
     nn.RNNCell: recurrent.RNNCell,
+    nn.MultiheadAttention: attention.Attention,
     nn.BatchNorm1d: normalization.BatchNorm1d,
     nn.BatchNorm2d: normalization.BatchNorm2d,
     nn.BatchNorm3d: normalization.BatchNorm3d,
@@ -36,7 +38,7 @@ FAMILIES: dict[type[nn.Module], type[Layer]] = {
 }
 
 # PyTorch's other layers with weights. Each uses those of its children itself.
-_UNSUPPORTED = (nn.Conv3d, nn.ConvTranspose3d, nn.Bilinear, nn.MultiheadAttention)
+_UNSUPPORTED = (nn.Conv3d, nn.ConvTranspose3d, nn.Bilinear)
 
 ADDED_LATER = "it joined the model after gate8 had swapped the layers"
 
@@ -63,6 +65,7 @@ def swap(model: Model, *, for_training: bool = False) -> Model:
     inner: Model = eager.unwrap(model)  # type: ignore[assignment]
     for name, module in _named_modules(inner):
         _check(name, module, for_training)
+    _require_swappable(inner)
     swapped = copy_model(inner).eval()
     with torch.inference_mode(False):
         for name, module in _named_modules(swapped):
@@ -72,7 +75,11 @@ def swap(model: Model, *, for_training: bool = False) -> Model:
                 if not for_training:
                     make_weights_plain(module)
                 _change_class(module, family, name)
+                if not for_training:
+                    make_weights_plain(module)
     link_tied_layers(swapped)
+    if not layers(inner):
+        whole_checkpoints.add_hook(swapped)
     _rebind_methods(swapped)
     return swapped
 
@@ -85,22 +92,29 @@ def layers(model: nn.Module) -> dict[str, Layer]:
 def unsupported_layers(model: nn.Module) -> list[Unsupported]:
     """The layers with weights that a swapped model still has from PyTorch."""
     found = []
+    inside: set[nn.Module] = set()
     for name, module in _named_modules(model):
-        kind = next((k for k in (*_UNSUPPORTED, *FAMILIES) if isinstance(module, k)), None)
-        if kind is None or isinstance(module, Layer | eager.BatchNormBase):
-            continue
-        size = sum(parameter.nbytes for parameter in module.parameters())
-        reason = ADDED_LATER if kind in FAMILIES else f"gate8 has no integer {kind.__name__}"
-        label = "Conv" if kind in (nn.Conv1d, nn.Conv2d) else kind.__name__
-        found.append(Unsupported(name, module, label, size, reason))
+        why = _why_unsupported(module)
+        kind = next((one for one in FAMILIES if isinstance(module, one)), None)
+        if why is None and kind and not isinstance(module, Layer | eager.BatchNormBase):
+            why = "Conv" if kind in (nn.Conv1d, nn.Conv2d) else kind.__name__, ADDED_LATER
+        if why is not None and module not in inside:
+            inside.update(module.modules())
+            size = sum(parameter.nbytes for parameter in module.parameters())
+            found.append(Unsupported(name, module, why[0], size, why[1]))
     return found
 
 
 def make_weights_plain(module: nn.Module) -> None:
     """Replace each weight that is computed from others by a parameter with its present value."""
     eager.remove_weight_hooks(module)
-    if not parametrize.is_parametrized(module):
-        return
+    if parametrize.is_parametrized(module):
+        _remove_parametrizations(module)
+    if isinstance(module, attention.Attention):
+        module.split_weights()
+
+
+def _remove_parametrizations(module: nn.Module) -> None:
     # PyTorch's own way edits the module's class, which the user's model shares.
     names = [name for name, _ in module.get_submodule("parametrizations").named_children()]
     with torch.enable_grad():
@@ -118,7 +132,7 @@ def _named_modules(model: nn.Module) -> Iterator[tuple[str, nn.Module]]:
     for path, module in list(model.named_modules()):
         if module in hidden:
             continue
-        if isinstance(module, (*_UNSUPPORTED, parametrize.ParametrizationList)):
+        if isinstance(module, parametrize.ParametrizationList) or _why_unsupported(module):
             hidden.update(module.modules())
         yield path or parametrize.type_before_parametrizations(module).__name__, module
 
@@ -126,12 +140,56 @@ def _named_modules(model: nn.Module) -> Iterator[tuple[str, nn.Module]]:
 def _family(module: nn.Module) -> type[Layer] | None:
     if isinstance(module, eager.BatchNormBase) and module.running_mean is None:
         return None  # it has no fixed arithmetic
+    if isinstance(module, nn.MultiheadAttention) and _why_unsupported(module):
+        return None
     return next((FAMILIES[base] for base in type(module).__mro__ if base in FAMILIES), None)
 
 
+def _why_unsupported(module: nn.Module) -> tuple[str, str] | None:
+    """The kind and the reason, if the module has weights and stays as it is, with all its parts."""
+    for kind in _UNSUPPORTED:
+        if isinstance(module, kind):
+            return kind.__name__, f"gate8 has no integer {kind.__name__}"
+    if isinstance(module, torch.jit.ScriptModule) and any(x.dim() > 1 for x in module.parameters()):
+        return "TorchScript", "it is TorchScript, whose layers cannot be swapped"
+    if isinstance(module, fx.GraphModule) and _passes_weights_to_operators(module):
+        return "Graph", "it is a traced graph, which has operators in place of layers"
+    is_attention = isinstance(module, nn.MultiheadAttention) and not isinstance(module, Layer)
+    if is_attention and any(hasattr(module, name) for name in attention.PROJECTIONS):
+        return "MultiheadAttention", "it has a q_proj, k_proj or v_proj of its own"
+    return None
+
+
+def _passes_weights_to_operators(module: fx.GraphModule) -> bool:
+    """As the graphs of `torch.export` do. `symbolic_trace` keeps PyTorch's layers whole."""
+    weights = {name for name, tensor in module.named_parameters() if tensor.dim() > 1}
+    nodes = module.graph.nodes
+    has_layers = any(
+        node.op == "call_module" and _family(module.get_submodule(node.target)) for node in nodes
+    )
+    return not has_layers and any(
+        node.op == "get_attr" and node.target in weights for node in nodes
+    )
+
+
+def _require_swappable(model: nn.Module) -> None:
+    """Refuses a model whose every weight lies in TorchScript, and one from `torch.export`."""
+    named = list(_named_modules(model))
+    if isinstance(model, torch.jit.ScriptModule) or not any(_family(one) for _, one in named):
+        for name, module in named:
+            is_script = isinstance(module, torch.jit.ScriptModule)
+            if is_script and (module is model or _why_unsupported(module)):
+                raise Error(
+                    f"{name} is TorchScript, whose layers cannot be swapped. Pass the nn.Module."
+                )
+    if isinstance(model, fx.GraphModule) and "eval" in vars(model):
+        raise Error(
+            "the model comes from torch.export, and has operators in place of layers. Pass the "
+            "module that was exported."
+        )
+
+
 def _check(name: str, module: nn.Module, any_device: bool) -> None:
-    if isinstance(module, torch.jit.ScriptModule):
-        raise Error(f"{name} is TorchScript, whose layers cannot be swapped. Pass the nn.Module.")
     if type(module).__module__.startswith("torch.ao.nn.quantized.") and module.state_dict():
         raise Error(f"{name} was quantized by torch.ao. Pass the float model.")
     if any(is_lazy(parameter) for parameter in module.parameters(recurse=False)):

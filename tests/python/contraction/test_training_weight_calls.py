@@ -130,9 +130,17 @@ def test_pruning_between_steps_reaches_the_call(kind):
         assert torch.equal(small(x), student.eval()(x))
 
 
-@pytest.mark.parametrize("compute", [pruned, parametrizations.weight_norm])
-def test_a_computed_parameter_that_stays_float_is_listed(compute):
-    student = gate8.prepare_qat(compute(Calling(mix, bare=True), "w"), scheme="dynamic")
+def test_a_pruned_parameter_is_quantized_with_its_mask():
+    model, x = pruned(Calling(mix, bare=True), "w"), rows()
+    student = train(gate8.prepare_qat(model, [x]), [rows(), rows()])
+    small = gate8.convert(student)
+    assert torch.equal(small(x), student.eval()(x))
+    assert [record.scheme for record in call_records(small)] == ["static"]
+
+
+def test_a_computed_parameter_that_stays_float_is_listed():
+    model = parametrizations.weight_norm(Calling(mix, bare=True), "w")
+    student = gate8.prepare_qat(model, scheme="dynamic")
     student(rows())
     (record,) = gate8.report(gate8.convert(student)).layers
     assert (record.kind, record.scheme, record.bytes) == ("Parameter", "float", 4 * 24 * 32)

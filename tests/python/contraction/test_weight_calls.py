@@ -344,15 +344,47 @@ class Net(torch.nn.Module):
     assert [record.scheme for record in call_records(small)] == ["dynamic"]
 
 
-def test_a_model_without_products_is_not_tracked():
-    class Plain(nn.Module):
-        def __init__(self):
-            super().__init__()
-            self.linear, self.start = nn.Linear(32, 32), nn.Parameter(torch.ones(32))
+class Plain(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.linear, self.gain = nn.Linear(32, 32), nn.Parameter(torch.ones(32))
 
-        def forward(self, x):
-            return functional.relu(self.linear(x + self.start))
+    def forward(self, x):
+        return functional.relu(self.linear(x * self.gain.exp()))
 
-    for small in (gate8.quantize(Plain()), gate8.prepare_qat(Plain())):
-        assert {type(one) for one in small.parameters()} == {nn.Parameter}
-        assert not any("weight_host" in vars(module) for module in small.modules())
+
+@pytest.mark.parametrize("start", [gate8.quantize, gate8.prepare_qat])
+def test_a_tracked_parameter_is_a_parameter(start):
+    small = start(Plain())
+    small(rows())
+    assert all(isinstance(one, nn.Parameter) for one in small.parameters())
+    assert repr(small.gain) == repr(Plain().gain)
+    for made in (nn.Parameter(small.gain), nn.Parameter(2 * small.gain), copy.deepcopy(small.gain)):
+        assert type(made) is nn.Parameter
+
+
+@torch.no_grad()
+def test_a_parameter_in_no_product_does_not_stop_the_compiler():
+    small, x = gate8.quantize(Plain()), rows()
+    assert torch.equal(torch.compile(small, backend="eager", fullgraph=True)(x), small(x))
+
+
+def test_a_pickle_of_a_part_leaves_out_the_rest():
+    small = gate8.quantize(nn.Sequential(Calling("computed", False), nn.Linear(512, 512)))
+    x = rows()
+    y, data = small[0](x), pickle.dumps(small[0])
+    assert len(data) < 512 * 512 / 4 and torch.equal(pickle.loads(data)(x), y)
+
+
+def test_nothing_runs_that_the_code_only_mentions():
+    class Trap:
+        def __getattr__(self, name):
+            raise AssertionError(name)
+
+    trap = Trap()
+
+    class Mentioning(nn.Linear):
+        def unused(self):
+            return trap
+
+    assert gate8.report(gate8.quantize(Mentioning(16, 16))).layers[0].weights == 8

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import weakref
 from pathlib import Path
 
 import pytest
@@ -173,15 +174,47 @@ def test_output_padding_reaches_the_size():
     assert eager.output_padding(nn.ConvTranspose1d(1, 1, 3, 2), torch.zeros(1, 1, 4), [10]) == [1]
 
 
-def test_flat_weights_hand_the_kernel_call_to_the_layer():
-    class Served(eager.FlatWeightEvents, nn.GRU):
-        def serve_kernel(self, x, batch_sizes, hx):
-            return x + 1, hx
+def test_flat_weights_are_what_the_kernel_takes():
+    class Zeroed(eager.FlatWeightEvents, nn.GRU):
+        def flat_weights(self, names):
+            return [torch.zeros_like(getattr(self, name)) for name in names]
 
     layer = nn.GRU(2, 2)
-    layer.__class__ = Served
+    layer.__class__ = Zeroed
     layer.drop_flat_weights()
-    assert layer(torch.zeros(3, 1, 2))[0].eq(1).all()
+    assert not layer(torch.ones(3, 1, 2))[0].any()
+
+
+def test_functional_call_sets_attributes_from_its_home():
+    homes = []
+
+    class Probe(nn.ReLU):
+        gain = torch.ones(1)
+
+        def __setattr__(self, name, value):
+            homes.append(sys._getframe(1).f_globals["__name__"])
+            super().__setattr__(name, value)
+
+    torch.func.functional_call(Probe(), {"gain": torch.zeros(1)}, torch.zeros(1))
+    assert homes[-1] == eager.FUNCTIONAL_CALL_HOME
+
+
+def test_tensor_without_memory_has_a_shape():
+    class Hollow(torch.Tensor):
+        __torch_dispatch__ = classmethod(lambda *_: NotImplemented)
+
+    assert eager.without_memory(Hollow, (2**20, 2**20), torch.device("cpu")).shape == (2**20, 2**20)
+
+
+def test_tensors_of_a_tracer_are_known_and_keep_things_alive():
+    thing = nn.Module()
+    with FakeTensorMode():
+        traced = torch.ones(1)
+    assert eager.is_traced(traced) and not eager.is_traced(torch.ones(1))
+    eager.keep_with_program(traced, thing)
+    reference = weakref.ref(thing)
+    del thing
+    assert reference() is not None
 
 
 def test_parameter_of_the_subclass_is_plain():

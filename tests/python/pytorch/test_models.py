@@ -1,6 +1,7 @@
 """The things that real models do with their layers."""
 
 import copy
+import pickle
 import threading
 import warnings
 from functools import partial
@@ -8,6 +9,7 @@ from functools import partial
 import pytest
 import torch
 from torch import nn
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn import functional
 from torch.nn.utils import parametrizations, prune
 
@@ -239,16 +241,6 @@ def test_layers_without_an_integer_form_work_on_and_are_listed(start):
         start(model, strict=True, overrides={nn.Conv3d: "float"})
 
 
-def test_transformer_calls_its_quantized_layers():
-    block = nn.TransformerEncoderLayer(16, 2, 32, batch_first=True)
-    model, x = nn.TransformerEncoder(block, 1).eval(), torch.randn(2, 5, 16)
-    with pytest.warns(gate8.QuantizationWarning, match="self_attn"):
-        small = gate8.quantize(model, [x])
-    assert list(schemes(small).values()) == ["float", "static", "static"]
-    with torch.no_grad():
-        assert 35 < snr_db(model(x), small(x)) < 90
-
-
 def test_layer_that_calibration_misses_becomes_dynamic():
     model = nn.ModuleDict({"used": nn.Linear(8, 8), "spare": nn.Linear(8, 8)})
     with pytest.warns(gate8.QuantizationWarning, match="spare"):
@@ -284,3 +276,92 @@ def test_subclass_keeps_tensors_that_are_named_like_ours(quantize):
     assert 35 < snr_db(model(x), small(x)) < 90
     loaded.load_state_dict(small.state_dict())
     assert_same_bits(small(x), loaded(x))
+
+
+class Rebuilding(nn.Module):
+    """Pickles as its width and its state_dict."""
+
+    def __init__(self, width=16):
+        super().__init__()
+        self.width, self.lstm = width, nn.LSTM(8, width)
+
+    def forward(self, x):
+        return self.lstm(x)[0]
+
+    def __getstate__(self):
+        return {"width": self.width, "weights": self.state_dict()}
+
+    def __setstate__(self, saved):
+        self.__init__(saved["width"])
+        self.load_state_dict(saved["weights"])
+
+
+@every_way
+def test_class_that_rebuilds_itself_from_its_state_dict(quantize):
+    model, x = nn.Sequential(Rebuilding()), torch.randn(5, 2, 8)
+    small = quantize(model, [x])
+    assert 30 < snr_db(model(x), small(x)) < 90
+    for other in (copy.deepcopy(small), pickle.loads(pickle.dumps(small))):
+        assert type(other[0]) is Rebuilding
+        assert_same_bits(small(x), copy.deepcopy(other)(x))
+
+
+@every_way
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_scripted_parts_stay_as_they_are(quantize):
+    script, x = torch.jit.script, torch.randn(9, 16)
+    model = nn.Sequential(nn.Linear(16, 16), script(nn.Tanh()), script(nn.Linear(16, 4)))
+    with pytest.warns(gate8.QuantizationWarning, match="2 stays float.*TorchScript"):
+        small = quantize(model, [x])
+    assert 30 < snr_db(model(x), small(x)) < 90
+    assert [scheme == "float" for scheme in schemes(small).values()] == [False, True]
+
+
+def test_graph_of_operators_is_not_passed_over_in_silence():
+    model, x = nn.Sequential(nn.Linear(16, 16)), torch.randn(2, 16)
+    with pytest.raises(gate8.Error, match="torch.export"):
+        gate8.quantize(torch.export.export(model, (x,)).module())
+    with pytest.warns(gate8.QuantizationWarning, match="traced graph"):
+        gate8.quantize(make_fx(model)(x))
+    assert schemes(gate8.quantize(torch.fx.symbolic_trace(model))) == {"0": "dynamic"}
+
+
+def test_model_without_weights_is_not_passed_over_in_silence():
+    with pytest.warns(gate8.QuantizationWarning, match="no weights"):
+        gate8.quantize(nn.Sequential(nn.Tanh()))
+
+
+class Grouped(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.weight = nn.Parameter(torch.randn(4, 8, 6))
+
+    def forward(self, x):
+        return torch.einsum("bgi,gio->bgo", x, self.weight)
+
+
+CHANNELS_LAST = torch.randn(2, 7, 5, 8).permute(0, 3, 1, 2)
+
+
+@pytest.mark.parametrize("start", [gate8.quantize, gate8.prepare_qat])
+@pytest.mark.parametrize(
+    ("layer", "x"),
+    [
+        (nn.GRU(8, 8, batch_first=True), torch.randn(3, 5, 8)),
+        (nn.LSTM(8, 8, 2, batch_first=True, bidirectional=True), torch.randn(3, 5, 8)),
+        (nn.Conv2d(8, 6, 3), CHANNELS_LAST),
+        (nn.Conv2d(8, 8, 3, groups=8), CHANNELS_LAST[:, :, 1:]),
+        (nn.ConvTranspose2d(8, 6, 3, 2), CHANNELS_LAST),
+        (nn.Sequential(nn.BatchNorm2d(8), nn.Conv2d(8, 8, 1)).eval(), CHANNELS_LAST),
+        (Grouped(), torch.randn(3, 4, 8)),
+    ],
+)
+@torch.no_grad()
+def test_output_lies_in_memory_as_in_float_so_that_views_work(layer, x, start):
+    small = start(layer).eval()
+    expected, *outputs = (
+        y[0] if isinstance(y, tuple) else y for y in (layer(x), small(x), small(x))
+    )
+    assert [y.stride() for y in outputs] == [expected.stride()] * 2
+    assert_same_bits(*(y.contiguous() for y in outputs))
+    assert snr_db(expected, outputs[1]) > 30

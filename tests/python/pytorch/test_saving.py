@@ -166,3 +166,36 @@ def test_checkpoint_loads_into_a_model_on_the_meta_device(case, assign):
         loaded.to_empty(device="cpu")
     loaded.load_state_dict(small.state_dict(), assign=assign)
     assert_same_bits(small(*inputs), loaded(*inputs))
+
+
+@pytest.mark.parametrize("names", [("first", "second"), ("second", "first")])
+@pytest.mark.parametrize("device", ["cpu", "meta"])
+def test_safetensors_takes_tied_weights(names, device, tmp_path):
+    safetensors = pytest.importorskip("safetensors.torch")
+
+    def build():
+        model = nn.Sequential()
+        model.add_module(names[0], nn.Embedding(50, 16))
+        model.add_module(names[1], nn.Linear(16, 50))
+        model[1].weight = model[0].weight
+        return model
+
+    ids, path = torch.arange(50), tmp_path / "tied.safetensors"
+    small = gate8.quantize(build(), [ids], weights=4)
+    safetensors.save_model(small, path)
+    with torch.device(device):
+        skeleton = build()
+    loaded = gate8.quantize(skeleton)
+    if device == "cpu":
+        safetensors.load_model(loaded, path)
+    else:
+        loaded.load_state_dict(safetensors.load_file(path), strict=False, assign=True)
+    assert_same_bits(small(ids), loaded(ids))
+    assert loaded[0].weight_integers.data_ptr() == loaded[1].weight_integers.data_ptr()
+
+
+def test_program_of_torch_export_keeps_its_layers_alive():
+    model, x = nn.Sequential(nn.Linear(8, 8)), torch.randn(2, 8)
+    program = torch.export.export(gate8.quantize(model), (x,)).module()
+    gc.collect()
+    assert_same_bits(gate8.quantize(model)(x), program(x))

@@ -21,6 +21,9 @@ ConvBase = nn.modules.conv._ConvNd
 # On the stack whenever a module is being called.
 MODULE_CALL = nn.Module._call_impl.__code__
 
+# The module whose code puts the tensors of `torch.func.functional_call` in place.
+FUNCTIONAL_CALL_HOME = "torch.nn.utils._named_member_accessor"
+
 # Counts the changes in place. An inference tensor has no such count.
 VERSION = "_version"
 version_of: Callable[[Tensor], int] = attrgetter(VERSION)
@@ -31,6 +34,7 @@ DLPACK_EXCHANGE: object = getattr(Tensor, "__dlpack_c_exchange_api__", None)
 # `torch.jit.is_tracing`, at a third of the cost.
 is_jit_tracing: Callable[[], bool] = torch._C._is_tracing
 
+_Subclass = TypeVar("_Subclass", bound=Tensor)
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
@@ -160,11 +164,11 @@ def output_padding(layer: Any, x: Tensor, output_size: Sequence[int]) -> list[in
 
 
 class FlatWeightEvents(nn.Module):
-    """A recurrent layer keeps a second list of its weights, which PyTorch's own `forward` passes to
-    `torch.gru` or the like. Here the list holds placeholders, which hand that call to the layer."""
+    """A recurrent layer keeps a second list of its weights and biases, which PyTorch's own
+    `forward` passes to `torch.gru` or the like. Here that list is made when it is asked for."""
 
-    def serve_kernel(self, x: Tensor, batch_sizes: Tensor | None, hx: Any) -> Sequence[Tensor]:
-        """What `torch.gru` would give: the output, and then each state."""
+    def flat_weights(self, names: Sequence[str]) -> list[Tensor]:
+        """What the list holds for the attributes of these names."""
         raise NotImplementedError
 
     def drop_flat_weights(self) -> None:
@@ -176,7 +180,7 @@ class FlatWeightEvents(nn.Module):
 
     @property
     def _flat_weights(self) -> list[Any]:
-        return [_FlatWeight(self)] * len(cast(Any, self)._flat_weights_names)
+        return self.flat_weights(cast(Any, self)._flat_weights_names)
 
     @_flat_weights.setter
     def _flat_weights(self, weights: list[Any]) -> None:
@@ -189,35 +193,29 @@ class FlatWeightEvents(nn.Module):
         pass
 
 
-class _FlatWeight:
-    dtype = torch.float32
-
-    def __init__(self, layer: FlatWeightEvents) -> None:
-        self.layer = layer
-
-    @property
-    def device(self) -> torch.device:
-        return next(self.layer.parameters()).device
-
-    @classmethod
-    def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func not in (torch.gru, torch.lstm, torch.rnn_tanh, torch.rnn_relu):
-            return NotImplemented
-        is_packed = not isinstance(args[3], bool)
-        hx, weights = args[2:4] if is_packed else args[1:3]
-        return tuple(weights[0].layer.serve_kernel(args[0], args[1] if is_packed else None, hx))
-
-
 class PlainAsParameter(Tensor):
-    """A subclass of which `nn.Parameter` makes an ordinary parameter, not one of that subclass."""
+    """A subclass of which `nn.Parameter` makes an ordinary parameter, not one of that subclass.
+
+    An instance whose `is_parameter` is set counts as an `nn.Parameter` itself.
+    """
+
+    is_parameter = False
 
     @property
     def _is_param(self) -> bool:
-        return False
+        return self.is_parameter
 
     @_is_param.setter
     def _is_param(self, _true: bool) -> None:
+        vars(self).clear()
         self.__class__ = nn.Parameter  # type: ignore[assignment]
+
+
+def without_memory(kind: type[_Subclass], shape: Sequence[int], device: torch.device) -> _Subclass:
+    """A float32 tensor of a subclass that has a `__torch_dispatch__`."""
+    return Tensor._make_wrapper_subclass(
+        kind, shape, dtype=torch.float32, device=device, storage_size=0
+    )
 
 
 def is_alias(tensor: Tensor, other: Tensor) -> bool:
@@ -248,6 +246,17 @@ def direct_apply(function: type[torch.autograd.Function]) -> Callable[..., Any]:
     """`function.apply`, less the microseconds that it spends on `torch.func` transforms."""
     apply: Callable[..., Any] = cast(Any, super(torch.autograd.Function, function)).apply
     return apply
+
+
+def is_traced(tensor: Tensor) -> bool:
+    """Whether the tensor is one of a tracer's own, and so no constant."""
+    return bool(torch._C._dispatch_keys(tensor).has(torch._C.DispatchKey.Python))
+
+
+def keep_with_program(traced: Tensor, thing: object) -> None:
+    """Keeps `thing` alive as long as the program of `torch.export` that `traced` is a value of."""
+    if (mode := torch._guards.detect_fake_mode([traced])) is not None:
+        vars(mode).setdefault("kept_by_gate8", set()).add(thing)
 
 
 def untraced() -> AbstractContextManager[Any]:

@@ -18,6 +18,7 @@ from gate8.graph import Graph, Slot
 from gate8.options import Precision
 from gate8.torch import custom_ops, execution, storage
 from gate8.torch.abstract_layer import AbstractLayer
+from gate8.torch.deferred import resolved
 from gate8.torch.execution import Runner
 from gate8.torch.internals import eager
 from gate8.torch.internals.eager import is_capturing, is_jit_tracing
@@ -33,10 +34,16 @@ class WeightOwner(Protocol):
     """What `weight_calls` keeps on a layer, to follow the uses of its weights."""
 
     def read(self, attribute: str) -> Tensor:
-        """The weight, as the model's code is to see it."""
+        """The weight, as the caller is to see it."""
+
+    def assign(self, attribute: str, value: object) -> bool:
+        """Make a quantized weight follow `value`, or None for a deletion. False if it may not."""
 
     def note_assignment(self, attribute: str) -> None:
-        """The weight has been set to another tensor."""
+        """A float weight has been set to another tensor."""
+
+    def follow_weights(self) -> None:
+        """The layer is about to run, and a weight may have been replaced behind its back."""
 
 
 class Layer(AbstractLayer):
@@ -68,8 +75,18 @@ class Layer(AbstractLayer):
         nodes = self.graph_template().nodes
         self.layer_reasons = [""] * len(nodes)
         weights = [slots[Slot.WEIGHT] for node in nodes for _, slots in node.products()]
+        for weight in weights:
+            if not self._has_tensor(weight):  # as with weight dropout, before the first call
+                eager.own_parameters(self).pop(weight, None)
+                vars(self)[weight] = torch.zeros(self.expected_shape(weight), dtype=torch.float32)
         self.weight_shapes = {weight: tuple(self.own_tensor(weight).shape) for weight in weights}
         storage.avoid_taken_names(self)
+
+    def _has_tensor(self, name: str) -> bool:
+        try:
+            return isinstance(self.own_tensor(name), Tensor)
+        except AttributeError:
+            return False
 
     def to_graph(self) -> Graph:
         with eager.plain_tensors():
@@ -132,10 +149,14 @@ class Layer(AbstractLayer):
         if is_compiling() or is_capturing() or is_jit_tracing():
             return self.join_outputs(self._run_traced(self.split_inputs(inputs)))
         executor, has_gradients = self.layer_executor, is_grad_enabled()
-        if executor is not None and not (has_gradients and executor.is_float):
-            outputs = executor.fast_path(inputs) or executor.fast_path(execution.made_dense(inputs))
-            if outputs:
-                return executor.block_backward(self, inputs, outputs) if has_gradients else outputs
+        is_direct = executor is not None and not (has_gradients and executor.is_float)
+        outputs = executor.fast_path(inputs) if executor and is_direct else None
+        if not outputs:
+            inputs = execution.as_operands(inputs)
+            if executor and is_direct:
+                outputs = executor.fast_path(execution.made_dense(inputs))
+        if executor and outputs:
+            return executor.block_backward(self, inputs, outputs) if has_gradients else outputs
         return self.join_outputs(self.run_untraced(self.split_inputs(inputs)))
 
     def split_inputs(self, inputs: Sequence[Any]) -> Sequence[Any]:
@@ -160,11 +181,17 @@ class Layer(AbstractLayer):
         if not (is_compiling() or is_capturing()):
             raise custom_ops.no_torchscript(self)
         anchors = []
+        was_assigned = self._has_assigned_weights()
+        if is_capturing():
+            inputs = execution.as_operands(inputs)
+            if was_assigned:
+                self._follow_weights()
         if is_grad_enabled() and not is_capturing():
             tensors = [*eager.own_parameters(self).values(), *inputs]
             anchors = [x for x in tensors if x is not None and x.requires_grad]
         in_training = self.layer_trainer is not None and not is_capturing()
-        if in_training or (anchors and self.weight_shapes and not self.is_quantized()):
+        has_gradients = anchors and self.weight_shapes and not self.is_quantized()
+        if in_training or has_gradients or (was_assigned and not is_capturing()):
             outputs: Sequence[Tensor] = torch.compiler.disable(type(self).run_untraced)(
                 self, inputs
             )
@@ -179,8 +206,37 @@ class Layer(AbstractLayer):
 
     def _current_executor(self) -> _Executor:
         if self.layer_executor is None or self.layer_executor.is_stale():
+            self._follow_weights()
+        if self.layer_executor is None or self.layer_executor.is_stale():
             self.layer_executor = _Executor(self, self.layer_runner)
         return self.layer_executor
+
+    def _has_assigned_weights(self) -> bool:
+        """Whether the model's code has put a quantized weight among the parameters."""
+        parameters = eager.own_parameters(self)
+        return any(
+            name in parameters and storage.is_quantized(self, name) for name in self.weight_shapes
+        )
+
+    def _follow_weights(self) -> None:
+        owner: WeightOwner | None = self.__dict__.get(old_names.OWNER)
+        if owner is not None:
+            owner.follow_weights()
+
+    def replace_integers(self, weight: str, integers: Tensor, scale: Tensor) -> None:
+        """Give a quantized weight other values. Its ranges and its bias stay."""
+        eager.own_buffers(self)[storage.name_of(self, weight, Slot.WEIGHT)] = integers
+        name = storage.name_of(self, weight, Slot.SCALE)
+        eager.own_parameters(self)[name] = cast(nn.Parameter, scale)
+        self._forget()
+
+    def tensors_in_use(self) -> list[str]:
+        """The names of the module's tensors that are the layer's own, in any precision."""
+        return [*storage.tensor_names(self.graph_template()), *storage.keys(self)]
+
+    def expected_shape(self, weight: str) -> tuple[int, ...]:
+        """The shape that the layer's settings give a weight."""
+        raise NotImplementedError
 
     def is_quantized(self) -> bool:
         """Whether any weight is stored as integers."""
@@ -226,17 +282,36 @@ class Layer(AbstractLayer):
         return super().__getattr__(name)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in self.__dict__.get("weight_shapes", ()) and storage.is_quantized(self, name):
-            raise self.layer_error(
-                f"{name} is quantized and cannot be replaced. Set it in the float model, and "
-                "quantize that again."
-            )
+        if name in self.__dict__.get("weight_shapes", ()):
+            self._set_weight(name, value)
+            return
         executor = self.__dict__.get("layer_executor")
         if name in self.TEMPLATE_SETTINGS or (executor is not None and name in executor.names):
             self._forget()
         super().__setattr__(name, value)
+
+    def __delattr__(self, name: str) -> None:
+        if name in self.__dict__.get("weight_shapes", ()) and storage.is_quantized(self, name):
+            self._set_weight(name, None)
+        else:
+            super().__delattr__(name)
+
+    def _set_weight(self, name: str, value: Any) -> None:
         owner: WeightOwner | None = self.__dict__.get(old_names.OWNER)
-        if owner is not None and name in self.weight_shapes:
+        if storage.is_quantized(self, name):
+            if owner is None or not owner.assign(name, value):
+                raise self.layer_error(
+                    f"{name} is quantized and cannot be replaced. Set it in the float model, and "
+                    "quantize that again."
+                )
+            return
+        self.__dict__["layer_executor"] = None
+        value = resolved(value)
+        if isinstance(value, Tensor) and name in eager.own_parameters(self):
+            eager.own_parameters(self)[name] = cast(nn.Parameter, value)
+        else:
+            super().__setattr__(name, value)
+        if owner is not None:
             owner.note_assignment(name)
 
     def __prepare_scriptable__(self) -> None:

@@ -10,8 +10,10 @@ from torch.nn import functional
 from gate8.graph import Attribute, Graph, Node, Port
 from gate8.torch import execution
 from gate8.torch.abstract_layer import Size
+from gate8.torch.deferred import resolved
 from gate8.torch.internals import eager
 from gate8.torch.layers.base import Layer
+from gate8.torch.layers.strides import is_channels_last
 
 _PAD_MODES = {"zeros": "zeros", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
 
@@ -51,6 +53,11 @@ class Convolution(Layer, eager.ConvBase):
                 sizes[axis] = (sizes[axis] + padding - reach - 1) // stride + 1
         return [(batch, self.out_channels, *sizes)]
 
+    def expected_shape(self, weight: str) -> tuple[int, ...]:
+        if self.transposed:
+            return self.in_channels, self.out_channels // self.groups, *self.kernel_size
+        return self.out_channels, self.in_channels // self.groups, *self.kernel_size
+
     def to_stored_layout(self, weight: Tensor) -> Tensor:
         return (self._swap_channels(weight) if self.transposed else weight).movedim(1, -1)
 
@@ -82,7 +89,22 @@ class Convolution(Layer, eager.ConvBase):
         execution.require_tensor(self, "input", x)
         if x.dim() == len(self.kernel_size) + 1:
             return self.run_graph(x.unsqueeze(0))[0].squeeze(0)
-        return self.run_graph(x)[0]
+        return self._run_channels_last(x) if is_channels_last(x) else self.run_graph(x)[0]
+
+    def _run_channels_last(self, x: Tensor) -> Tensor:
+        """The result lies as the input does, as in PyTorch. The operator works that way itself."""
+        executor = None if torch.compiler.is_compiling() else self.layer_executor
+        if executor is not None and not torch.is_grad_enabled() and not eager.is_jit_tracing():
+            run = executor.fast_path_with("channels_last_in", "channels_last_out")
+            if outputs := run((x.permute(0, 2, 3, 1).contiguous(),)):
+                return outputs[0].permute(0, 3, 1, 2)
+        return self.run_graph(x)[0].contiguous(memory_format=torch.channels_last)
+
+
+def _are_equal(first: Tensor, second: Tensor) -> bool:
+    first, second = resolved(first), resolved(second)
+    with eager.plain_tensors():
+        return first is second or first.equal(second)
 
 
 class _Direct(eager.ConvolutionEvents, Convolution):
@@ -91,8 +113,7 @@ class _Direct(eager.ConvolutionEvents, Convolution):
 
     def convolve(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor | None:
         own = self.weight  # a new tensor at each reading, if it is computed
-        with eager.plain_tensors():
-            is_own = bias is self.bias and (weight is own or weight.equal(own))
+        is_own = bias is self.bias and (weight is own or _are_equal(weight, own))
         return self._run_batched_or_not(x) if is_own else None
 
     def convolve_with(self, x: Tensor, padding: int | str | Sequence[int]) -> Tensor | None:

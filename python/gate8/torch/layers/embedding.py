@@ -15,7 +15,11 @@ class Table(Layer):
 
     max_norm: float | None
     norm_type: float
+    num_embeddings: int
     embedding_dim: int
+
+    def expected_shape(self, weight: str) -> tuple[int, ...]:
+        return self.num_embeddings, self.embedding_dim
 
     def to_stored_layout(self, weight: Tensor) -> Tensor:
         """PyTorch shortens a row to `max_norm` when it is looked up; we shorten all beforehand."""

@@ -21,6 +21,9 @@ class Linear(Layer, nn.Linear):
             nodes=[Node("Linear", inputs, ["output"])],
         )
 
+    def expected_shape(self, weight: str) -> tuple[int, ...]:
+        return self.out_features, self.in_features
+
     def output_shapes(self, *inputs: Any) -> list[Sequence[Size]]:
         outputs, depth = self.weight_shapes["weight"]
         self.require_size(inputs[0], -1, depth)

@@ -4,12 +4,14 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
 from gate8.graph import Graph, Node, Port
 from gate8.torch.abstract_layer import Size
 from gate8.torch.internals import eager
 from gate8.torch.layers.base import Layer
+from gate8.torch.layers.strides import is_channels_last
 
 
 class BatchNorm(Layer, eager.BatchNormBase):
@@ -32,7 +34,10 @@ class BatchNorm(Layer, eager.BatchNormBase):
         if self.training or self.running_mean is None:
             self.layer_executor = None  # PyTorch moves the statistics without counting the change
             return super().forward(input)
-        return self.run_graph(input)[0]
+        output = self.run_graph(input)[0]
+        if is_channels_last(input):
+            return output.contiguous(memory_format=torch.channels_last)
+        return output
 
 
 class BatchNorm1d(BatchNorm, nn.BatchNorm1d):

@@ -9,9 +9,18 @@ from torch.nn.utils.rnn import PackedSequence, pad_packed_sequence
 
 from gate8.graph import Attribute, Graph, Node, Port, Slot
 from gate8.torch.abstract_layer import Size
+from gate8.torch.deferred import Deferred
 from gate8.torch.execution import require_tensor
 from gate8.torch.internals import eager
 from gate8.torch.layers.base import Layer
+from gate8.torch.layers.strides import steps_outermost
+
+_KERNELS = {
+    "GRU": torch.gru,
+    "LSTM": torch.lstm,
+    "RNN_TANH": torch.rnn_tanh,
+    "RNN_RELU": torch.rnn_relu,
+}
 
 
 def _product(weight: str = "", bias: str = "") -> list[str]:
@@ -34,6 +43,18 @@ class Recurrence(Layer):
         for side in ("ih", "hh"):
             slots += _product(f"weight_{side}{suffix}", f"bias_{side}{suffix}" if self.bias else "")
         return slots + _product(f"weight_hr{suffix}" if projects else "")
+
+    def expected_shape(self, weight: str) -> tuple[int, ...]:
+        gates = {"GRU": 3, "LSTM": 4, "RNN": 1}[self.OPERATOR.removesuffix("Cell")]
+        width = getattr(self, "proj_size", 0) or self.hidden_size
+        _, side, *place = weight.split("_")
+        if side == "hr":
+            return width, self.hidden_size
+        if side == "hh":
+            return gates * self.hidden_size, width
+        if place[:1] in ([], ["l0"]):
+            return gates * self.hidden_size, self.input_size
+        return gates * self.hidden_size, 2 * width if self.bidirectional else width
 
     def _attributes(self) -> dict[str, Attribute]:
         return {"nonlinearity": self.nonlinearity} if self.OPERATOR.startswith("RNN") else {}
@@ -120,12 +141,33 @@ class Sequences(Recurrence, eager.FlatWeightEvents, nn.RNNBase):
         results: Sequence[Any]
         if isinstance(input, Tensor) and input.dim() == 3:
             results = self.run_graph(input, None, *states)
+            if self.batch_first:
+                results = steps_outermost(results[0]), *results[1:]
         elif isinstance(input, PackedSequence):
             padded, *final = self.run_graph(*self.unpack_sequences(input), *states)
             results = self.repack_sequences(padded, input), *final
         else:
             results = self._run_unbatched(input, states)
         return results[0], results[1] if len(results) == 2 else (results[1], results[2])
+
+    def flat_weights(self, names: Sequence[str]) -> list[Tensor]:
+        device, entries = next(self.parameters()).device, list[Tensor]()
+        for name in names:
+            shape = self.weight_shapes.get(name) or self.own_tensor(name).shape
+            entry = _FlatWeight.of_shape(shape, device)
+            entry.layer, entry.listed, entry.attribute = self, names, name
+            entries.append(entry)
+        return entries
+
+    def computes(self, kernel: object, settings: Sequence[object]) -> bool:
+        """Whether `kernel` is what this layer runs, given the arguments that follow its weights."""
+        biased, layers, dropout, training, bidirectional, *batch_first = settings
+        return (
+            kernel is _KERNELS[self.mode]
+            and (biased, layers, bidirectional) == (self.bias, self.num_layers, self.bidirectional)
+            and (dropout if training else 0) == (self.dropout if self.training else 0)
+            and batch_first in ([], [self.batch_first])
+        )
 
     def serve_kernel(self, x: Tensor, batch_sizes: Tensor | None, hx: Any) -> Sequence[Tensor]:
         """For a subclass that calls `nn.GRU.forward(self, ...)` where others use `super()`."""
@@ -183,6 +225,36 @@ class Sequences(Recurrence, eager.FlatWeightEvents, nn.RNNBase):
         outer, inner = (members, steps) if self.batch_first else (steps, members)
         data = padded.flatten(0, 1).index_select(0, outer * padded.shape[1] + inner)
         return PackedSequence(data, *like[1:])
+
+
+class _FlatWeight(Deferred):
+    """An entry of `_flat_weights`. A kernel that takes the whole list as it is runs the layer."""
+
+    layer: Sequences
+    listed: Sequence[str]  # of the whole list
+    attribute: str
+
+    def resolve(self) -> Tensor:
+        values: Tensor = getattr(self.layer, self.attribute)
+        return values
+
+    @classmethod
+    def compute(cls, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        if function in _KERNELS.values() and not kwargs:
+            is_packed = not isinstance(args[3], bool)
+            x, batch_sizes, (hx, weights, *settings) = (
+                (*args[:2], args[2:]) if is_packed else (args[0], None, args[1:])
+            )
+            first = weights[0]
+            is_own = isinstance(first, _FlatWeight) and first.is_whole(weights)
+            if is_own and first.layer.computes(function, settings):
+                return tuple(first.layer.serve_kernel(x, batch_sizes, hx))
+        return super().compute(function, args, kwargs)
+
+    def is_whole(self, weights: Sequence[Tensor]) -> bool:
+        """Whether these are the entries of this one's list, in order."""
+        found = [(vars(one).get("layer"), vars(one).get("attribute")) for one in weights]
+        return found == [(self.layer, name) for name in self.listed]
 
 
 class GRU(Sequences, nn.GRU):

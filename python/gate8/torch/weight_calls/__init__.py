@@ -10,53 +10,60 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 
-from torch import nn
+from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
 from gate8 import options
 from gate8.calibration.quantizer import quantize_engine
-from gate8.errors import Error
+from gate8.errors import Error, warn
 from gate8.graph import Graph
 from gate8.old_names import OWNER
 from gate8.options import FLOAT, Precision
 from gate8.reporting import LayerRecord
-from gate8.torch import storage
-from gate8.torch.internals.eager import own_parameters
+from gate8.torch import storage, swap
+from gate8.torch.internals.eager import own_buffers, own_parameters
 from gate8.torch.layers.base import Layer
-from gate8.torch.weight_calls import checkpoints, equations, user_code
+from gate8.torch.weight_calls import checkpoints, user_code
 from gate8.torch.weight_calls.call_layer import CallLayer
-from gate8.torch.weight_calls.owners import Owner, Registry, Source
+from gate8.torch.weight_calls.owners import Owner
+from gate8.torch.weight_calls.weights import Buffer, Registry, Source, is_matrix
 
 # PyTorch's own modules that do nothing with the parameters that they hold.
 _PLAIN_HOLDERS = (nn.Module, nn.ParameterList, nn.ParameterDict)
 
 
 def attach(model: nn.Module) -> None:
-    """Track the weights of a swapped float model, if its code can use them itself at all."""
-    for source in _sources(model):
-        raise Error(f"{source.name} has been through gate8 already. Pass the float model.")
-    names = user_code.names_used(model)
-    multiplies = not names.isdisjoint(equations.NAMES)
+    """Track the weights of a swapped float model. Its calls are found as they run."""
+    for call, _ in _calls(model):
+        raise Error(f"{call.layer_name} has been through gate8 already. Pass the float model.")
     registry, by_tensor = Registry(), dict[int, Source]()
 
-    def add(path: str, module: nn.Module, attribute: str, is_bare: bool) -> None:
-        if OWNER not in vars(module):
-            vars(module)[OWNER] = Owner(module, path, registry)
+    def owner_of(path: str, module: nn.Module) -> Owner:
+        known: Owner | None = vars(module).get(OWNER)
+        if known is None:
             checkpoints.add_hooks(module)
-        owner, tensor = vars(module)[OWNER], own_parameters(module).get(attribute)
+        if known is None or known.registry is not registry:
+            known = vars(module)[OWNER] = Owner(module, path, registry)
+        return known
+
+    def add(path: str, module: nn.Module, attribute: str, is_bare: bool) -> None:
+        owner, tensor = owner_of(path, module), own_parameters(module).get(attribute)
         source = by_tensor.get(id(tensor)) or Source(owner, attribute, tensor if is_bare else None)
         if tensor is not None:
             by_tensor[id(tensor)] = source
         owner.sources[attribute] = registry.sources[source.name] = source
 
-    for path, module, attribute in _bare_parameters(model) if multiplies else ():
+    for path, module, attribute in _bare_parameters(model):
         add(path, module, attribute, True)
     for path, module in model.named_modules():
-        weights = module.weight_shapes if isinstance(module, Layer) else {}
-        is_subclassed = weights and not user_code.is_library(_own_class(module))
-        if multiplies or is_subclassed or not names.isdisjoint(weights):
-            for attribute in weights:
-                add(path, module, attribute, False)
+        for attribute in module.weight_shapes if isinstance(module, Layer) else ():
+            add(path, module, attribute, False)
+    if not registry.sources and not swap.unsupported_layers(model):
+        warn(f"{type(model).__name__} has no weights that gate8 can quantize, and stays as it is.")
+    for path, module, attribute in _buffers(model):
+        owner = owner_of(path, module)
+        owner.buffers.append(buffer := Buffer(owner, attribute))
+        registry.sources[buffer.name] = buffer
 
 
 def with_calls(model: nn.Module, layers: list[options.Layer]) -> list[options.Layer]:
@@ -65,7 +72,7 @@ def with_calls(model: nn.Module, layers: list[options.Layer]) -> list[options.La
     found += [
         options.Layer(source.name, type(source.owner.module), (source.owner.path,))
         for source in _sources(model)
-        if source.parameter is not None
+        if source.parameter is not None and source.is_weight
     ]
     return found + [
         options.Layer(call.layer_name, type(source.owner.module), source.names_for_options())
@@ -82,9 +89,14 @@ def set_precisions(model: nn.Module, precisions: Mapping[str, Precision], strict
 
 
 def observe(model: nn.Module, start: Callable[[Layer, Precision], None]) -> None:
-    """From now on, pass each new call's float layer to `start`."""
+    """From now on, pass each new call's float layer to `start`.
+
+    So too a layer that is being observed, when the model's code has given it other weights.
+    """
     for owner in _owners(model):
         owner.registry.start = start
+        if isinstance(layer := owner.module, Layer) and layer.layer_runner is not None:
+            owner.observed = {name: layer.own_tensor(name) for name in layer.weight_shapes}
 
 
 def train(model: nn.Module, *, is_calibrating: bool = False) -> None:
@@ -102,7 +114,8 @@ def trains(model: nn.Module) -> bool:
 def require_data(model: nn.Module) -> None:
     """For a model in QAT none of whose layers has seen data: a call is a sign of some."""
     for source in [] if _calls(model) else _sources(model):
-        if source.precision.scheme == "static":
+        is_factor = not source.used_in_float and sum(size > 1 for size in source.shape()) > 1
+        if is_factor and source.precision.scheme == "static":
             raise Error(
                 f"{source.name}: this model has seen no data in train mode, so it has no ranges to "
                 "convert. Train it for a step first, or give gate8.prepare_qat calibration inputs."
@@ -114,6 +127,10 @@ def quantize(model: nn.Module) -> None:
     for owner in _owners(model):
         owner.registry.start = partial(_quantize, owner.registry.strict)
         owner.registry.is_training = False
+        for source in owner.own_sources():
+            source.track_parameter()
+            if source.layer is not None:
+                source.track_computed()
     for call, source in _calls(model):
         source.offer_integers(call)
 
@@ -133,6 +150,14 @@ def copy_calls(observed: nn.Module, model: nn.Module) -> None:
         owner = owners[met.path]
         for source in met.own_sources():
             owner.sources[source.attribute].used_in_float = source.used_in_float
+            owner.sources[source.attribute].leaves_python = source.leaves_python
+        for buffer, observed_buffer in zip(owner.buffers, met.buffers, strict=True):
+            buffer.varies = observed_buffer.varies
+        if isinstance(owner.module, Layer) and isinstance(met.module, Layer):
+            owner.module.weights_are_assigned = met.module.weights_are_assigned
+            owner.module.weights_vary = met.module.weights_vary
+    for met in _owners(observed):
+        owner = owners[met.path]
         for call in met.calls.values():
             owner.add(owner.remake(call.description, call.key))
 
@@ -152,7 +177,7 @@ def complete_records(model: nn.Module, records: list[LayerRecord]) -> list[Layer
     ]
     for path, module, attribute in (*_bare_parameters(model), *_parametrized_parameters(model)):
         tensor, name = module.get_parameter(attribute), f"{path}.{attribute}".lstrip(".")
-        if id(tensor) not in taken and sum(size > 1 for size in tensor.shape) > 1:
+        if id(tensor) not in taken and is_matrix(tensor):
             taken.add(id(tensor))
             size, reason = 4 * tensor.numel(), "no product has taken it as an operand so far"
             records.append(LayerRecord(name, "Parameter", "float", 32, 32, size, size, reason))
@@ -161,14 +186,35 @@ def complete_records(model: nn.Module, records: list[LayerRecord]) -> list[Layer
 
 def _bare_parameters(model: nn.Module) -> Iterator[tuple[str, nn.Module, str]]:
     """Those that the user's code uses itself, since no layer of PyTorch's or ours does."""
-    for path, module in model.named_modules():
-        if not _may_use_parameters(module):
-            continue
-        taken = storage.tensor_names(module.graph_template()) if isinstance(module, Layer) else []
+    for path, module in _holders(model):
+        taken = module.tensors_in_use() if isinstance(module, Layer) else []
+        # Pruning and `weight_norm` compute a layer's tensor from these.
+        taken += [f"{name}_{end}" for name in taken for end in ("orig", "g", "v")]
         for attribute, tensor in own_parameters(module).items():
-            is_weight = tensor is not None and tensor.is_floating_point() and tensor.numel() > 1
-            if is_weight and not any(attribute.startswith(name) for name in taken):
+            if attribute in taken or not isinstance(tensor, nn.Parameter):
+                continue
+            if tensor.is_floating_point() and tensor.numel():
                 yield path, module, attribute
+
+
+def _buffers(model: nn.Module) -> Iterator[tuple[str, nn.Module, str]]:
+    """The buffers and tensor attributes that the user's code may use as masks."""
+    for path, module in _holders(model):
+        if isinstance(module, Layer) and user_code.is_library(_own_class(module)):
+            continue
+        taken = module.tensors_in_use() if isinstance(module, Layer) else []
+        for attribute, value in {**vars(module), **own_buffers(module)}.items():
+            if type(value) is Tensor and attribute not in taken:
+                yield path, module, attribute
+
+
+def _holders(model: nn.Module) -> Iterator[tuple[str, nn.Module]]:
+    """The modules that may hold tensors for the user's code: also a layer, under weight dropout."""
+    opaque = {part for one in swap.unsupported_layers(model) for part in one.module.modules()}
+    for path, module in model.named_modules():
+        is_layer = isinstance(module, Layer) and not isinstance(module, CallLayer)
+        if module not in opaque and (is_layer or _may_use_parameters(module)):
+            yield path, module
 
 
 def _parametrized_parameters(model: nn.Module) -> Iterator[tuple[str, nn.Module, str]]:

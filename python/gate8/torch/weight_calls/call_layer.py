@@ -6,14 +6,15 @@ from dataclasses import asdict, dataclass
 from typing import Any, Protocol
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from gate8.graph import Graph, Node, Port, Slot
 from gate8.torch import storage
 from gate8.torch.abstract_layer import Size
 from gate8.torch.internals import eager
 from gate8.torch.layers.base import Layer
-from gate8.torch.weight_calls.layout import Layout
+from gate8.torch.layers.convolution import Convolution
+from gate8.torch.weight_calls.layout import Layout, Window
 
 DESCRIPTION = "description"
 NOTHING_SUMMED = "no index is summed, so only the weight is quantized"
@@ -32,18 +33,26 @@ class Description:
     refusal: str = ""  # why the call stays float
 
     def to_tensor(self) -> Tensor:
-        text = json.dumps(asdict(self)).encode()
+        fields = asdict(self)
+        if self.layout.window is None:
+            del fields["layout"]["window"]
+        text = json.dumps(fields).encode()
         return torch.frombuffer(bytearray(text), dtype=torch.uint8).clone()
 
     @staticmethod
     def from_tensor(tensor: Tensor) -> "Description":
-        fields = json.loads(tensor.numpy(force=True).tobytes())
-        layout = Layout(**{**fields["layout"], "shape": tuple(fields["layout"]["shape"])})
-        return Description(**{**fields, "sources": tuple(fields["sources"]), "layout": layout})
+        fields = json.loads(tensor.numpy(force=True).tobytes(), object_hook=_with_tuples)
+        if window := fields["layout"].get("window"):
+            fields["layout"]["window"] = Window(**window)
+        return Description(**{**fields, "layout": Layout(**fields["layout"])})
+
+
+def _with_tuples(fields: dict[str, Any]) -> dict[str, Any]:
+    return {name: tuple(x) if isinstance(x, list) else x for name, x in fields.items()}
 
 
 class Replayer(Protocol):
-    """Computes a value from a model's weights: see `owners.Registry`."""
+    """Computes a value from a model's weights: see `weights.Registry`."""
 
     def replay(self, recipe: str) -> Tensor: ...
 
@@ -59,14 +68,18 @@ class CallLayer(Layer):
     sparse = scale_grad_by_freq = False
 
     def __init__(self, name: str, description: Description, registry: Replayer) -> None:
-        super().__init__()
+        nn.Module.__init__(self)
         self.description = description
         self.layout = description.layout
         self.registry = registry
         self.is_removed = False  # from the model; a weight may still remember it
         self.given: Tensor | None = None
         self.key = name.rpartition(".")[2]  # among the calls of its module
+        self.take_settings()
         self.become_layer(name)
+
+    def take_settings(self) -> None:
+        """Set the attributes that `graph_template` reads."""
 
     def graph_template(self) -> Graph:
         node = Node(
@@ -91,7 +104,7 @@ class CallLayer(Layer):
             return super().own_tensor(name)
         recipe = self.description.recipe
         if recipe is None or self.description.refusal:
-            return torch.zeros(()).expand(self.layout.matrix_shape)  # only its size is reported
+            return self.layout.to_matrix(torch.zeros(()).expand(self.layout.shape))  # for its size
         with eager.plain_tensors():
             value = self.registry.replay(recipe) if self.given is None else self.given
             return self.layout.to_matrix(value.float())
@@ -108,6 +121,8 @@ class CallLayer(Layer):
         """Whether it does anything that PyTorch's own function would not."""
         if self.description.refusal or self.is_removed:
             return False
+        if self.layer_executor is not None:
+            return not self.layer_executor.is_float
         if self.layer_trainer is not None:
             return self.layer_trainer.precision.scheme != "float"
         return self.layer_runner is not None or storage.is_quantized(self, "weight")
@@ -115,10 +130,10 @@ class CallLayer(Layer):
     def run_with(self, rows: Tensor, weight: Tensor | None) -> Tensor:
         """Runs on `rows`. In QAT, a `weight` takes the place of what the recipe gives."""
         if weight is None:
-            return self.run_graph(rows)[0]
+            return self.forward(rows)
         self.given = weight
         try:
-            return self.run_graph(rows)[0]
+            return self.forward(rows)
         finally:
             self.given = None
 
@@ -131,3 +146,37 @@ class CallLayer(Layer):
 
     def extra_repr(self) -> str:
         return f"{self.description.kind} with {', '.join(self.description.sources)}"
+
+
+class ConvolutionCall(CallLayer, Convolution):
+    """A call of `F.conv1d` or the like, less its bias."""
+
+    def take_settings(self) -> None:
+        window, (first, second, *kernel) = self.layout.window, self.layout.shape
+        assert window is not None
+        self.stride, self.padding, self.dilation = window.stride, window.padding, window.dilation
+        self.groups, self.kernel_size = window.groups, tuple(kernel)
+        self.transposed = window.output_padding is not None
+        self.output_padding = window.output_padding or ()
+        self.padding_mode, self.bias = "zeros", None
+        if self.transposed:
+            self.in_channels, self.out_channels = first, second * window.groups
+        else:
+            self.in_channels, self.out_channels = second * window.groups, first
+
+    def graph_template(self) -> Graph:
+        graph = Convolution.graph_template(self)
+        if self.description.refusal:
+            graph.nodes[0].attributes["reason"] = self.description.refusal
+        return graph
+
+    def output_shapes(self, *inputs: Any) -> list[Sequence[Size]]:
+        return Convolution.output_shapes(self, *inputs)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return self._run_batched_or_not(input)
+
+
+def make_call_layer(name: str, description: Description, registry: Replayer) -> CallLayer:
+    kind = CallLayer if description.layout.window is None else ConvolutionCall
+    return kind(name, description, registry)

@@ -3,7 +3,8 @@
 A call's layer is saved as any other, under `<module>.weight_calls.<key>.`, with its `description`.
 Nothing is saved twice: not the integers that it shares with a layer, and not a parameter that
 stands for its integers. `<module>.weight_calls.<weight>_bits` gives the bits of weights and
-activations for calls that are yet to be met, unless both are 8.
+activations for calls that are yet to be met, unless both are 8 or the model has never read that
+layer's weight.
 """
 
 import posixpath
@@ -18,13 +19,17 @@ from gate8.graph import Slot
 from gate8.old_names import OWNER
 from gate8.options import FLOAT, Precision
 from gate8.torch import storage
-from gate8.torch.internals.eager import own_parameters
+from gate8.torch.internals.eager import own_parameters, plain_tensors
+from gate8.torch.layers.base import Layer
+from gate8.torch.training.trainer import PRECISION
 from gate8.torch.weight_calls import recipes
 from gate8.torch.weight_calls.call_layer import DESCRIPTION, CallLayer, Description
-from gate8.torch.weight_calls.owners import CALLS, Owner, Source
-from gate8.torch.weight_calls.tensors import Weight, WeightParameter
+from gate8.torch.weight_calls.owners import CALLS, Owner
+from gate8.torch.weight_calls.tensors import Weight
+from gate8.torch.weight_calls.weights import Source
 
 _USUAL_BITS = [8, 8]
+_NEW_CALLS = "gate8_new_calls"  # in the metadata of a checkpoint: see `Owner.has_new_calls`
 
 
 def add_hooks(module: nn.Module) -> None:
@@ -37,16 +42,24 @@ def _prefix_of(call: CallLayer, prefix: str) -> str:
     return f"{prefix}{CALLS}.{call.key}."
 
 
-def _after_saving(module: nn.Module, saved: dict[str, Any], prefix: str, _metadata: Any) -> None:
+def _after_saving(
+    module: nn.Module, saved: dict[str, Any], prefix: str, metadata: dict[str, Any]
+) -> None:
     owner: Owner = vars(module)[OWNER]
+    if owner.has_new_calls:
+        metadata[_NEW_CALLS] = True
     for attribute, source in owner.sources.items():
         value = saved.get(prefix + attribute)
-        if source.stored_in is not None:
+        if source.stored_in is not None and source.parameter is own_parameters(module).get(
+            attribute
+        ):
             saved.pop(prefix + attribute, None)
-        elif isinstance(value, Weight) and not isinstance(value, WeightParameter):
+        elif isinstance(value, Weight) and not value.is_parameter:
             saved[prefix + attribute] = value.plain()
     for source in owner.own_sources():
-        if (bits := [source.precision.weights, source.precision.activations]) != _USUAL_BITS:
+        bits = [source.precision.weights, source.precision.activations]
+        is_read = source.layer is None or source.layer.weight_was_read
+        if (is_read or not owner.has_new_calls) and source.is_weight and bits != _USUAL_BITS:
             saved[_bits_key(source, prefix)] = torch.tensor(bits, dtype=torch.uint8, device="cpu")
     for call in owner.calls.values():
         saved[_prefix_of(call, prefix) + DESCRIPTION] = call.description.to_tensor()
@@ -54,7 +67,9 @@ def _after_saving(module: nn.Module, saved: dict[str, Any], prefix: str, _metada
             del saved[_prefix_of(call, prefix) + name]
 
 
-def _before_loading(module: nn.Module, saved: dict[str, Any], prefix: str, *_rest: Any) -> None:
+def _before_loading(
+    module: nn.Module, saved: dict[str, Any], prefix: str, metadata: dict[str, Any], *_rest: Any
+) -> None:
     owner: Owner = vars(module)[OWNER]
     start, end = f"{prefix}{CALLS}.", f".{DESCRIPTION}"
     described = {
@@ -65,10 +80,15 @@ def _before_loading(module: nn.Module, saved: dict[str, Any], prefix: str, *_res
     calls = [_make_call(owner, key, tensor) for key, tensor in described.items()]
     is_concerned = any(key.startswith(prefix + name) for name in owner.sources for key in saved)
     replaces = bool(described) or (is_concerned and not owner.registry.is_training)
+    if replaces or prefix + PRECISION in saved:
+        owner.has_new_calls = _NEW_CALLS in metadata or not metadata
     for source in owner.own_sources():
-        bits = saved.pop(_bits_key(source, prefix), None)
-        if bits is not None or replaces:
-            _follow_bits(source, _USUAL_BITS if bits is None else bits.tolist())
+        if (bits := saved.pop(_bits_key(source, prefix), None)) is not None:
+            _follow_bits(source, bits.tolist())
+        elif source.layer is not None:
+            _follow_layer(source, source.layer)
+        elif replaces:
+            _follow_bits(source, _USUAL_BITS)
     if replaces:
         for call in list(owner.calls.values()):
             owner.remove(call)
@@ -77,7 +97,10 @@ def _before_loading(module: nn.Module, saved: dict[str, Any], prefix: str, *_res
         _fill_in(call, owner.source_of(call), saved, prefix)
     for attribute, source in owner.sources.items():
         if source.parameter is not None and source.stored_in is not None:
-            saved.setdefault(prefix + attribute, source.parameter.detach())
+            with plain_tensors():  # `_after_loading` gives it its values
+                saved.setdefault(
+                    prefix + attribute, torch.zeros_like(source.parameter, device="cpu")
+                )
     owner.is_loading = True
 
 
@@ -94,6 +117,17 @@ def _follow_bits(source: Source, bits: object) -> None:
             source.precision = Precision(scheme, weights, activations)
         case _:
             raise Error(f"{source.name}: the checkpoint's bits are damaged. Load another one.")
+
+
+def _follow_layer(source: Source, layer: Layer) -> None:
+    """New calls get the bits that the layer has taken from the checkpoint."""
+    if layer.layer_trainer is not None:
+        source.precision = layer.layer_trainer.precision
+    elif source.is_quantized():
+        activations = 16 if 16 in layer.own_tensor(storage.bits_name(layer)).tolist() else 8
+        _follow_bits(source, [storage.weight_bits(layer, source.attribute), activations])
+    else:
+        source.precision = FLOAT
 
 
 def _make_call(owner: Owner, key: str, tensor: Tensor) -> CallLayer:
@@ -130,7 +164,7 @@ def _fill_in(call: CallLayer, source: Source, saved: dict[str, Any], prefix: str
         return
     # With this buffer, a layer takes on whatever precision a checkpoint has.
     call.register_buffer(storage.bits_name(call), torch.zeros(1, dtype=torch.uint8, device="cpu"))
-    if call.description.same_matrix and source.parameter is None:
+    if call.description.same_matrix and source.layer is not None:
         for slot in (Slot.WEIGHT, Slot.SCALE):
             if (theirs := prefix + storage.name_of(source.layer, source.attribute, slot)) in saved:
                 saved.setdefault(own + storage.name_of(call, "weight", slot), saved[theirs])
@@ -142,6 +176,8 @@ def _fill_in(call: CallLayer, source: Source, saved: dict[str, Any], prefix: str
 def _after_loading(module: nn.Module, _keys: Any) -> None:
     owner: Owner = vars(module)[OWNER]
     owner.is_loading = False
+    for buffer in owner.buffers:
+        buffer.look_again()
     for attribute, source in owner.sources.items():
         if source.parameter is not None:
             source.parameter = own_parameters(module)[attribute]  # `assign=True` replaces it

@@ -105,4 +105,3 @@ READERS: dict[Any, Callable[..., Contraction]] = {
     Tensor.__matmul__: _matmul,
     Tensor.__rmatmul__: lambda right, left: _matmul(left, right),
 }
-NAMES = frozenset({*_BOTH_FORMS, "einsum", "tensordot", "linear"})

@@ -13,6 +13,17 @@ _LEAST_ROW = 8
 
 
 @dataclass(frozen=True)
+class Window:
+    """The settings of a convolution, with an entry for each of its axes."""
+
+    stride: tuple[int, ...]
+    padding: tuple[int, ...] | str
+    dilation: tuple[int, ...]
+    groups: int
+    output_padding: tuple[int, ...] | None  # None unless it is transposed
+
+
+@dataclass(frozen=True)
 class Layout:
     """The roles of a weight's axes, by letters. With nothing `summed`, the weight is a table."""
 
@@ -21,6 +32,7 @@ class Layout:
     groups: str = ""  # on the partner and the result too
     channels: str = ""  # on the result too
     summed: str = ""  # on the partner too
+    window: Window | None = None  # for a convolution, which takes the weight as it is
 
     def sizes(self, letters: str) -> list[int]:
         return [self.shape[self.term.index(letter)] for letter in letters]
@@ -46,6 +58,8 @@ class Layout:
 
     def to_matrix(self, weight: Tensor) -> Tensor:
         """A view, if the weight already lies that way."""
+        if self.window is not None:
+            return weight
         if self.summed:
             weight = rearrange(weight, self.term, self.groups + self.channels + self.summed)
         return weight.reshape(self.matrix_shape)
@@ -88,7 +102,8 @@ def pair(term: str, shape: tuple[int, ...], partner: str, kept: str, broadcasts:
     free = "".join(one for one in dict.fromkeys(partner) if one in kept and one not in groups)
     # The layout's letters depend on the weight alone, so partners of any rank share a layer.
     plain = str.maketrans(dict(zip(dict.fromkeys(term), ascii_lowercase, strict=False)))
-    layout = Layout(shape, *(part.translate(plain) for part in (term, groups, channels, summed)))
+    letters = [part.translate(plain) for part in (term, groups, channels, summed)]
+    layout = Layout(shape, letters[0], letters[1], letters[2], letters[3])
     return Pairing(layout, free, groups, channels, summed)
 
 
@@ -97,5 +112,10 @@ def rearrange(tensor: Tensor, term: str, wanted: str) -> Tensor:
     if term == wanted:
         return tensor
     if len(term) == len(wanted):
-        return tensor.permute([term.index(letter) for letter in wanted])
+        return tensor.permute(_permutation(term, wanted))
     return torch.einsum(f"{term}->{wanted}", tensor)
+
+
+@lru_cache(maxsize=1024)
+def _permutation(term: str, wanted: str) -> tuple[int, ...]:
+    return tuple(term.index(letter) for letter in wanted)

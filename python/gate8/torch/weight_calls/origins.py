@@ -1,19 +1,27 @@
 """What a tracked tensor knows of itself: which weights it was computed from, and how."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+import torch
 from torch import Tensor
+from torch.nn import Parameter
 
+from gate8.torch.deferred import WeightLike
 from gate8.torch.internals.eager import plain_tensors, untraced
 from gate8.torch.layers.base import Layer
 from gate8.torch.weight_calls.call_layer import CallLayer
 from gate8.torch.weight_calls.layout import Layout
 
+FLOAT_USE = object()  # in a memo: PyTorch computes the call, and there is nothing to note
+_MOST_REMEMBERED = 256
+_SIMPLE = frozenset({int, float, bool, str, type(None), torch.dtype, torch.device})
+_SEQUENCES = frozenset({tuple, list, torch.Size})
 
-class Tracked(Tensor):
+
+class Tracked(WeightLike):
     """A tensor that has an origin. `tensors.Weight` adds its behaviour."""
 
     origin: "Origin"
@@ -25,26 +33,47 @@ class Tracked(Tensor):
 
 
 class WeightSource(Protocol):
-    """What a tracked tensor may ask of a weight that it comes from: see `owners.Source`."""
+    """What a tracked tensor may ask of a tensor that it comes from: see `weights.Source`."""
 
     name: str
-    origin: "Origin"  # of the weight itself
-    parameter: Tensor | None  # None for a layer's weight
+    origin: "Origin"  # of the tensor itself
     used_in_float: bool
 
     @property
-    def layer(self) -> Layer:
-        """The layer whose weight it is, unless it is a `parameter`."""
+    def layer(self) -> Layer | None:
+        """The layer whose weight it is, if any."""
+
+    @property
+    def is_weight(self) -> bool:
+        """False for a scalar or a buffer, which only takes part in computing a weight."""
 
     @property
     def is_training(self) -> bool:
         """Whether its model is in QAT."""
 
+    @property
+    def has_new_calls(self) -> bool:
+        """False if it was loaded from a file of gate8 0.1, which quantized fewer calls."""
+
     def rounds_in_training(self) -> bool:
         """Whether the converted model will have other values than those that are trained."""
 
+    def is_quantized(self) -> bool:
+        """Whether it is a layer's weight that is stored as integers."""
+
+    def element_count(self) -> int: ...
+
     def replay(self, recipe: str) -> Tensor:
         """Computes a value again, from the weights as the converted model will have them."""
+
+    def replay_captured(self, recipe: str) -> Tensor:
+        """The same in a capture, so that the graph computes it from the integers."""
+
+    def complain_of_float_copy(self, function: str) -> None:
+        """Say that an exported file will hold the floats that `function` takes."""
+
+    def as_constant(self, tensor: Tensor) -> Tracked | None:
+        """`tensor`, tracked, if it is a buffer of the model that keeps its values."""
 
     def layer_for(self, weight: Tracked, layout: Layout, kind: str) -> CallLayer | None:
         """The layer that serves this use of `weight`, made now if need be; None for float."""
@@ -56,7 +85,7 @@ class WeightSource(Protocol):
         """Within it, the weight is written to."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Origin:
     """Where a tracked tensor comes from."""
 
@@ -67,5 +96,34 @@ class Origin:
     compact: Tracked | None = None  # what it repeats, with size 1 on the axes of a batch
     # While exporting: the batch is a symbol, so the tensor is `compact` until this is called.
     expansion: Callable[[], Tensor] | None = None
-    # What was worked out for earlier calls: the origins of views, and the routes of products.
-    memo: dict[object, Any] = field(default_factory=dict, init=False, compare=False)
+    # What earlier calls came to, by `call_key`: a result's origin, a product's route, or FLOAT_USE.
+    memo: dict[object, Any] = field(default_factory=dict, init=False)
+
+    def remember(self, key: object, outcome: object) -> None:
+        """For the next such call. There is a limit, since a factor may keep changing."""
+        if key is not None and self.recipe is not None and len(self.memo) < _MOST_REMEMBERED:
+            self.memo[key] = outcome
+
+
+def call_key(
+    function: object, args: Iterable[Any], kwargs: Mapping[str, Any]
+) -> tuple[Origin | None, object]:
+    """The origin of a call's first tracked argument, and all that decides how the call is served.
+
+    Both are None if an argument is of a kind that cannot be told apart quickly.
+    """
+    first, key = None, [function, *kwargs]
+    for value in (*args, *kwargs.values()) if kwargs else args:
+        kind = type(value)
+        if kind is Tensor or kind is Parameter:
+            key.append(value.ndim)
+        elif kind in _SIMPLE:
+            key.append((kind, value))
+        elif isinstance(value, Tracked):
+            key.append(value.origin)
+            first = first or value.origin
+        elif kind in _SEQUENCES and all(type(item) is int for item in value):
+            key.append((kind, *value))
+        else:
+            return None, None
+    return first, tuple(key)

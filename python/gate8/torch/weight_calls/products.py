@@ -1,6 +1,6 @@
 """Computes one call of a product function on the layers that stand for its weights."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,13 +8,12 @@ import torch
 from torch import Tensor
 
 from gate8.errors import Error
+from gate8.torch.deferred import WeightLike, resolved
 from gate8.torch.internals.eager import assume_equal, is_capturing
 from gate8.torch.weight_calls import equations
 from gate8.torch.weight_calls.call_layer import CallLayer
 from gate8.torch.weight_calls.layout import Layout, Pairing, pair, rearrange, table_layout
-from gate8.torch.weight_calls.origins import Tracked
-
-FloatUse = Callable[[Tracked], Tensor]
+from gate8.torch.weight_calls.origins import Tracked, call_key
 
 
 @dataclass(eq=False)
@@ -24,7 +23,39 @@ class _Operand:
     is_weight: bool = False
 
 
-def serve(function: Any, args: Any, kwargs: dict[str, Any], in_float: FloatUse) -> Tensor | None:
+@dataclass(frozen=True)
+class Route:
+    """How a product of one weight and one partner was served, for the next call like it."""
+
+    layer: CallLayer
+    pairing: Pairing
+    product: equations.Contraction  # without its tensors
+    weight_at: int  # among the arguments
+    partner_at: int
+    addend_at: int | None
+    partner_term: str
+    output: str
+    order: str  # of the result's axes in memory
+    depth: int  # if the layer takes the partner and gives the result as they are; else 0
+
+    def run(self, arguments: Sequence[Any]) -> Tensor | None:
+        """The call's result; None if the layer no longer serves it."""
+        layer, partner = self.layer, arguments[self.partner_at]
+        if not layer.takes_calls():
+            return None
+        if self.depth and partner.shape[-1] == self.depth:
+            result = layer.run_graph(partner)[0]
+        else:
+            weight, operand = arguments[self.weight_at], _Operand(self.partner_term, partner)
+            result = _multiply(layer, weight, operand, self.pairing, self.product.kind)
+            result = _arranged(result, self.pairing.result, self.output, self.order)
+        if self.addend_at is None and self.product.alpha == 1:
+            return result
+        addend = None if self.addend_at is None else arguments[self.addend_at]
+        return _finished(result, self.product, addend)
+
+
+def serve(function: Any, args: Any, kwargs: dict[str, Any]) -> Tensor | None:
     """The call's result, or None to leave it to PyTorch, which also reports bad arguments."""
     if kwargs.get("out") is not None:
         return None
@@ -33,45 +64,86 @@ def serve(function: Any, args: Any, kwargs: dict[str, Any], in_float: FloatUse) 
         terms, output = product.terms()
     except (AttributeError, Error, IndexError, TypeError, ValueError):
         return None
-    result = _as_before(product, terms, output)
-    if result is None:
-        result = _contract(product, terms, output, in_float)
-    if result is None:
+    arguments = (*args, *kwargs.values())
+    first, key = (None, None) if is_capturing() else call_key(function, args, kwargs)
+
+    def remember(layer: CallLayer, pairing: Pairing, weight: _Operand, partner: _Operand) -> None:
+        route = _route(layer, pairing, product, arguments, weight, partner)
+        if first is not None and route is not None:
+            first.remember(key, route)
+
+    result = _contract(product, terms, output, remember)
+    return None if result is None else _finished(result, product, product.addend)
+
+
+def _route(
+    layer: CallLayer,
+    pairing: Pairing,
+    product: equations.Contraction,
+    arguments: Sequence[Any],
+    weight: _Operand,
+    partner: _Operand,
+) -> Route | None:
+    """None unless each tensor is one of the arguments, and the call has no other."""
+    tensors = [weight.tensor, partner.tensor, *([] if product.addend is None else [product.addend])]
+    places = [[at for at, one in enumerate(arguments) if one is tensor] for tensor in tensors]
+    if len(product.operands) != 2 or any(len(found) != 1 for found in places):
         return None
+    if sum(isinstance(one, Tensor) for one in arguments) != len(tensors):
+        return None
+    terms, output = product.terms()
+    layout, order = pairing.layout, _memory_order(product.kind, terms, output)
+    is_as_given = (pairing.rows, pairing.result, order) == (partner.term, output, output)
+    is_matrix = not layout.groups and len(layout.summed) == len(layout.channels) == 1
+    is_direct = is_as_given and is_matrix and not weight.tensor.origin.noisy
+    return Route(
+        layer,
+        pairing,
+        product._replace(operands=(), addend=None),
+        places[0][0],
+        places[1][0],
+        None if product.addend is None else places[2][0],
+        partner.term,
+        output,
+        order,
+        layout.matrix_shape[1] if is_direct else 0,
+    )
+
+
+def _finished(result: Tensor, product: equations.Contraction, addend: Tensor | None) -> Tensor:
     if product.alpha != 1:
         result = result * product.alpha
-    addend: Any = product.addend
     if addend is None:
         return result
-    addend = in_float(addend) if _is_weight(addend) else addend
-    total: Tensor = result + (addend if product.beta == 1 else addend * product.beta)
-    return total
+    addend = _in_float(addend)
+    return result + (addend if product.beta == 1 else addend * product.beta)
 
 
-def _as_before(
-    product: equations.Contraction, terms: tuple[str, ...], output: str
-) -> Tensor | None:
-    """A product of two operands takes the route that its weight remembers, if there is one."""
-    if len(terms) != 2:
-        return None
-    at = _is_weight(product.operands[1])
-    weight: Any = product.operands[at]
-    partner = product.operands[1 - at]
-    if not _is_weight(weight) or _is_weight(partner):
-        return None
-    route = weight.origin.memo.get((product.kind, terms[at], terms[1 - at], output))
-    if route is None or not route[0].takes_calls():
-        return None
-    layer, pairing = route
-    result = _multiply(layer, weight, _Operand(terms[1 - at], partner), pairing, product.kind)
-    return rearrange(result, pairing.result, output).contiguous()
+def _in_float(tensor: Tensor) -> Tensor:
+    return tensor.as_operand() if isinstance(tensor, WeightLike) else tensor
+
+
+def _memory_order(kind: str, terms: Sequence[str], output: str) -> str:
+    """How PyTorch lays the result out: an einsum's is that of a batch of matrix products."""
+    if kind != "Einsum" or len(terms) != 2 or is_capturing():
+        return output
+    first, second = terms
+    return "".join(sorted(output, key=lambda one: (one not in first, one not in second)))
+
+
+def _arranged(result: Tensor, term: str, output: str, order: str) -> Tensor:
+    """The result with the axes of `output`, which lie in memory in `order`."""
+    return rearrange(rearrange(result, term, order).contiguous(), order, output)
 
 
 def _contract(
-    product: equations.Contraction, terms: tuple[str, ...], output: str, in_float: FloatUse
+    product: equations.Contraction,
+    terms: tuple[str, ...],
+    output: str,
+    served_pair: Callable[[CallLayer, Pairing, _Operand, _Operand], None],
 ) -> Tensor | None:
     operands = [
-        _Operand(term, tensor, _is_weight(tensor) and tensor.numel() > 1)
+        _Operand(term, tensor, _is_weight(tensor) and _is_worth_a_layer(tensor))
         for term, tensor in zip(terms, product.operands, strict=True)
     ]
     activations = [operand for operand in operands if not _is_weight(operand.tensor)]
@@ -86,9 +158,7 @@ def _contract(
         weight, partner, pairing = best
         weight.is_weight = False
         if layer := _layer_for(weight.tensor, pairing.layout, product.kind):
-            if len(terms) == 2:
-                route = product.kind, weight.term, partner.term, output
-                weight.tensor.origin.memo[route] = layer, pairing
+            served_pair(layer, pairing, weight, partner)
             partner.tensor = _multiply(layer, weight.tensor, partner, pairing, product.kind)
             partner.term = pairing.result
             operands.remove(weight)
@@ -101,19 +171,25 @@ def _contract(
             served = True
     if not served:
         return None
-    tensors = [in_float(one.tensor) if _is_weight(one.tensor) else one.tensor for one in operands]
+    tensors = [_in_float(one.tensor) for one in operands]
     if len(operands) == 1:
-        return rearrange(tensors[0], operands[0].term, output).contiguous()
+        return _arranged(
+            tensors[0], operands[0].term, output, _memory_order(product.kind, terms, output)
+        )
     return torch.einsum(f"{','.join(one.term for one in operands)}->{output}", *tensors)
 
 
 def _is_weight(tensor: Tensor) -> bool:
-    return type(tensor) is not Tensor and "origin" in vars(tensor)
+    return isinstance(tensor, Tracked)
+
+
+def _is_worth_a_layer(weight: Any) -> bool:
+    return weight.numel() > 1 and any(source.is_weight for source in weight.origin.sources)
 
 
 def _if_noisy(weight: Tracked) -> Tensor | None:
     """The weight, if it went through dropout: then its recipe does not give its values."""
-    return weight if weight.origin.noisy else None
+    return resolved(weight) if weight.origin.noisy else None
 
 
 def _layer_for(weight: Tracked, layout: Layout, kind: str) -> CallLayer | None:

@@ -59,6 +59,13 @@ def replay(recipe: str, weight: Callable[[str], Tensor]) -> Tensor:
     return result
 
 
+def functions_in(recipe: str) -> list[Any]:
+    """Those that a replay calls."""
+    parts: list[dict[str, Any]] = []
+    json.loads(recipe, object_hook=parts.append)
+    return [_functions()[part["call"]] for part in parts if "call" in part]
+
+
 @cache
 def _name_of(function: Any) -> str:
     name = resolve_name(function)

@@ -1,113 +1,263 @@
-"""Tensors that know which weights they were computed from, and so can meet a product call."""
+"""Tensors that know which weights they were computed from, and so can meet a product call.
+
+Every function that takes one comes to `serve`. The first call of each kind goes the long way,
+through `_dispatch`, and leaves in the origin's memo what the next one needs.
+"""
 
 import copy
 from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import replace
-from enum import Enum, auto
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.compiler import is_dynamo_compiling
+from torch.overrides import redispatch_function
 
 from gate8.containers import instances_in, map_instances
-from gate8.torch.internals.eager import is_capturing, plain_tensors, untraced
+from gate8.torch.deferred import Deferred, resolved
+from gate8.torch.internals.eager import PlainAsParameter, is_capturing, plain_tensors, untraced
 from gate8.torch.weight_calls import equations, layer_functions, products, recipes, user_code
-from gate8.torch.weight_calls.origins import Origin, Tracked
+from gate8.torch.weight_calls.origins import FLOAT_USE, Origin, Tracked, call_key
+from gate8.torch.weight_calls.products import Route
+from gate8.torch.weight_calls.roles import Role, is_masking, is_run_time_operator, role_of
+
+_NO_KEYWORDS: dict[str, Any] = {}
 
 
-class Weight(Tracked):
+class Weight(Tracked, PlainAsParameter):
     """A weight, or a value computed from weights alone. Its copies are plain tensors."""
 
     @classmethod
     def __torch_function__(
         cls, function: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        if function is Tensor.__repr__:
-            return repr(args[0].plain())
-        if torch.compiler.is_dynamo_compiling():
-            return torch.compiler.disable(_dispatch)(function, args, kwargs or {})
-        return _dispatch(function, args, kwargs or {})
+        if not is_dynamo_compiling():
+            return serve(function, args, kwargs or _NO_KEYWORDS)
+        if function not in equations.READERS and all(kind is IdleWeight for kind in types):
+            with plain_tensors():
+                return function(*args, **(kwargs or {}))
+        return torch.compiler.disable(serve)(function, args, kwargs or {})
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> Tensor:
-        return self.plain().clone()
+    def as_operand(self) -> Tensor:
+        with plain_tensors():
+            value = _traceable(self, None) if is_capturing() else _for_float_use(self)
+            if not isinstance(value, Weight):
+                return value
+            return value.as_subclass(Tensor) if torch.is_grad_enabled() else value.detach()
 
-    def __reduce_ex__(self, protocol: Any) -> Any:
-        return self.plain().__reduce_ex__(protocol)
-
-
-class WeightParameter(Weight, nn.Parameter):
-    """A parameter that is tracked. A copy is a plain parameter, until its source tracks it."""
-
-    def _plain_parameter(self) -> nn.Parameter:
+    def _untracked(self) -> Tensor:
+        if not self.is_parameter:
+            return self.plain()
         parameter = nn.Parameter(self.plain(), self.requires_grad)
-        vars(parameter).update({key: x for key, x in vars(self).items() if key != "origin"})
+        vars(parameter).update({key: x for key, x in vars(self).items() if key not in _OURS})
         return parameter
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Tensor:
-        return copy.deepcopy(self._plain_parameter())
+        return copy.deepcopy(self._untracked()) if self.is_parameter else self.plain().clone()
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        return self._plain_parameter().__reduce_ex__(protocol)
+        return self._untracked().__reduce_ex__(protocol)
+
+    def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
+        return repr(self._untracked())
 
 
-def track(tensor: Tensor, origin: Origin) -> Tensor:
+class IdleWeight(Weight):
+    """A parameter that is unlikely to meet a product: `torch.compile` need not stop for it."""
+
+
+_OURS = ("origin", "is_parameter")
+
+
+def track(tensor: Tensor, origin: Origin, kind: type[Weight] = Weight) -> Tensor:
     """Makes the tensor itself a `Weight`, unless it is of a class of the user's."""
-    if type(tensor) in _TRACKED:
-        tensor.__class__ = _TRACKED[type(tensor)]
-        vars(tensor)["origin"] = origin
+    if type(tensor) is nn.Parameter:
+        vars(tensor)["is_parameter"] = True
+    elif type(tensor) not in (Tensor, Weight, IdleWeight):
+        return tensor
+    tensor.__class__ = kind
+    vars(tensor)["origin"] = origin
     return tensor
 
 
 def untrack(weight: Weight) -> None:
-    weight.__class__ = nn.Parameter if type(weight) is WeightParameter else Tensor  # type: ignore[assignment]
     del vars(weight)["origin"]
+    weight.__class__ = nn.Parameter if vars(weight).pop("is_parameter", False) else Tensor  # type: ignore[assignment]
 
 
-_TRACKED: dict[type, type[Tensor]] = {
-    Tensor: Weight,
-    Weight: Weight,
-    nn.Parameter: WeightParameter,
-    WeightParameter: WeightParameter,
-}
+def serve(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """The result of a function, some of whose arguments are tracked."""
+    role = role_of(function)
+    if is_capturing():
+        return _dispatch(role, function, args, kwargs)
+    if role is Role.IGNORES_VALUES and not any(isinstance(one, Deferred) for one in args):
+        with plain_tensors():
+            return function(*args, **kwargs)
+    first, key = call_key(function, args, kwargs)
+    known = first.memo.get(key) if first else None
+    if type(known) is Route:
+        result = known.run((*args, *kwargs.values()) if kwargs else args)
+        if result is not None:
+            return result
+    elif known is not None:
+        args = [one.resolve() if isinstance(one, Deferred) else one for one in args]
+        if kwargs:
+            kwargs = {name: resolved(one) for name, one in kwargs.items()}
+        with plain_tensors():
+            result = function(*args, **kwargs)
+        return result if known is FLOAT_USE else _tracked_results(result, *known)
+    return _dispatch(role, function, args, kwargs)
 
 
-class _Role(Enum):
-    IGNORES_VALUES = auto()
-    MULTIPLIES = auto()
-    WRITES = auto()
-    REARRANGES = auto()
-    REPEATS = auto()
-    DROPS_OUT = auto()
-    COMPUTES = auto()
+def _dispatch(role: Role, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    tensors = instances_in((args, kwargs), Tensor)
+    tracked = [tensor for tensor in tensors if isinstance(tensor, Tracked)]
+    if len(tracked) < len(tensors):
+        result = _on_layers(role, function, args, kwargs, tracked)
+        if result is not None:
+            return result
+    if any(isinstance(tensor, Deferred) for tensor in tensors):
+        args, kwargs = map_instances((args, kwargs), Deferred, resolved)
+        tensors = instances_in((args, kwargs), Tensor)
+    if is_masking(function) and (constants := _constants_among(tensors)):
+        args, kwargs = map_instances((args, kwargs), Tensor, lambda x: constants.get(id(x), x))
+        tensors = [constants.get(id(tensor), tensor) for tensor in tensors]
+    weights = [tensor for tensor in tensors if isinstance(tensor, Weight)]
+    if not weights:
+        return function(*args, **kwargs)
+    alone = len(weights) == len(tensors)
+    with plain_tensors():
+        if is_capturing():
+            return _apply_in_capture(role, function, args, kwargs, weights, alone)
+        return _apply(role, function, args, kwargs, weights, alone)
 
 
-_NAMES = {
-    _Role.IGNORES_VALUES: "size dim numel stride data_ptr is_contiguous is_floating_point __len__ "
-    "__hash__ requires_grad_ register_hook retain_grad share_memory_",
-    _Role.WRITES: "__setitem__ __iadd__ __isub__ __imul__ __idiv__ __itruediv__ __ipow__ data.set",
-    _Role.REARRANGES: "t T.get mT.get data.get detach transpose swapaxes swapdims permute movedim "
-    "moveaxis view reshape flatten unflatten squeeze unsqueeze contiguous clone",
-    _Role.REPEATS: "expand broadcast_to repeat tile",
-}
+def _on_layers(
+    role: Role, function: Any, args: Any, kwargs: dict[str, Any], tracked: list[Tracked]
+) -> Any:
+    """The result of a call that takes activations, if layers can compute it; else None."""
+    if role is Role.HOLDS_PRODUCTS:
+        if not all(one.origin.sources[0].has_new_calls for one in tracked):
+            return None
+        return redispatch_function(function, (Weight,), tuple(args), kwargs)
+    result = None
+    with plain_tensors():
+        if function in layer_functions.RUNNERS:
+            result = layer_functions.RUNNERS[function](*args, **kwargs)
+        if result is None and role is Role.MULTIPLIES:
+            result = products.serve(function, args, kwargs)
+    return result
 
 
-@cache
-def _role_of(function: Any) -> _Role:
-    if function in equations.READERS:
-        return _Role.MULTIPLIES
-    name = getattr(function, "__name__", "")
-    if name in ("__get__", "__set__"):
-        name = f"{getattr(function.__self__, '__name__', '')}.{name.strip('_')}"
-    for role, names in _NAMES.items():
-        if name in names.split():
-            return role
-    if "." in name or name.startswith("new") or name.endswith("_like"):
-        return _Role.IGNORES_VALUES
-    if name.endswith("_") and not name.endswith("__"):
-        return _Role.WRITES
-    return _Role.DROPS_OUT if "dropout" in name else _Role.COMPUTES
+def _constants_among(tensors: list[Tensor]) -> dict[int, Tensor]:
+    """If a weight meets only buffers that stay as they are, such as a mask: those, tracked."""
+    sources = [one.origin.sources[0] for one in tensors if isinstance(one, Weight)]
+    source = next((one for one in sources if one.is_weight), None)
+    found: dict[int, Tensor] = {}
+    for tensor in tensors:
+        if source is not None and not isinstance(tensor, Weight):
+            if (constant := source.as_constant(tensor)) is None:
+                return {}
+            found[id(tensor)] = constant
+    return found
+
+
+def _apply(
+    role: Role, function: Any, args: Any, kwargs: Any, weights: list[Weight], alone: bool
+) -> Any:
+    if role is Role.IGNORES_VALUES:
+        return function(*args, **kwargs)
+    if role is Role.WRITES or kwargs.get("inplace") or kwargs.get("out") is not None:
+        return _write(function, args, kwargs, weights, alone)
+    if alone:
+        return _derive_value(role, function, args, kwargs, weights)
+    if _is_conversion(function):
+        return function(*args, **kwargs)
+    sources = [source for weight in weights for source in weight.origin.sources]
+    args, kwargs = _for_float_use_in(function, args, kwargs)
+    is_settled = all(one.used_in_float and not one.rounds_in_training() for one in sources)
+    may_be_served = (
+        role in (Role.MULTIPLIES, Role.HOLDS_PRODUCTS) or function in layer_functions.RUNNERS
+    )
+    if is_settled and not may_be_served:
+        first, key = call_key(function, args, kwargs)
+        if first is not None:
+            first.remember(key, FLOAT_USE)
+    return function(*args, **kwargs)
+
+
+def _derive_value(role: Role, function: Any, args: Any, kwargs: Any, weights: list[Weight]) -> Any:
+    """A function of weights alone, whose results are tracked."""
+    result = function(*args, **kwargs)
+    first, key = call_key(function, args, kwargs)
+    if isinstance(result, Weight):  # the argument itself, as from `float` or `contiguous`
+        if first is not None and function is Tensor.float:
+            first.remember(key, FLOAT_USE)
+        return result
+    origin = _origin_of(function, args, kwargs, weights)
+    is_lasting = origin.recipe is not None  # whether the next such call has the same origin
+    if role is Role.REARRANGES or _only_adds_axes(function, args):
+        origin = replace(origin, rearranged=weights[0].origin.rearranged)
+    elif role is Role.REPEATS and (compact := _compact(function, args)) is not None:
+        # In QAT, a tensor that is kept would have the history and the values of an earlier step.
+        origin = replace(origin, compact=compact)
+        is_lasting = is_lasting and not origin.sources[0].is_training
+    elif role is Role.DROPS_OUT and origin.sources[0].is_training:
+        origin = replace(weights[0].origin, noisy=True, compact=None)
+    else:
+        _note_float_use(weights)
+        is_lasting = is_lasting and all(source.used_in_float for source in origin.sources)
+    if isinstance(result, list | tuple):
+        items = (recipes.of_item(origin.recipe, index) for index in range(len(result)))
+        origins = [replace(origin, recipe=item) for item in items]
+    else:
+        origins = [origin]
+    if first is not None and is_lasting:
+        first.remember(key, (origins, type(weights[0])))
+    return _tracked_results(result, origins, type(weights[0]))
+
+
+def _tracked_results(result: Any, origins: list[Origin], kind: type[Weight]) -> Any:
+    if type(result) is Tensor:
+        result.__class__ = kind
+        result.origin = origins[0]  # type: ignore[attr-defined]
+    elif isinstance(result, list | tuple):
+        for item, origin in zip(result, origins, strict=True):
+            if type(item) is Tensor:
+                track(item, origin, kind)
+    return result
+
+
+def _origin_of(function: Any, args: Any, kwargs: Any, weights: list[Weight]) -> Origin:
+    sources = dict.fromkeys(source for weight in weights for source in weight.origin.sources)
+    ordered = sorted(sources, key=lambda source: not source.is_weight)
+    noisy = any(weight.origin.noisy for weight in weights)
+    return Origin(recipes.of_call(function, args, kwargs), tuple(ordered), noisy=noisy)
+
+
+def _apply_in_capture(
+    role: Role, function: Any, args: Any, kwargs: Any, weights: list[Weight], alone: bool
+) -> Any:
+    """Weights stay real while activations are traced, and so become the program's constants."""
+    expanded = any(weight.origin.expansion for weight in weights)
+    if alone and not expanded and role is not Role.IGNORES_VALUES:
+        if not _is_symbolic((*args, *kwargs.values())):
+            with untraced():
+                return _apply(role, function, args, kwargs, weights, alone)
+        if role is Role.REPEATS and (compact := _compact(function, args)) is not None:
+            expansion = partial(function, args[0].plain(), *args[1:])
+            origin = replace(compact.origin, recipe=None, compact=compact, expansion=expansion)
+            return track(compact.plain(), origin)
+    if role is Role.IGNORES_VALUES or _is_conversion(function):
+        given, named = map_instances((args, kwargs), Weight, _as_constant)
+    else:
+        given, named = _for_float_use_in(function, args, kwargs)
+    result = function(*given, **named)
+    changes_nothing = _is_conversion(function) and result.dtype == args[0].dtype
+    return args[0] if changes_nothing or (given and result is given[0]) else result
 
 
 def _is_symbolic(value: Any) -> bool:
@@ -118,77 +268,18 @@ def _is_symbolic(value: Any) -> bool:
     return isinstance(value, torch.SymInt | torch.SymFloat | torch.SymBool)
 
 
-def _dispatch(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-    role = _role_of(function)
-    with plain_tensors():
-        if role is _Role.IGNORES_VALUES and not is_capturing():
-            return function(*args, **kwargs)
-        if role is _Role.REARRANGES and (view := _known_view(function, args, kwargs)) is not None:
-            return view
-        tensors = instances_in((*args, *kwargs.values()), Tensor)
-        weights = [tensor for tensor in tensors if isinstance(tensor, Weight)]
-        alone = len(weights) == len(tensors)
-        if function in layer_functions.RUNNERS and not alone:
-            result = layer_functions.RUNNERS[function](*args, **kwargs)
-            if result is not None:
-                return result
-        if role is _Role.MULTIPLIES and not alone:
-            result = products.serve(function, args, kwargs, _for_float_use)
-            if result is not None:
-                return result
-        if not is_capturing():
-            return _apply(role, function, args, kwargs, weights, alone)
-        return _apply_while_exporting(role, function, args, kwargs, weights, alone)
-
-
-def _apply_while_exporting(
-    role: _Role, function: Any, args: Any, kwargs: Any, weights: list[Weight], alone: bool
-) -> Any:
-    """Weights stay real while activations are traced, and so become the program's constants."""
-    expanded = any(weight.origin.expansion for weight in weights)
-    if alone and not expanded and role is not _Role.IGNORES_VALUES:
-        if not _is_symbolic((*args, *kwargs.values())):
-            with untraced():
-                return _apply(role, function, args, kwargs, weights, alone)
-        if role is _Role.REPEATS and (compact := _compact(function, args)) is not None:
-            expansion = partial(function, args[0].plain(), *args[1:])
-            origin = replace(compact.origin, recipe=None, compact=compact, expansion=expansion)
-            return track(compact.plain(), origin)
-    result = function(
-        *map_instances(args, Weight, _traceable), **map_instances(kwargs, Weight, _traceable)
-    )
-    changes_nothing = _is_conversion(function) and result.dtype == args[0].dtype
-    return args[0] if changes_nothing else result
-
-
-def _view_key(function: Any, args: Any, kwargs: dict[str, Any]) -> object:
-    """None unless all but the first argument are plain integers."""
-    is_plain = not kwargs and all(type(value) is int for value in args[1:])
-    return (function, *args[1:]) if is_plain else None
-
-
-def _known_view(function: Any, args: Any, kwargs: dict[str, Any]) -> Tensor | None:
-    """Spares `weight.t()` the writing of its recipe at every step of a stream."""
-    key = _view_key(function, args, kwargs)
-    origin = key and args[0].origin.memo.get(key)
-    if not origin or is_capturing():
-        return None
-    view: Tensor = function(*args)
-    return view if view is args[0] else track(view, origin)
-
-
 def _is_conversion(function: Any) -> bool:
     return function in (Tensor.to, Tensor.type_as)
 
 
-def _traceable(weight: Tracked) -> Tensor:
-    return weight.origin.expansion() if weight.origin.expansion else weight.plain()
+def _for_float_use_in(function: Any, args: Any, kwargs: Any) -> tuple[Any, Any]:
+    """The arguments of a call in which weights meet activations, other than as factors."""
+    use = partial(_traceable, function=function) if is_capturing() else _for_float_use
+    return map_instances((args, kwargs), Weight, use)
 
 
-def _for_float_use(weight: Tracked) -> Tensor:
-    """The value to compute with where a weight meets activations, other than as a factor."""
-    if is_capturing():
-        return _traceable(weight)
+def _for_float_use(weight: Weight) -> Tensor:
+    """In QAT, the value as the converted model will have it."""
     origin = weight.origin
     _note_float_use([weight])
     if not any(source.rounds_in_training() for source in origin.sources):
@@ -198,47 +289,35 @@ def _for_float_use(weight: Tracked) -> Tensor:
     return origin.sources[0].replay(origin.recipe)
 
 
-def _note_float_use(weights: Iterable[Tracked]) -> None:
+def _as_constant(weight: Weight) -> Tensor:
+    return weight.origin.expansion() if weight.origin.expansion else weight.plain()
+
+
+def _traceable(weight: Weight, function: Any) -> Tensor:
+    """The value for a captured call of `function`, or for a layer if that is None.
+
+    Where its floats would take more room than the integers that they come from, the graph computes
+    them from those.
+    """
+    origin = weight.origin
+    quantized = [source for source in origin.sources if source.is_quantized()]
+    if origin.expansion or not quantized:
+        return _as_constant(weight)
+    if 4 * weight.numel() <= sum(source.element_count() for source in quantized):
+        return _as_constant(weight)
+    if origin.recipe is not None:
+        needed = [*recipes.functions_in(origin.recipe), *filter(None, [function])]
+        if all(map(is_run_time_operator, needed)):
+            return quantized[0].replay_captured(origin.recipe)
+    quantized[0].complain_of_float_copy(getattr(function, "__name__", "a layer").strip("_"))
+    return _as_constant(weight)
+
+
+def _note_float_use(weights: Iterable[Weight]) -> None:
     for weight in weights:
         for source in weight.origin.sources:
-            if source.parameter is not None and not source.used_in_float:
+            if not source.used_in_float:
                 source.used_in_float = user_code.is_running()
-
-
-def _apply(
-    role: _Role, function: Any, args: Any, kwargs: Any, weights: list[Weight], alone: bool
-) -> Any:
-    if role is _Role.WRITES or kwargs.get("inplace") or kwargs.get("out") is not None:
-        return _write(function, args, kwargs, weights, alone)
-    if not alone and not _is_conversion(function):
-        args, kwargs = map_instances((args, kwargs), Weight, _for_float_use)
-    result = function(*args, **kwargs)
-    if not alone or isinstance(result, Weight):
-        return result
-
-    origin = _derive(function, args, kwargs, weights)
-    if role is _Role.REARRANGES or _only_adds_axes(function, args):
-        origin = replace(origin, rearranged=weights[0].origin.rearranged)
-        if key := _view_key(function, args, kwargs):
-            weights[0].origin.memo[key] = origin
-    elif role is _Role.REPEATS and (compact := _compact(function, args)) is not None:
-        origin = replace(origin, compact=compact)
-    elif role is _Role.DROPS_OUT and origin.sources[0].is_training:
-        origin = replace(weights[0].origin, noisy=True, compact=None)
-    else:
-        _note_float_use(weights)
-    if type(result) is Tensor:
-        return track(result, origin)
-    for index, item in enumerate(result if isinstance(result, list | tuple) else ()):
-        if type(item) is Tensor:
-            track(item, replace(origin, recipe=recipes.of_item(origin.recipe, index)))
-    return result
-
-
-def _derive(function: Any, args: Any, kwargs: Any, weights: list[Weight]) -> Origin:
-    sources = {source: None for weight in weights for source in weight.origin.sources}
-    noisy = any(weight.origin.noisy for weight in weights)
-    return Origin(recipes.of_call(function, args, kwargs), tuple(sources), noisy=noisy)
 
 
 def _only_adds_axes(function: Any, args: Any) -> bool:
@@ -261,7 +340,7 @@ def _compact(function: Any, args: Any) -> Weight | None:
                 return None
     with untraced():
         for _ in range(len(counts) - weight.dim()):
-            weight = _apply(_Role.REARRANGES, Tensor.unsqueeze, (weight, 0), {}, [weight], True)
+            weight = _derive_value(Role.REARRANGES, Tensor.unsqueeze, (weight, 0), {}, [weight])
     compact: Weight = weight
     return compact
 
@@ -280,9 +359,9 @@ def _write(function: Any, args: Any, kwargs: Any, weights: list[Weight], alone: 
             return function(*args, **kwargs)
     if not isinstance(target, Weight):
         if isinstance(target, Tensor):
-            args, kwargs = map_instances((args, kwargs), Weight, _for_float_use)
+            args, kwargs = _for_float_use_in(function, args, kwargs)
         return function(*args, **kwargs)
-    origin = _derive(function, args, kwargs, weights) if alone and "out" not in kwargs else None
+    origin = _origin_of(function, args, kwargs, weights) if alone and "out" not in kwargs else None
     _note_float_use(weights)
     result = function(*args, **kwargs)
     if origin is None:
