@@ -1,10 +1,12 @@
-/* gate8._core.quantizing: the observer and the quantizer. gate8/quantizer.py wraps it. */
+/* gate8._core.quantizing: the observer and the quantizer. gate8/calibration/quantizer.py wraps it.
+ */
 #include "binding.h"
 
 #include "quantize/quantize.h"
 #include "quantize/ranges.h"
 
-static const char OBSERVER[] = "gate8.observer", SESSION_OBSERVER[] = "gate8.session_observer";
+static const char OBSERVER[] = "gate8.observer", SESSION_OBSERVER[] = "gate8.session_observer",
+                  TUNER[] = "gate8.tuner";
 
 /* Sessions run without the GIL, perhaps in several threads, so the observer has its own lock. */
 typedef struct shared_observer {
@@ -19,6 +21,13 @@ typedef struct session_observer {
     shared_observer *shared;
     PyObject *handle; /* holds `shared` */
 } session_observer;
+
+/* A tuner works under its observer's lock. */
+typedef struct shared_tuner {
+    g8_tuner *tuner;
+    const shared_observer *shared;
+    PyObject *handle; /* holds `shared` */
+} shared_tuner;
 
 static const g8_graph *graph_of(PyObject *engine) {
     return ((g8_py_engine *)engine)->model->graph;
@@ -108,7 +117,7 @@ static PyObject *tabulate(PyObject *handle, g8_dtype dtype, size_t columns, row_
 }
 
 static void write_range(g8_observer *observer, size_t site, void *table) {
-    ((g8_range *)table)[site] = g8_observed_range(observer, site);
+    ((g8_range *)table)[site] = g8_logged_range(g8_site_log(observer, site), &(g8_hold_back){0});
 }
 
 static void write_counts(g8_observer *observer, size_t site, void *table) {
@@ -163,7 +172,8 @@ static PyObject *site_at(const void *context, size_t index) {
     const g8_site *site = &sites->items[index];
     const g8_node *node = &sites->graph->nodes[site->node];
     const g8_tensor *weight = site->weight;
-    return Py_BuildValue("nNNNnInN", (Py_ssize_t)site->node, g8_py_text(node->name),
+    return Py_BuildValue("nsnNNNnInN", (Py_ssize_t)site->node, node->op->name,
+                         (Py_ssize_t)site->product, g8_py_text(node->name),
                          g8_py_text(g8_text_attribute(node->attributes, "kind", node->op->name)),
                          g8_py_text(g8_text_attribute(node->attributes, "reason", "")),
                          (Py_ssize_t)(weight ? g8_dtype_bits(weight->dtype) : 32),
@@ -192,64 +202,129 @@ static bool check_bits(unsigned weights, unsigned activations) {
     return false;
 }
 
-/* `request_for(name)` gives the weights' bits, the activations', whether it is static, and a
- * reason. */
-static bool read_request(PyObject *request_for, const g8_node *node, g8_arena *arena,
-                         g8_request *request) {
-    PyObject *answer = PyObject_CallFunction(request_for, "N", g8_py_text(node->name));
-    int is_static = 0;
-    const char *reason = "";
-    g8_error error;
-    bool ok = answer &&
-              PyArg_ParseTuple(answer, "IIps", &request->weights, &request->activations, &is_static,
-                               &reason) &&
-              (request->weights == 32 || check_bits(request->weights, request->activations));
-    request->is_static = is_static;
-    if (ok) {
-        request->reason = g8_arena_text(arena, reason, &error);
-        ok = request->reason || g8_py_raise(&error);
-    }
-    Py_XDECREF(answer);
-    return ok;
+static void release_tuner(shared_tuner *held) {
+    g8_tuner_free(held->tuner);
+    Py_DECREF(held->handle);
+    PyMem_Free(held);
 }
 
-static bool read_ranges(PyObject *object, size_t count, g8_arena *arena, g8_quantization *job) {
+static void free_tuner(PyObject *capsule) {
+    release_tuner(PyCapsule_GetPointer(capsule, TUNER));
+}
+
+static PyObject *wrap_tuner(PyObject *handle, unsigned methods, g8_hold_back hold_back) {
+    const shared_observer *shared = PyCapsule_GetPointer(handle, OBSERVER);
+    if (!shared)
+        return NULL;
+    shared_tuner *held = PyMem_Malloc(sizeof *held);
+    if (!held)
+        return PyErr_NoMemory();
+    *held = (shared_tuner){NULL, shared, Py_NewRef(handle)};
+    g8_error error;
+    PyObject *capsule =
+        g8_tuner_create(shared->observer, methods, hold_back, &held->tuner, &error) == G8_OK
+            ? PyCapsule_New(held, TUNER, free_tuner)
+            : g8_py_raise(&error);
+    if (!capsule)
+        release_tuner(held);
+    return capsule;
+}
+
+/* (observer, methods, float32 [spans, 2], whether the loudest rows are held back too) */
+static PyObject *new_tuner(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    PyObject *handle, *table;
+    unsigned methods;
+    int loudest;
     Py_buffer view;
-    g8_tensor table;
-    if (!g8_py_borrow(object, G8_FLOAT32, "ranges", &view, &table))
-        return false;
-    g8_error error;
-    if (g8_elements(&table) == 2 * count)
-        job->ranges = g8_arena_copy(arena, table.data, count, sizeof(g8_range), &error);
-    else
-        g8_error_set(&error, "ranges must have the shape (%zu, 2)", count);
+    g8_tensor spans;
+    if (!PyArg_ParseTuple(arguments, "OIOp", &handle, &methods, &table, &loudest) ||
+        !g8_py_borrow(table, G8_FLOAT32, "the spans", &view, &spans))
+        return NULL;
+    PyObject *capsule =
+        wrap_tuner(handle, methods, (g8_hold_back){spans.data, g8_elements(&spans) / 2, loudest});
     PyBuffer_Release(&view);
-    return job->ranges || g8_py_raise(&error);
+    return capsule;
 }
 
-static bool read_job(PyObject *request_for, PyObject *table, g8_arena *arena,
-                     g8_quantization *job) {
-    const g8_graph *graph = job->graph;
+/* The arguments of `quantize` and `noise`. */
+typedef struct parsed_job {
+    g8_quantization job;
     g8_sites sites;
+    PyThread_type_lock lock; /* NULL without a tuner */
+    g8_arena arena;
+} parsed_job;
+
+/* The weights' bits, the activations', whether it is static, and a reason. */
+static bool read_request(PyObject *item, g8_arena *arena, g8_request *request) {
+    int is_static;
+    const char *reason;
     g8_error error;
-    job->requests = g8_arena_take(arena, graph->node_count, sizeof(g8_request), &error);
-    if (!job->requests || g8_find_sites(graph, arena, &sites, &error) != G8_OK)
-        return g8_py_raise(&error) != NULL;
-    for (size_t node = 0; node < graph->node_count; node++)
-        if (sites.first[node] < sites.first[node + 1] &&
-            !read_request(request_for, &graph->nodes[node], arena, &job->requests[node]))
-            return false;
-    return table == Py_None || !sites.count || read_ranges(table, sites.count, arena, job);
+    if (!PyArg_Parse(item, "(IIps)", &request->weights, &request->activations, &is_static, &reason))
+        return false;
+    if (request->weights != 32 && !check_bits(request->weights, request->activations))
+        return false;
+    request->is_static = is_static;
+    request->reason = g8_arena_text(arena, reason, &error);
+    return request->reason || g8_py_raise(&error);
 }
 
-static PyObject *list_warnings(const g8_quantization *job) {
+/* (engine, a list with a request for each product, tuner or None). The caller frees the arena. */
+static bool parse_job(PyObject *arguments, parsed_job *parsed) {
+    PyObject *engine, *requests, *capsule;
+    *parsed = (parsed_job){.arena = {.memory = g8_memory_from(NULL)}};
+    if (!PyArg_ParseTuple(arguments, "O!O!O", g8_py.engine_type, &engine, &PyList_Type, &requests,
+                          &capsule))
+        return false;
+    g8_quantization *job = &parsed->job;
+    if (capsule != Py_None) {
+        const shared_tuner *held = PyCapsule_GetPointer(capsule, TUNER);
+        if (!held || held->shared->engine != engine) {
+            PyErr_SetString(g8_py.error, "the tuner must be one of this engine");
+            return false;
+        }
+        job->tuner = held->tuner;
+        parsed->lock = held->shared->lock;
+    }
+    job->graph = graph_of(engine);
+    job->kernels = ((g8_py_engine *)engine)->model->kernels;
+    g8_error error;
+    if (g8_find_sites(job->graph, &parsed->arena, &parsed->sites, &error) == G8_OK)
+        job->requests =
+            g8_arena_take(&parsed->arena, parsed->sites.count, sizeof(g8_request), &error);
+    if (!job->requests) {
+        g8_py_raise(&error);
+        return false;
+    }
+    for (size_t site = 0; site < parsed->sites.count; site++) {
+        PyObject *item = PyList_GetItem(requests, (Py_ssize_t)site);
+        if (!item || !read_request(item, &parsed->arena, &job->requests[site]))
+            return false;
+    }
+    return true;
+}
+
+static PyThreadState *enter_job(const parsed_job *parsed) {
+    PyThreadState *saved = PyEval_SaveThread();
+    if (parsed->lock)
+        PyThread_acquire_lock(parsed->lock, WAIT_LOCK);
+    return saved;
+}
+
+static void leave_job(const parsed_job *parsed, PyThreadState *saved) {
+    if (parsed->lock)
+        PyThread_release_lock(parsed->lock);
+    PyEval_RestoreThread(saved);
+}
+
+static PyObject *list_warnings(const parsed_job *parsed) {
     PyObject *list = PyList_New(0);
-    for (size_t node = 0; list && node < job->graph->node_count; node++) {
-        const g8_request *request = &job->requests[node];
+    for (size_t site = 0; list && site < parsed->sites.count; site++) {
+        const g8_request *request = &parsed->job.requests[site];
         if (!request->warning)
             continue;
-        PyObject *item = Py_BuildValue("NsO", g8_py_text(job->graph->nodes[node].name),
-                                       request->warning, request->stays_float ? Py_True : Py_False);
+        const g8_node *node = &parsed->job.graph->nodes[parsed->sites.items[site].node];
+        PyObject *item = Py_BuildValue("NsO", g8_py_text(node->name), request->warning,
+                                       request->stays_float ? Py_True : Py_False);
         if (!item || PyList_Append(list, item) < 0)
             Py_CLEAR(list);
         Py_XDECREF(item);
@@ -257,40 +332,44 @@ static PyObject *list_warnings(const g8_quantization *job) {
     return list;
 }
 
-static PyObject *run_job(const g8_quantization *job, PyThread_type_lock lock) {
+static PyObject *run_quantization(const parsed_job *parsed) {
     g8_graph *graph;
     g8_error error;
-    PyThreadState *saved = PyEval_SaveThread();
-    if (lock)
-        PyThread_acquire_lock(lock, WAIT_LOCK);
-    const g8_status status = g8_quantize(job, &graph, &error);
-    if (lock)
-        PyThread_release_lock(lock);
-    PyEval_RestoreThread(saved);
+    PyThreadState *saved = enter_job(parsed);
+    const g8_status status = g8_quantize(&parsed->job, &graph, &error);
+    leave_job(parsed, saved);
     PyObject *engine = status == G8_OK ? g8_py_wrap_graph(graph) : g8_py_raise(&error);
-    return engine ? Py_BuildValue("NN", engine, list_warnings(job)) : NULL;
+    return engine ? Py_BuildValue("NN", engine, list_warnings(parsed)) : NULL;
 }
 
-/* (engine, request_for, observer or None, methods, ranges or None) -> (engine, warnings) */
-static PyObject *quantize(PyObject *Py_UNUSED(module), PyObject *arguments) {
-    PyObject *engine, *request_for, *handle, *table;
-    g8_quantization job = {0};
-    if (!PyArg_ParseTuple(arguments, "O!OOIO", g8_py.engine_type, &engine, &request_for, &handle,
-                          &job.methods, &table))
+static PyObject *run_estimate(const parsed_job *parsed) {
+    g8_tensor shares = {G8_FLOAT32, 1, {parsed->sites.count}, NULL};
+    PyObject *array = g8_py_new_array(&shares);
+    if (!array)
         return NULL;
-    const shared_observer *shared =
-        handle == Py_None ? NULL : PyCapsule_GetPointer(handle, OBSERVER);
-    if (handle != Py_None && (!shared || shared->engine != engine))
-        return PyErr_Format(g8_py.error, "the observer must be one of this engine");
-    job.graph = graph_of(engine);
-    job.kernels = ((g8_py_engine *)engine)->model->kernels;
-    job.observer = shared ? shared->observer : NULL;
-    g8_arena arena = {.memory = g8_memory_from(NULL)};
-    PyObject *result = read_job(request_for, table, &arena, &job)
-                           ? run_job(&job, shared ? shared->lock : NULL)
-                           : NULL;
-    g8_arena_free(&arena);
+    g8_error error;
+    PyThreadState *saved = enter_job(parsed);
+    const g8_status status = g8_estimate_quantization(&parsed->job, shares.data, &error);
+    leave_job(parsed, saved);
+    if (status == G8_OK)
+        return array;
+    Py_DECREF(array);
+    return g8_py_raise(&error);
+}
+
+static PyObject *with_job(PyObject *arguments, PyObject *(*run)(const parsed_job *parsed)) {
+    parsed_job parsed;
+    PyObject *result = parse_job(arguments, &parsed) ? run(&parsed) : NULL;
+    g8_arena_free(&parsed.arena);
     return result;
+}
+
+static PyObject *quantize(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    return with_job(arguments, run_quantization);
+}
+
+static PyObject *noise(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    return with_job(arguments, run_estimate);
 }
 
 static PyObject *round_tensor(const g8_tensor *weight, unsigned bits) {
@@ -351,7 +430,9 @@ static PyMethodDef FUNCTIONS[] = {
     {"counts", counts, METH_O, NULL},
     {"take_fault", take_fault, METH_O, NULL},
     {"products", products, METH_VARARGS, NULL},
+    {"tuner", new_tuner, METH_VARARGS, NULL},
     {"quantize", quantize, METH_VARARGS, NULL},
+    {"noise", noise, METH_VARARGS, NULL},
     {"round_weights", round_weights, METH_VARARGS, NULL},
     {"static_quantizer", static_quantizer, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},

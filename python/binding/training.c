@@ -67,6 +67,11 @@ static const float *source(borrowed_buffers *all, const char *name, size_t rows,
     return borrow(all, name, g8_mul(g8_mul(rows, width), sizeof(float)), PyBUF_SIMPLE);
 }
 
+static const float *optional_source(borrowed_buffers *all, const char *name, size_t rows,
+                                    size_t width) {
+    return PyDict_GetItemString(all->arrays, name) ? source(all, name, rows, width) : NULL;
+}
+
 static float *target(borrowed_buffers *all, const char *name, size_t rows, size_t width) {
     return borrow(all, name, g8_mul(g8_mul(rows, width), sizeof(float)), PyBUF_WRITABLE);
 }
@@ -80,8 +85,9 @@ static void borrow_arrays(borrowed_buffers *all, g8_backward *pass) {
     pass->lengths = borrow(all, "lengths", g8_mul(pass->batch, sizeof(int64_t)), PyBUF_SIMPLE);
     pass->tape = source(all, "tape", both, g8_tape_width(pass->kind, pass->width));
     pass->output = source(all, "output", both, output_width);
-    if (PyDict_GetItemString(all->arrays, "d_output"))
-        pass->d_output = source(all, "d_output", both, output_width);
+    pass->d_output = optional_source(all, "d_output", both, output_width);
+    pass->hidden.balance = optional_source(all, "hidden_balance", 1, output_width);
+    pass->projection.balance = optional_source(all, "projection_balance", 1, pass->width);
     pass->initial_hidden = source(all, "initial_hidden", pass->batch, output_width);
     pass->initial_cell = source(all, "initial_cell", cells, pass->width);
     pass->d_hidden = target(all, "d_hidden", pass->batch, output_width);

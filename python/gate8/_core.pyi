@@ -10,6 +10,7 @@ MAX_RANK: Final[int]
 MAX_THREADS: Final[int]
 MAX_NODES: Final[int]
 MAX_PORTS: Final[int]  # of each kind
+MAX_STEPS: Final[int]  # of a loop
 METADATA_NAME: Final[str]  # of the constant that holds a model's metadata
 LEAST_DEPTH: Final[int]  # a product that sums fewer inputs keeps float activations
 ACTIVATION16_MAX: Final[int]
@@ -92,13 +93,20 @@ class ObserverHandle:
     """Opaque: what an observer has gathered."""
 
 @type_check_only
+class TunerHandle:
+    """Opaque: what has been fitted to an observer's rows."""
+
+@type_check_only
 class TransposedWeight:
     """Opaque: a weight, packed for the backward pass."""
 
 # id, name, bytes, elements
 _Stored: TypeAlias = tuple[int, str, int, int]
-# node, layer, kind, reason, bits of the weights, bits of the activations, depth, slots
-_Product: TypeAlias = tuple[int, str, str, str, int, int, int, tuple[_Stored | None, ...]]
+# node, operator, index in the node, layer, kind, reason, bits of weights and activations,
+# depth, slots
+_Product: TypeAlias = tuple[int, str, int, str, str, str, int, int, int, tuple[_Stored | None, ...]]
+# bits of the weights, bits of the activations, static or not, reason
+_Request: TypeAlias = tuple[int, int, bool, str]
 
 @type_check_only
 class _Quantizing:
@@ -114,19 +122,21 @@ class _Quantizing:
     def take_fault(self, observer: ObserverHandle, /) -> int | None:
         """The first product that has met a NaN or an infinity since it was last returned."""
     def products(self, engine: Engine, /) -> list[_Product]: ...
+    def tuner(
+        self, observer: ObserverHandle, methods: int, spans: object, loudest: bool, /
+    ) -> TunerHandle:
+        """It leaves out `spans` of the rows, float32 [n, 2], and perhaps the loudest."""
     def quantize(
-        self,
-        engine: Engine,
-        request: Callable[[str], tuple[int, int, bool, str]],
-        observer: ObserverHandle | None,
-        methods: int,
-        ranges: object,
-        /,
+        self, engine: Engine, requests: list[_Request], tuner: TunerHandle | None, /
     ) -> tuple[Engine, list[tuple[str, str, bool]]]:
-        """`request(layer)` gives the bits of weights and activations, static or not, and a reason.
+        """Takes a request for each product.
 
         Also returns each layer that got something else: its name, why, and whether it stays float.
         """
+    def noise(
+        self, engine: Engine, requests: list[_Request], tuner: TunerHandle, /
+    ) -> NDArray[np.float32]:
+        """For each product, the share of noise in its sums; -1 if it is not fitted to rows."""
     def round_weights(
         self, weight: object, bits: int, /
     ) -> tuple[NDArray[Any], NDArray[np.float32]]:

@@ -21,8 +21,10 @@ from gate8.graph.einsum import einsum_of_arrays
 from gate8.graph.state import find_pairs, note_on_unpaired_state
 from gate8.model import Model, is_onnx
 from gate8.options import ActivationBits, Options, Overrides, Scheme, WeightBits, refuse_inplace
-from gate8.precision.choice import Quantizer, calibration_data, choose_precisions
+from gate8.precision.choice import choose_precisions
 from gate8.precision.graph_quantizer import GraphQuantizer
+from gate8.precision.size_check import warn_if_larger
+from gate8.precision.trials import Quantizer
 from gate8.reporting import Report
 
 if TYPE_CHECKING:
@@ -87,8 +89,8 @@ def quantize(
     Args:
         model: It is never changed.
         calibration: An iterable of inputs, one input, a .npy, .npz or .pt file, a folder of such
-            files, or a function that drives the model that it is handed. With it, scales are
-            static unless `scheme` says otherwise.
+            files, or a function that drives the model that it is handed. With it, the result is
+            measured on a part that is held back, and scales are static where they do well there.
         scheme: "dynamic" finds the scale of activations at run time; "static" fixes it from data.
         weights: The bits of each weight.
         activations: The bits of each activation that enters a product.
@@ -120,14 +122,18 @@ def quantize(
                 "state=, fixed= and carry= are for ONNX models. A module takes state= and carry= "
                 "in gate8.export."
             )
-        return quantize_with(cast("nn.Module", model), calibration, options)
-    if is_onnx(model):
-        whole = _read_onnx(model, state, fixed, for_quantizing=True)
+        quantized = quantize_with(cast("nn.Module", model), calibration, options)
     else:
-        whole = _as_model(model, "quantize", state, fixed)
-    quantized = (_quantize_carried if carry else quantize_with)(whole, calibration, options)
-    if state is None and is_onnx(model) and (note := note_on_unpaired_state(whole.engine)):
-        warn(note)
+        if is_onnx(model):
+            whole = _read_onnx(model, state, fixed, for_quantizing=True)
+        else:
+            whole = _as_model(model, "quantize", state, fixed)
+        quantized = (_quantize_carried if carry else quantize_with)(whole, calibration, options)
+        if state is None and is_onnx(model) and (note := note_on_unpaired_state(whole.engine)):
+            warn(note)
+    if calibration is not None:
+        result = _front_end(quantized)
+        warn_if_larger(result.layer_records(), result.stored_bytes(), _stored_bytes(model))
     return quantized
 
 
@@ -136,7 +142,10 @@ def _quantize_carried(whole: Model, calibration: "Data | None", options: Options
     if not streaming.Timing.of(carried.engine).needs_flush:
         return quantize_with(carried, calibration, options)
     # Calibrating on clips keeps the frames of the warm-up out of the ranges.
-    return _carried(cast(Model, quantize_with(whole, calibration, options)))
+    quantized = cast(Model, quantize_with(whole, calibration, options))
+    carried = _carried(quantized)
+    carried.measurement = quantized.measurement
+    return carried
 
 
 def quantize_with(
@@ -150,8 +159,12 @@ def quantize_with(
         from gate8.torch.quantizer import ModuleQuantizer
 
         quantizer = ModuleQuantizer(model, options)
-    data = calibration_data(calibration, options)
-    return quantizer.build(choose_precisions(quantizer, options, data)).model
+    if calibration is None:
+        return quantizer.build(options.assign(quantizer.layers())).model
+    precisions, measurement = choose_precisions(quantizer, options, DataSet(calibration))
+    result = quantizer.build(precisions)
+    result.keep(measurement)
+    return result.model
 
 
 def compare(
@@ -161,13 +174,19 @@ def compare(
     *,
     state: State = None,
     fixed: Mapping[str, object] | None = None,
+    max_runs: int | None = 16,
 ) -> Comparison:
     """Measure a quantized model against its reference, as a whole and layer by layer.
 
     Both are modules, or both are `gate8.Model`s or their files, or the second was exported from a
-    quantized copy of the first. Neither is changed. `data` takes the forms of calibration data, and
-    is run once for each layer. `state` and `fixed` are for a reference that is an ONNX model.
+    quantized copy of the first. Neither is changed. `data` takes the forms of calibration data.
+    `state` and `fixed` are for a reference that is an ONNX model.
+
+    The data is run once for each layer, up to `max_runs` times. A model with more layers is
+    measured in groups, its worst layers alone. None measures every layer alone.
     """
+    if max_runs is not None and (type(max_runs) is not int or max_runs < 1):
+        raise Error(f"max_runs must be a whole number from 1 up, or None, not {max_runs!r}")
     if not is_module(reference):
         reference = _as_model(reference, "compare", state, fixed)
     if is_module(quantized):
@@ -180,17 +199,20 @@ def compare(
         _require_alike(reference, quantized)
         if any(streaming.Timing.of(cast(Model, quantized).engine).inputs):
             reference = _carried(reference)
-    return measuring.compare(_front_end(reference), _front_end(quantized), DataSet(data, "data"))
+    return measuring.compare(
+        _front_end(reference), _front_end(quantized), DataSet(data, "data"), max_runs
+    )
 
 
 def report(model: "nn.Module | Model") -> Report:
-    """The precision and size of each layer of a module or a `gate8.Model`."""
+    """The precision and size of each layer of a module or a `gate8.Model`, and its accuracy."""
     if not is_module(model) and not isinstance(model, Model):
         raise Error(
             f"gate8.report takes a torch.nn.Module or a gate8.Model, not {type(model).__name__}. "
             "Open a file with gate8.load first."
         )
-    return Report(_front_end(model).layer_records())
+    front_end = _front_end(model)
+    return Report.of(front_end.layer_records(by_product=True), front_end.measurement())
 
 
 def load(
@@ -302,6 +324,22 @@ def _as_model(
             f"not {type(source).__name__}"
         )
     return load(cast(ModelFile, source), state, fixed)
+
+
+def _stored_bytes(model: object) -> int:
+    """Of what the user passed. An ONNX file may keep its weights in other files."""
+    if is_module(model) or isinstance(model, Model):
+        return _front_end(model).stored_bytes()
+    if isinstance(model, bytes | bytearray | memoryview):
+        return len(model)
+    if not isinstance(model, str | os.PathLike):
+        return int(cast("ModelProto", model).ByteSize())
+    paths = [os.fspath(model)]
+    if is_onnx(model):
+        from gate8.onnx.reader.source import open_model
+
+        paths += open_model(model).data_files()
+    return sum(map(os.path.getsize, paths))
 
 
 def _require_alike(reference: Model, quantized: object) -> None:

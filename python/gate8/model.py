@@ -11,6 +11,7 @@ from gate8.files import PathLike, as_path, write_file
 from gate8.firmware.export import Footprint, export_c
 from gate8.graph import SOURCE_NOTE, Array, metadata_of
 from gate8.graph.profile import Profile, profile
+from gate8.reporting import Measurement
 from gate8.signature import Signature, Spec
 
 
@@ -43,6 +44,7 @@ class Model:
     """
 
     __module__ = "gate8"
+    measurement: Measurement | None = None  # by `gate8.quantize`, for the report; no file holds it
 
     def __init__(self, engine: _core.Engine, runner: Runner | None = None) -> None:
         if not isinstance(engine, _core.Engine):

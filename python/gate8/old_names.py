@@ -10,7 +10,7 @@ from functools import partial
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
 from types import ModuleType
-from typing import TypeVar
+from typing import Any, TypeVar
 
 Value = TypeVar("Value")
 
@@ -34,7 +34,6 @@ MEMBERS = {
 
 # Attributes of our own classes, whose `__setstate__` calls `renamed_attributes`.
 ATTRIBUTES = {
-    "_outline": "_template",
     "host": "owner",
     "keeper": "stored_in",
     "layer_call": "layer_executor",
@@ -48,6 +47,15 @@ OWNER = "weight_host"
 def renamed_attributes(state: Mapping[str, Value], *old: str) -> dict[str, Value]:
     """An object's pickled attributes, with today's names in place of the `old` ones."""
     return {ATTRIBUTES[name] if name in old else name: value for name, value in state.items()}
+
+
+def trainer_attributes(state: Mapping[str, Any]) -> dict[str, Any]:
+    """A `Trainer` once had one precision for all its weights, and did its own calibration."""
+    gone = ("precision", "is_calibrating", "_outline")
+    attributes = {name: value for name, value in state.items() if name not in gone}
+    if "precision" in state:
+        attributes["precisions"] = dict.fromkeys(state["_bits"], state["precision"])
+    return attributes
 
 
 class _Finder(MetaPathFinder, Loader):

@@ -48,7 +48,7 @@ _KEYWORDS = (*_CHOICES, "min_snr_db", "strict", "overrides")
 
 @dataclass(frozen=True)
 class Precision:
-    """What one layer is asked to become. `reason` goes into the report."""
+    """What a layer, or one product of it, is asked to become. `reason` goes into the report."""
 
     scheme: str = "dynamic"  # or "static", or "float"
     weights: int = 8
@@ -64,6 +64,11 @@ class Precision:
 FLOAT = Precision("float", 32, 32)
 
 
+def precision_of(precisions: Mapping[str, Precision], layer: str, product: str) -> Precision:
+    """A product's own entry, or else its layer's. One with neither stays float."""
+    return precisions.get(product) or precisions.get(layer, FLOAT)
+
+
 @dataclass(frozen=True)
 class Layer:
     """What an override can match: a name, any other names of the same layer, or a class."""
@@ -72,6 +77,7 @@ class Layer:
     kind: str | type  # the layer's class, or for a graph the report's kind
     aliases: tuple[str, ...] = ()
     part_of: type | None = None  # for a projection, the class of its attention layer
+    weights: tuple[str, ...] = ()  # of a recurrent layer, each of which can be named alone
 
 
 @dataclass(frozen=True)
@@ -79,7 +85,20 @@ class _Override:
     pattern: str | type
     settings: Mapping[str, Any] | None  # None keeps the layer in float
 
-    def matches(self, layer: Layer) -> bool:
+    def matches(self, layer: Layer, weight: str = "") -> bool:
+        """Whether it applies to the whole layer, or else to this one of its weights."""
+        if self._matches_layer(layer):
+            return True
+        if not weight or not isinstance(self.pattern, str):
+            return False
+        scope, _, own = self.pattern.rpartition(".")
+        if not own.startswith("weight_") or not fnmatchcase(weight, own):
+            return False
+        return any(
+            name == scope or fnmatchcase(name, scope) for name in (layer.name, *layer.aliases)
+        )
+
+    def _matches_layer(self, layer: Layer) -> bool:
         if isinstance(self.pattern, str):
             names = (layer.name, *layer.aliases)
             return self.pattern == layer.kind or any(_covers(self.pattern, n) for n in names)
@@ -136,30 +155,42 @@ class Options:
             overrides,
         )
 
-    def precision(self, layer: Layer) -> Precision:
+    def precision(self, layer: Layer, weight: str = "") -> Precision:
         """Every override that matches applies, in the order given."""
         precision, keeps_float = self.default, False
         for override in self.overrides:
-            if override.matches(layer):
+            if override.matches(layer, weight):
                 keeps_float = override.settings is None
                 precision = replace(precision, **(override.settings or {}))
         return FLOAT if keeps_float else precision
 
-    def pinned(self, layer: Layer) -> set[str]:
-        """The fields of the layer's precision that the search for `min_snr_db` must not change."""
-        if self.precision(layer) == FLOAT:
-            return set(_CHOICES)
-        matching = (override for override in self.overrides if override.matches(layer))
-        pinned = {name for override in matching for name in override.settings or ()}
-        return pinned | {"scheme"} if self.scheme_given else pinned
+    def pinned(self, layers: Iterable[Layer]) -> dict[str, set[str]]:
+        """For each product, the fields of its precision that the user chose, and that must stay."""
+        pinned = {}
+        for layer in layers:
+            for weight in layer.weights or ("",):
+                matching = (one for one in self.overrides if one.matches(layer, weight))
+                fields = {name for override in matching for name in override.settings or ()}
+                name = f"{layer.name}.{weight}" if weight else layer.name
+                pinned[name] = fields | {"scheme"} if self.scheme_given else fields
+        return pinned
 
     def assign(self, layers: Iterable[Layer]) -> dict[str, Precision]:
-        """The precision of each of a model's layers. Every override must match one."""
+        """The precision of each layer, and of each product that differs from its layer.
+
+        Every override must match something.
+        """
         layers = list(layers)
         for override in self.overrides:
-            if not any(override.matches(layer) for layer in layers):
+            if not any(override.matches(one, w) for one in layers for w in ("", *one.weights)):
                 raise Error(_unmatched(override.pattern, layers))
-        return {layer.name: self.precision(layer) for layer in layers}
+        precisions = {}
+        for layer in layers:
+            precisions[layer.name] = self.precision(layer)
+            for weight in layer.weights:
+                if (own := self.precision(layer, weight)) != precisions[layer.name]:
+                    precisions[f"{layer.name}.{weight}"] = own
+        return precisions
 
 
 def refuse_inplace(inplace: bool) -> None:
@@ -177,7 +208,8 @@ def _covers(pattern: str, name: str) -> bool:
 def _unmatched(pattern: str | type, layers: list[Layer]) -> str:
     if isinstance(pattern, str):
         label, noun, known = repr(pattern), "layers", [layer.name for layer in layers]
-        known = get_close_matches(pattern, known, 3) or known
+        weights = [f"{layer.name}.{weight}" for layer in layers for weight in layer.weights]
+        known = get_close_matches(pattern, known + weights, 3) or known
     else:
         label, noun = pattern.__name__, "kinds"
         known = [getattr(layer.kind, "__name__", str(layer.kind)) for layer in layers]

@@ -1,7 +1,9 @@
 """What `gate8.report` gives: what became of every layer that has weights."""
 
-from collections.abc import Collection
-from dataclasses import dataclass
+import math
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
+from html import escape
 
 from gate8 import _core
 from gate8.display.tables import Table
@@ -11,7 +13,7 @@ from gate8.graph.products import Product, products_of
 
 @dataclass(frozen=True)
 class LayerRecord:
-    """One layer, or one call that takes a weight. 32 bits means float."""
+    """A layer, one weight of a recurrent layer, or a call with a weight. 32 bits means float."""
 
     name: str
     kind: str
@@ -23,11 +25,37 @@ class LayerRecord:
     reason: str | None = None  # why it did not get what was asked
 
 
+@dataclass(frozen=True)
+class Measurement:
+    """What `gate8.quantize` found on calibration data that it held back."""
+
+    snr_db: Mapping[str, float]  # by output; empty if nothing was measured
+    notes: tuple[str, ...] = ()  # the first says why, if nothing was
+    is_held_back: bool = True  # False if there was too little data, and the model is fitted to it
+
+
 @dataclass(frozen=True, repr=False)
 class Report:
-    """Prints as a table."""
+    """Prints as a table, with the measured accuracy below it."""
 
     layers: list[LayerRecord]
+    # Of each output against float, on held-back calibration data. Empty if nothing was measured.
+    snr_db: dict[str, float] = field(default_factory=dict, compare=False)
+    notes: tuple[str, ...] = field(default=(), compare=False)  # the lines below the table
+
+    @staticmethod
+    def of(layers: list[LayerRecord], measurement: Measurement | None) -> "Report":
+        """A float model's has no notes."""
+        if all(layer.scheme == "float" for layer in layers):
+            return Report(layers)
+        if measurement is None:
+            return Report(layers, {}, ("SNR: not measured. gate8.compare measures it on data.",))
+        if not measurement.snr_db:
+            return Report(layers, {}, (f"SNR: not measured, as {measurement.notes[0]}",))
+        figures = ", ".join(f"{n} {decibel_text(db)}" for n, db in measurement.snr_db.items())
+        data = "held-back data" if measurement.is_held_back else "the calibration data"
+        notes = f"SNR measured on {data}: {figures}", *measurement.notes
+        return Report(layers, dict(measurement.snr_db), notes)
 
     @property
     def bytes(self) -> int:
@@ -40,10 +68,10 @@ class Report:
         return sum(layer.float_bytes for layer in self.layers)
 
     def __repr__(self) -> str:
-        return self._table().text()
+        return "\n".join([self._table().text(), *self.notes])
 
     def _repr_html_(self) -> str:
-        return self._table().html()
+        return self._table().html() + "".join(f"<p>{escape(note)}</p>" for note in self.notes)
 
     def _table(self) -> Table:
         rows = [
@@ -58,39 +86,61 @@ class Report:
         return Table(headings, [row[: len(headings)] for row in rows], range(3, 7))
 
 
-def layer_records(engine: _core.Engine, counted: Collection[str] = ()) -> list[LayerRecord]:
-    """A record for each name among the engine's layers.
+def decibel_text(value: float | None) -> str:
+    """An SNR as tables show it."""
+    return "-" if value is None else "exact" if value == math.inf else f"{value:.1f} dB"
+
+
+def layer_records(
+    engine: _core.Engine, counted: Collection[str] = (), *, by_product: bool = False
+) -> list[LayerRecord]:
+    """A record for each layer; with `by_product`, for each product of one whose products differ.
 
     `counted` names constants whose bytes stand in some other record already.
     """
     layers: dict[str, list[Product]] = {}
     for product in products_of(engine):
         layers.setdefault(product.layer, []).append(product)
-    seen: set[int] = set()
-    records = []
-    for name, products in layers.items():
-        stored = in_float = 0
+    rows: dict[str, list[Product]] = {}
+    for layer, products in layers.items():
+        splits = by_product and _differ(products)
         for product in products:
-            for slot, constant in zip(Slot, product.slots, strict=True):
-                if constant and constant.id not in seen and constant.name not in counted:
-                    seen.add(constant.id)
-                    stored += constant.bytes
-                    in_float += 4 * constant.elements if slot in (Slot.WEIGHT, Slot.BIAS) else 0
-        main = min(products, key=lambda product: (product.activations, product.weights))
-        reasons = dict.fromkeys(product.reason for product in products if product.reason)
-        records.append(
-            LayerRecord(
-                name,
-                main.kind,
-                _scheme(main, products),
-                main.weights,
-                main.activations,
-                stored,
-                in_float,
-                "; ".join(reasons) or None,
-            )
-        )
-    return records
+            own = _with_own_reason(product) if splits else product
+            rows.setdefault(product.name if splits else layer, []).append(own)
+    seen: set[int] = set()
+    return [_record(name, products, counted, seen) for name, products in rows.items()]
+
+
+def _record(
+    name: str, products: list[Product], counted: Collection[str], seen: set[int]
+) -> LayerRecord:
+    """`seen` holds the constants of the records so far, and gains this one's."""
+    stored = in_float = 0
+    for product in products:
+        for slot, constant in zip(Slot, product.slots, strict=True):
+            if constant and constant.id not in seen and constant.name not in counted:
+                seen.add(constant.id)
+                stored += constant.bytes
+                in_float += 4 * constant.elements if slot in (Slot.WEIGHT, Slot.BIAS) else 0
+    main = min(products, key=lambda product: (product.activations, product.weights))
+    reason = "; ".join(dict.fromkeys(one.reason for one in products if one.reason)) or None
+    scheme = _scheme(main, products)
+    return LayerRecord(
+        name, main.kind, scheme, main.weights, main.activations, stored, in_float, reason
+    )
+
+
+def _differ(products: list[Product]) -> bool:
+    """A product with too few inputs for integer sums does not count as different for that."""
+    integer = [one for one in products if one.activations != 32]
+    inputs = {(one.activations, one.slots[Slot.QUANTIZER] is None) for one in integer}
+    return len(inputs) > 1 or len({one.weights for one in products}) > 1
+
+
+def _with_own_reason(product: Product) -> Product:
+    """A node has one reason, whose parts begin with a weight's name if they concern only that."""
+    parts = (part.removeprefix(f"{product.weight}: ") for part in product.reason.split("; "))
+    return replace(product, reason="; ".join(p for p in parts if not p.startswith("weight_")))
 
 
 def _scheme(main: Product, products: list[Product]) -> str:

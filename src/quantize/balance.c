@@ -25,9 +25,8 @@ void g8_weight_energy(const g8_float_weights *weights, double *energy) {
         }
 }
 
-/* The sum over rows of the squared step of their weights. */
-static double weight_steps(const balance_problem *problem, const float *balance) {
-    const g8_float_weights *weights = problem->weights;
+double g8_squared_weight_steps(const g8_float_weights *weights, const float *balance,
+                               double limit) {
     const size_t rows = weights->rows / weights->channels;
     double total = 0;
     for (size_t channel = 0; channel < weights->channels; channel++) {
@@ -38,7 +37,7 @@ static double weight_steps(const balance_problem *problem, const float *balance)
                     g8_abs(weights->data[row * weights->depth + input]) / balance[input];
                 peak = size > peak ? size : peak;
             }
-        const double step = peak / problem->resolution.weights;
+        const double step = peak / limit;
         total += (double)rows * step * step;
     }
     return total;
@@ -56,7 +55,9 @@ static double expected_error(const balance_problem *problem, const float *balanc
     const g8_range range = g8_balanced_range(problem->observation, balance, depth);
     const double span = (range.high > 0 ? (double)range.high : 0) - (range.low < 0 ? range.low : 0);
     const double step = span / 2 / problem->resolution.activations;
-    return weight_steps(problem, balance) * inputs + step * step * weights;
+    return g8_squared_weight_steps(problem->weights, balance, problem->resolution.weights) *
+               inputs +
+           step * step * weights;
 }
 
 static float peak_of(const g8_observation *observation, size_t input) {

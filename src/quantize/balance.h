@@ -22,4 +22,7 @@ g8_status g8_choose_balance(const g8_float_weights *weights, const g8_observatio
 /* The sum of the squares of each input's weights. */
 void g8_weight_energy(const g8_float_weights *weights, double *energy);
 
+/* The sum over rows of the squared step of their balanced weights, whose largest takes `limit`. */
+double g8_squared_weight_steps(const g8_float_weights *weights, const float *balance, double limit);
+
 #endif

@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "quantize/noise.h"
 #include "quantize/ranges.h"
 
 static const char *const SLOT_NAMES[G8_SLOTS] = {"", ".scale", "", ".quantizer", ".balance"};
@@ -48,49 +49,47 @@ static g8_status add_reason(rewrite *work, size_t index, const char *reason) {
     return g8_graph_set_attribute(work->graph, node, &attribute, work->error);
 }
 
-static g8_status warn(rewrite *work, size_t node, const char *warning, bool stays_float) {
-    work->job->requests[node].warning = warning;
-    work->job->requests[node].stays_float = stays_float;
-    return add_reason(work, node, warning);
+static g8_status warn(rewrite *work, size_t site, const char *warning, bool stays_float) {
+    work->job->requests[site].warning = warning;
+    work->job->requests[site].stays_float = stays_float;
+    return add_reason(work, work->sites.items[site].node, warning);
 }
 
 static g8_range range_of(const rewrite *work, size_t site) {
-    if (work->job->observer)
-        return g8_observed_range(work->job->observer, site);
-    return work->job->ranges ? work->job->ranges[site] : (g8_range){G8_INFINITY, -G8_INFINITY};
+    const g8_tuner *tuner = work->job->tuner;
+    return tuner ? g8_fitted_range(tuner, site) : (g8_range){G8_INFINITY, -G8_INFINITY};
+}
+
+static bool is_asked(const rewrite *work, size_t site) {
+    return work->job->requests[site].weights != 32;
 }
 
 static g8_status choose_scheme(rewrite *work, size_t index) {
-    const g8_site *site = &work->sites.items[index];
-    const g8_range range = range_of(work, index);
-    if (!work->job->requests[site->node].is_static || work->plans[index].activations == 32)
+    if (!work->job->requests[index].is_static || work->plans[index].activations == 32)
         return G8_OK;
+    const g8_range range = range_of(work, index);
     if (range.low > range.high)
-        return warn(work, site->node, "calibration never reached it, so it is dynamic", false);
-    if (!g8_is_finite(range.low) || !g8_is_finite(range.high))
-        return g8_fail(work->error, G8_ERROR_INPUT,
-                       "the range of its inputs is not finite. Keep NaN and infinity out of the "
-                       "data, or use scheme=\"dynamic\".");
+        return warn(work, index, "calibration never reached it, so it is dynamic", false);
     work->plans[index].is_static = true;
     /* A later product takes a state, which rightly starts at zero. */
-    if (site->product == 0 && range.low == 0 && range.high == 0)
-        return warn(work, site->node,
+    if (work->sites.items[index].product == 0 && range.low == 0 && range.high == 0)
+        return warn(work, index,
                     "calibration gave it only zeros, so its range is a guess of [-1, 1]", false);
     return G8_OK;
 }
 
-static g8_status choose_precision(rewrite *work, size_t index) {
-    const g8_request *request = &work->job->requests[index];
+static g8_status choose_precision(rewrite *work, size_t index, int64_t activations) {
     g8_node *node = &work->graph->nodes[index];
-    const int64_t bits = request->activations;
-    const g8_attribute attribute = {"activations", G8_INTS, 1, &bits};
+    const g8_attribute attribute = {"activations", G8_INTS, 1, &activations};
     G8_TRY(g8_graph_set_attribute(work->graph, node, &attribute, work->error));
     bool sums = false, sums_integers = false;
     for (size_t site = work->sites.first[index]; site < work->sites.first[index + 1]; site++) {
-        g8_tensor weight = *work->sites.items[site].weight;
-        weight.dtype = g8_weight_dtype(request->weights);
+        if (!is_asked(work, site))
+            continue;
         site_plan *result = &work->plans[site];
-        result->weights = request->weights;
+        result->weights = work->job->requests[site].weights;
+        g8_tensor weight = *work->sites.items[site].weight;
+        weight.dtype = g8_weight_dtype(result->weights);
         result->activations = g8_product_activations(node->op, node->attributes, &weight);
         sums |= work->sites.items[site].depth != 0;
         sums_integers |= result->activations != 32;
@@ -101,29 +100,33 @@ static g8_status choose_precision(rewrite *work, size_t index) {
     return G8_OK;
 }
 
-/* Decides on a node as a whole: either all of its products are quantized, or none. */
+/* Decides on a node as a whole: either all the products that are asked for are quantized, or none.
+ */
 static g8_status plan_node(rewrite *work, size_t index) {
-    const g8_request *request = &work->job->requests[index];
-    G8_TRY(add_reason(work, index, request->reason));
-    if (request->weights == 32)
-        return G8_OK;
-    size_t float_bytes = 0, bytes = 0;
+    size_t float_bytes = 0, bytes = 0, activations = 0;
     for (size_t at = work->sites.first[index]; at < work->sites.first[index + 1]; at++) {
         const g8_site *site = &work->sites.items[at];
+        const g8_request *request = &work->job->requests[at];
+        G8_TRY(add_reason(work, index, request->reason));
+        if (!is_asked(work, at))
+            continue;
         if (!site->weight)
-            return warn(work, index, "its weights are computed at run time", true);
+            return warn(work, at, "its weights are computed at run time", true);
         if (site->weight->dtype != G8_FLOAT32)
             return G8_OK;
         if (site->depth > G8_MAX_DEPTH)
-            return warn(work, index, "it sums over 65,536 inputs, too many for int32", true);
+            return warn(work, at, "it sums over 65,536 inputs, too many for int32", true);
         g8_tensor weight = *site->weight;
         weight.dtype = g8_weight_dtype(request->weights);
         float_bytes += g8_bytes(site->weight);
         bytes += g8_bytes(&weight) + weight.shape[0] * sizeof(float);
+        activations = g8_max(activations, request->activations);
     }
+    if (!activations)
+        return G8_OK;
     if (bytes >= float_bytes)
         return add_reason(work, index, "too small to gain: its scales would outweigh the saving");
-    return choose_precision(work, index);
+    return choose_precision(work, index, (int64_t)activations);
 }
 
 static bool same_treatment(const rewrite *work, size_t a, size_t b) {
@@ -136,7 +139,7 @@ static bool same_treatment(const rewrite *work, size_t a, size_t b) {
 /* Tuning fits a weight to its inputs, so all that share the result must be treated alike. */
 static g8_status plan_sharing(rewrite *work) {
     const g8_sites *sites = &work->sites;
-    const g8_observer *observer = work->job->observer;
+    const g8_tuner *tuner = work->job->tuner;
     size_t *last =
         g8_arena_take(&work->arena, sites->graph->value_count, 3 * sizeof(size_t), work->error);
     if (!last)
@@ -149,8 +152,8 @@ static g8_status plan_sharing(rewrite *work) {
         size_t *link = &last[3 * id + result->weights / 8];
         result->earlier = *link;
         *link = index + 1;
-        result->tuned =
-            observer && observer->observations[sites->items[index].representative].sampled;
+        result->tuned = tuner && g8_site_log(tuner->observer, index)->sampled &&
+                        g8_elements(sites->items[index].weight);
         if (result->earlier)
             result->tuned &= work->plans[result->earlier - 1].tuned &&
                              same_treatment(work, index, result->earlier - 1);
@@ -190,43 +193,44 @@ static g8_status add_quantizer(rewrite *work, size_t index, g8_range range) {
     return add_floats(work, index, G8_SLOT_QUANTIZER, values, 2);
 }
 
+static g8_precision precision_of(const site_plan *plan) {
+    return (g8_precision){g8_weight_dtype(plan->weights), plan->activations, plan->is_static};
+}
+
+static g8_status require_finite(const rewrite *work, const g8_site *site) {
+    if (g8_all_finite(site->weight->data, g8_elements(site->weight)))
+        return G8_OK;
+    return g8_fail(work->error, G8_ERROR_INPUT,
+                   "its weights hold NaN or infinity. Repair them, or keep the layer as it is "
+                   "with overrides={\"%s\": \"float\"}.",
+                   work->graph->nodes[site->node].name);
+}
+
 static g8_status quantize_weight(rewrite *work, size_t index) {
     const g8_quantization *job = work->job;
     const g8_site *site = &work->sites.items[index];
-    const site_plan *result = &work->plans[index];
-    if (!g8_all_finite(site->weight->data, g8_elements(site->weight)))
-        return g8_fail(work->error, G8_ERROR_INPUT,
-                       "its weights hold NaN or infinity. Repair them, or keep the layer as it is "
-                       "with overrides={\"%s\": \"float\"}.",
-                       work->graph->nodes[site->node].name);
+    G8_TRY(require_finite(work, site));
+    const g8_precision precision = precision_of(&work->plans[index]);
+    const g8_float_weights weights = g8_site_weights(site);
     g8_tensor integers = *site->weight;
-    integers.dtype = g8_weight_dtype(result->weights);
+    integers.dtype = precision.weights;
     integers.data = NULL;
-    const size_t channels = integers.shape[0], elements = g8_elements(&integers);
     G8_TRY(add_slot(work, index, G8_SLOT_WEIGHT, &integers));
-    G8_TRY(add_floats(work, index, G8_SLOT_SCALE, NULL, channels));
-    const size_t depth = site->depth ? site->depth : g8_extent(&integers, 1, integers.rank);
-    g8_tuning tuning = {
-        .kernels = job->kernels,
-        .weights = {site->weight->data, channels, depth ? elements / depth : 0, depth},
-        .methods = job->methods,
-        .activations = result->activations,
-        .is_static = result->is_static,
-        .arena = &work->scratch,
-        .out = {integers.dtype, slot_data(work, index, G8_SLOT_WEIGHT),
-                slot_data(work, index, G8_SLOT_SCALE)},
-    };
-    G8_TRY(g8_arena_rewind(&work->scratch, 0, work->error));
-    if (!result->tuned || !elements) {
-        G8_TRY(g8_round_nearest(job->kernels, &tuning.weights, &tuning.out, &work->scratch,
-                                work->error));
+    G8_TRY(add_floats(work, index, G8_SLOT_SCALE, NULL, weights.channels));
+    const g8_integer_weights out = {integers.dtype, slot_data(work, index, G8_SLOT_WEIGHT),
+                                    slot_data(work, index, G8_SLOT_SCALE)};
+    if (!work->plans[index].tuned) {
+        G8_TRY(g8_arena_rewind(&work->scratch, 0, work->error));
+        G8_TRY(g8_round_nearest(job->kernels, &weights, &out, &work->scratch, work->error));
         return add_quantizer(work, index, range_of(work, index));
     }
-    tuning.observation = &job->observer->observations[site->representative];
-    G8_TRY(g8_tune(&tuning, work->error));
-    if (tuning.balance)
-        G8_TRY(add_floats(work, index, G8_SLOT_BALANCE, tuning.balance, depth));
-    return add_quantizer(work, index, tuning.range);
+    g8_input_scaling scaling;
+    G8_TRY(g8_tune_inputs(job->tuner, index, precision, &work->scratch, &scaling, work->error));
+    G8_TRY(g8_tune_weights(job->tuner, index, precision, job->kernels, &work->scratch, &out,
+                           work->error));
+    if (scaling.balance)
+        G8_TRY(add_floats(work, index, G8_SLOT_BALANCE, scaling.balance, weights.depth));
+    return add_quantizer(work, index, scaling.range);
 }
 
 static g8_status share_weight(rewrite *work, size_t index) {
@@ -266,9 +270,9 @@ static g8_status located(const rewrite *work, size_t node, g8_status status) {
     return status;
 }
 
-static g8_status rewrite_graph(rewrite *work) {
+static g8_status plan_graph(rewrite *work) {
     const g8_graph *source = work->job->graph;
-    if (work->job->observer && work->job->observer->out_of_memory)
+    if (work->job->tuner && work->job->tuner->observer->out_of_memory)
         return g8_fail(work->error, G8_ERROR_MEMORY, "out of memory during calibration");
     G8_TRY(g8_find_sites(source, &work->arena, &work->sites, work->error));
     work->plans = g8_arena_take(&work->arena, work->sites.count, sizeof(site_plan), work->error);
@@ -278,20 +282,55 @@ static g8_status rewrite_graph(rewrite *work) {
     for (size_t node = 0; node < source->node_count; node++)
         if (work->sites.first[node] < work->sites.first[node + 1])
             G8_TRY(located(work, node, plan_node(work, node)));
-    G8_TRY(plan_sharing(work));
+    return plan_sharing(work);
+}
+
+static g8_status rewrite_graph(rewrite *work) {
+    G8_TRY(plan_graph(work));
     for (size_t site = 0; site < work->sites.count; site++)
         G8_TRY(located(work, work->sites.items[site].node, quantize_site(work, site)));
     return g8_graph_prune(work->graph, work->error);
 }
 
-g8_status g8_quantize(const g8_quantization *job, g8_graph **quantized, g8_error *error) {
+static rewrite start_rewrite(const g8_quantization *job, g8_error *error) {
     const g8_arena empty = {.memory = job->graph->arena.memory};
-    rewrite work = {.job = job, .arena = empty, .scratch = empty, .error = error};
+    return (rewrite){.job = job, .arena = empty, .scratch = empty, .error = error};
+}
+
+static void end_rewrite(rewrite *work) {
+    g8_arena_free(&work->arena);
+    g8_arena_free(&work->scratch);
+    g8_graph_free(work->graph);
+}
+
+g8_status g8_quantize(const g8_quantization *job, g8_graph **quantized, g8_error *error) {
+    rewrite work = start_rewrite(job, error);
     const g8_status status = rewrite_graph(&work);
-    g8_arena_free(&work.arena);
-    g8_arena_free(&work.scratch);
-    if (status != G8_OK)
-        g8_graph_free(work.graph);
-    *quantized = status == G8_OK ? work.graph : NULL;
+    *quantized = NULL;
+    if (status == G8_OK) {
+        *quantized = work.graph;
+        work.graph = NULL;
+    }
+    end_rewrite(&work);
+    return status;
+}
+
+static g8_status estimate_site(rewrite *work, size_t index, float *noise) {
+    const site_plan *plan = &work->plans[index];
+    *noise = plan->weights ? -1 : 0;
+    if (!plan->tuned)
+        return G8_OK;
+    G8_TRY(require_finite(work, &work->sites.items[index]));
+    return g8_estimate_noise(work->job->tuner, index, precision_of(plan), &work->scratch, noise,
+                             work->error);
+}
+
+g8_status g8_estimate_quantization(const g8_quantization *job, float *noise, g8_error *error) {
+    rewrite work = start_rewrite(job, error);
+    g8_status status = plan_graph(&work);
+    for (size_t site = 0; status == G8_OK && site < work.sites.count; site++)
+        status =
+            located(&work, work.sites.items[site].node, estimate_site(&work, site, &noise[site]));
+    end_rewrite(&work);
     return status;
 }

@@ -110,9 +110,11 @@ static double energy_of(const float *values, size_t length) {
 static void count_inputs(histogram sides[2], const g8_observation *observation,
                          const float *balance, const double *importance, size_t depth) {
     const double rows = (double)observation->sampled;
-    const double mean = energy_of(observation->sample, observation->sampled * depth) / rows;
+    double mean = 0;
+    for (size_t index = 0; index < observation->sampled; index++)
+        mean += energy_of(observation->sample[index].values, depth) / rows;
     for (size_t index = 0; index < observation->sampled && mean > 0; index++) {
-        const float *row = observation->sample + index * depth;
+        const float *row = observation->sample[index].values;
         const double weight = 1 / (energy_of(row, depth) / mean + QUIET);
         for (size_t input = 0; input < depth; input++)
             add_value(sides, row[input] * balance[input], weight * importance[input]);

@@ -62,7 +62,7 @@ void g8_input_energy(const g8_observation *observation, const float *balance, si
     memset(energy, 0, depth * sizeof(double));
     for (size_t row = 0; row < observation->sampled; row++)
         for (size_t input = 0; input < depth; input++) {
-            const double value = observation->sample[row * depth + input];
+            const double value = observation->sample[row].values[input];
             energy[input] += value * value;
         }
     for (size_t input = 0; input < depth; input++)
@@ -164,13 +164,13 @@ static size_t correlate(block *work) {
     memset(work->chunk, 0, CHUNK * work->stride * sizeof(float));
     size_t taken = 0;
     for (size_t row = 0; row < observation->sampled && peak > G8_TINY; row++) {
-        if (work->groups > 1 && observation->sample_groups[row] != work->group)
+        if (work->groups > 1 && observation->sample[row].group != work->group)
             continue;
         float *copy = work->chunk + taken % CHUNK * work->stride;
         for (size_t index = 0; index < work->count; index++) {
             const size_t input = work->order[index].input;
             const float value =
-                observation->sample[row * depth + input] * work->balance[input] / peak;
+                observation->sample[row].values[input] * work->balance[input] / peak;
             copy[index] = g8_abs(value) < G8_TINY ? 0 : value;
         }
         if (++taken % CHUNK == 0)
@@ -206,6 +206,13 @@ static void factorize(block *work) {
     }
 }
 
+/* Whether a weight, in steps, takes no correction. A zero may be pruned, or mark an input that must
+ * have no effect. A channel's largest stays at the limit, so that the scale can be read back from
+ * the rounded weights, as training does. */
+static bool is_fixed(float steps, float limit) {
+    return steps == 0 || g8_abs(steps) > limit - 0.001f;
+}
+
 /* Rounds up to SIDE_BY_SIDE rows of weights. Errors are counted in steps of each row's scale. */
 static void round_rows(block *work, size_t first, size_t rows) {
     const g8_float_weights *weights = work->weights;
@@ -223,8 +230,8 @@ static void round_rows(block *work, size_t first, size_t rows) {
         for (size_t lane = 0; lane < rows; lane++) {
             const size_t at = (first + lane) * weights->depth + work->order[index].input;
             const float steps = weights->data[at] / scales[lane];
-            /* A zero stays: it may be pruned, or mark an input that must have no effect. */
-            const float rounded = steps == 0 ? 0 : round_within(steps + correction[lane], limit);
+            const float rounded =
+                round_within(is_fixed(steps, limit) ? steps : steps + correction[lane], limit);
             work->errors[index * SIDE_BY_SIDE + lane] = steps - rounded;
             store(out->dtype, out->data, at, (int32_t)rounded);
         }

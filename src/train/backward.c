@@ -106,12 +106,20 @@ static void add_gradient(const float *restrict more, size_t width, float *restri
         total[i] = flush_tiny(total[i] + more[i]);
 }
 
-static void drop_clipped(const float *restrict inputs, float low, float high, size_t width,
-                         float *restrict gradient) {
-    for (size_t i = 0; i < width; i++) {
-        const float above_low = inputs[i] < low ? 0.0f : 1.0f;
-        gradient[i] *= inputs[i] > high ? 0.0f : above_low;
-    }
+G8_INLINE float passes(float input, float low, float high) {
+    const float above_low = input < low ? 0.0f : 1.0f;
+    return input > high ? 0.0f : above_low;
+}
+
+static void drop_clipped(const g8_backward_product *product, const float *restrict inputs,
+                         size_t width, float *restrict gradient) {
+    const float low = product->low, high = product->high, *restrict balance = product->balance;
+    if (balance)
+        for (size_t i = 0; i < width; i++)
+            gradient[i] *= passes(inputs[i] * balance[i], low, high);
+    else
+        for (size_t i = 0; i < width; i++)
+            gradient[i] *= passes(inputs[i], low, high);
 }
 
 /* Takes each active sequence's gradient of a product's sums back to its inputs, in `d_inputs`. */
@@ -123,8 +131,8 @@ static void through_product(backward_task *state, const g8_backward_product *pro
     product->weight->kernels->multiply_float(matrix, state->operands, state->count, state->d_inputs,
                                              depth);
     for (size_t i = 0; i < state->count; i++)
-        drop_clipped(product->inputs + state->active[i].row * depth, product->low, product->high,
-                     depth, state->d_inputs + i * depth);
+        drop_clipped(product, product->inputs + state->active[i].row * depth, depth,
+                     state->d_inputs + i * depth);
 }
 
 /* Adds the output's gradient to the state's, and notes the state that entered the step. */

@@ -30,9 +30,10 @@ g8_transposed *g8_transpose_weight(const g8_memory *memory, const g8_kernels *ke
 
 typedef struct g8_backward_product {
     const g8_transposed *weight;
-    float low, high; /* inputs beyond these were clipped */
-    float *inputs;   /* result: [rows, depth], what the product took at each step */
-    float *d_sums;   /* result: [rows, outputs] */
+    const float *balance; /* [depth], or NULL for ones */
+    float low, high;      /* inputs beyond these, times their balance, were clipped */
+    float *inputs;        /* result: [rows, depth], what the product took at each step */
+    float *d_sums;        /* result: [rows, outputs] */
 } g8_backward_product;
 
 /* "Rows" are the steps of all sequences, [T, B] or with `batch_first` [B, T]. H is `width`, and P

@@ -82,12 +82,18 @@ static g8_status calibrate(const g8_graph *graph, const layer *made, uint32_t bi
                            &(g8_observed_rows){.rows = &row, .count = 1, .depth = made->depth});
     }
     g8_request request = {.weights = bits, .activations = 8, .is_static = true};
-    const g8_quantization job = {.graph = graph,
-                                 .kernels = &g8_scalar_kernels,
-                                 .requests = &request,
-                                 .observer = observer,
-                                 .methods = ~0U};
-    const g8_status status = g8_quantize(&job, quantized, error);
+    g8_quantization job = {.graph = graph, .kernels = &g8_scalar_kernels, .requests = &request};
+    const g8_span last_tenth = {0.9f, 1};
+    float noise = 0;
+    g8_status status =
+        g8_tuner_create(observer, ~0U, (g8_hold_back){&last_tenth, 1, false}, &job.tuner, error);
+    if (status == G8_OK)
+        status = g8_estimate_quantization(&job, &noise, error);
+    if (status == G8_OK) {
+        assert_true(noise > 0 && noise < 0.1f);
+        status = g8_quantize(&job, quantized, error);
+    }
+    g8_tuner_free(job.tuner);
     g8_observer_free(observer);
     return status;
 }

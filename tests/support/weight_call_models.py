@@ -67,6 +67,7 @@ def rows(batch=3):
 
 
 def quantized(model, scheme, data, **options):
+    options["scheme"] = "dynamic" if scheme == "dynamic" else "static"
     if scheme == "qat":
         return gate8.convert(gate8.prepare_qat(model, data, **options))
     return gate8.quantize(model, data if scheme == "static" else None, **options)

@@ -11,7 +11,7 @@ from numpy.lib.npyio import NpzFile
 from gate8.calibration.front_end import FrontEnd
 from gate8.calibration.parameters import Parameters
 from gate8.calibration.stored import Entry, read_entries
-from gate8.containers import arrays_in, copy_arrays, is_array, is_module, is_packed
+from gate8.containers import arrays_in, is_array, is_module, is_packed
 from gate8.display.progress import Progress
 from gate8.errors import Error, NotFiniteError, warn
 
@@ -19,9 +19,6 @@ from gate8.errors import Error, NotFiniteError, warn
 Data: TypeAlias = "Iterable[object] | _Indexable | os.PathLike[str] | Callable[[Any], object]"
 
 _Call: TypeAlias = Callable[[object], object]
-
-_KEPT_BYTES = 64 << 20  # of a one-shot iterator, for passes after the first
-_KEPT_INPUTS = 100_000
 
 
 class _Indexable(Protocol):
@@ -31,18 +28,14 @@ class _Indexable(Protocol):
 
 
 class DataSet:
-    """Calibration data, or the data of a comparison. `noun` names it in messages.
+    """Calibration data, or the data of a comparison. `noun` names it in messages."""
 
-    With `repeat`, the start of a one-shot iterator is kept for later passes.
-    """
-
-    def __init__(self, data: Data, noun: str = "calibration", *, repeat: bool = False) -> None:
+    def __init__(self, data: Data, noun: str = "calibration") -> None:
         self.noun = noun
         self.function: Callable[[Any], object] | None = None
         self._source: Iterable[Any] = ()
         self._stored: str | os.PathLike[str] | NpzFile | None = None
         self._warned: set[str] = set()
-        self._keeps = False
         if isinstance(data, str | os.PathLike | NpzFile):
             self._stored = data
         elif _is_one_argument(data) or isinstance(data, Mapping):
@@ -54,7 +47,6 @@ class DataSet:
             )
         elif _is_iterable(data):
             self._source = cast(Iterable[object], data)
-            self._keeps = repeat and isinstance(data, Iterator)
         else:
             self.function = _checked_function(cast(Callable[..., object], data), noun)
 
@@ -84,7 +76,7 @@ class DataSet:
                 self._check(entry.arguments, parameters)
                 yield from self._run_entry(call, entry)
             return
-        for index, item in enumerate(self._items()):
+        for index, item in enumerate(self._source):
             self._check(item, parameters)
             self._call(call, item, f"{self.noun} input {index}")
             yield item
@@ -143,18 +135,6 @@ class DataSet:
                 f"the model cannot take {label}: {type(cause).__name__}: {cause}. Each input must "
                 "be what the model is called with: one tensor, a tuple of arguments or a dict."
             ) from cause
-
-    def _items(self) -> Iterator[Any]:
-        if not self._keeps:
-            yield from self._source
-            return
-        source, kept, room = self._source, list[Any](), _KEPT_BYTES
-        self._source, self._keeps = kept, False
-        for item in source:
-            if room > 0 and len(kept) < _KEPT_INPUTS:
-                kept.append(copy_arrays(item))  # a generator may reuse its buffer
-                room -= sum(leaf.nbytes for leaf in arrays_in(item))
-            yield item
 
 
 def _is_one_argument(value: Any) -> bool:

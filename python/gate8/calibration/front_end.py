@@ -4,7 +4,7 @@
 `ModuleFrontEnd` for a PyTorch module. The code in between knows these protocols alone.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Protocol, TypeAlias
@@ -12,7 +12,7 @@ from typing import Protocol, TypeAlias
 from gate8.calibration.counters import Counters
 from gate8.calibration.parameters import Parameters
 from gate8.graph import Array, Node
-from gate8.reporting import LayerRecord
+from gate8.reporting import LayerRecord, Measurement
 
 Outputs: TypeAlias = dict[str, Array]
 
@@ -48,8 +48,11 @@ class FrontEnd(Protocol):
     def call(self) -> AbstractContextManager[Callable[[object], object]]:
         """Gives a function that runs the model on one input of a data set, carrying state on."""
 
-    def record(self, listener: CallListener) -> "Recorder":
-        """Report each call of the model, with its float outputs."""
+    def record(self, listener: CallListener, *, outputs: bool = True) -> "Recorder":
+        """Report each call of the model, with its float outputs if they are wanted."""
+
+    def repeatably(self) -> AbstractContextManager[object]:
+        """A model that draws random numbers draws the same in each such context."""
 
     def count(self) -> "tuple[FrontEnd, Counters]":
         """The model to run, and the counters of what then enters its layers."""
@@ -57,8 +60,17 @@ class FrontEnd(Protocol):
     def pair(self, quantized: "FrontEnd", replay: "Callable[[FrontEnd], None]") -> "Pair":
         """Match this reference's layers with those of `quantized`. `replay` runs the data."""
 
-    def layer_records(self) -> list[LayerRecord]:
-        """The rows of the model's report."""
+    def layer_records(self, *, by_product: bool = False) -> list[LayerRecord]:
+        """The rows of the model's report. `by_product` splits a layer whose products differ."""
+
+    def stored_bytes(self) -> int:
+        """What saving it would take."""
+
+    def keep(self, measurement: Measurement) -> None:
+        """Keep with the model what was measured of it."""
+
+    def measurement(self) -> Measurement | None:
+        """What was kept, unless the model's weights have changed since."""
 
 
 class Recorder(Protocol):
@@ -72,24 +84,16 @@ class Recorder(Protocol):
         """Make a recorded call."""
 
 
-@dataclass(frozen=True)
-class SideBySide:
-    """A reference in which each layer's counterpart runs too. Pass its outputs to `finish_call`."""
-
-    front_end: FrontEnd
-    finish_call: Callable[[Outputs], None]
-
-
 class Pair(Protocol):
     """A reference whose layers are matched with their quantized counterparts."""
 
     names: set[str]  # of the layers that have a counterpart
 
-    def alone(self, name: str) -> FrontEnd:
-        """The reference with this one layer quantized."""
+    def alone(self, names: Collection[str]) -> FrontEnd:
+        """The reference with only these layers quantized."""
 
-    def side_by_side(self, listener: LayerListener) -> SideBySide:
-        """Report each layer's output and its counterpart's, for the reference's inputs."""
+    def side_by_side(self, listener: LayerListener) -> FrontEnd:
+        """The reference, which reports each layer's output and its counterpart's as it runs."""
 
 
 def floats_of(outputs: Outputs) -> Outputs:

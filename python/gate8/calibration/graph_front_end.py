@@ -1,27 +1,29 @@
 """The `FrontEnd` of a `gate8.Model`."""
 
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+import threading
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 
+from gate8 import _core
 from gate8.calibration.counters import Counters
 from gate8.calibration.front_end import (
     CallListener,
     FrontEnd,
     LayerListener,
-    Outputs,
     RecordedCall,
-    SideBySide,
     floats_of,
 )
 from gate8.calibration.parameters import Parameters
 from gate8.calibration.quantizer import Observer
-from gate8.calibration.substitution import expose, match_layers, with_substitutes
+from gate8.calibration.substitution import match_layers, with_substitutes
 from gate8.containers import copy_arrays
-from gate8.graph import Array, Graph
+from gate8.graph import Array, Graph, Node
+from gate8.graph.inner_values import InnerValues
+from gate8.graph.streaming import Timing
 from gate8.model import Model, Session
-from gate8.reporting import LayerRecord, layer_records
+from gate8.reporting import LayerRecord, Measurement, layer_records
 
 
 @dataclass(frozen=True)
@@ -48,8 +50,11 @@ class GraphFrontEnd:
 
         yield call
 
-    def record(self, listener: CallListener) -> "_GraphRecorder":
-        return _GraphRecorder(self.model, listener)
+    def record(self, listener: CallListener, *, outputs: bool = True) -> "_GraphRecorder":
+        return _GraphRecorder(self.model, listener, outputs)
+
+    def repeatably(self) -> AbstractContextManager[object]:
+        return nullcontext()
 
     def count(self) -> "tuple[GraphFrontEnd, Counters]":
         observer = Observer(self.model.engine, sample=False, tally=True)
@@ -59,8 +64,17 @@ class GraphFrontEnd:
         assert isinstance(quantized.model, Model)
         return GraphPair(Graph.of(self.model.engine), Graph.of(quantized.model.engine))
 
-    def layer_records(self) -> list[LayerRecord]:
-        return layer_records(self.model.engine)
+    def layer_records(self, *, by_product: bool = False) -> list[LayerRecord]:
+        return layer_records(self.model.engine, by_product=by_product)
+
+    def stored_bytes(self) -> int:
+        return len(self.model.to_bytes())
+
+    def keep(self, measurement: Measurement) -> None:
+        self.model.measurement = measurement
+
+    def measurement(self) -> Measurement | None:
+        return self.model.measurement
 
 
 class GraphPair:
@@ -71,40 +85,86 @@ class GraphPair:
         self._counterparts = match_layers(reference, [quantized])
         self.names = {reference.nodes[index].name for index in self._counterparts}
 
-    def alone(self, name: str) -> GraphFrontEnd:
+    def alone(self, names: Collection[str]) -> GraphFrontEnd:
         nodes = self._reference.nodes
         chosen = {
             index: counterpart
             for index, counterpart in self._counterparts.items()
-            if nodes[index].name == name
+            if nodes[index].name in names
         }
         return GraphFrontEnd(Model(with_substitutes(self._reference, chosen).build()))
 
-    def side_by_side(self, listener: LayerListener) -> SideBySide:
+    def side_by_side(self, listener: LayerListener) -> GraphFrontEnd:
         graph = with_substitutes(self._reference, self._counterparts)
-        counterparts, graph.nodes = graph.nodes, list(self._reference.nodes)
-        graph.outputs = list(graph.outputs)
-        for index in self._counterparts:
-            node = self._reference.nodes[index]
-            graph.nodes.append(replace(counterparts[index], outputs=[f"counterpart {index}"]))
-            expose(graph, node.outputs[0], node.guard, f"expected {index}")
-            expose(graph, f"counterpart {index}", node.guard, f"actual {index}")
+        counterparts, graph.nodes = graph.nodes, []
+        compared = {}
+        for index, node in enumerate(self._reference.nodes):
+            graph.nodes.append(node)
+            if index in self._counterparts:
+                compared[f"counterpart {index}"] = node
+                graph.nodes.append(replace(counterparts[index], outputs=[f"counterpart {index}"]))
+        engine = graph.build()
+        return GraphFrontEnd(Model(engine, _SideBySide(engine, compared, listener)))
 
-        def finish_call(outputs: Outputs) -> None:
-            for index in self._counterparts if outputs else ():
-                if (expected := outputs[f"expected {index}"]).size:
-                    listener(self._reference.nodes[index], expected, outputs[f"actual {index}"])
 
-        return SideBySide(GraphFrontEnd(Model(graph.build())), finish_call)
+class _SideBySide:
+    """The runner of a graph in which some nodes are followed by their counterparts."""
+
+    def __init__(
+        self, engine: _core.Engine, compared: Mapping[str, Node], listener: LayerListener
+    ) -> None:
+        self._engine, self._compared, self._listener = engine, compared, listener
+        self._stateless = self.session()
+        self._needs_flush = Timing.of(engine).needs_flush
+
+    def run(self, *inputs: object) -> tuple[Array, ...]:
+        if self._needs_flush:  # no session gives a whole clip's outputs
+            return self._engine.run(*inputs)
+        self._stateless.reset()
+        return self._stateless.run(*inputs)
+
+    def session(self) -> "_SideBySideSession":
+        return _SideBySideSession(self._engine, self._compared, self._listener)
+
+    def run_streams(
+        self, sessions: Sequence[Session], inputs: Sequence[Sequence[object]]
+    ) -> list[tuple[Array, ...]]:
+        return [session.run(*step) for session, step in zip(sessions, inputs, strict=True)]
+
+
+class _SideBySideSession:
+    """`compared` gives the node that each counterpart's output is compared with."""
+
+    def __init__(
+        self, engine: _core.Engine, compared: Mapping[str, Node], listener: LayerListener
+    ) -> None:
+        self._compared, self._listener = compared, listener
+        self._inner = InnerValues(engine, [*compared, *(n.outputs[0] for n in compared.values())])
+        session = self._inner.session
+        self.reset, self.flush = session.reset, session.flush
+        self.get_state, self.set_state = session.get_state, session.set_state
+        self.save_state, self.restore_state = session.save_state, session.restore_state
+
+    def run(self, *inputs: object) -> tuple[Array, ...]:
+        outputs, values = self._inner.run(*inputs)
+        latest: dict[str, Array] = {}
+        for name, value in values:
+            if node := self._compared.get(name):
+                if (expected := latest.pop(node.outputs[0], None)) is not None and expected.size:
+                    self._listener(node, expected, value)
+            else:
+                latest[name] = value
+        return outputs
 
 
 class _GraphRecorder:
     """Runs a `gate8.Model`, and reports each call of it and of its streams."""
 
-    def __init__(self, model: Model, listener: CallListener) -> None:
+    def __init__(self, model: Model, listener: CallListener, outputs: bool) -> None:
         self._runner = model.runner
-        self._names = [port.name for port in model.outputs]
+        self._names = [port.name for port in model.outputs] if outputs else []
         self._listener = listener
+        self._listening = threading.Lock()
         self._numbers = itertools.count()
         self._replayed: dict[str | int, _RecordedSession] = {}
         self.front_end = GraphFrontEnd(Model(model.engine, self))
@@ -123,8 +183,9 @@ class _GraphRecorder:
 
     def report(self, call: RecordedCall, results: tuple[Array, ...]) -> tuple[Array, ...]:
         """Tell the listener of a call, and pass its results on."""
-        outputs = dict(zip(self._names, copy_arrays(results), strict=False))
-        self._listener(call, floats_of(outputs) or {n: 1.0 * a for n, a in outputs.items()})
+        outputs = {name: array.copy() for name, array in zip(self._names, results, strict=False)}
+        with self._listening:
+            self._listener(call, floats_of(outputs) or {n: 1.0 * a for n, a in outputs.items()})
         return results
 
     def replay(self, call: RecordedCall) -> None:

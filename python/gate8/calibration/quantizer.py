@@ -4,6 +4,7 @@ Products are numbered as `[product for node in graph.nodes for product in node.p
 """
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -12,9 +13,10 @@ from gate8 import _core
 from gate8.errors import Error, NotFiniteError, warn
 from gate8.graph import Array, Constant, Int4
 from gate8.graph.products import Product, products_of
-from gate8.options import ALL_METHODS, FLOAT, Method, Precision
+from gate8.graph.streaming import Timing
+from gate8.options import ALL_METHODS, FLOAT, Method, Precision, precision_of
 
-Precisions = Precision | Mapping[str, Precision]  # for all layers, or by name; the rest stay float
+Precisions = Precision | Mapping[str, Precision]  # for all products, or see `precision_of`
 
 
 class Observer:
@@ -43,7 +45,11 @@ class Observer:
         """Run once from the initial state."""
         session = self._idle.pop() if self._idle else self.session()
         session.reset()
-        outputs = session.run(*inputs)
+        if self._needs_flush:  # a stream's outputs would lag
+            session.flush(*inputs)
+            outputs = self.engine.run(*inputs)
+        else:
+            outputs = session.run(*inputs)
         self._idle.append(session)
         return outputs
 
@@ -58,7 +64,7 @@ class Observer:
         return [session.run(*step) for session, step in zip(sessions, inputs, strict=True)]
 
     def ranges(self) -> Array:
-        """float32 [products, 2]: the least and greatest input; (inf, -inf) where none came."""
+        """float32 [products, 2]: the extremes, less outliers; (inf, -inf) where no row came."""
         ranges: Array = _core.quantizing.ranges(self.handle)
         return ranges
 
@@ -69,15 +75,20 @@ class Observer:
 
     def check(self) -> None:
         """Raise if a static layer has met a NaN or an infinity since the last check."""
-        layers = []
+        faulty = []
         while (index := _core.quantizing.take_fault(self.handle)) is not None:
-            layers.append(self._products[index].layer)
-        for layer in layers:
-            if _precision_of(self.precisions, layer).scheme == "static":
-                raise NotFiniteError(layer)
+            faulty.append(self.products[index])
+        for product in faulty:
+            if _precision_of(self.precisions, product).scheme == "static":
+                raise NotFiniteError(product.layer)
 
     @cached_property
-    def _products(self) -> list[Product]:
+    def _needs_flush(self) -> bool:
+        return Timing.of(self.engine).needs_flush
+
+    @cached_property
+    def products(self) -> list[Product]:
+        """Those of its engine."""
         return products_of(self.engine)
 
 
@@ -87,7 +98,6 @@ class ObservedSession:
     def __init__(self, observer: Observer) -> None:
         self._observer = observer
         self._session: _core.Session = _core.quantizing.session(observer.handle)
-        self.flush = self._session.flush
         self.reset = self._session.reset
         self.get_state = self._session.get_state
         self.set_state = self._session.set_state
@@ -96,37 +106,70 @@ class ObservedSession:
 
     def run(self, *inputs: object) -> tuple[Array, ...]:
         """Run once and carry the state on."""
-        outputs = self._session.run(*inputs)
+        return self._counted(self._session.run(*inputs))
+
+    def flush(self, *inputs: object) -> tuple[Array, ...]:
+        """End the signal."""
+        return self._counted(self._session.flush(*inputs))
+
+    def _counted(self, outputs: tuple[Array, ...]) -> tuple[Array, ...]:
         self._observer.runs += 1
         self._observer.check()
         return outputs
 
 
+@dataclass(frozen=True)
+class HoldBack:
+    """Rows that a tuner leaves out: spans of each product's rows, as shares of their count."""
+
+    spans: tuple[tuple[float, float], ...] = ()
+    loudest: bool = False  # the stretch that has each product's largest input, too
+
+
+class Tuner:
+    """Fits ranges, balance and rounding to an observer's rows, and remembers the results."""
+
+    def __init__(
+        self, observer: Observer, methods: Method = ALL_METHODS, hold_back: HoldBack | None = None
+    ) -> None:
+        self.observer, self.methods = observer, methods
+        hold_back = hold_back or HoldBack()
+        spans = np.array(hold_back.spans, np.float32)
+        self.handle = _core.quantizing.tuner(observer.handle, methods, spans, hold_back.loudest)
+
+    def holding_back(self, hold_back: HoldBack | None) -> "Tuner":
+        """A tuner like this one that leaves those rows out. For None, this very one."""
+        return self if hold_back is None else Tuner(self.observer, self.methods, hold_back)
+
+    def noise(self, precisions: Precisions) -> list[float]:
+        """For each product, the share of noise in its sums: see `src/quantize/noise.h`."""
+        requests = _requests(self.observer.products, precisions)
+        shares = _core.quantizing.noise(self.observer.engine, requests, self.handle).tolist()
+        # Without rows there is only the rounding of weights, whose peak is taken as 3.5 sigma.
+        return [
+            share if share >= 0 else _core.WEIGHT_LIMITS[bits] ** -2.0
+            for share, (bits, *_) in zip(shares, requests, strict=True)
+        ]
+
+
 def quantize_engine(
-    source: _core.Engine | Observer,
+    source: _core.Engine | Tuner,
     precisions: Precisions,
     *,
-    ranges: Array | None = None,
-    methods: Method = ALL_METHODS,
     strict: bool = False,
     quiet: bool = False,
 ) -> _core.Engine:
-    """A copy of a float engine with its layers quantized. Nodes keep their order and names.
+    """A copy of a float engine with its products quantized. Nodes keep their order and names.
 
-    Given an observer, it chooses ranges, balance and rounding from the observed rows.
-    Given an engine, it rounds to nearest and takes static scales from `ranges`, which are like
-    `Observer.ranges`. A static layer with no range becomes dynamic and warns; a layer that must
-    stay float warns, or raises if `strict`. `quiet` drops the warnings and keeps the reasons.
+    Given a tuner, it fits them to the observed rows. Given an engine, it rounds to nearest. A
+    static product with no rows becomes dynamic and warns; a layer that must stay float warns, or
+    raises if `strict`. `quiet` drops the warnings and keeps the reasons.
     """
-    engine, handle = (
-        (source.engine, source.handle) if isinstance(source, Observer) else (source, None)
-    )
-
-    def request(layer: str) -> tuple[int, int, bool, str]:
-        asked = _precision_of(precisions, layer)
-        return asked.weights, asked.activations, asked.scheme == "static", asked.reason
-
-    result, complaints = _core.quantizing.quantize(engine, request, handle, methods, ranges)
+    if isinstance(source, Tuner):
+        engine, products, tuner = source.observer.engine, source.observer.products, source.handle
+    else:
+        engine, products, tuner = source, products_of(source), None
+    result, complaints = _core.quantizing.quantize(engine, _requests(products, precisions), tuner)
     for layer, reason, stays_float in dict.fromkeys(complaints):
         if stays_float:
             complain_of_float(layer, reason, strict=strict, quiet=quiet)
@@ -148,7 +191,7 @@ def complain_of_float(layer: str, reason: str, *, strict: bool, quiet: bool = Fa
 
 
 def round_weights(weight: Array, bits: int) -> tuple[Constant, Array]:
-    """The integers and scales that `quantize_engine` gives a weight when it has no observer.
+    """The integers and scales that `quantize_engine` gives a weight when it has no tuner.
 
     A channel that is not finite gets a NaN scale.
     """
@@ -161,5 +204,14 @@ def static_quantizer(low: float, high: float, bits: int) -> Array:
     return np.array(_core.quantizing.static_quantizer(low, high, bits), np.float32)
 
 
-def _precision_of(precisions: Precisions, layer: str) -> Precision:
-    return precisions if isinstance(precisions, Precision) else precisions.get(layer, FLOAT)
+def _requests(
+    products: Sequence[Product], precisions: Precisions
+) -> list[tuple[int, int, bool, str]]:
+    asked = (_precision_of(precisions, product) for product in products)
+    return [(one.weights, one.activations, one.scheme == "static", one.reason) for one in asked]
+
+
+def _precision_of(precisions: Precisions, product: Product) -> Precision:
+    if isinstance(precisions, Precision):
+        return precisions
+    return precision_of(precisions, product.layer, product.name)

@@ -1,26 +1,21 @@
 """How far a model's outputs lie from a reference's, over the same data, in bounded memory."""
 
 import math
-import pickle
-import tempfile
-import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import IO, Generic, TypeVar
 
 import numpy as np
 
 from gate8.calibration.data import DataSet
 from gate8.calibration.front_end import CallListener, FrontEnd, Outputs, RecordedCall
+from gate8.calibration.spool import Spool
 from gate8.containers import arrays_in
 from gate8.errors import Error
 from gate8.graph import Array
 
-_SPOOL_BYTES = 64 << 20
-_BYTES_PER_ITEM = 1024  # of Python's own
+_MOST_SHARE = 1e30  # stands for an infinite error, in sums
 
-Item = TypeVar("Item")
 # Gets a call's number, an output's name, and what the reference and the model gave for it.
 OutputListener = Callable[[int, str, Array, Array], None]
 
@@ -48,6 +43,23 @@ class Deviation:
         """Infinite if there is no difference."""
         return decibels(self.signal, self.noise)
 
+    @property
+    def share(self) -> float:
+        """The noise over the signal."""
+        if not self.noise:
+            return 0
+        return self.noise / self.signal if self.signal else math.inf
+
+
+def error_shares(deviations: Mapping[str, Deviation]) -> Array:
+    """Each output's noise over its signal. They are finite, so that they can be added."""
+    return np.array([min(one.share, _MOST_SHARE) for one in deviations.values()], np.float64)
+
+
+def share_in_decibels(share: float) -> float:
+    """The SNR that one of `error_shares` stands for."""
+    return -math.inf if share >= _MOST_SHARE else decibels(1, share)
+
 
 def _energy(values: Array) -> float:
     return float(np.einsum("i,i", values, values, dtype=np.float64))
@@ -72,42 +84,6 @@ def decibels(signal: float, noise: float) -> float:
     return 10 * math.log10(signal / noise) if signal / noise > 0 else -math.inf
 
 
-class _Spool(Generic[Item]):
-    """A list whose end overflows into a temporary file. Append first, then read."""
-
-    def __init__(self) -> None:
-        self._held: list[Item] = []
-        self._room = _SPOOL_BYTES
-        self._file: IO[bytes] | None = None
-        self._spilled = 0
-
-    def append(self, item: Item, size: int) -> None:
-        self._room -= size + _BYTES_PER_ITEM
-        if self._room > 0:
-            self._held.append(item)
-            return
-        try:
-            if self._file is None:
-                self._file = tempfile.TemporaryFile()  # noqa: SIM115
-                weakref.finalize(self, self._file.close)
-            pickle.dump(item, self._file, pickle.HIGHEST_PROTOCOL)
-        except (OSError, pickle.PicklingError, TypeError, AttributeError) as cause:
-            raise Error(
-                f"the data does not fit in a temporary file ({cause}). Pass less."
-            ) from cause
-        self._spilled += 1
-
-    def __iter__(self) -> Iterator[Item]:
-        yield from self._held
-        place = 0
-        for _ in range(self._spilled):
-            assert self._file is not None
-            self._file.seek(place)
-            item = pickle.load(self._file)
-            place = self._file.tell()
-            yield item
-
-
 class ReferenceRun:
     """A reference's calls and outputs, against which other models are measured.
 
@@ -116,31 +92,72 @@ class ReferenceRun:
     Modules are used up: `fresh_reference` makes a new one, and `measure` takes a new one.
     """
 
-    def __init__(self, fresh_reference: Callable[[], FrontEnd], data: DataSet) -> None:
-        self._data = data
-        self._calls: _Spool[RecordedCall] = _Spool()
-        self._outputs: _Spool[Outputs] = _Spool()
+    def __init__(self, fresh_reference: Callable[[], FrontEnd]) -> None:
+        self._fresh_reference = fresh_reference
+        self._kind: type | None = None
+        self._function: DataSet | None = None
+        self._calls: Iterable[RecordedCall] = ()
+        self._outputs: Spool[Outputs] = Spool()
+        self.call_count = 0
         self.names: dict[str, None] = {}  # of the outputs, in order
-        reference = fresh_reference()
+        self.output_with_nan = ""  # the first, if there is one
+
+    @staticmethod
+    def of_data(fresh_reference: Callable[[], FrontEnd], data: DataSet) -> "ReferenceRun":
+        """Runs the reference over the data."""
+        run, calls = ReferenceRun(fresh_reference), Spool[RecordedCall]()
+
+        def record(call: RecordedCall, outputs: Outputs) -> None:
+            given = arrays_in((call.arguments, call.keywords))
+            calls.append(call, sum(array.nbytes for array in given))
+            run._record(call, outputs)
+
+        run._calls = calls
+        _drive(data, run._first_reference(), record)
+        run._finish(data)
+        return run
+
+    @staticmethod
+    def of_calls(
+        fresh_reference: Callable[[], FrontEnd],
+        calls: Iterable[RecordedCall],
+        data: DataSet | None = None,
+    ) -> "ReferenceRun":
+        """Runs the reference on calls that were recorded: perhaps all those of `data`."""
+        run = ReferenceRun(fresh_reference)
+        run._calls = calls
+        run.replay(run._first_reference(), run._record)
+        run._finish(data)
+        return run
+
+    def _first_reference(self) -> FrontEnd:
+        reference = self._fresh_reference()
         self._kind = type(reference)
-        data.drive(reference.record(self._record).front_end)
+        return reference
+
+    def _record(self, _call: RecordedCall, outputs: Outputs) -> None:
+        self.call_count += 1
+        self.names.update(dict.fromkeys(outputs))
+        self._outputs.append(outputs, sum(array.nbytes for array in outputs.values()))
+        if not self.output_with_nan:
+            with_nan = (name for name, array in outputs.items() if np.isnan(array).any())
+            self.output_with_nan = next(with_nan, "")
+
+    def _finish(self, data: DataSet | None) -> None:
         if not self.names:
             raise Error(
-                f"the {data.noun} gave no outputs to measure. A function must run the model that "
-                "it is handed, and the model must return tensors."
+                f"the {data.noun if data else 'data'} gave no outputs to measure. A function must "
+                "run the model that it is handed, and the model must return tensors."
             )
-        self._drives = data.function is not None
-        if self._drives:
-            repeats = False
+        if data is not None and data.function is not None:
+            self._function, repeats = data, False
             with suppress(StopIteration):  # it drew on an iterator, which is now spent
-                repeats = not any(one.noise for one in self.measure(fresh_reference()).values())
-            self._drives = repeats
+                repeats = self.repeats()
+            self._function = data if repeats else None
 
-    def _record(self, call: RecordedCall, outputs: Outputs) -> None:
-        self.names.update(dict.fromkeys(outputs))
-        given = arrays_in((call.arguments, call.keywords))
-        self._calls.append(call, sum(array.nbytes for array in given))
-        self._outputs.append(outputs, sum(array.nbytes for array in outputs.values()))
+    def repeats(self) -> bool:
+        """Whether the reference gives the same outputs again."""
+        return not any(one.noise for one in self.measure(self._fresh_reference()).values())
 
     def measure(
         self, model: FrontEnd, listener: OutputListener | None = None
@@ -148,7 +165,6 @@ class ReferenceRun:
         """Run `model` over the data, and compare each of its outputs with the reference's."""
         deviations = {name: Deviation() for name in self.names}
         remaining = enumerate(self._outputs)
-        same_kind = type(model) is self._kind
 
         def compare_call(_: RecordedCall, outputs: Outputs) -> None:
             number, expected = next(remaining, (0, {}))
@@ -160,8 +176,8 @@ class ReferenceRun:
                 if listener:
                     listener(number, name, wanted, got)
 
-        if self._drives and same_kind:
-            self._data.drive(model.record(compare_call).front_end)
+        if self._function is not None and type(model) is self._kind:
+            _drive(self._function, model, compare_call)
         else:
             self.replay(model, compare_call)
         for _, expected in remaining:
@@ -174,5 +190,11 @@ class ReferenceRun:
     ) -> None:
         """Make the reference's calls of `model`."""
         recorder = model.record(listener)
-        for call in self._calls:
-            recorder.replay(call)
+        with model.repeatably():
+            for call in self._calls:
+                recorder.replay(call)
+
+
+def _drive(data: DataSet, model: FrontEnd, listener: CallListener) -> None:
+    with model.repeatably():
+        data.drive(model.record(listener).front_end)

@@ -4,9 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-
-from gate8.graph import Graph, Node, Port, Slot
+from gate8.graph import Graph, Node, Slot
 
 
 @dataclass(frozen=True)
@@ -62,14 +60,3 @@ def with_substitutes(graph: Graph, substitutes: Mapping[int, Substitute]) -> Gra
         }
         result.nodes[index] = replace(node, inputs=inputs, attributes=attributes)
     return result
-
-
-def expose(graph: Graph, value: str, guard: str, name: str) -> None:
-    """Make a value an output, which is empty on a run that does not take the value's branch."""
-    graph.constants["no value"] = np.zeros(0, np.float32)
-    while guard:
-        outer = next((node.guard for node in graph.nodes if guard in node.outputs), "")
-        passed = f"{name} past {guard}"
-        graph.nodes.append(Node("If", [guard, value, "no value"], [passed], guard=outer))
-        value, guard = passed, outer
-    graph.outputs.append(Port(name, "float32", value=value))

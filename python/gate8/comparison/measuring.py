@@ -2,15 +2,23 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
 
+from gate8.calibration.attribution import Blame, attribute
 from gate8.calibration.counters import Counts
 from gate8.calibration.data import DataSet
 from gate8.calibration.front_end import FrontEnd, Outputs, Pair, RecordedCall
-from gate8.calibration.reference_run import Deviation, ReferenceRun, energies
+from gate8.calibration.reference_run import (
+    Deviation,
+    ReferenceRun,
+    energies,
+    error_shares,
+    share_in_decibels,
+)
 from gate8.comparison import page
 from gate8.comparison.drift import Drift, Timeline
 from gate8.display.json_values import json_value
@@ -20,7 +28,7 @@ from gate8.errors import Error
 from gate8.files import PathLike, write_file
 from gate8.graph import Array, Node
 from gate8.model import Model
-from gate8.reporting import LayerRecord
+from gate8.reporting import LayerRecord, decibel_text
 
 
 @dataclass(frozen=True)
@@ -35,6 +43,7 @@ class LayerComparison:
     snr_db: float | None  # its own output, from the inputs that it has in the reference
     output_snr_db: float | None  # the model's worst output, when no other layer is quantized
     clipped: float  # the share of its inputs that lie outside a static range
+    is_estimated: bool = False  # `output_snr_db` is its share of the error of a group of layers
 
 
 @dataclass(frozen=True, repr=False)
@@ -72,7 +81,7 @@ class Comparison:
     def _output_table(self) -> Table:
         ends = {drift.output: drift.ends_db() for drift in self.drift}
         rows = [
-            [name, *map(_decibel_text, (snr_db, *ends.get(name, (None, None))))]
+            [name, *map(decibel_text, (snr_db, *ends.get(name, (None, None))))]
             for name, snr_db in self.snr_db.items()
         ]
         return Table(["output", "SNR", "first tenth", "last tenth"], rows, range(1, 4))
@@ -80,7 +89,7 @@ class Comparison:
     def _layer_table(self) -> Table:
         rows = [
             [layer.name, layer.kind, layer.scheme, f"{layer.weights}/{layer.activations}"]
-            + [_decibel_text(layer.snr_db), _decibel_text(layer.output_snr_db)]
+            + [decibel_text(layer.snr_db), _effect_text(layer)]
             + [f"{layer.clipped:.3%}" if layer.scheme == "static" else "-"]
             for layer in self.layers
         ]
@@ -88,10 +97,12 @@ class Comparison:
         return Table(headings, rows, range(3, 7))
 
 
-def compare(reference: FrontEnd, quantized: FrontEnd, data: DataSet) -> Comparison:
+def compare(
+    reference: FrontEnd, quantized: FrontEnd, data: DataSet, max_runs: int | None
+) -> Comparison:
     """Measure a quantized model against its reference, as a whole and layer by layer."""
     with Progress("Comparing") as progress:
-        run = ReferenceRun(reference.copy, data)
+        run = ReferenceRun.of_data(reference.copy, data)
         pair = reference.pair(quantized, run.replay)
         records = quantized.layer_records()
         judged = [one.name for one in records if one.name in pair.names and one.scheme != "float"]
@@ -103,10 +114,13 @@ def compare(reference: FrontEnd, quantized: FrontEnd, data: DataSet) -> Comparis
         meter = _DriftMeter([] if streams else errors.sequences)
         counted, counters = quantized.copy().count()
         whole = run.measure(counted, meter.add)
-        effects = {}
-        for name in judged:
-            progress.advance(f"Comparing {name}")
-            effects[name] = min(one.snr_db for one in run.measure(pair.alone(name)).values())
+
+        def measure(names: Sequence[str]) -> Array:
+            progress.advance(f"Comparing {names[0]}")
+            return error_shares(run.measure(pair.alone(set(names))))
+
+        noise = {name: min(errors.own.get(name, Deviation()).share, 1) for name in judged}
+        effects = attribute(noise, measure, max_runs or len(judged))
     counts = counters.counts()
     layers = [
         _layer(one, errors.own.get(one.name), effects.get(one.name), counts.get(one.name, Counts()))
@@ -116,11 +130,12 @@ def compare(reference: FrontEnd, quantized: FrontEnd, data: DataSet) -> Comparis
 
 
 def _layer(
-    record: LayerRecord, own: Deviation | None, effect: float | None, counts: Counts
+    record: LayerRecord, own: Deviation | None, blame: Blame | None, counts: Counts
 ) -> LayerComparison:
+    effect = share_in_decibels(float(blame.errors.max())) if blame else None
     if record.scheme == "float":
         own, effect = Deviation(), math.inf
-    elif own is None and effect == math.inf:
+    elif own is None and (effect == math.inf or not (blame and blame.is_measured)):
         effect = None
     return LayerComparison(
         record.name,
@@ -131,11 +146,13 @@ def _layer(
         own.snr_db if own else None,
         effect,
         counts.clipped / (counts.inputs or 1),
+        effect is not None and blame is not None and not blame.is_measured,
     )
 
 
-def _decibel_text(value: float | None) -> str:
-    return "-" if value is None else "exact" if value == math.inf else f"{value:.1f} dB"
+def _effect_text(layer: LayerComparison) -> str:
+    text = decibel_text(layer.output_snr_db)
+    return f"~{text}" if layer.is_estimated else text
 
 
 @dataclass(frozen=True)
@@ -162,14 +179,11 @@ class _LayerErrors:
         self._latest: _Sequences | None = None
 
     def measure(self, pair: Pair, run: ReferenceRun) -> None:
-        side_by_side = pair.side_by_side(self._add_layer)
-
-        def finish_call(_: RecordedCall, outputs: Outputs) -> None:
-            side_by_side.finish_call(outputs)
+        def finish_call(_call: RecordedCall, _outputs: Outputs) -> None:
             self.sequences.append(self._latest)
             self._latest = None
 
-        run.replay(side_by_side.front_end, finish_call)
+        run.replay(pair.side_by_side(self._add_layer), finish_call)
 
     def _add_layer(self, node: Node, expected: Array, actual: Array) -> None:
         self.own.setdefault(node.name, Deviation()).add(expected, actual)

@@ -60,7 +60,7 @@ def body(
         "<h2>Layers</h2>",
         "<p>Bits are those of weights and activations. Own SNR is that of the layer's output, for "
         "the inputs that it has in the reference. Clipped is the share of its inputs that fell "
-        "outside a static range.</p>",
+        "outside a static range. A figure with ~ is estimated from a group of layers.</p>",
         layers.html(),
         "</div>",
     ]

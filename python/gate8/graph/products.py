@@ -8,6 +8,10 @@ from dataclasses import dataclass
 
 from gate8 import _core
 
+_SEQUENCES = ("GRU", "LSTM", "RNN")
+_CELLS = ("GRUCell", "LSTMCell", "RNNCell")
+_RECURRENT_WEIGHTS = ("weight_ih", "weight_hh", "weight_hr")  # of one direction
+
 
 @dataclass(frozen=True)
 class Stored:
@@ -25,6 +29,7 @@ class Product:
 
     node: int
     layer: str
+    weight: str  # which of a recurrent layer's, as PyTorch names it; "" in other layers
     kind: str
     reason: str
     weights: int
@@ -32,15 +37,33 @@ class Product:
     depth: int  # the inputs that each output sums; 0 for a table
     slots: tuple[Stored | None, ...]  # by `graph.Slot`; None unless it is a constant
 
+    @property
+    def name(self) -> str:
+        """What overrides and the report call it."""
+        return f"{self.layer}.{self.weight}" if self.weight else self.layer
+
 
 def products_of(engine: _core.Engine) -> list[Product]:
     """Every product of an engine, in order."""
-    return [
-        Product(node, layer, kind, reason, weights, activations, depth, _stored(slots))
-        for node, layer, kind, reason, weights, activations, depth, slots in (
-            _core.quantizing.products(engine)
+    products = []
+    stacks: dict[str, dict[object, int]] = {}  # the level of each first weight, by layer
+    level = 0
+    for entry in _core.quantizing.products(engine):
+        node, op, index, layer, kind, reason, weights, activations, depth, slots = entry
+        weight = ""
+        if op in _CELLS:
+            weight = _RECURRENT_WEIGHTS[index]
+        elif op in _SEQUENCES:
+            if index == 0:  # a layer that is called twice has its nodes twice
+                stack = stacks.setdefault(layer, {})
+                level = stack.setdefault(slots[0] or node, len(stack))
+            direction, role = divmod(index, len(_RECURRENT_WEIGHTS))
+            weight = f"{_RECURRENT_WEIGHTS[role]}_l{level}{'_reverse' if direction else ''}"
+        stored = _stored(slots)
+        products.append(
+            Product(node, layer, weight, kind, reason, weights, activations, depth, stored)
         )
-    ]
+    return products
 
 
 def _stored(slots: Sequence[tuple[int, str, int, int] | None]) -> tuple[Stored | None, ...]:

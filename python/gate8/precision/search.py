@@ -1,38 +1,41 @@
 """`min_snr_db`: the cheapest mix of precisions whose outputs stay close enough to float.
 
-The errors of different layers are nearly independent, so their energies add. Each layer is
-measured alone, among float layers, and the one that removes most error for its cost is raised until
-the sum fits. Only a mix that was then measured whole is accepted.
+The errors of different products are nearly independent, so their energies add. A few runs find how
+much of each product's own noise reaches the outputs. The steps that remove most error for their
+cost are then taken until the sum fits. Only a mix that was measured whole is accepted. The number
+of runs is bounded, so the time grows as the model does.
 """
 
+import heapq
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import product
-from typing import Any
 
 import numpy as np
 
-from gate8.calibration.data import DataSet
-from gate8.calibration.front_end import FrontEnd
-from gate8.calibration.reference_run import ReferenceRun
+from gate8.calibration.attribution import attribute
+from gate8.calibration.reference_run import Deviation, ReferenceRun, error_shares
 from gate8.display.progress import Progress
 from gate8.errors import Error, warn
 from gate8.graph import Array
-from gate8.options import FLOAT, Precision
+from gate8.options import Precision
+from gate8.precision.ladders import Ladders
+from gate8.precision.trials import Mix, Trials
 
-Mix = dict[str, Precision]
-
-_TIME_WEIGHT = 0.25  # doubling the whole model's time costs as much as a quarter more bytes
-_DYNAMIC_TIME = 1.1  # of a static layer's
-_RESERVE_DB = 6  # how far past the goal to go, for data that the search has not seen, ...
+_BLAME_RUNS = 16  # to find where the error comes from
+_STEP_RUNS = 10  # to measure steps, before predictions have to do
+_ROUNDS = 6  # of raising and measuring, before all products go to the top
+_TRIMS = 3  # steps that are taken back on trial, once a mix has passed
+_MARGIN_DB = 1  # past the goal on the held-back data, which is only a sample of what is to come
+_RESERVE_DB = 6  # how far past the goal to go ...
 _RESERVE_COST = 0.15  # ... as long as that costs no more than this
-_TRIMS = 8  # the most mixes that are tried after one has passed
+
+_Key = tuple[tuple[str, Precision], ...]
 
 
 @dataclass(frozen=True)
 class Goal:
-    """`start` is what the options ask for; `pinned` names the fields of it that must stay."""
+    """`pinned` names, for each product, the fields of its precision that must stay."""
 
     snr_db: float
     start: Mix
@@ -40,186 +43,207 @@ class Goal:
     strict: bool
 
 
-def search(build: Callable[[Mix], FrontEnd], data: DataSet, goal: Goal) -> Mix:
-    """The precision of each layer, with the reason where it was raised."""
+@dataclass(frozen=True)
+class Evidence:
+    """What the search measures on. `trials` were not fitted to the calls in `held_back`."""
+
+    reference: ReferenceRun  # over all the data
+    held_back: frozenset[int]
+    trials: Trials
+    final: Trials  # fitted to all the data, as the result will be
+
+
+def search(evidence: Evidence, goal: Goal) -> tuple[Mix, dict[str, float]]:
+    """The mix, with a reason where it was raised, and each output's SNR on the held-back calls."""
     with Progress(f"Searching for {goal.snr_db:g} dB") as progress:
-        reference = ReferenceRun(lambda: build(dict.fromkeys(goal.start, FLOAT)), data)
-        return _Search(build, reference, goal, progress).run()
+        return _Search(_Meter(evidence, goal.snr_db, progress), evidence.trials, goal).run()
 
 
-def _ladder(start: Precision, pinned: set[str]) -> list[Precision]:
-    """`start` and all that is more precise, the most precise last."""
-    if start == FLOAT:
-        return [start]
-    ranks: dict[str, tuple[Any, ...]] = {
-        "weights": (4, 8, 16),
-        "activations": (8, 16),
-        "scheme": ("static", "dynamic"),
-    }
-    choices = [
-        values[values.index(getattr(start, name)) :][: 1 if name in pinned else None]
-        for name, values in ranks.items()
-    ]
-    ladder = [Precision(scheme, *bits) for *bits, scheme in product(*choices)]
-    # Beside a 16-bit product a dynamic scale costs next to nothing, and it never clips.
-    return [
-        one
-        for one in ladder
-        if one == start or one.activations == 8 or one.scheme == ladder[-1].scheme
-    ]
+class _Meter:
+    """Runs mixes, each once. Products that a mix leaves out are float.
+
+    Errors come in units of what is allowed: for each output over all the data, and then for each
+    over the held-back calls.
+    """
+
+    def __init__(self, evidence: Evidence, snr_db: float, progress: Progress) -> None:
+        self._evidence, self._progress = evidence, progress
+        self.outputs = list(evidence.reference.names)
+        self._snr_db = snr_db
+        self._results: dict[tuple[bool, _Key], tuple[dict[str, Deviation], ...]] = {}
+
+    def errors(self, mix: Mix, *, final: bool = False) -> Array:
+        """`final` is for the model that the user would get."""
+        whole, held = self._run(mix, final)
+        count = len(self._evidence.held_back) / self._evidence.reference.call_count
+        # A pause at the end of the data has no signal to judge its noise by.
+        held = {
+            n: Deviation(max(d.signal, count * whole[n].signal), d.noise) for n, d in held.items()
+        }
+        shares = error_shares(whole), error_shares(held) * 10 ** (_MARGIN_DB / 10) * (not final)
+        errors: Array = np.concatenate(shares) * 10 ** (min(self._snr_db, 300) / 10)
+        return errors
+
+    def worst(self, mix: Mix) -> float:
+        """At most 1 if the mix passes."""
+        trial = float(self.errors(mix).max())
+        return trial if trial > 1 else max(trial, float(self.errors(mix, final=True).max()))
+
+    def held_back_db(self, mix: Mix) -> dict[str, float]:
+        return {name: one.snr_db for name, one in self._run(mix, False)[1].items()}
+
+    def furthest(self, errors: Array) -> tuple[str, float]:
+        """The output with the least SNR, and that."""
+        errors = errors / np.repeat([1, 10 ** (_MARGIN_DB / 10)], len(self.outputs))
+        index = int(errors.argmax())
+        snr_db = self._snr_db - 10 * math.log10(errors[index]) if errors[index] else math.inf
+        return self.outputs[index % len(self.outputs)], snr_db
+
+    def _run(self, mix: Mix, final: bool) -> tuple[dict[str, Deviation], ...]:
+        key = final, tuple(mix.items())
+        if key not in self._results:
+            self._progress.advance()
+            evidence, held = self._evidence, {name: Deviation() for name in self.outputs}
+
+            def add(number: int, name: str, expected: Array, actual: Array) -> None:
+                if number in evidence.held_back:
+                    held[name].add(expected, actual)
+
+            model = (evidence.final if final else evidence.trials).build(mix)
+            self._results[key] = evidence.reference.measure(model, add), held
+        return self._results[key]
 
 
 class _Search:
-    """Errors are arrays with an entry for each output, in units of what that output may have."""
+    def __init__(self, meter: _Meter, trials: Trials, goal: Goal) -> None:
+        self._meter, self._goal = meter, goal
+        self._ladders = Ladders(trials, goal.start, goal.pinned)
+        # For each product, the errors that it causes at the precisions that were tried.
+        self._known: dict[str, dict[Precision, Array]] = {}
+        self._step_runs = _STEP_RUNS
 
-    def __init__(
-        self,
-        build: Callable[[Mix], FrontEnd],
-        reference: ReferenceRun,
-        goal: Goal,
-        progress: Progress,
-    ) -> None:
-        self._build, self._reference, self._goal, self._progress = build, reference, goal, progress
-        self._errors: dict[tuple[tuple[str, Precision], ...], Array] = {}
-        first = build(goal.start)
-        self._records = {record.name: record for record in first.layer_records()}
-        counted, counters = first.count()
-        self._errors[self._key(goal.start)] = self._run(counted)
-        self._work = {name: counts.products for name, counts in counters.counts().items()}
-        self._ladders = {name: self._ladder_of(name) for name in goal.start}
-        self._all_bytes = sum(record.bytes for record in self._records.values()) or 1
-        self._all_work = sum(self._work.values()) or 1
+    def run(self) -> tuple[Mix, dict[str, float]]:
+        mix = self._ladders.start
+        if self._meter.worst(mix) > 1:
+            mix = self._climb()
+            if self._meter.worst(mix) > 1:
+                self._fall_short(mix)
+            else:
+                mix = self._with_reserve(self._trim(mix))
+        return self._explained(mix), self._meter.held_back_db(mix)
 
-    def _ladder_of(self, name: str) -> list[Precision]:
-        start, record = self._goal.start[name], self._records.get(name)
-        if record and record.scheme == "float":
-            return [start]
-        weights_only = record is not None and record.scheme == "weight-only"
-        return _ladder(
-            start, self._goal.pinned[name] | ({"activations", "scheme"} if weights_only else set())
-        )
+    def _climb(self) -> Mix:
+        mix = self._ladders.start
+        for attempt in range(_ROUNDS if mix != self._ladders.top else 0):
+            if attempt in (0, _ROUNDS // 2):
+                self._blame(mix)
+            # What the sum of the parts overlooked comes off the allowance, and more each time.
+            overlooked = self._meter.worst(mix) / max(float(self._predict(mix).max()), 1e-30)
+            raised = self._raise_until(mix, 0.95 ** (2**attempt) / max(overlooked, 1))
+            if self._meter.worst(raised) <= 1:
+                return raised
+            mix = raised
+        return self._ladders.top
 
-    def run(self) -> Mix:
-        start = self._goal.start
-        if self._passes(start):
-            return start
-        top = {name: ladder[-1] for name, ladder in self._ladders.items()}
-        if not self._passes(top):
-            self._fall_short(top)
-            return self._explained(top)
-        mix, allowance = start, 1.0
-        while not self._passes(mix):
-            raised = self._raise_until(mix, allowance)
-            mix = top if raised == mix else raised
-            # What the sum of the parts overlooked comes off the allowance.
-            allowance = float(np.max(self._predict(mix)) / max(np.max(self._error(mix)), 1)) * 0.97
-        mix = self._trim(mix)
-        safer = self._raise_until(mix, 10 ** (-_RESERVE_DB / 10), _RESERVE_COST)
-        return self._explained(safer if self._passes(safer) else mix)
+    def _blame(self, mix: Mix) -> None:
+        noise = {name: self._ladders.noise(name, precision) for name, precision in mix.items()}
+
+        def measure(names: Sequence[str]) -> Array:
+            return self._meter.errors({name: mix[name] for name in names})
+
+        for name, blame in attribute(noise, measure, _BLAME_RUNS).items():
+            self._known.setdefault(name, {})[mix[name]] = blame.errors
+
+    def _error(self, name: str, precision: Precision) -> Array:
+        """As it was found, or else scaled from the tried precision whose own noise is nearest."""
+        known, noise = self._known[name], self._ladders.noise
+        if precision in known:
+            return known[precision]
+        ratios = {
+            one: (noise(name, precision) + 1e-20) / (noise(name, one) + 1e-20) for one in known
+        }
+        nearest = min(ratios, key=lambda one: abs(math.log(ratios[one])))
+        return known[nearest] * ratios[nearest]
+
+    def _predict(self, mix: Mix) -> Array:
+        total: Array = np.sum([self._error(name, one) for name, one in mix.items()], axis=0)
+        return total
+
+    def _gain(self, mix: Mix, step: Mix) -> Array:
+        return self._predict({name: mix[name] for name in step}) - self._predict(step)
 
     def _raise_until(self, mix: Mix, allowance: float, budget: float = math.inf) -> Mix:
-        mix = dict(mix)
-        while np.max(errors := self._predict(mix)) > allowance:
-            step = self._best_step(mix, np.maximum(errors - allowance, 0), budget)
-            if step is None:
-                break
-            budget -= self._price(mix, *step)
-            mix[step[0]] = step[1]
+        """A node's merit only falls as the excess does, so a stale one is an upper bound."""
+        mix, nodes = dict(mix), list(self._ladders.nodes)
+        excess = self._predict(mix) - allowance
+        queue = [(-math.inf, index) for index in range(len(nodes))]
+        while queue and excess.max() > 0:
+            _, index = heapq.heappop(queue)
+            merit, step = self._best_step(mix, nodes[index], excess, budget)
+            if not step:
+                continue
+            if queue and merit < -queue[0][0]:
+                heapq.heappush(queue, (-merit, index))
+                continue
+            if not self._try_out(step):
+                excess = excess - self._gain(mix, step)
+                budget -= self._ladders.price(mix, step)
+                mix |= step
+            heapq.heappush(queue, (-math.inf, index))
         return mix
 
-    def _best_step(self, mix: Mix, excess: Array, budget: float) -> tuple[str, Precision] | None:
-        """A choice counts as free of error until it would win. Only then is it measured."""
+    def _best_step(self, mix: Mix, node: object, excess: Array, budget: float) -> tuple[float, Mix]:
+        best: tuple[float, Mix] = 0, {}
+        for step in self._ladders.steps(mix, node):
+            if 0 < (price := self._ladders.price(mix, step)) <= budget:
+                merit = float(np.minimum(self._gain(mix, step), excess)[excess > 0].sum()) / price
+                best = (merit, step) if merit > best[0] else best
+        return best
 
-        def merit(step: tuple[str, Precision]) -> float:
-            name, choice = step
-            after = self._errors.get(self._key({name: choice}), 0)
-            gain = np.minimum(self._error({name: mix[name]}) - after, excess)[excess > 0].sum()
-            return float(gain) / self._price(mix, name, choice)
-
-        steps = [
-            (name, choice)
-            for name, ladder in self._ladders.items()
-            for choice in ladder
-            if 0 < self._price(mix, name, choice) <= budget
-        ]
-        while steps and merit(best := max(steps, key=merit)) > 0:
-            if self._key(dict([best])) in self._errors:
-                return best
-            self._error(dict([best]))
-        return None
+    def _try_out(self, step: Mix) -> bool:
+        """Measures the step's own product, if that is new and runs remain."""
+        name, precision = next(iter(step.items()))
+        if precision in self._known[name] or not self._step_runs:
+            return False
+        self._step_runs -= 1
+        self._known[name][precision] = self._meter.errors({name: precision})
+        return True
 
     def _trim(self, mix: Mix) -> Mix:
         """Later steps may have made earlier ones needless: take back the dearest that can go."""
-        tried: set[tuple[str, Precision]] = set()
-        while len(tried) < _TRIMS:
-            slack = 1 - self._error(mix)
+        tried: list[Mix] = []
+        for _ in range(_TRIMS):
+            slack = 1 - self._meter.errors(mix)
             steps = [
-                (-self._price(mix, name, choice), name, choice)
-                for name, ladder in self._ladders.items()
-                for choice in ladder
-                if (name, choice) not in tried
-                and self._price(mix, name, choice) < 0
-                and self._key({name: choice}) in self._errors
-                and np.all(self._error({name: choice}) - self._error({name: mix[name]}) < slack)
+                (price, step)
+                for node in self._ladders.nodes
+                for step in self._ladders.steps(mix, node)
+                if (price := self._ladders.price(mix, step)) < 0
+                and step not in tried
+                and np.all(-self._gain(mix, step) < slack)
             ]
             if not steps:
                 break
-            _, name, choice = max(steps, key=lambda step: step[0])
-            tried.add((name, choice))
-            if self._passes({**mix, name: choice}):
-                mix = {**mix, name: choice}
+            tried.append(min(steps, key=lambda priced: priced[0])[1])
+            if self._meter.worst(mix | tried[-1]) <= 1:
+                mix = mix | tried[-1]
         return mix
 
-    def _price(self, mix: Mix, name: str, choice: Precision) -> float:
-        return self._cost(name, choice) - self._cost(name, mix[name])
-
-    def _cost(self, name: str, choice: Precision) -> float:
-        """Shares of the first model's bytes and time. Each byte plane takes a pass."""
-        record = self._records.get(name)
-        size = (record.float_bytes if record else 0) * choice.weights / 32
-        passes = math.ceil(choice.weights / 8) * choice.activations / 8
-        time = passes * (_DYNAMIC_TIME if choice.scheme == "dynamic" else 1)
-        if record and record.scheme == "weight-only":
-            time = 1  # its sums are float at any precision
-        return (size + 1) / self._all_bytes + _TIME_WEIGHT * time * (
-            self._work.get(name, 0) / self._all_work + 1e-3
-        )
-
-    def _predict(self, mix: Mix) -> Array:
-        total: Array = np.sum([self._error({name: mix[name]}) for name in mix], axis=0)
-        return total
-
-    def _passes(self, mix: Mix) -> bool:
-        return bool(np.max(self._error(mix)) <= 1)
-
-    @staticmethod
-    def _key(mix: Mix) -> tuple[tuple[str, Precision], ...]:
-        return tuple((name, one) for name, one in mix.items() if one != FLOAT)
-
-    def _error(self, mix: Mix) -> Array:
-        """Layers that `mix` leaves out are float."""
-        key = self._key(mix)
-        if key not in self._errors:
-            what = f"{key[0][0]} as {key[0][1]}" if len(key) == 1 else "the whole mix"
-            self._progress.advance(f"Searching for {self._goal.snr_db:g} dB: {what}")
-            whole = {name: mix.get(name, FLOAT) for name in self._goal.start}
-            self._errors[key] = self._run(self._build(whole))
-        return self._errors[key]
-
-    def _run(self, model: FrontEnd) -> Array:
-        closeness = np.array([one.snr_db for one in self._reference.measure(model).values()])
-        errors: Array = 10 ** (np.minimum(self._goal.snr_db - closeness, 300) / 10)
-        return errors
-
-    def _snr_db(self, mix: Mix) -> float:
-        worst = float(np.max(self._error(mix)))
-        return self._goal.snr_db - 10 * math.log10(worst) if worst else math.inf
+    def _with_reserve(self, mix: Mix) -> Mix:
+        """Other data is often harder."""
+        if not self._known:
+            return mix
+        safer = self._raise_until(mix, 10 ** (-_RESERVE_DB / 10), _RESERVE_COST)
+        return safer if self._meter.worst(safer) <= 1 else mix
 
     def _fall_short(self, top: Mix) -> None:
-        output = list(self._reference.names)[int(np.argmax(self._error(top)))]
+        errors = np.maximum(self._meter.errors(top), self._meter.errors(top, final=True))
+        output, snr_db = self._meter.furthest(errors)
+        if snr_db >= self._goal.snr_db:  # only the margin is missing
+            return
         message = (
             f"min_snr_db={self._goal.snr_db:g} is out of reach: with every layer as precise as the "
-            f"options allow, {output} lies {self._snr_db(top):.1f} dB from float. Ask for less, or "
+            f"options allow, {output} lies {snr_db:.1f} dB from float. Ask for less, or "
             'keep the worst layers of gate8.compare in float with overrides={name: "float"}.'
         )
         if self._goal.strict:
@@ -227,11 +251,22 @@ class _Search:
         warn(message)
 
     def _explained(self, mix: Mix) -> Mix:
-        explained = dict(mix)
-        for name, start in self._goal.start.items():
-            if mix[name] != start:
-                reason = f"raised from {start} for min_snr_db={self._goal.snr_db:g}"
-                if self._key({name: start}) in self._errors:
-                    reason += f": alone, that left {self._snr_db({name: start}):.1f} dB"
-                explained[name] = replace(mix[name], reason=reason)
+        """The goal's start, with the products that were raised."""
+        layers: dict[str, list[str]] = {}
+        for name in mix:
+            layers.setdefault(self._ladders.layer_of(name), []).append(name)
+        explained, start = dict(self._goal.start), self._ladders.start
+        for layer, names in layers.items():
+            is_alike = len({(start[name], mix[name]) for name in names}) == 1
+            for group in [names] if is_alike else [[name] for name in names]:
+                if mix[group[0]] != start[group[0]]:
+                    weight = "" if is_alike else f"{group[0].removeprefix(f'{layer}.')}: "
+                    reason = weight + self._reason(group)
+                    explained |= {name: replace(mix[name], reason=reason) for name in group}
         return explained
+
+    def _reason(self, names: Sequence[str]) -> str:
+        start = {name: self._ladders.start[name] for name in names}
+        _, snr_db = self._meter.furthest(self._predict(start))
+        reason = f"raised from {start[names[0]]} for min_snr_db={self._goal.snr_db:g}"
+        return f"{reason}: alone, that left {snr_db:.0f} dB" if snr_db < math.inf else reason

@@ -3,7 +3,7 @@
 import copy
 import operator
 import pickle
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from types import CellType, FunctionType, MethodType
 from typing import Any, TypeVar
@@ -30,15 +30,16 @@ class _CutHistory(TorchFunctionMode):
         return func(*args, **(kwargs or {}))
 
 
-def copy_model(model: Model) -> Model:
+def copy_model(model: Model, sharing: Iterable[Tensor] = ()) -> Model:
     """A deep copy, in which closures over the model's modules refer to their copies.
 
     Hooks are shared, so that they report to whoever registered them, and so is whatever cannot be
-    copied, such as a lock or an open file.
+    copied, such as a lock or an open file. So are the tensors in `sharing`.
     """
     modules = {id(module) for module in model.modules()}
     hooks = [hook for one in model.modules() for t in eager.hook_tables(one) for hook in t.values()]
     shared: list[object] = [hook for hook in hooks if not _belongs_to(modules, hook)]
+    shared += sharing
     with torch.inference_mode(False), _CutHistory():
         try:
             result, copies = _deep_copy(model, shared)

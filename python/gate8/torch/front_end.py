@@ -1,28 +1,34 @@
 """The `FrontEnd` of a `torch.nn.Module`."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import zlib
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 
 import torch
 from torch import nn
 
-from gate8 import reporting
+from gate8 import _core, old_names, reporting
 from gate8.calibration.counters import Counters
-from gate8.calibration.front_end import CallListener, FrontEnd, LayerListener, Pair, SideBySide
+from gate8.calibration.front_end import CallListener, FrontEnd, LayerListener, Pair
 from gate8.calibration.graph_front_end import GraphPair
 from gate8.calibration.parameters import Parameters
 from gate8.calibration.quantizer import Observer
 from gate8.calibration.substitution import match_layers, with_substitutes
+from gate8.containers import instances_in
 from gate8.graph import Array, Graph, Slot
+from gate8.graph.products import products_of
 from gate8.model import Model
-from gate8.reporting import LayerRecord
+from gate8.reporting import LayerRecord, Measurement
 from gate8.torch import storage, weight_calls
 from gate8.torch.copying import copy_model
 from gate8.torch.internals import eager
 from gate8.torch.layers.base import Layer
 from gate8.torch.recording import ModuleRecorder, caller_of, parameters_of
 from gate8.torch.swap import layers, swap, unsupported_layers
+from gate8.torch.weight_calls.call_layer import CallLayer
+
+_MEASUREMENT = "gate8_measurement"  # an attribute of the model: a checksum, and the measurement
 
 
 @dataclass(frozen=True)
@@ -32,7 +38,7 @@ class ModuleFrontEnd:
     model: nn.Module
 
     def copy(self) -> "ModuleFrontEnd":
-        return ModuleFrontEnd(copy_model(self.model).eval())
+        return ModuleFrontEnd(copy_sharing_weights(self.model).eval())
 
     def parameters(self) -> Parameters:
         return parameters_of(self.model)
@@ -42,8 +48,11 @@ class ModuleFrontEnd:
         with torch.no_grad():
             yield caller_of(self.model)
 
-    def record(self, listener: CallListener) -> ModuleRecorder:
-        return ModuleRecorder(self, self.model, listener)
+    def record(self, listener: CallListener, *, outputs: bool = True) -> ModuleRecorder:
+        return ModuleRecorder(self, self.model, listener, outputs)
+
+    def repeatably(self) -> AbstractContextManager[object]:
+        return torch.random.fork_rng(devices=[])
 
     def count(self) -> "tuple[ModuleFrontEnd, Counters]":
         observers = []
@@ -59,8 +68,22 @@ class ModuleFrontEnd:
         assert isinstance(quantized.model, nn.Module)
         return ModulePair(reference, quantized.model)
 
-    def layer_records(self) -> list[LayerRecord]:
-        return layer_records(self.model)
+    def layer_records(self, *, by_product: bool = False) -> list[LayerRecord]:
+        return layer_records(self.model, by_product)
+
+    def stored_bytes(self) -> int:
+        saved = instances_in(self.model.state_dict(), torch.Tensor)
+        with eager.plain_tensors():
+            dense = (tensor for tensor in saved if tensor.layout is torch.strided)
+            return sum({tensor.data_ptr(): tensor.nbytes for tensor in dense}.values())
+
+    def keep(self, measurement: Measurement) -> None:
+        vars(self.model)[_MEASUREMENT] = _checksum(self.model), measurement
+
+    def measurement(self) -> Measurement | None:
+        model = eager.unwrap(self.model)
+        checksum, measurement = vars(model).get(_MEASUREMENT, (None, None))
+        return measurement if measurement and checksum == _checksum(model) else None
 
 
 class ModulePair:
@@ -70,35 +93,76 @@ class ModulePair:
         self._reference = reference
         ours = _layers_by_name(self._reference)
         self._counterparts = {
-            name: layer
+            name: layer.to_graph().build()
             for name, layer in _layers_by_name(quantized).items()
             if name in ours and ours[name].weight_shapes == layer.weight_shapes
         }
+        self._originals = {name: layer.to_engine() for name, layer in ours.items()}
         self.names = set(self._counterparts)
 
-    def alone(self, name: str) -> ModuleFrontEnd:
-        model = copy_model(self._reference).eval()
-        _layers_by_name(model)[name].adopt_graph(self._counterparts[name].to_graph())
-        return ModuleFrontEnd(model)
+    def alone(self, names: Collection[str]) -> ModuleFrontEnd:
+        engines = self._originals | {name: self._counterparts[name] for name in names}
+        return ModuleFrontEnd(running_on(self._reference, engines))
 
-    def side_by_side(self, listener: LayerListener) -> SideBySide:
-        def both(layer: Layer, counterpart: Layer) -> Callable[..., tuple[Array, ...]]:
-            engine, counterpart_engine = layer.to_engine(), counterpart.to_engine()
+    def side_by_side(self, listener: LayerListener) -> ModuleFrontEnd:
+        def both(name: str, layer: Layer) -> Callable[..., tuple[Array, ...]]:
+            engine, counterpart = self._originals[name], self._counterparts[name]
             node = [node for node in layer.graph_template().nodes if any(node.products())][-1]
-            node.name = layer.layer_name
+            node.name = name
 
             def run(*inputs: object) -> tuple[Array, ...]:
-                outputs: tuple[Array, ...] = engine.run(*inputs)
-                listener(node, outputs[0], counterpart_engine.run(*inputs)[0])
+                outputs = engine.run(*inputs)
+                listener(node, outputs[0], counterpart.run(*inputs)[0])
                 return outputs
 
             return run
 
-        model = copy_model(self._reference).eval()
+        model = copy_sharing_weights(self._reference).eval()
         for name, layer in _layers_by_name(model).items():
             if name in self._counterparts:
-                layer.run_through(both(layer, self._counterparts[name]))
-        return SideBySide(ModuleFrontEnd(model), lambda _: None)
+                layer.run_through(both(name, layer))
+        return ModuleFrontEnd(model)
+
+
+def copy_sharing_weights(model: nn.Module) -> nn.Module:
+    """A copy that shares the weights of the layers which only gate8's code reads."""
+    own = (layer for layer in weighted_layers(model) if not _is_tracked(layer))
+    return copy_model(model, [tensor for layer in own for tensor in _weights_of(layer)])
+
+
+def running_on(model: nn.Module, engines: Mapping[str, _core.Engine]) -> nn.Module:
+    """A copy to run, whose layers of these names compute what the engines do."""
+    result = copy_sharing_weights(model).eval()
+    for layer in weighted_layers(result):
+        if (engine := engines.get(layer.layer_name)) is None:
+            continue
+        if not _is_tracked(layer) and not isinstance(layer, CallLayer):
+            layer.run_through(engine.run)
+        elif layer.is_quantized() or any(one.weights != 32 for one in products_of(engine)):
+            layer.adopt_graph(Graph.of(engine))
+    return result
+
+
+def _is_tracked(layer: Layer) -> bool:
+    """Whether the model's own code may read or set the layer's weights."""
+    return old_names.OWNER in vars(layer) or layer.weights_are_assigned
+
+
+def _weights_of(layer: Layer) -> list[torch.Tensor]:
+    """Its weights and what stands for them: not a state that a subclass keeps."""
+    own = {**eager.own_parameters(layer), **eager.own_buffers(layer)}
+    names = [*layer.weight_shapes]
+    names += [storage.name_of(layer, name, slot) for name in layer.weight_shapes for slot in Slot]
+    return [tensor for name in names if (tensor := own.get(name)) is not None]
+
+
+def _checksum(model: nn.Module) -> int:
+    checksum = 0
+    with eager.plain_tensors():
+        for layer in weighted_layers(model):
+            for tensor in _weights_of(layer):
+                checksum = zlib.crc32(tensor.contiguous().numpy(force=True).data, checksum)
+    return checksum
 
 
 def weighted_layers(model: nn.Module) -> Iterator[Layer]:
@@ -106,7 +170,7 @@ def weighted_layers(model: nn.Module) -> Iterator[Layer]:
     return (layer for layer in layers(model).values() if layer.weight_shapes)
 
 
-def layer_records(model: nn.Module) -> list[LayerRecord]:
+def layer_records(model: nn.Module, by_product: bool) -> list[LayerRecord]:
     """A record for each layer with weights of a float, QAT or quantized model, in its order."""
     model = eager.unwrap(model)
     if not layers(model):
@@ -129,8 +193,9 @@ def layer_records(model: nn.Module) -> list[LayerRecord]:
                 for slot in (Slot.WEIGHT, Slot.SCALE)
             }
             counted |= {id(tensor) for tensor in own.values() if tensor is not None}
-            (record,) = reporting.layer_records(module.to_graph().build(), tied)
-            records.append(replace(record, name=path or module.layer_name))
+            name, engine = path or module.layer_name, module.to_graph().build()
+            for one in reporting.layer_records(engine, tied, by_product=by_product):
+                records.append(replace(one, name=name + one.name.removeprefix(module.layer_name)))
     return weight_calls.complete_records(model, records)
 
 

@@ -1,14 +1,14 @@
 """Quantization-aware training: `gate8.prepare_qat` and `gate8.convert`."""
 
-from typing import Literal, NoReturn
+from typing import Any, Literal, NoReturn
 
 import torch
 from torch import nn
 
 from gate8.calibration.data import Data, DataSet
+from gate8.containers import map_instances
 from gate8.errors import Error, warn
 from gate8.options import (
-    FLOAT,
     ActivationBits,
     Options,
     Overrides,
@@ -16,10 +16,9 @@ from gate8.options import (
     WeightBits,
     refuse_inplace,
 )
-from gate8.precision.choice import calibration_data, choose_precisions
+from gate8.precision.choice import choose_precisions
 from gate8.torch import quantizer, weight_calls
 from gate8.torch.copying import Model, copy_model
-from gate8.torch.front_end import ModuleFrontEnd
 from gate8.torch.internals import eager
 from gate8.torch.layers.base import Layer
 from gate8.torch.swap import (
@@ -30,8 +29,10 @@ from gate8.torch.swap import (
     swap,
     unsupported_layers,
 )
+from gate8.torch.training import buffers
+from gate8.torch.training.frozen_ranges import FrozenRangeAlarm
 from gate8.torch.training.stale_optimizer import notice_stale_optimizer
-from gate8.torch.training.trainer import BUFFERS, USES, Trainer
+from gate8.torch.training.trainer import Trainer
 
 _NO_RANGE = "dynamic where no data, or only zeros, reached it"
 
@@ -56,8 +57,9 @@ def prepare_qat(
 
     Args:
         model: It is never changed. Its parameters keep their names in the copy.
-        calibration: As for `gate8.quantize`. Without it, ranges start from the first batch.
-        scheme: "static" unless given.
+        calibration: As for `gate8.quantize`, whose ranges, balance and rounding the copy starts
+            from. Without it, ranges start from the first batch.
+        scheme: Unless given, "static" wherever `gate8.quantize` would leave it so.
         weights: The bits of each weight.
         activations: The bits of each activation that enters a product.
         min_snr_db: As for `gate8.quantize`: the precisions are chosen before training.
@@ -80,18 +82,24 @@ def prepare_qat(
     quantizer.require_float(model, "prepare_qat")
     student = swap(model, for_training=True)
     weight_calls.attach(student)
-    data = calibration_data(calibration, options)
-    if options.min_snr_db is None:
+    calibrated = None
+    if calibration is None:
         precisions = options.assign(quantizer.matchable_layers(student))
     else:
-        precisions = choose_precisions(quantizer.ModuleQuantizer(model, options), options, data)
+        calibrated = quantizer.ModuleQuantizer(_running_on_cpu(model), options)
+        data = DataSet(calibration)
+        precisions, _ = choose_precisions(calibrated, options, data, for_training=True)
     quantizer.complain_of_unsupported(student, precisions, options.strict)
     for layer in layers(student).values():
-        layer.start_training(precisions.get(layer.layer_name, FLOAT), options.strict)
+        own = quantizer.own_precisions(layer, precisions)
+        layer.start_training(list(own.values()), options.strict)
     weight_calls.set_precisions(student, precisions, options.strict)
     weight_calls.train(student)
-    if data is not None:
-        _calibrate(student, data)
+    if calibrated is not None:
+        calibrated.start_training_from(student, precisions)
+    alarm = FrozenRangeAlarm()
+    for trainer in _trainers(student).values():
+        trainer.alarm = alarm
     notice_stale_optimizer(model, student)
     return student.train()
 
@@ -110,10 +118,7 @@ def convert(model: Model, *, inplace: Literal[False] = False) -> Model:
         )
     _require_data(model)
     inner: Model = eager.unwrap(model)  # type: ignore[assignment]
-    result = copy_model(inner).eval().cpu()
-    for module in result.modules():  # `cpu` misses a state that is kept in a plain attribute
-        kept = {name: value for name, value in vars(module).items() if torch.is_tensor(value)}
-        vars(module).update({name: value.cpu() for name, value in kept.items() if not value.is_cpu})
+    result = _copy_to_cpu(inner).eval()
     for other in unsupported_layers(result):
         if other.reason == ADDED_LATER:
             warn(f"{other.name} stays float: {other.reason}. Add it before gate8.prepare_qat.")
@@ -146,8 +151,7 @@ def finish_training(layer: Layer) -> None:
         )
     graph = layer.to_graph()
     layer.layer_trainer = None
-    for name in BUFFERS:
-        eager.own_buffers(layer).pop(name, None)
+    buffers.remove_buffers(layer)
     layer.adopt_graph(graph)
 
 
@@ -161,26 +165,36 @@ def _trainers(model: nn.Module) -> dict[Layer, Trainer]:
     return {one: one.layer_trainer for one in layers(model).values() if one.layer_trainer}
 
 
-def _calibrate(student: nn.Module, data: DataSet) -> None:
-    """Drives a copy, so that the student's own state stays as it is."""
-    observing = copy_model(student)
-    for trainer in _trainers(observing).values():
-        trainer.is_calibrating = True
-    weight_calls.train(observing, is_calibrating=True)
-    data.drive(ModuleFrontEnd(observing))
-    weight_calls.copy_calls(observing, student)
-    seen = observing.state_dict()
-    student.load_state_dict(
-        {key: tensor for key, tensor in seen.items() if key.endswith(BUFFERS)}, strict=False
-    )
+def _copy_to_cpu(model: Model) -> Model:
+    result = copy_model(model).cpu()
+    for module in result.modules():  # `cpu` misses a state that is kept in a plain attribute
+        kept = {name: value for name, value in vars(module).items() if torch.is_tensor(value)}
+        vars(module).update({name: value.cpu() for name, value in kept.items() if not value.is_cpu})
+    return result
+
+
+def _running_on_cpu(model: nn.Module) -> nn.Module:
+    """Calibration runs on the CPU. For a model elsewhere: a copy that takes its inputs there."""
+    if all(parameter.is_cpu or parameter.is_meta for parameter in model.parameters()):
+        return model
+    result = _copy_to_cpu(eager.unwrap(model))
+    for module in result.modules():
+        module.register_forward_pre_hook(_inputs_to_cpu, prepend=True, with_kwargs=True)
+    return result
+
+
+def _inputs_to_cpu(_module: nn.Module, *inputs: Any) -> Any:
+    return map_instances(inputs, torch.Tensor, torch.Tensor.cpu)
 
 
 def _require_data(model: nn.Module) -> None:
     trainers = {one: trainer for one, trainer in _trainers(model).items() if one.weight_shapes}
-    if any(layer.own_tensor(USES).any() for layer in trainers):
+    if any(
+        one.own_tensor(name).any() for one in trainers for name in (buffers.USES, buffers.RANGES)
+    ):
         return
     for layer, trainer in trainers.items():
-        if trainer.precision.scheme == "static":
+        if trainer.is_static:
             raise layer.layer_error(
                 "this model has seen no data in train mode, so it has no ranges to convert. Train "
                 "it for a step first, or pass calibration inputs to gate8.prepare_qat."

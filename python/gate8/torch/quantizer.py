@@ -5,17 +5,27 @@ from dataclasses import replace
 
 from torch import nn
 
-from gate8 import options
+from gate8 import _core, options
 from gate8.calibration.data import DataSet
-from gate8.calibration.quantizer import Observer, complain_of_float, quantize_engine
+from gate8.calibration.front_end import CallListener
+from gate8.calibration.quantizer import (
+    HoldBack,
+    Observer,
+    Precisions,
+    Tuner,
+    complain_of_float,
+    quantize_engine,
+)
 from gate8.errors import Error
 from gate8.graph import Graph
-from gate8.options import FLOAT, Options, Precision
+from gate8.options import ALL_METHODS, FLOAT, Method, Options, Precision, precision_of
 from gate8.torch import storage, weight_calls
-from gate8.torch.copying import copy_model
-from gate8.torch.front_end import ModuleFrontEnd, weighted_layers
+from gate8.torch.front_end import ModuleFrontEnd, copy_sharing_weights, running_on, weighted_layers
 from gate8.torch.layers.base import Layer
+from gate8.torch.layers.recurrent import Recurrence
 from gate8.torch.swap import layers, swap, unsupported_layers
+from gate8.torch.training.calibrated_start import start_from
+from gate8.torch.weight_calls.call_layer import CallLayer
 
 
 class ModuleQuantizer:
@@ -27,85 +37,109 @@ class ModuleQuantizer:
         weight_calls.attach(self._model)
         self._options = chosen
         self._observers: dict[str, Observer] = {}
+        self._tuners: dict[str, Tuner] = {}
         self._read: set[str] = set()
-        self._graphs: dict[tuple[str, Precision], Graph] = {}
 
     def layers(self) -> list[options.Layer]:
         return matchable_layers(self._model)
 
-    def observe(self, data: DataSet) -> bool:
+    def observe(self, data: DataSet, listener: CallListener) -> bool:
         precisions = self._options.assign(self.layers())
-        observing = copy_model(self._model)
+        observing = copy_sharing_weights(self._model)
 
-        def start_observing(layer: Layer, precision: Precision) -> None:
+        def start_observing(layer: Layer, precision: Precisions) -> None:
             observer = self._observers[layer.layer_name] = Observer(layer.to_engine(), precision)
             layer.run_through(observer.run)
 
         for layer in weighted_layers(observing):
-            start_observing(layer, precisions[layer.layer_name])
+            start_observing(layer, precisions)
         weight_calls.set_precisions(observing, precisions, self._options.strict)
         weight_calls.observe(observing, start_observing)
-        data.drive(ModuleFrontEnd(observing))
+        data.drive(ModuleFrontEnd(observing).record(listener, outputs=False).front_end)
         weight_calls.copy_calls(observing, self._model)
         self._read = {one.layer_name for one in weighted_layers(observing) if one.weight_was_read}
+        for layer in weighted_layers(self._model):
+            if observer := self._observers.get(layer.layer_name):
+                # What the data says about rounding differs from layer to layer, and would undo a
+                # tie. A weight that the model assigns is rounded to nearest each time.
+                rounds_to_nearest = layer.tied_layers or layer.weights_are_assigned
+                methods = self._options.methods & (
+                    Method.CLIP if rounds_to_nearest else ALL_METHODS
+                )
+                self._tuners[layer.layer_name] = Tuner(observer, methods)
         return any(observer.runs for observer in self._observers.values())
 
-    def build(self, precisions: Mapping[str, Precision], *, quiet: bool = False) -> ModuleFrontEnd:
-        complain_of_unsupported(self._model, precisions, self._options.strict, quiet)
-        originals = list(weighted_layers(self._model))
-        result = copy_model(self._model)
+    def tuners(self, hold_back: HoldBack | None = None) -> dict[str, Tuner]:
+        return {name: tuner.holding_back(hold_back) for name, tuner in self._tuners.items()}
+
+    def run_on(self, engines: Mapping[str, _core.Engine]) -> ModuleFrontEnd:
+        floats = {name: observer.engine for name, observer in self._observers.items()}
+        return ModuleFrontEnd(running_on(self._model, {**floats, **engines}))
+
+    def build(self, precisions: Mapping[str, Precision]) -> ModuleFrontEnd:
+        complain_of_unsupported(self._model, precisions, self._options.strict)
+        result, originals = copy_sharing_weights(self._model), weighted_layers(self._model)
         for original, layer in zip(originals, weighted_layers(result), strict=True):
-            key = layer.layer_name, precisions.get(layer.layer_name, FLOAT)
             if storage.is_empty(original):
-                storage.await_checkpoint(layer, key[1])
-                continue
-            graph = self._graphs.get(key) if quiet else None
-            graph = graph or self._quantize(original, key[1], quiet)
-            if quiet:
-                self._graphs[key] = graph
-            layer.adopt_graph(graph)
+                storage.await_checkpoint(layer, precisions.get(layer.layer_name, FLOAT))
+            else:
+                layer.adopt_graph(self._quantize(original, precisions))
         weight_calls.set_precisions(result, precisions, self._options.strict)
         weight_calls.quantize(result)
         return ModuleFrontEnd(result)
 
-    def _quantize(self, layer: Layer, precision: Precision, quiet: bool) -> Graph:
-        observer = self._observers.get(layer.layer_name)
-        strict = self._options.strict
-        if layer.weights_vary and precision.scheme == "static":
-            reason = "dynamic, since the model gives it other weights from call to call"
-            precision = replace(precision, scheme="dynamic", reason=reason)
-        if observer is None:
-            return Graph.of(
-                quantize_engine(layer.to_engine(), precision, strict=strict, quiet=quiet)
-            )
-        if layer.layer_name in self._read and not observer.counts().any():
-            return quantize_weights_only(layer.to_graph(), precision, strict, quiet)
-        # What the data says about rounding differs from layer to layer, and would undo a tie.
-        # A weight that the model assigns is rounded to nearest each time.
-        rounds_to_nearest = layer.tied_layers or layer.weights_are_assigned
-        source = observer.engine if rounds_to_nearest else observer
-        ranges = observer.ranges() if rounds_to_nearest else None
-        return Graph.of(
-            quantize_engine(
-                source,
-                precision,
-                ranges=ranges,
-                methods=self._options.methods,
-                strict=strict,
-                quiet=quiet,
-            )
-        )
+    def _quantize(self, layer: Layer, precisions: Mapping[str, Precision]) -> Graph:
+        tuner, strict = self._tuners.get(layer.layer_name), self._options.strict
+        own = own_precisions(layer, precisions)
+        is_static = any(precision.scheme == "static" for precision in own.values())
+        if is_static and layer.weights_vary:
+            own = _dynamic(own, "dynamic, since the model gives it other weights from call to call")
+        if tuner is None:
+            return Graph.of(quantize_engine(layer.to_graph().build(), own, strict=strict))
+        if not (is_static and self._is_only_read(layer)):
+            return Graph.of(quantize_engine(tuner, own, strict=strict))
+        graph = Graph.of(quantize_engine(tuner.observer.engine, _dynamic(own), strict=strict))
+        for node in graph.nodes:
+            node.attributes["activations"] = 32
+            node.attributes.setdefault("reason", "the model only reads its weight")
+        return graph
+
+    def start_training_from(self, student: nn.Module, precisions: Mapping[str, Precision]) -> None:
+        """Give a copy in QAT the calls that the data met, and all that was fitted to it."""
+        weight_calls.copy_calls(self._model, student)
+        # A call's weight is computed from the rounded weights of layers, so those come first.
+        for layer in sorted(weighted_layers(student), key=lambda one: isinstance(one, CallLayer)):
+            tuner, trainer = self._tuners.get(layer.layer_name), layer.layer_trainer
+            if tuner is None or trainer is None:
+                continue
+            own = own_precisions(layer, precisions)
+            if list(own.values()) != list(trainer.precisions.values()):  # a call, which has its own
+                layer.start_training(list(own.values()), self._options.strict)
+            start_from(layer, tuner, own, layer.layer_name in self._read)
+
+    def _is_only_read(self, layer: Layer) -> bool:
+        """Whether the data never called the layer, but the model read its weight."""
+        name = layer.layer_name
+        return name in self._read and not self._observers[name].counts().any()
 
 
-def quantize_weights_only(graph: Graph, precision: Precision, strict: bool, quiet: bool) -> Graph:
-    """For a layer that the data never called, but whose weight the model read."""
-    if precision.scheme != "static":
-        return Graph.of(quantize_engine(graph.build(), precision, strict=strict, quiet=quiet))
-    graph = quantize_weights_only(graph, replace(precision, scheme="dynamic"), strict, quiet)
-    for node in graph.nodes:
-        node.attributes["activations"] = 32
-        node.attributes.setdefault("reason", "the model only reads its weight")
-    return graph
+def own_precisions(layer: Layer, precisions: Mapping[str, Precision]) -> dict[str, Precision]:
+    """By the names of the layer's products, in order."""
+    name = layer.layer_name
+    products = [f"{name}.{weight}" for weight in _named_weights(layer)] or [name]
+    return {product: precision_of(precisions, name, product) for product in products}
+
+
+def _named_weights(module: nn.Module) -> tuple[str, ...]:
+    """The weights that can have precisions of their own."""
+    return tuple(module.weight_shapes) if isinstance(module, Recurrence) else ()
+
+
+def _dynamic(precisions: Mapping[str, Precision], reason: str = "") -> dict[str, Precision]:
+    return {
+        name: replace(one, scheme="dynamic", reason=reason) if one.scheme == "static" else one
+        for name, one in precisions.items()
+    }
 
 
 def matchable_layers(model: nn.Module) -> list[options.Layer]:
@@ -122,7 +156,9 @@ def matchable_layers(model: nn.Module) -> list[options.Layer]:
     named: list[tuple[str, nn.Module]] = [(one.layer_name, one) for one in weighted_layers(model)]
     named += [(other.name, other.module) for other in unsupported_layers(model)]
     found = [
-        options.Layer(name, type(module), tuple(paths[module]), parts.get(module))
+        options.Layer(
+            name, type(module), tuple(paths[module]), parts.get(module), _named_weights(module)
+        )
         for name, module in named
     ]
     return weight_calls.with_calls(model, found)
@@ -143,8 +179,8 @@ def require_float(model: nn.Module, function: str) -> None:
 
 
 def complain_of_unsupported(
-    model: nn.Module, precisions: Mapping[str, Precision], strict: bool, quiet: bool = False
+    model: nn.Module, precisions: Mapping[str, Precision], strict: bool
 ) -> None:
     for other in unsupported_layers(model):
         if precisions.get(other.name, FLOAT) != FLOAT:
-            complain_of_float(other.name, other.reason, strict=strict, quiet=quiet)
+            complain_of_float(other.name, other.reason, strict=strict)

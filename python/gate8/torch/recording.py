@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -10,7 +11,7 @@ import torch
 from torch import nn
 from torch.nn.utils.rnn import PackedSequence
 
-from gate8.calibration.front_end import CallListener, FrontEnd, RecordedCall, floats_of
+from gate8.calibration.front_end import CallListener, FrontEnd, Outputs, RecordedCall, floats_of
 from gate8.calibration.parameters import Parameters
 from gate8.containers import arrays_in, copy_arrays, is_array, is_packed, leaves, map_arrays
 from gate8.graph import Array
@@ -44,9 +45,20 @@ def caller_of(module: nn.Module) -> Callable[[object], object]:
 
     def call(item: Any) -> object:
         chosen = map_arrays(parameters.select(item), as_tensor)
-        return module(**chosen) if isinstance(chosen, dict) else module(*chosen)
+        if not isinstance(chosen, dict):
+            return module(*chosen)
+        # A call's first array says how loud it is, so the order must be the model's own.
+        return module(
+            **{name: chosen[name] for name in parameters.names if name in chosen} | chosen
+        )
 
     return call
+
+
+class _CallUnderWay(threading.local):
+    """Each thread's own."""
+
+    inner: list[tuple[str, Any]] | None = None  # the results of leaves; None between calls
 
 
 class ModuleRecorder:
@@ -55,11 +67,15 @@ class ModuleRecorder:
     A call that returns no floats, such as a decoding loop, is judged by the layer that it ran last.
     """
 
-    def __init__(self, front_end: FrontEnd, model: nn.Module, listener: CallListener) -> None:
+    def __init__(
+        self, front_end: FrontEnd, model: nn.Module, listener: CallListener, outputs: bool
+    ) -> None:
         self.front_end = front_end
         self._model = model
         self._listener = listener
-        self._inner: list[tuple[str, Any]] | None = None  # the results of leaves, during a call
+        self._takes_outputs = outputs
+        self._call = _CallUnderWay()
+        self._listening = threading.Lock()
         for path, module in list(model.named_modules()):
             for method in {"forward", *_own_methods(module)}:
                 self._wrap(path, module, method)
@@ -72,26 +88,32 @@ class ModuleRecorder:
 
     def _wrap(self, path: str, module: nn.Module, name: str) -> None:
         method = getattr(module, name)
-        is_leaf = name == "forward" and not list(module.children()) and bool(module.state_dict())
+        is_leaf = self._takes_outputs and name == "forward" and _is_leaf_with_tensors(module)
 
         @functools.wraps(method)
         def recorded(*arguments: Any, **keywords: Any) -> Any:
-            if self._inner is None:
+            if self._call.inner is None:
                 call = RecordedCall(path, name, copy_arrays(arguments), copy_arrays(keywords))
                 return self._outermost(call, lambda: method(*arguments, **keywords))
             result = method(*arguments, **keywords)
             if is_leaf:
-                self._inner.append((path, result))
+                self._call.inner.append((path, result))
             return result
 
         vars(module)[name] = recorded
 
     def _outermost(self, call: RecordedCall, run: Callable[[], Any]) -> Any:
-        inner = self._inner = []
+        inner = self._call.inner = []
         try:
             result = run()
         finally:
-            self._inner = None
+            self._call.inner = None
+        with self._listening:
+            self._listener(call, self._outputs(call, result, inner) if self._takes_outputs else {})
+        return result
+
+    @staticmethod
+    def _outputs(call: RecordedCall, result: object, inner: list[tuple[str, Any]]) -> Outputs:
         place = [str(call.target), "" if call.method == "forward" else call.method]
         outputs = floats_of(
             {
@@ -103,8 +125,12 @@ class ModuleRecorder:
             last = inner[-1][0]
             parts = [a for path, part in inner if path == last for a in arrays_in(part)]
             outputs = {last: np.concatenate([_as_array(part).ravel() for part in parts])}
-        self._listener(call, outputs)
-        return result
+        return outputs
+
+
+def _is_leaf_with_tensors(module: nn.Module) -> bool:
+    tensors = [*module.parameters(recurse=False), *module.buffers(recurse=False)]
+    return bool(tensors) and not list(module.children())
 
 
 def _own_methods(module: nn.Module) -> Iterator[str]:

@@ -25,7 +25,11 @@ from weight_call_models import (
     stored_bytes,
 )
 
-pytestmark = pytest.mark.filterwarnings("error::gate8.QuantizationWarning")
+pytestmark = pytest.mark.filterwarnings(
+    "error::gate8.QuantizationWarning",
+    "ignore:.*too little to judge",  # a few rows are enough to meet a call
+    "ignore:the quantized model is poor",  # at 4 bits
+)
 both_owners = pytest.mark.parametrize("bare", [False, True], ids=["layer", "parameter"])
 every_scheme = pytest.mark.parametrize("scheme", SCHEMES)
 

@@ -35,6 +35,13 @@ def test_version_counts_writes():
     assert eager.version_of(x) == getattr(x, eager.VERSION) == before + 1
 
 
+def test_the_backward_pass_is_noticed():
+    x, answers = torch.zeros(1, requires_grad=True), [eager.is_in_backward()]
+    x.register_hook(lambda _: answers.append(eager.is_in_backward()))
+    x.sum().backward()
+    assert answers == [False, True]
+
+
 def test_dlpack_exchange_is_a_capsule():
     assert type(eager.DLPACK_EXCHANGE).__name__ == "PyCapsule"
 

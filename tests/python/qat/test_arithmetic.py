@@ -88,19 +88,21 @@ def test_gradients_at_16_bits_are_those_of_the_float_layer(family, data):
 class PlainRecurrence(nn.Module):
     """A GRU or an LSTM out of PyTorch's own fake quantization, with a converted layer's scales."""
 
-    def __init__(self, layer, converted, limit):
+    def __init__(self, layer, converted):
         super().__init__()
-        self.is_gru, self.scales, self.limit = layer.mode == "GRU", converted.state_dict(), limit
+        self.is_gru, self.scales = layer.mode == "GRU", converted.state_dict()
+        names = ("weight_ih_l0", "weight_hh_l0")
+        self.rounded = {name: getattr(converted, name).clone() for name in names}
         for name, parameter in layer.named_parameters():
             self.register_parameter(name, copy.deepcopy(parameter))
 
     def product(self, x, side):
         weight, name = getattr(self, f"weight_{side}_l0"), f"weight_{side}_l0"
         scale, zero_point = self.scales[f"{name}_quantizer"].tolist()
-        x = torch.fake_quantize_per_tensor_affine(x, scale, int(zero_point), -128, 127)
-        steps = weight.detach().abs().amax(1) / self.limit
-        zeros = torch.zeros(len(weight), dtype=torch.int32)
-        weight = torch.fake_quantize_per_channel_affine(weight, steps, zeros, 0, -128, 127)
+        balance = self.scales.get(f"{name}_balance", 1)
+        x = torch.fake_quantize_per_tensor_affine(x * balance, scale, int(zero_point), -128, 127)
+        x = x / balance
+        weight = weight + (self.rounded[name] - weight).detach()
         return x @ weight.T + getattr(self, f"bias_{side}_l0")
 
     def forward(self, x, state):
@@ -119,16 +121,32 @@ class PlainRecurrence(nn.Module):
         return torch.stack(outputs), h[None] if self.is_gru else (h[None], c[None])
 
 
-@pytest.mark.parametrize(("bits", "limit"), [(8, 127), (4, 7)])
+@pytest.mark.parametrize("bits", [8, 4])
 @pytest.mark.parametrize("kind", [nn.GRU, nn.LSTM])
-def test_gradients_with_clipping_are_those_of_a_plain_reference(kind, bits, limit, kernel_set):
+def test_gradients_with_clipping_are_those_of_a_plain_reference(kind, bits, kernel_set):
     layer, x, state = kind(12, 20), torch.randn(9, 4, 12), torch.randn(2, 1, 4, 20)
     inputs = x, state[0] if kind is nn.GRU else tuple(state)
-    student = gate8.prepare_qat(layer, [x / 2], weights=bits).eval()
-    plain = PlainRecurrence(layer, gate8.convert(student), limit)
+    student = gate8.prepare_qat(layer, [x / 2], weights=bits, scheme="static").eval()
+    plain = PlainRecurrence(layer, gate8.convert(student))
     assert snr_db(plain(*inputs), student(*inputs)) > 55
     expected = gradients(plain, inputs)
     assert (expected["input 4"] == 0).any()  # some of the input is clipped
+    assert least_snr_db(expected, gradients(student, inputs)) > 50
+
+
+def test_gradients_with_a_balance_are_those_of_a_plain_reference():
+    sizes = torch.logspace(0, -2, 20)
+    layer, x = nn.GRU(20, 20), torch.randn(30, 4, 20) * sizes
+    with torch.no_grad():  # so that inputs and hidden units differ widely, and all matter
+        for name, parameter in layer.named_parameters():
+            parameter[40:] *= sizes[:, None] if "weight" in name else sizes
+            parameter /= sizes if "weight" in name else 1
+    student = gate8.prepare_qat(layer, [x], scheme="static").eval()
+    plain = PlainRecurrence(layer, gate8.convert(student))
+    assert {"weight_ih_l0_balance", "weight_hh_l0_balance"} <= set(plain.scales)
+    inputs = 4 * x[:5], 2 * torch.randn(1, 4, 20) * sizes
+    expected = gradients(plain, inputs)
+    assert (expected["input 4"] == 0).any()
     assert least_snr_db(expected, gradients(student, inputs)) > 50
 
 

@@ -40,7 +40,8 @@ def assert_same_state(first, second):
 def test_training_wins_back_what_four_bits_lose():
     teacher, x = nn.GRU(16, 16), torch.randn(12, 32, 2) @ torch.randn(2, 16)
     target = teacher(x)[0].detach()
-    student = gate8.prepare_qat(teacher, [x], weights=4)
+    student = gate8.prepare_qat(teacher, weights=4)
+    student(x)
     before = snr_db(target, gate8.convert(student)(x)[0])
     optimizer = torch.optim.Adam(student.parameters(), 2e-3)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, 60)

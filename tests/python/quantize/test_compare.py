@@ -39,11 +39,11 @@ def test_figures_of_a_module_are_those_found_by_hand(classifier):
 def test_figures_of_a_graph_are_those_found_by_hand():
     first, second, rows = normal(16, 16), normal(16, 16, seed=1), normal(200, 16)
     model = chain(first, second)
-    quantized = gate8.quantize(model, rows / 2)
+    quantized = gate8.quantize(model, rows / 2, scheme="static")
     layer = gate8.compare(model, quantized, rows).layers[0]
-    alone = gate8.quantize(model, rows / 2, overrides={"fc1": "float"})
+    alone = gate8.quantize(model, rows / 2, scheme="static", overrides={"fc1": "float"})
     assert layer.output_snr_db == pytest.approx(snr_db(model(rows), alone(rows)))
-    own = snr_db(chain(first)(rows), gate8.quantize(chain(first), rows / 2)(rows))
+    own = snr_db(chain(first)(rows), gate8.quantize(chain(first), rows / 2, scheme="static")(rows))
     assert layer.snr_db == pytest.approx(own)
     scale, zero_point = slots_of(quantized)[Slot.QUANTIZER]
     steps = np.round(rows / scale) + zero_point

@@ -36,7 +36,9 @@ def gain_db(method, model, calibration, x, **options):
     """How much closer to float one method brings a model, on other data."""
     closeness = []
     for methods in (Method(0), method):
-        chosen = replace(Options.parse(options, calibrated=True), methods=methods)
+        chosen = replace(
+            Options.parse({"scheme": "static"} | options, calibrated=True), methods=methods
+        )
         closeness.append(snr_db(model(x), quantize_with(model, calibration, chosen)(x)))
     return closeness[1] - closeness[0]
 

@@ -44,9 +44,10 @@ def test_layers_that_cannot_gain_are_only_listed():
 def test_the_table_has_whole_names_and_a_total():
     name = "<b>[bold]" + "long" * 40
     report = gate8.report(gate8.quantize(nn.ModuleDict({name: nn.Linear(100, 100)})))
-    _, _, row, total = str(report).splitlines()
+    _, _, row, total, accuracy = str(report).splitlines()
     assert row.split() == [name, "Linear", "dynamic", "8", "8", "10,800", "26.7%"]
     assert total.split() == ["total", "10,800", "26.7%"]
+    assert accuracy.startswith("SNR: not measured")
     assert "&lt;b&gt;[bold]" in report._repr_html_()
 
 

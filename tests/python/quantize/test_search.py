@@ -9,8 +9,7 @@ from torch.utils.data import DataLoader
 import gate8
 from bench.cases import CASES, GruWithHidden, tensors_in
 from comparing import snr_db
-from gate8.calibration import data as calibration
-from gate8.calibration import reference_run as trials
+from gate8.calibration import spool
 from small_graphs import chain, normal, streaming_gru
 
 
@@ -54,7 +53,7 @@ def test_only_the_guilty_layer_is_raised_and_no_further_than_it_must():
     quantized = gate8.quantize(*bursts(), min_snr_db=15)
     assert precisions(quantized) == [("dynamic", 8, 8), ("static", 8, 8), ("static", 8, 8)]
     guilty, *others = gate8.report(quantized).layers
-    assert "raised from static w8a8 for min_snr_db=15: alone, that left" in guilty.reason
+    assert "static scales lost accuracy" in guilty.reason
     assert not any(layer.reason for layer in others)
 
 
@@ -68,7 +67,10 @@ def test_a_given_scheme_and_overrides_stay():
 
 def test_four_bit_weights_are_raised_where_they_must_be():
     model, rows = chain(normal(32, 32)), normal(300, 32)
-    assert precisions(gate8.quantize(model, rows, weights=4, min_snr_db=30)) == [("static", 8, 8)]
+    quantized = gate8.quantize(model, rows, weights=4, min_snr_db=30)
+    assert precisions(quantized) == [("static", 8, 8)]
+    reason = gate8.report(quantized).layers[0].reason
+    assert "raised from static w4a8 for min_snr_db=30: alone, that left" in reason
 
 
 def test_a_goal_out_of_reach_is_reported():
@@ -101,9 +103,8 @@ def test_data_that_never_comes_the_same_way_twice(form):
     assert snr_db(model(rows), quantized(rows)) >= 50
 
 
-def test_long_data_is_sampled_or_spilled(monkeypatch):
-    monkeypatch.setattr(calibration, "_KEPT_BYTES", 5000)
-    monkeypatch.setattr(trials, "_SPOOL_BYTES", 5000)
+def test_long_data_is_spilled(monkeypatch):
+    monkeypatch.setattr(spool, "_SPOOL_BYTES", 5000)
     model, batches = chain(normal(16, 16)), normal(30, 10, 16)
     for data in (iter(batches), list(batches)):
         quantized = gate8.quantize(model, data, min_snr_db=50)

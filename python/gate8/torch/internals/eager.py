@@ -228,6 +228,11 @@ def is_capturing() -> bool:
     return torch.compiler.is_exporting()
 
 
+def is_in_backward() -> bool:
+    """Whether autograd's backward pass is under way, as it is when a checkpoint recomputes."""
+    return torch._C._current_graph_task_id() != -1
+
+
 def is_autocasting() -> bool:
     return bool(torch._C._is_any_autocast_enabled())
 

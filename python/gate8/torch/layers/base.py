@@ -99,11 +99,13 @@ class Layer(AbstractLayer):
         storage.write_graph(self, graph)
         self._forget()
 
-    def start_training(self, precision: Precision, strict: bool = False) -> Trainer:
-        """Put this float layer into QAT."""
+    def start_training(
+        self, precisions: Precision | Sequence[Precision], strict: bool = False
+    ) -> Trainer:
+        """Put this float layer into QAT. Each weight may have its own precision."""
         trainer = Trainer(self)
         with torch.inference_mode(False):
-            trainer.start(self, precision, strict)
+            trainer.start(self, precisions, strict)
         self.layer_trainer = trainer
         return trainer
 

@@ -31,15 +31,10 @@ def extremes(tensors: Sequence[Tensor]) -> Range | None:
     return (min([0.0, *bounds]), max([0.0, *bounds])) if math.isfinite(sum(bounds)) else None
 
 
-def union(known: Range, observed: Range) -> Range:
-    """For calibration, which must cover all its data."""
-    return min(known[0], observed[0]), max(known[1], observed[1])
-
-
 def follow(known: Range, observed: Range, rows: int, calls: int) -> Range:
-    """For training, in which the data drifts. `calls` counts those so far."""
+    """The range after one more call. `calls` counts those so far."""
     if EMPTY in (known, observed):
-        return union(known, observed)
+        return min(known[0], observed[0]), max(known[1], observed[1])
     wildest = _WILDEST * (known[1] - known[0])
     growth = _GROWTH if calls > _FIRST_CALLS else 1.0
     shrinkage = _SHRINKAGE * min(1.0, rows / _FULL_ROWS)

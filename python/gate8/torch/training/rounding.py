@@ -1,7 +1,7 @@
 """Fake quantization in torch operations: floats that hold what the integers would stand for."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -47,19 +47,30 @@ class Activations:
 
     bits: int
     static: tuple[float, float] | None = None  # the scale and zero point; None: those of each row
+    balance: Tensor | None = field(default=None, compare=False)  # by channel; it comes first
+
+    def span(self) -> tuple[float, float]:
+        """What the least and the greatest integer stand for. The scale is static."""
+        assert self.static is not None
+        (scale, zero_point), (least, greatest) = self.static, self._integers()
+        return (least - zero_point) * scale, (greatest - zero_point) * scale
+
+    def balanced(self, x: Tensor, axis: int = -1) -> Tensor:
+        """`x` as it is rounded. Its channels lie along `axis`."""
+        return x if self.balance is None else x * self._factors(x, axis)
 
     def bounds(self) -> tuple[float, float]:
-        """What lies beyond these is clipped."""
+        """What lies beyond these, once balanced, is clipped."""
         if self.static is None:
             return -math.inf, math.inf
         (scale, zero_point), (least, greatest) = self.static, self._integers()
         return (least - zero_point - 0.5) * scale, (greatest - zero_point + 0.5) * scale
 
-    def unclipped(self, x: Tensor) -> Tensor | None:
+    def unclipped(self, x: Tensor, axis: int = -1) -> Tensor | None:
         """Where gradients pass; None for everywhere."""
         if self.static is None:
             return None
-        low, high = self.bounds()
+        (low, high), x = self.bounds(), self.balanced(x.detach(), axis)
         return (x >= low).logical_and_(x <= high)
 
     def values(self, x: Tensor, axis: int = -1) -> Tensor:
@@ -67,17 +78,24 @@ class Activations:
         x = x.detach()
         if self.bits == 32 or not x.numel():
             return x
-        least, greatest = self._integers()
+        (least, greatest), x = self._integers(), self.balanced(x, axis)
         scale, zero_point = self.static or self._dynamic(x, axis)
-        return (x / scale).round_().clamp_(least - zero_point, greatest - zero_point).mul_(scale)
+        x = (x / scale).round_().clamp_(least - zero_point, greatest - zero_point).mul_(scale)
+        return x if self.balance is None else x.div_(self._factors(x, axis))
 
     def __call__(self, x: Tensor, axis: int = -1) -> Tensor:
         """`x` rounded, with a gradient that passes straight through."""
         if self.bits == 32:
             return x
         return straight_through(
-            x, self.values(x, axis), self.unclipped(x) if x.requires_grad else None
+            x, self.values(x, axis), self.unclipped(x, axis) if x.requires_grad else None
         )
+
+    def _factors(self, x: Tensor, axis: int) -> Tensor:
+        """The groups of a convolution share one balance."""
+        assert self.balance is not None
+        factors = self.balance.repeat(x.shape[axis] // len(self.balance))
+        return factors.view(-1, *[1] * (x.dim() - 1 - axis % x.dim()))
 
     def _integers(self) -> tuple[int, int]:
         return (-128, 127) if self.bits == 8 else (-ACTIVATION16_MAX, ACTIVATION16_MAX)

@@ -11,15 +11,20 @@ from gate8 import _core
 from gate8.calibration.quantizer import round_weights
 from gate8.graph import Array, Constant
 from gate8.torch import storage
+from gate8.torch.training.buffers import Fit
 
 
 class Snapshot:
-    """`layout` takes the tensor to the operator's layout, and `bits` says how to round it.
+    """`layout` takes the tensor to the operator's layout, and `bits` and `fit` say how to round it.
 
     It is compared by content: writes through `.data`, and BatchNorm's, leave no other trace.
     """
 
-    def __init__(self, tensor: Tensor, bits: int, layout: Callable[[Tensor], Tensor]) -> None:
+    def __init__(
+        self, tensor: Tensor, bits: int, layout: Callable[[Tensor], Tensor], fit: Fit | None = None
+    ) -> None:
+        self.fit = fit
+        self._fit = fit = fit and fit.on_cpu()
         array = _dense(tensor)
         self._shape = array.shape
         self._bytes = bytearray(array.data)
@@ -29,7 +34,8 @@ class Snapshot:
         self.constant: Constant = self._floats.numpy()
         self.scale: Array | None = None
         if bits != 32:
-            self.constant, self.scale = round_weights(self._floats.numpy(), bits)
+            fitted = fit.apply(self._floats).contiguous() if fit else self._floats
+            self.constant, self.scale = round_weights(fitted.numpy(), bits)
 
     def matches(self, tensor: Tensor) -> bool:
         return tensor.shape == self._shape and self._bytes == _dense(tensor).data
@@ -41,7 +47,8 @@ class Snapshot:
             return self._floats
         integers, scale = storage.to_tensor(self.constant), torch.from_numpy(self.scale)
         with torch.inference_mode(False):
-            return storage.to_floats(integers, scale, tuple(self._floats.shape))
+            rounded = storage.to_floats(integers, scale, tuple(self._floats.shape))
+            return self._fit.undo_balance(rounded) if self._fit else rounded
 
     @cached_property
     def transposed(self) -> "_core.TransposedWeight":

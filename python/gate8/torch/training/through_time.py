@@ -158,6 +158,9 @@ class _Backward:
             lengths = x.new_full((self.batch,), self.steps, dtype=torch.int64)
         sources = {"lengths": lengths, "tape": self.tape, "output": self.output}
         sources |= {name: state[direction] for name, state in self.states.items()}
+        for name, index in (("hidden_balance", _HIDDEN), ("projection_balance", _PROJECTION)):
+            if first + index in self.run.activations:
+                sources[name] = self.run.activations[first + index].balance
         arrays = {**sources, **results, "d_output": self.d_output}
         _core.training.backward(
             _core.RECURRENCES[self.kind],

@@ -1,11 +1,4 @@
-"""Runs one layer with gradients, on the integers that its float weights round to.
-
-A layer in QAT has three more buffers, so that a checkpoint resumes exactly:
-
-- `qat_precision`: the index of the scheme in `_SCHEMES`, and the bits of weights and activations;
-- `qat_ranges`: the range of the inputs of each weight's product;
-- `qat_uses`: how often, in train mode or calibration, the layer ran and its weight was read.
-"""
+"""Runs one layer with gradients, on the integers that its float weights round to."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -18,20 +11,20 @@ from torch.nn import functional
 
 from gate8 import _core, old_names
 from gate8.calibration.quantizer import quantize_engine
-from gate8.errors import Error, NotFiniteError
+from gate8.errors import Error
 from gate8.graph import Constant, Graph, Node, Port, Slot
 from gate8.graph.products import products_of
 from gate8.options import FLOAT, Precision
 from gate8.torch import execution, storage
 from gate8.torch.abstract_layer import AbstractLayer
 from gate8.torch.internals import eager
-from gate8.torch.training import ranges, simulation, through_time
+from gate8.torch.training import buffers, ranges, simulation, through_time
+from gate8.torch.training.buffers import CALLS, READS, USES, Fit
+from gate8.torch.training.frozen_ranges import FrozenRangeAlarm
 from gate8.torch.training.rounding import Activations, round_weight, straight_through
 from gate8.torch.training.snapshot import Snapshot
 
-PRECISION, RANGES, USES = BUFFERS = ("qat_precision", "qat_ranges", "qat_uses")
-CALLS, READS = range(2)
-_SCHEMES = ("dynamic", "static", "float")
+_REMEMBERED_CALLS = 4096  # between a forward pass and its recomputation
 _TABLES = ("Embedding", "EmbeddingBag")
 
 Rounding = dict[str, Activations]  # by the name of the product's weight
@@ -53,49 +46,64 @@ class Trainer:
     rounds = True  # False after `disable_fake_quant`
 
     def __init__(self, layer: AbstractLayer) -> None:
-        self.precision = FLOAT
-        self.is_calibrating = False
+        self.precisions = dict.fromkeys(layer.weight_shapes, FLOAT)  # asked for, by weight
         self.simulates = False  # as on other devices, even on the CPU
+        self.alarm = FrozenRangeAlarm()
         self._bits = dict.fromkeys(layer.weight_shapes, _Bits())
+        self._earlier_calls: dict[object, Rounding] = {}  # by their inputs
         self.forget()
+
+    @property
+    def precision(self) -> Precision:
+        """That of the first weight that is quantized."""
+        return next((one for one in self.precisions.values() if one != FLOAT), FLOAT)
+
+    @property
+    def is_static(self) -> bool:
+        """Whether any product was asked to be."""
+        return any(one.scheme == "static" for one in self.precisions.values())
 
     def forget(self) -> None:
         """Drop all that was computed from the layer's settings and tensors."""
         self._template: Graph | None = None
+        self._fits: dict[str, tuple[object, Fit]] = {}  # with the versions of their buffers
         self._snapshots: dict[str, Snapshot] = {}
         self._engines: dict[tuple[int, bool], tuple[object, _core.Engine]] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_template": None, "_snapshots": {}, "_engines": {}}
+        computed = ("_template", "_fits", "_snapshots", "_engines", "_earlier_calls")
+        return {name: value for name, value in vars(self).items() if name not in computed}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(old_names.renamed_attributes(state, "_outline"))
+        vars(self).update({"alarm": FrozenRangeAlarm()}, **old_names.trainer_attributes(state))
+        self._earlier_calls = {}
+        self.forget()
 
-    def start(self, layer: AbstractLayer, precision: Precision, strict: bool = False) -> None:
-        """Plan the layer's QAT, and give it the buffers for that."""
+    def start(
+        self,
+        layer: AbstractLayer,
+        precisions: Precision | Sequence[Precision],
+        strict: bool = False,
+    ) -> None:
+        """Plan the layer's QAT, and give it the buffers for that. Each weight may have its own."""
+        if isinstance(precisions, Precision):
+            precisions = [precisions] * len(layer.weight_shapes)
         if layer.weight_shapes:
-            self._plan(layer, precision, strict, quiet=False)
-            like = layer.own_tensor(next(iter(layer.weight_shapes))).detach()
-            code = [_SCHEMES.index(precision.scheme), precision.weights, precision.activations]
-            eager.own_buffers(layer).update(
-                {
-                    PRECISION: like.new_tensor(code),
-                    RANGES: like.new_zeros(len(layer.weight_shapes), 2),
-                    USES: like.new_zeros(2, dtype=torch.int64),
-                }
-            )
+            self._plan(layer, precisions, strict, quiet=False)
+            buffers.add_buffers(layer, precisions)
 
     def _plan(
-        self, layer: AbstractLayer, precision: Precision, strict: bool, *, quiet: bool
+        self, layer: AbstractLayer, precisions: Sequence[Precision], strict: bool, *, quiet: bool
     ) -> None:
         """Ask the quantizer once what it would make of the layer."""
-        dynamic = precision if precision == FLOAT else replace(precision, scheme="dynamic")
         layer.layer_reasons = [""] * len(layer.layer_reasons)
-        engine = quantize_engine(
-            storage.read_graph(layer).build(), dynamic, strict=strict, quiet=quiet
-        )
-        products = products_of(engine)
-        self.precision = precision
+        original = storage.read_graph(layer).build()
+        dynamic = {
+            product.name: one if one == FLOAT else replace(one, scheme="dynamic")
+            for product, one in zip(products_of(original), precisions, strict=True)
+        }
+        products = products_of(quantize_engine(original, dynamic, strict=strict, quiet=quiet))
+        self.precisions = dict(zip(layer.weight_shapes, precisions, strict=True))
         self._bits = {
             weight: _Bits(product.weights, product.activations)
             for weight, product in zip(layer.weight_shapes, products, strict=True)
@@ -117,17 +125,16 @@ class Trainer:
                 "this checkpoint is of a quantized model, and has no float weights to train. Load "
                 "it into gate8.quantize(model); to resume, save the QAT model's own state_dict."
             )
-        if not any(prefix + name in checkpoint for name in BUFFERS):
-            checkpoint.update({prefix + name: layer.own_tensor(name) for name in BUFFERS})
-        elif prefix + PRECISION in checkpoint:
-            precision = _decode_precision(layer, checkpoint[prefix + PRECISION])
-            if precision != self.precision:
-                self._plan(layer, precision, False, quiet=True)
+        precisions = buffers.follow_checkpoint(layer, checkpoint, prefix)
+        if precisions is not None and precisions != list(self.precisions.values()):
+            self._plan(layer, precisions, False, quiet=True)
 
     def lacks_ranges(self, layer: AbstractLayer) -> bool:
         """Whether a static product has seen nothing but zeros, and so is dynamic for now."""
-        roundings = self._rounding(layer).values() if self.precision.scheme == "static" else ()
-        return any(rounding.bits != 32 and rounding.static is None for rounding in roundings)
+        return any(
+            self.precisions[name].scheme == "static" and one.bits != 32 and one.static is None
+            for name, one in self._rounding(layer).items()
+        )
 
     def to_graph(self, layer: AbstractLayer) -> Graph:
         """The quantized graph that `run` computes now."""
@@ -166,8 +173,6 @@ class Trainer:
             try:
                 with eager.without_autocast(device):
                     self._run_nodes(layer, template, values, device.type == "cpu")
-            except NotFiniteError:
-                raise
             except Error as error:
                 raise layer.located(error) from None
         return [values[port.value] for port in template.outputs]
@@ -175,7 +180,10 @@ class Trainer:
     def _run_nodes(
         self, layer: AbstractLayer, template: Graph, values: Values, on_cpu: bool
     ) -> None:
-        rounding, observed = self._rounding(layer), dict[str, list[Tensor]]()
+        rounding = self._rounding_of_call(layer, [values[port.value] for port in template.inputs])
+        checks_clipping = self._trains_in_eval_mode(layer, values)
+        observes = self._observes(layer) or checks_clipping
+        observed: dict[str, list[Tensor]] = {}
         for position, node in enumerate(template.nodes):
             if position and layer.training and layer.dropout:  # between recurrent layers
                 dropout: Any = layer.dropout
@@ -184,24 +192,26 @@ class Trainer:
                 node = _gather_rows(layer, node, values)
             bound = _BoundNode(position, node, values, rounding)
             if on_cpu and not self.simulates:
-                outputs, taken = self._run_exactly(layer, bound)
+                outputs, taken = self._run_exactly(layer, bound, observes)
             else:
                 outputs, taken = self._simulate(layer, bound, exact_weights=False)
             values.update(zip(node.outputs, outputs, strict=True))
-            observed |= {
-                slots[Slot.WEIGHT]: taken.get(index, []) for index, slots in bound.products
-            }
-        if self._observes(layer):
+            for index, slots in bound.products if observes else ():
+                name, axis = slots[Slot.WEIGHT], 1 if node.op.startswith("Conv") else -1
+                observed[name] = [rounding[name].balanced(x, axis) for x in taken.get(index, [])]
+        if checks_clipping:
+            for name in (name for name in observed if rounding[name].static):
+                self.alarm.check(layer.layer_name, observed[name], rounding[name])
+        elif observes:
             self._observe(layer, observed)
 
     def _run_exactly(
-        self, layer: AbstractLayer, bound: "_BoundNode"
+        self, layer: AbstractLayer, bound: "_BoundNode", observes: bool
     ) -> tuple[Sequence[Tensor], Mapping[int, list[Tensor]]]:
         """The node's outputs from its C operator, and what each of its products took."""
         node, inputs = bound.node, bound.inputs
         needs_gradients = execution.needs_gradients(bound.values.get(name) for name in node.inputs)
         recurs = node.op in through_time.OPERATORS
-        observes = self._observes(layer)
         taped = through_time.has_tape(node) and (needs_gradients or observes)
         engine, fed = self._engine(layer, bound, taped)
         arrays = engine.run(*execution.to_arrays([bound.values[name] for name in fed]))
@@ -245,18 +255,34 @@ class Trainer:
     def _weight_bits(self, name: str) -> int:
         return self._bits[name].weights if self.rounds else 32
 
+    def _weight_fit(self, layer: AbstractLayer, name: str) -> Fit | None:
+        return self._fit(layer, name) if self.rounds and name in self._bits else None
+
+    def _fit(self, layer: AbstractLayer, name: str) -> Fit | None:
+        """The same object until its buffers change."""
+        own = eager.own_buffers(layer)
+        offset, balance = map(own.get, buffers.fit_names(list(self._bits).index(name)))
+        if offset is None or balance is None:
+            return None
+        versions = [(id(one), eager.version_of(one)) for one in (offset, balance)]
+        if name not in self._fits or self._fits[name][0] != versions:
+            self._fits[name] = versions, Fit(offset, balance if (balance != 1).any() else None)
+        return self._fits[name][1]
+
     def _fake_weight(self, layer: AbstractLayer, name: str, weight: Tensor, exact: bool) -> Tensor:
         if exact:
             stored = self._snapshot(layer, name, weight).values
         else:
-            stored = round_weight(layer.to_stored_layout(weight.detach()), self._weight_bits(name))
+            stored, fit = layer.to_stored_layout(weight.detach()), self._weight_fit(layer, name)
+            stored = round_weight(fit.apply(stored) if fit else stored, self._weight_bits(name))
+            stored = fit.undo_balance(stored) if fit else stored
         return straight_through(weight, layer.from_stored_layout(stored))
 
     def _snapshot(self, layer: AbstractLayer, name: str, tensor: Tensor) -> Snapshot:
-        snapshot = self._snapshots.get(name)
-        if snapshot is None or not snapshot.matches(tensor):
+        snapshot, fit = self._snapshots.get(name), self._weight_fit(layer, name)
+        if snapshot is None or snapshot.fit is not fit or not snapshot.matches(tensor):
             if name in self._bits:
-                snapshot = Snapshot(tensor, self._weight_bits(name), layer.to_stored_layout)
+                snapshot = Snapshot(tensor, self._weight_bits(name), layer.to_stored_layout, fit)
             else:
                 snapshot = Snapshot(tensor, 32, Tensor.detach)
             self._snapshots[name] = snapshot
@@ -300,46 +326,75 @@ class Trainer:
                 constants[storage.name_of(layer, name, Slot.QUANTIZER)] = np.array(
                     static, np.float32
                 )
-        bits = 32 if self._is_only_read(layer) else self.precision.activations
-        return storage.fill_template(layer, constants, [bits] * len(layer.layer_reasons))
+            if snapshot.fit and (balance := snapshot.fit.balance) is not None:
+                constants[storage.name_of(layer, name, Slot.BALANCE)] = balance.numpy(force=True)
+        nodes = layer.graph_template().nodes
+        return storage.fill_template(layer, constants, [self._node_bits(layer, n) for n in nodes])
+
+    def _node_bits(self, layer: AbstractLayer, node: Node) -> int:
+        """Those of its activations: the most that one of its products asks for."""
+        asked = [self.precisions[slots[Slot.WEIGHT]] for _, slots in node.products()]
+        bits = max((one.activations for one in asked if one != FLOAT), default=32)
+        return 32 if self._is_only_read(layer) else bits
 
     def _is_only_read(self, layer: AbstractLayer) -> bool:
-        if self.precision.scheme != "static":
+        if not self.is_static:
             return False
         calls, reads = layer.own_tensor(USES).tolist()
         return bool(reads and not calls)
 
     def _rounding(self, layer: AbstractLayer) -> Rounding:
         """A static product that has no range yet is dynamic."""
-        if self._is_only_read(layer) or not self.rounds:
-            return dict.fromkeys(self._bits, Activations(32))
-        rounding = {name: Activations(bits.activations) for name, bits in self._bits.items()}
-        if self.precision.scheme == "static" and not self.is_calibrating:
-            for name, (low, high) in zip(rounding, layer.own_tensor(RANGES).tolist(), strict=True):
-                if (bits := rounding[name].bits) != 32:
-                    rounding[name] = Activations(bits, ranges.quantizer((low, high), bits))
+        is_only_read = self._is_only_read(layer)
+        known = buffers.read_ranges(layer) if self.is_static else None
+        rounding = {}
+        for position, (name, granted) in enumerate(self._bits.items()):
+            bits = 32 if is_only_read or not self.rounds else granted.activations
+            static = None
+            if known and bits != 32 and self.precisions[name].scheme == "static":
+                static = ranges.quantizer(known[position], bits)
+            fit = self._fit(layer, name)
+            rounding[name] = Activations(bits, static, fit.channel_balance() if fit else None)
         return rounding
 
+    def _rounding_of_call(self, layer: AbstractLayer, inputs: Sequence[Tensor | None]) -> Rounding:
+        """Activation checkpointing makes a call again, after it has moved the ranges."""
+        if not (self.is_static and layer.training and self.follows_data):
+            return self._rounding(layer)
+        key = tuple((x.shape, float(x.detach().sum())) for x in inputs if x is not None)
+        if eager.is_in_backward():
+            return self._earlier_calls.get(key) or self._rounding(layer)
+        self._earlier_calls.pop(key, None)  # so that it counts as the latest
+        rounding = self._earlier_calls[key] = self._rounding(layer)
+        if len(self._earlier_calls) > _REMEMBERED_CALLS:
+            del self._earlier_calls[next(iter(self._earlier_calls))]
+        return rounding
+
+    def _trains_in_eval_mode(self, layer: AbstractLayer, values: Values) -> bool:
+        if layer.training:
+            self.alarm.reset(layer.layer_name)
+            return False
+        if self.alarm.has_warned or not (self.is_static and self.follows_data):
+            return False
+        if not execution.needs_gradients(values.values()):
+            return False
+        return self.alarm.is_training(layer.layer_name, [values[name] for name in self._bits])
+
     def _observes(self, layer: AbstractLayer) -> bool:
-        follows = (layer.training and self.follows_data) or self.is_calibrating
+        follows = layer.training and self.follows_data and not eager.is_in_backward()
         return follows and USES in eager.own_buffers(layer)
 
     def _observe(self, layer: AbstractLayer, observed: Mapping[str, list[Tensor]]) -> None:
         calls = int(layer.own_tensor(USES)[CALLS].add_(1))
-        if self.precision.scheme != "static":
+        if not self.is_static:
             return
-        buffer = layer.own_tensor(RANGES)
-        known: list[ranges.Range] = [(low, high) for low, high in buffer.tolist()]
+        known = buffers.read_ranges(layer)
         for position, (name, bits) in enumerate(self._bits.items()):
             extremes = ranges.EMPTY if bits.activations == 32 else ranges.extremes(observed[name])
-            if self.is_calibrating:
-                if extremes is None:
-                    raise NotFiniteError(layer.layer_name)
-                known[position] = ranges.union(known[position], extremes)
-            elif extremes not in (None, ranges.EMPTY):
+            if extremes is not None and extremes != ranges.EMPTY:
                 rows = sum(x.numel() for x in observed[name]) // layer.weight_shapes[name][1]
                 known[position] = ranges.follow(known[position], extremes, rows, calls)
-        buffer.copy_(torch.tensor(known, dtype=torch.float32, device="cpu"))
+        buffers.write_ranges(layer, known)
 
 
 class _BoundNode:
@@ -373,16 +428,3 @@ def _gather_rows(layer: Any, node: Node, values: Values) -> Node:
         return node
     padding = (used == layer.padding_idx).nonzero().flatten().tolist()
     return replace(node, attributes=node.attributes | {"padding_idx": (*padding, -1)[0]})
-
-
-def _decode_precision(layer: AbstractLayer, code: object) -> Precision:
-    """The code is float, and is rounded here, so that averaging checkpoints does it no harm."""
-    numbers = code.float().round().tolist() if isinstance(code, Tensor) else None
-    match numbers:
-        case [2, 32, 32]:
-            return FLOAT
-        case [0 | 1 as scheme, 4 | 8 | 16 as weights, 8 | 16 as activations]:
-            return Precision(_SCHEMES[int(scheme)], int(weights), int(activations))
-    raise layer.layer_error(
-        f"the checkpoint's {PRECISION} is damaged. Load one that a QAT model saved."
-    )

@@ -99,10 +99,10 @@ def observe(model: nn.Module, start: Callable[[Layer, Precision], None]) -> None
             owner.observed = {name: layer.own_tensor(name) for name in layer.weight_shapes}
 
 
-def train(model: nn.Module, *, is_calibrating: bool = False) -> None:
+def train(model: nn.Module) -> None:
     """From now on, put each new call into QAT."""
     for owner in _owners(model):
-        owner.registry.start = partial(_start_training, is_calibrating, owner.registry.strict)
+        owner.registry.start = partial(_start_training, False, owner.registry.strict)
         owner.registry.is_training = True
 
 
@@ -135,8 +135,9 @@ def quantize(model: nn.Module) -> None:
         source.offer_integers(call)
 
 
-def _start_training(is_calibrating: bool, strict: bool, layer: Layer, precision: Precision) -> None:
-    layer.start_training(precision, strict).is_calibrating = is_calibrating
+def _start_training(_: bool, strict: bool, layer: Layer, precision: Precision) -> None:
+    """Pickles hold it with two arguments bound, of which the first means nothing any more."""
+    layer.start_training(precision, strict)
 
 
 def _quantize(strict: bool, layer: Layer, precision: Precision) -> None:
