@@ -21,7 +21,7 @@ from gate8.options import FLOAT, Precision
 from gate8.torch import storage
 from gate8.torch.internals.eager import own_parameters, plain_tensors
 from gate8.torch.layers.base import Layer
-from gate8.torch.training.trainer import PRECISION
+from gate8.torch.training.buffers import PRECISION
 from gate8.torch.weight_calls import recipes
 from gate8.torch.weight_calls.call_layer import DESCRIPTION, CallLayer, Description
 from gate8.torch.weight_calls.owners import CALLS, Owner
