@@ -182,18 +182,28 @@ class Graph:
             for index, (name, constant) in enumerate(values)
             if constant and name != _core.METADATA_NAME
         }
-        decoded = [
-            Node(
-                op,
-                [names[index] for index in node_inputs],
-                [names[index] for index in node_outputs],
-                {key: _decode_attribute(value) for key, value in attributes},
-                name,
-                names[guard],
-            )
-            for op, name, node_inputs, node_outputs, attributes, guard in nodes
-        ]
+        decoded = _decode_nodes(nodes, names)
         return Graph(inputs, outputs, states, constants, decoded, _decode_metadata(values))
+
+
+def _decode_nodes(nodes: Sequence["_core._Node"], names: Sequence[str]) -> list[Node]:
+    return [
+        Node(
+            op,
+            [names[index] for index in inputs],
+            [names[index] for index in outputs],
+            {key: _decode_attribute(value) for key, value in attributes},
+            name,
+            names[guard],
+        )
+        for op, name, inputs, outputs, attributes, guard in nodes
+    ]
+
+
+def nodes_of(engine: _core.Engine) -> list[Node]:
+    """An engine's nodes, without copying its constants."""
+    values, nodes, _ = engine.describe(False)
+    return _decode_nodes(nodes, _unique([name for name, _ in values]))
 
 
 def ports_of(engine: _core.Engine) -> tuple[list[Port], list[Port], list[Port]]:

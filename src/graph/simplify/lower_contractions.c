@@ -2,7 +2,7 @@
  * and its result arranged as the output. Each arrangement that changes nothing is left out. */
 #include <string.h>
 
-#include "graph/rewrite/emitter.h"
+#include "graph/rewrite/emit_shapes.h"
 #include "graph/rewrite/pass.h"
 #include "graph/simplify/passes.h"
 #include "graph/simplify/shape_probe.h"
@@ -180,19 +180,6 @@ static g8_id emit_sizes(lowering *work, const g8_term *term) {
     return g8_emit_integers(&work->emitter, sizes, term->count);
 }
 
-/* Gives the last `axes` axes of a value of any rank the shape `sizes`. */
-static g8_id emit_reshaped(lowering *work, g8_id value, size_t axes, g8_id sizes) {
-    const int64_t end = -(int64_t)axes, zero = 0, one = 1;
-    const g8_attribute leading = {"end", G8_INTS, 1, &end}, along = {"axis", G8_INTS, 1, &zero},
-                       literal = {"allowzero", G8_INTS, 1, &one};
-    g8_emitter *emitter = &work->emitter;
-    const g8_id front = g8_emit_node(emitter, "Shape", &value, 1, (g8_attributes){&leading, 1});
-    const g8_id shape =
-        g8_emit_node(emitter, "Concat", (g8_id[]){front, sizes}, 2, (g8_attributes){&along, 1});
-    return g8_emit_node(emitter, "Reshape", (g8_id[]){value, shape}, 2,
-                        (g8_attributes){&literal, 1});
-}
-
 /* Whether x may have size 1 where the weight has more. */
 static bool may_broadcast(const lowering *work, const g8_term *shared) {
     if (work->is_matmul && !work->groups.count)
@@ -306,12 +293,12 @@ static g8_status lower_to_linear(lowering *work, g8_id output) {
     if (shared.count != grouped + 1) {
         const int64_t sizes[] = {(int64_t)extent(work, &work->groups),
                                  (int64_t)extent(work, &work->summed)};
-        value = emit_reshaped(work, value, shared.count,
-                              g8_emit_integers(&work->emitter, sizes + !grouped, grouped + 1));
+        value = g8_emit_reshaped(&work->emitter, value, shared.count,
+                                 g8_emit_integers(&work->emitter, sizes + !grouped, grouped + 1));
     }
     value = emit_linear(work, value, &channels, &output);
     if (work->groups.count > 1 || work->channels.count != 1)
-        value = emit_reshaped(work, value, grouped + 1, emit_sizes(work, &channels));
+        value = g8_emit_reshaped(&work->emitter, value, grouped + 1, emit_sizes(work, &channels));
     value = emit_arranged(work, value, &after, &work->output);
     return g8_finish_emitting(&work->emitter, value, output);
 }

@@ -10,7 +10,7 @@ g8_pass_fn g8_fold_constants;
 /* Stores equal constants once. */
 g8_pass_fn g8_merge_constants;
 
-/* The other two reorder float sums. They insert nodes, so they do not run under g8_run_pass, and
+/* The others reorder float sums. They insert nodes, so they do not run under g8_run_pass, and
  * prune the graph themselves. */
 
 /* Folds sums, diagonals, transposes and element-wise products into the einsums next to them where
@@ -20,5 +20,8 @@ g8_status g8_fold_einsum_chains(g8_graph *graph, g8_error *error);
 /* Turns each product with a constant into a Linear layer, which takes over a bias that is added
  * next. Where no index is summed, the constant becomes a table that is looked up whole. */
 g8_status g8_lower_contractions(g8_graph *graph, g8_error *error);
+
+/* Turns layers whose weights are Fourier tables or banks of filters into DFT and Filterbank. */
+g8_status g8_lower_fixed_tables(g8_graph *graph, g8_error *error);
 
 #endif

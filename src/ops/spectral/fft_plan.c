@@ -53,21 +53,20 @@ static size_t choose_rows(size_t size) {
     return best;
 }
 
-static uint32_t reserve_factors(size_t *floats, size_t count) {
-    const size_t offset = *floats;
-    *floats += 2 * count;
-    return (uint32_t)offset;
+static uint32_t reserve_factors(size_t *bytes, size_t count) {
+    const size_t offset = g8_append(bytes, 2 * count * sizeof(float)) - sizeof(g8_fft_plan);
+    return (uint32_t)(offset / sizeof(float));
 }
 
 /* The passes of FFTs of `length`, down `run` columns. */
-static void add_passes(g8_fft_plan *plan, size_t length, size_t run, size_t *floats) {
+static void add_passes(g8_fft_plan *plan, size_t length, size_t run, size_t *bytes) {
     static const size_t RADICES[] = {4, 2, 3, 5};
     for (const size_t *radix = RADICES; radix < RADICES + G8_COUNT(RADICES); radix++)
         for (; length % *radix == 0; run *= *radix) {
             length /= *radix;
             plan->passes[plan->pass_count++] =
                 (g8_fft_pass){(uint32_t)*radix, (uint32_t)length, (uint32_t)run,
-                              reserve_factors(floats, length * (*radix - 1))};
+                              reserve_factors(bytes, length * (*radix - 1))};
         }
 }
 
@@ -79,15 +78,15 @@ size_t g8_lay_out_fft(size_t length, bool is_real, g8_fft_plan *plan) {
                           .points = (uint32_t)points,
                           .rows = (uint32_t)rows,
                           .columns = (uint32_t)(size / rows)};
-    size_t floats = 0;
-    plan->twiddles_at = reserve_factors(&floats, size);
-    plan->untangle_at = reserve_factors(&floats, points < length ? points - 1 : 0);
-    plan->chirp_at = reserve_factors(&floats, points < size ? points : 0);
-    plan->filter_at = reserve_factors(&floats, points < size ? size : 0);
-    add_passes(plan, plan->rows, plan->columns, &floats);
+    size_t bytes = sizeof *plan;
+    plan->twiddles_at = reserve_factors(&bytes, size);
+    plan->untangle_at = reserve_factors(&bytes, points < length ? points - 1 : 0);
+    plan->chirp_at = reserve_factors(&bytes, points < size ? points : 0);
+    plan->filter_at = reserve_factors(&bytes, points < size ? size : 0);
+    add_passes(plan, plan->rows, plan->columns, &bytes);
     plan->passes_before = plan->pass_count;
-    add_passes(plan, plan->columns, plan->rows, &floats);
-    return sizeof *plan + floats * sizeof(float);
+    add_passes(plan, plan->columns, plan->rows, &bytes);
+    return bytes;
 }
 
 static g8_split factors_of(g8_fft_plan *plan, uint32_t offset, size_t count) {

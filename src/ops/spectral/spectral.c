@@ -9,7 +9,8 @@
  * Filterbank  x [..., bins] -> [..., bands]. "bands" lists each band's first bin and its width,
  *             and input 1 holds the weights of one band after another.
  *
- * A DFT or a Filterbank that took the place of a layer has that layer's "kind", and a "reason". */
+ * A DFT or a Filterbank that took the place of a layer has that layer's "kind", and a "reason".
+ * A DFT that took the place of two names the second as its "partner". */
 #include "ops/axes.h"
 #include "ops/movement/copy.h"
 #include "ops/spectral/fft_plan.h"
@@ -190,6 +191,7 @@ static g8_status prepare_filterbank(g8_prepare *prepare) {
     if (weights != g8_elements(prepare->inputs[1]))
         return g8_reject(prepare, "its bands take %zu weights, not %zu", weights,
                          g8_elements(prepare->inputs[1]));
+    prepare->work.floats += (uint64_t)params->rows * weights;
     return G8_OK;
 }
 
@@ -218,7 +220,7 @@ static const g8_op OPS[] = {
      .inputs = 2,
      .outputs = 1,
      .value_inputs = G8_BIT(1),
-     .attributes = "inverse kind onesided reason",
+     .attributes = "inverse kind onesided partner reason",
      .pack = pack_dft,
      .prepare = prepare_dft,
      .axes = dft_axes,
