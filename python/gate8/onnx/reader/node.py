@@ -92,7 +92,7 @@ class ImportedGraph(GraphBuilder):
         if key in self._folded:
             return list(self._folded[key])
         produced = super().add_node(op, inputs, outputs, attributes, name=name, guard=guard)
-        if self.is_foldable(produced[0]) and not operators()[op].products:
+        if any(map(self.is_foldable, produced)) and not operators()[op].products:
             self._folded[key] = list(produced)
         self.producers.update(dict.fromkeys(produced, self.graph.nodes[-1]))
         for changing in self._changing:
