@@ -238,6 +238,15 @@ class Writing(Scripted):
         return outputs
 
 
+class Growing(Scripted):
+    def forward(self, x: Tensor) -> Tensor:
+        h, outputs = torch.zeros(x.size(0), 8), x[:, :1]
+        for t in range(x.size(1)):
+            h = self.step(x[:, t], h)
+            outputs = torch.cat([outputs, h.unsqueeze(1)], 1)
+        return outputs
+
+
 class Narrowing(Scripted):
     def forward(self, x: Tensor) -> Tensor:
         h, t = torch.zeros(x.size(0), 1, 8), 0
@@ -247,7 +256,7 @@ class Narrowing(Scripted):
         return h
 
 
-@pytest.mark.parametrize("kind", [Stacking, Unbinding, Writing, Narrowing])
+@pytest.mark.parametrize("kind", [Stacking, Unbinding, Writing, Growing, Narrowing])
 def test_a_loop_from_torchscript_runs_at_any_length_and_is_quantized(kind):
     torch.manual_seed(0)
     network, file = kind(), io.BytesIO()

@@ -197,6 +197,10 @@ class _Loop:
             self._counting.note_counter(current, self._initial[index], self._following[index])
         self._body.gather_moving_slices(self._counting, self._step)
         self._body.take_out()
+        self._growing = {index: join for index in self._carried if (join := self._as_append(index))}
+        for index, join in self._growing.items():
+            del self._carried[index]
+            self._body.nodes.remove(join)
 
         conditions = list(self._counting.conditions(self._condition))
         self._bounds = [found for one in conditions if (found := self._as_bound(one))]
@@ -221,11 +225,14 @@ class _Loop:
             if index in self._lists:
                 earlier = node.builder.sequences[self._initial[index]]
                 stack = sequences.hold(node, *earlier, SequencePart(stack, item.axis))
+            elif index in self._growing:
+                parts = SequencePart(self._initial[index]), SequencePart(stack, item.axis)
+                stack = sequences.joined(node, parts, self._growing[index].ints("axis")[0])
             results[index] = stack
         return [results.get(index, "") for index in range(len(node.proto.output))]
 
     def _items(self) -> dict[int, Scanned]:
-        """What each step adds to a sequence or to a scanned output that is used."""
+        """What each step adds to a sequence, a growing tensor, or a scanned output that is used."""
         node, items = self._node, {}
         for index in self._lists:
             parts = node.builder.sequences.get(self._following[index], ())
@@ -235,9 +242,27 @@ class _Loop:
                 )
             axis = sequences.stack_axis_for(node, node.proto.output[index])
             items[index] = Scanned(parts[1].value, axis)
+        for index, join in self._growing.items():
+            items[index] = Scanned(
+                join.inputs[1], sequences.stack_axis(join.ints("axis")[0], is_new=False)
+            )
         for index in filter(node.wants, range(len(self._initial), len(self._following))):
             items[index] = Scanned(_tensors(node, self._following[index : index + 1])[0])
         return items
+
+    def _as_append(self, index: int) -> Node | None:
+        """The Concat, if all that happens to a carried value is that each step appends to it."""
+        current, following = self._carried[index], self._following[index]
+        users = [one for one in self._body.nodes if {current, following}.intersection(one.inputs)]
+        if (
+            len(users) != 1
+            or current in self._body.results
+            or self._body.results.count(following) > 1
+        ):
+            return None
+        (join,) = users
+        is_append = join.op == "Concat" and len(join.inputs) == 2 and join.outputs == [following]
+        return join if is_append and join.inputs[0] == current != join.inputs[1] else None
 
     def _as_bound(self, condition: Comparison | str) -> tuple[Comparison, int] | None:
         """For `step + k < bound` with a bound that stays the same: the comparison, and k."""

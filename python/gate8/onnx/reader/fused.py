@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gate8.onnx.reader import attention, layers
+from gate8.onnx.reader import attention, integers, layers
 from gate8.onnx.reader.activations import Activation
 from gate8.onnx.reader.node import Lowering, OnnxNode, Results
 
@@ -97,6 +97,7 @@ FUSED: dict[tuple[str, str], Lowering] = {
     ("", "SimplifiedLayerNormalization"): _rms_normalization,
     ("com.microsoft", "Attention"): attention.lower_projected_attention,
     ("com.microsoft", "BiasGelu"): _gelu,
+    ("com.microsoft", "DequantizeLinear"): integers.lower_dequantize,
     ("com.microsoft", "EmbedLayerNormalization"): _embed_normalization,
     ("com.microsoft", "FastGelu"): _gelu,
     ("com.microsoft", "FusedConv"): _conv,
@@ -104,6 +105,7 @@ FUSED: dict[tuple[str, str], Lowering] = {
     ("com.microsoft", "FusedMatMul"): _matmul,
     ("com.microsoft", "Gelu"): _gelu,
     ("com.microsoft", "MultiHeadAttention"): attention.lower_multi_head_attention,
+    ("com.microsoft", "QuantizeLinear"): integers.lower_quantize,
     ("com.microsoft", "QuickGelu"): _quick_gelu,
     ("com.microsoft", "SkipLayerNormalization"): _skip_normalization,
     ("com.microsoft", "SkipSimplifiedLayerNormalization"): _skip_normalization,

@@ -27,11 +27,11 @@ def stack_axis_for(node: OnnxNode, sequence: str) -> int:
         for user in graph.node:
             if user.op_type == "ConcatFromSequence" and user.input[:1] == [sequence]:
                 settings = {entry.name: entry.i for entry in user.attribute}
-                return _stack_axis(settings.get("axis", 0), bool(settings.get("new_axis")))
+                return stack_axis(settings.get("axis", 0), is_new=bool(settings.get("new_axis")))
     return 0
 
 
-def _stack_axis(axis: int, is_new: bool) -> int:
+def stack_axis(axis: int, *, is_new: bool) -> int:
     """Items that are joined along an axis of their own are first stacked in front of it."""
     return axis if is_new or axis >= 0 else axis - 1
 
@@ -122,8 +122,13 @@ def _concat(node: OnnxNode) -> Results:
     axis = node.attributes["axis"]
     if node.attributes.get("new_axis"):
         return [_stacked(node, axis)]
-    along, pieces = _stack_axis(axis, is_new=False), []
-    for part in _readable_parts(node):
+    return [joined(node, _readable_parts(node), axis)]
+
+
+def joined(node: OnnxNode, parts: Parts, axis: int) -> str:
+    """The items, one behind the other along an axis that they have."""
+    along, pieces = stack_axis(axis, is_new=False), []
+    for part in parts:
         if part.axis is None:
             pieces.append(part.value)
             continue
@@ -133,7 +138,7 @@ def _concat(node: OnnxNode) -> Results:
         if axis != -1:
             sizes.append(node.emit("Shape", part.value, start=along + 2))
         pieces.append(node.emit("Reshape", part.value, node.emit("Concat", *sizes, axis=0)))
-    return [node.emit("Concat", *pieces, axis=axis)]
+    return node.emit("Concat", *pieces, axis=axis)
 
 
 LOWERINGS: dict[str, Lowering] = {
