@@ -7,6 +7,8 @@ typedef struct value_note {
     size_t stored_bytes;  /* of the constants and nodes from which a known value comes */
     bool absence_matters; /* something would notice if it were there while its guard is false */
     bool is_weight;
+    bool folds;        /* it is known, and becomes a constant if anything that stays reads it */
+    bool is_read;      /* by a port, or by a node that stays */
     bool follows_data; /* it depends on the contents of an input or of state */
     bool makes_weight; /* a constant weight is computed from it */
     const g8_port *port;
@@ -167,14 +169,14 @@ static g8_id passed_on(const folding *f, const g8_node *node, size_t index) {
 
 /* A known value that is much larger than the constants and nodes that compute it is not stored:
  * a session computes it once, when it plans. */
-static g8_status fold_output(const folding *f, g8_node *node, size_t index, size_t source_bytes) {
+static void fold_output(const folding *f, const g8_node *node, size_t index, size_t source_bytes) {
     const g8_id id = node->outputs[index];
     g8_fact *fact = &f->facts[id];
     value_note *note = &f->notes[id];
     if (node->guard != G8_NONE && note->absence_matters) {
         *fact = (g8_fact){0};
         note->sizes = *fact;
-        return G8_OK;
+        return;
     }
     if (fact->knowledge == G8_KNOWN && node->op->products.count) {
         fact->knowledge = G8_SHAPED;
@@ -183,16 +185,14 @@ static g8_status fold_output(const folding *f, g8_node *node, size_t index, size
     const g8_id same = passed_on(f, node, index);
     const bool known = fact->knowledge == G8_KNOWN;
     note->stored_bytes = source_bytes;
-    if (same != G8_NONE && (!known || g8_constant(f->pass->graph, same))) {
+    if (same != G8_NONE && (!known || g8_constant(f->pass->graph, same) || f->notes[same].folds)) {
         f->pass->replacements[id] = same;
         f->notes[same].is_weight |= note->is_weight;
     } else if (known && (note->is_weight ||
                          g8_bytes(&fact->tensor) <= g8_add(g8_mul(source_bytes, 2), SMALL_BYTES))) {
         note->stored_bytes = g8_bytes(&fact->tensor);
-        G8_TRY(g8_graph_set_constant(f->pass->graph, id, &fact->tensor, f->pass->error));
-        return g8_graph_add_value(f->pass->graph, "", &node->outputs[index], f->pass->error);
+        note->folds = true;
     }
-    return G8_OK;
 }
 
 static g8_status fold_node(const folding *f, g8_node *node) {
@@ -209,7 +209,34 @@ static g8_status fold_node(const folding *f, g8_node *node) {
         if (node->inputs[i] != G8_NONE)
             source_bytes = g8_add(source_bytes, f->notes[node->inputs[i]].stored_bytes);
     for (size_t i = 0; i < node->output_count; i++)
-        G8_TRY(fold_output(f, node, i, source_bytes));
+        fold_output(f, node, i, source_bytes);
+    return G8_OK;
+}
+
+static void mark_read(const folding *f, g8_id id) {
+    if (id != G8_NONE)
+        f->notes[f->pass->replacements[id]].is_read = true;
+}
+
+/* Stores the folded values that are still read, and so none of the steps on the way to a weight. */
+static g8_status store_folded(const folding *f) {
+    g8_graph *graph = f->pass->graph;
+    for (size_t i = 0; i < g8_result_count(graph); i++)
+        mark_read(f, g8_result(graph, i));
+    for (size_t n = graph->node_count; n-- > 0;) {
+        g8_node *node = &graph->nodes[n];
+        bool stays = node->op && node->op->is_requirement;
+        for (size_t i = 0; node->op && i < node->output_count; i++) {
+            const g8_id id = node->outputs[i];
+            stays |= f->notes[id].is_read && !f->notes[id].folds;
+            if (f->notes[id].is_read && f->notes[id].folds) {
+                G8_TRY(g8_graph_set_constant(graph, id, &f->facts[id].tensor, f->pass->error));
+                G8_TRY(g8_graph_add_value(graph, "", &node->outputs[i], f->pass->error));
+            }
+        }
+        for (size_t i = 0; stays && i <= node->input_count; i++)
+            mark_read(f, i < node->input_count ? node->inputs[i] : node->guard);
+    }
     return G8_OK;
 }
 
@@ -233,5 +260,5 @@ g8_status g8_fold_constants(g8_pass *pass) {
                                binding->port.name);
         }
     }
-    return G8_OK;
+    return store_folded(&f);
 }
