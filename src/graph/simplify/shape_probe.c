@@ -3,9 +3,29 @@
 #include "graph/rewrite/pass.h"
 #include "kernels/dispatch.h"
 
-static void assume_sizes(const g8_binding *binding, size_t free_size, g8_fact *facts) {
-    if (binding->port.rank != G8_ANY_RANK)
-        facts[binding->value] = (g8_fact){G8_SHAPED, g8_port_shape(&binding->port, free_size)};
+/* State has no example, and follows the input axis of the same name. */
+static size_t example_size(const g8_graph *graph, const g8_binding *binding, size_t axis) {
+    const char *name = binding->port.axis_names[axis];
+    size_t size = binding->example[axis];
+    for (size_t i = 0; *name && i < graph->port_count[G8_INPUT]; i++) {
+        const g8_binding *input = &graph->ports[G8_INPUT][i];
+        for (size_t at = 0; input->port.rank != G8_ANY_RANK && at < input->port.rank; at++)
+            if (!size && !strcmp(input->port.axis_names[at], name))
+                size = input->example[at];
+    }
+    return size ? size : G8_TYPICAL_SIZE;
+}
+
+static void assume_sizes(const g8_graph *graph, const g8_binding *binding, size_t free_size,
+                         g8_fact *facts) {
+    if (binding->port.rank == G8_ANY_RANK)
+        return;
+    g8_tensor shape = g8_port_shape(&binding->port, free_size);
+    for (size_t axis = 0; free_size == G8_EXAMPLE_SIZES && axis < shape.rank; axis++)
+        if (binding->port.shape[axis] == G8_FREE)
+            shape.shape[axis] = example_size(graph, binding, axis);
+    if (g8_check_tensor(&shape, NULL) == G8_OK)
+        facts[binding->value] = (g8_fact){G8_SHAPED, shape};
 }
 
 static bool rank_follows_sizes(const g8_node *node) {
@@ -26,7 +46,7 @@ g8_status g8_probe_shapes(const g8_graph *graph, size_t free_size, g8_arena *are
         return G8_ERROR_MEMORY;
     for (g8_port_kind kind = G8_INPUT; kind <= G8_STATE; kind++)
         for (size_t i = 0; kind != G8_OUTPUT && i < graph->port_count[kind]; i++)
-            assume_sizes(&graph->ports[kind][i], free_size, probe.facts);
+            assume_sizes(graph, &graph->ports[kind][i], free_size, probe.facts);
     /* A model may refuse these sizes; what was found up to that node stands. */
     if (g8_infer(&probe, error) == G8_ERROR_MEMORY)
         return G8_ERROR_MEMORY;

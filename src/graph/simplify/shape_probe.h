@@ -7,6 +7,9 @@
 /* What a free size is taken to be, to judge what is faster. */
 #define G8_TYPICAL_SIZE ((size_t)32)
 
+/* As a probe's `free_size`: the size that each input had at export, where that is known. */
+#define G8_EXAMPLE_SIZES ((size_t)0)
+
 /* Yields a tensor for each value, from a probe with `free_size` for each free size; its dtype is 0
  * where that did not get far enough, or where the rank may depend on the sizes. Dtypes and ranks
  * hold for every input. Sizes do not: take one as fixed only if two different probes agree. */
