@@ -16,6 +16,7 @@ SECTIONS = {
     "streams": ("Streaming models, per frame from Python", "models", "against_peers"),
     "layers": ("Layers (batch x steps)", "layers", "against_peers"),
     "compression": ("4 bits and sparsity (batch x steps)", "compression", "against_peers"),
+    "loops": ("Recurrences written as loops, 256 wide, 1 x 200", "loops", "loops"),
     "calls": ("One step of a layer, called from PyTorch", "layers", "calls_from_pytorch"),
     "others": ("Einsum, ranking and loading", "tasks", "others"),
     "training": ("One training step", "tasks", "training"),
