@@ -10,7 +10,7 @@ from gate8.torch import storage
 from gate8.torch.internals import eager
 from gate8.torch.layers.attention import Attention
 from gate8.torch.layers.base import Layer
-from gate8.torch.training import trainer
+from gate8.torch.training import buffers
 
 
 def add_hook(model: nn.Module) -> None:
@@ -32,7 +32,7 @@ def _before_loading(
     named = model.named_modules(prefix=prefix.removesuffix("."), remove_duplicate=False)
     layers = {f"{path}.".lstrip("."): one for path, one in named if isinstance(one, Layer)}
     missing += _fill_in_shared(layers, checkpoint)
-    if any(key.endswith(trainer.PRECISION) for key in checkpoint):
+    if any(key.endswith(buffers.PRECISION) for key in checkpoint):
         _keep_attention_float(layers, checkpoint)
 
 
@@ -72,7 +72,7 @@ def _keep_attention_float(layers: dict[str, Layer], checkpoint: dict[str, Any]) 
             start = f"{path}{name}."
             is_in_training = isinstance(child, Layer) and child.layer_trainer is not None
             is_saved = f"{path}out_proj.weight" in checkpoint
-            if is_in_training and is_saved and start + trainer.PRECISION not in checkpoint:
+            if is_in_training and is_saved and start + buffers.PRECISION not in checkpoint:
                 own = eager.own_buffers(child)
                 checkpoint.update({start + key: own[key] for key in own if key.startswith("qat_")})
-                checkpoint[start + trainer.PRECISION] = torch.tensor([2.0, 32, 32], device="cpu")
+                checkpoint[start + buffers.PRECISION] = torch.tensor([2.0, 32, 32], device="cpu")
