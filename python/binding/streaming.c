@@ -34,7 +34,8 @@ PyObject *g8_py_timing(PyObject *engine, PyObject *Py_UNUSED(nothing)) {
     const g8_model *model = ((g8_py_engine *)engine)->model;
     const g8_timing *timing = &model->timing;
     return Py_BuildValue(
-        "LNNN", (long long)timing->chunk, PyBool_FromLong(timing->has_end),
+        "LNNNN", (long long)timing->chunk, PyBool_FromLong(timing->has_end),
+        PyBool_FromLong(timing->any_length),
         g8_py_list(g8_model_count(model, G8_INPUT), port_timing_at, timing->ports[G8_INPUT]),
         g8_py_list(g8_model_count(model, G8_OUTPUT), port_timing_at, timing->ports[G8_OUTPUT]));
 }

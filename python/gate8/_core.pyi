@@ -59,7 +59,7 @@ class Engine:
         """The streaming form; or a node's name, its first output's, and why it is refused."""
     def state_pairs(self) -> list[tuple[int, bool] | None]:
         """For each input that may be state: the output that it follows, and whether surely."""
-    def timing(self) -> tuple[int, bool, list[_TimeAxis | None], list[_TimeAxis | None]]:
+    def timing(self) -> tuple[int, bool, bool, list[_TimeAxis | None], list[_TimeAxis | None]]:
         """What `Timing.of` decodes."""
     def describe(self, with_constants: bool) -> tuple[list[_Value], list[_Node], list[list[_Port]]]:
         """What `Graph.of` decodes. The metadata comes with or without the other constants."""

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Literal, NoReturn, TypeAlias, TypeVar, cast, o
 from numpy.typing import ArrayLike
 
 from gate8 import _core
+from gate8.calibration.audio import stated_rate
 from gate8.calibration.data import Data, DataSet
 from gate8.calibration.front_end import FrontEnd
 from gate8.calibration.graph_front_end import GraphFrontEnd
@@ -88,8 +89,8 @@ def quantize(
 
     Args:
         model: It is never changed.
-        calibration: An iterable of inputs, one input, a .npy, .npz or .pt file, a folder of such
-            files, or a function that drives the model that it is handed. With it, the result is
+        calibration: An iterable of inputs, one input, a .npy, .npz, .pt or audio file, a folder of
+            those, or a function that drives the model that it is handed. With it, the result is
             measured on a part that is held back, and scales are static where they do well there.
         scheme: "dynamic" finds the scale of activations at run time; "static" fixes it from data.
         weights: The bits of each weight.
@@ -301,8 +302,11 @@ def _read_onnx(
     if isinstance(state, str):
         if state != "auto":
             raise Error(f'state= takes "auto", or a dict from inputs to outputs, not {state!r}')
-        state = find_pairs(_read_onnx(source, None, fixed).engine)
+        # As it was written: simplifying drops the empty slices that tie a cache to its signal.
+        state = find_pairs(read(source, None, fixed).build(release=True))
     graph = read(source, state, fixed, for_quantizing=for_quantizing)
+    if rate := stated_rate(fixed or {}):
+        graph.metadata.setdefault("sample_rate", str(rate))
     return Model(graph.build(simplify=True, release=True))
 
 

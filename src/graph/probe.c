@@ -89,6 +89,7 @@ static g8_status infer_at_sizes(g8_probe *probe, g8_inference *inference, g8_err
     *inference = (g8_inference){.graph = graph,
                                 .kernels = &g8_scalar_kernels,
                                 .weights = probe->weights,
+                                .ignores_requirements = true,
                                 .arena = probe->arena};
     bool *decides = g8_arena_take(probe->arena, graph->value_count, sizeof *decides, error);
     if (!decides)

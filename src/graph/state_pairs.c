@@ -8,6 +8,7 @@
  * from it in turn. That tells a hand-written cell's state from a signal that is masked. */
 #include "graph/state_pairs.h"
 
+#include "graph/loops.h"
 #include "graph/probe.h"
 #include "graph/rewrite/pass.h"
 #include "ops/layers/layers.h"
@@ -30,9 +31,10 @@ typedef struct search {
 } search;
 
 static bool only_moves(const g8_node *node) {
-    return g8_lists_word("Identity If Reshape Flatten Squeeze Unsqueeze Transpose Slice Split "
-                         "Concat Gather ScatterND Expand Cast",
-                         node->op->name);
+    return g8_lists_word(
+        "Identity If LoopBegin LoopEnd Reshape Flatten Squeeze Unsqueeze Transpose Slice Split "
+        "Concat Gather ScatterND Expand Cast",
+        node->op->name);
 }
 
 /* Whether the input's elements, and not only its shape or its role as a setting, reach the outputs.
@@ -42,8 +44,17 @@ static bool is_data(const search *s, const g8_node *node, size_t input) {
            !node->op->reads_shapes_only && !g8_is_value_input(node->op, input);
 }
 
-/* The output in which a recurrent layer or cell hands this input on; SIZE_MAX if it is none. */
+/* A node that only moves may take an input to just one of its outputs. */
+static bool reaches(const search *s, const g8_node *node, size_t input, size_t output) {
+    return !only_moves(node) || !g8_probed(&s->probe, node->inputs[input])->rank ||
+           g8_axis_use_of(&s->probe.base, node, input, 0, output).kind != G8_AXIS_IGNORED;
+}
+
+/* The output in which a recurrent layer, a cell or a loop hands this input on; SIZE_MAX if it is
+ * none. */
 static size_t final_state_of(const g8_node *node, size_t input) {
+    if (g8_begins_loop(node->op)) /* and its LoopEnd moves that on */
+        return input < G8_BEGIN_INITIAL + g8_carried_count(node->attributes) ? input : SIZE_MAX;
     const bool is_cell = g8_lists_word("GRUCell LSTMCell RNNCell", node->op->name);
     if ((input != G8_RECURRENT_HIDDEN && input != G8_RECURRENT_CELL) ||
         (!is_cell && !g8_lists_word("GRU LSTM RNN", node->op->name)))
@@ -56,6 +67,8 @@ static void trace_node(const search *s, const g8_node *node, size_t input) {
     const bool moves = only_moves(node);
     const bool leads = g8_node_is(node, "Concat") && input + 1 < node->input_count;
     for (size_t i = 0; from.distance && i < node->output_count; i++) {
+        if (!reaches(s, node, input, i))
+            continue;
         trace *to = &s->traces[node->outputs[i]];
         const uint32_t distance = from.distance + !moves;
         to->distance = to->distance && to->distance < distance ? to->distance : distance;
@@ -75,16 +88,20 @@ static bool *marked_of(trace *one) {
     return &one->marked;
 }
 
+/* An empty slice of the signal has data too, and still shows where the signal goes. */
+static bool is_constant(const g8_tensor *tensor) {
+    return tensor->data && g8_elements(tensor);
+}
+
 /* Spreads a flag back to what the flagged values are moved from. */
 static void spread_back(const search *s, bool *(*flag)(trace *)) {
     for (size_t n = s->graph->node_count; n-- > 0;) {
         const g8_node *node = &s->graph->nodes[n];
-        bool is_set = false;
-        for (size_t i = 0; i < node->output_count; i++)
-            is_set = is_set || *flag(&s->traces[node->outputs[i]]);
-        for (size_t i = 0; is_set && only_moves(node) && i < node->input_count; i++)
-            if (is_data(s, node, i) && !g8_probed(&s->probe, node->inputs[i])->data)
-                *flag(&s->traces[node->inputs[i]]) = true;
+        for (size_t k = 0; k < node->output_count && only_moves(node); k++)
+            for (size_t i = 0; *flag(&s->traces[node->outputs[k]]) && i < node->input_count; i++)
+                if (is_data(s, node, i) && reaches(s, node, i, k) &&
+                    !is_constant(g8_probed(&s->probe, node->inputs[i])))
+                    *flag(&s->traces[node->inputs[i]]) = true;
     }
 }
 
@@ -95,7 +112,7 @@ static void spread_forward(const search *s, bool *(*flag)(trace *), bool through
             if (is_data(s, node, i) && *flag(&s->traces[node->inputs[i]]) &&
                 (through_any || only_moves(node)))
                 for (size_t k = 0; k < node->output_count; k++)
-                    *flag(&s->traces[node->outputs[k]]) = true;
+                    *flag(&s->traces[node->outputs[k]]) |= reaches(s, node, i, k);
 }
 
 static g8_id output_value(const search *s, size_t output) {
@@ -110,6 +127,36 @@ static bool feeds_another_output(const search *s, size_t output) {
     for (size_t i = 0; i < s->outputs; i++)
         if (i != output && s->traces[output_value(s, i)].marked)
             return true;
+    return false;
+}
+
+/* The Slice that gives an output, whatever reshapes follow it; or NULL. */
+static const g8_node *slice_of(const search *s, size_t output) {
+    g8_id id = output_value(s, output);
+    for (size_t n = s->graph->node_count; n-- > 0;) {
+        const g8_node *node = &s->graph->nodes[n];
+        if (node->outputs[0] != id)
+            continue;
+        if (!g8_lists_word("Identity Reshape Squeeze Unsqueeze", node->op->name))
+            return g8_node_is(node, "Slice") && g8_probed(&s->probe, id) ? node : NULL;
+        id = node->inputs[0];
+    }
+    return NULL;
+}
+
+/* Whether the output is the head of a tensor of which another output is cut from further on. In an
+ * overlap-add the head is finished signal, and the tail is kept. */
+static bool is_head_of_another(const search *s, size_t output) {
+    const g8_node *head = slice_of(s, output);
+    for (size_t i = 0; head && i < s->outputs; i++) {
+        const g8_node *tail = slice_of(s, i);
+        if (tail && tail->inputs[0] == head->inputs[0] &&
+            g8_elements(g8_probed(&s->probe, head->inputs[1])) == 1 &&
+            g8_elements(g8_probed(&s->probe, tail->inputs[1])) == 1 &&
+            !g8_integer_at(g8_probed(&s->probe, head->inputs[1]), 0) &&
+            g8_integer_at(g8_probed(&s->probe, tail->inputs[1]), 0))
+            return true;
+    }
     return false;
 }
 
@@ -137,8 +184,9 @@ static void weigh_input(const search *s, size_t index) {
         else if (found.carried || (found.beside && !found.moved))
             *evidence = found.carried ? CARRIED : CUT_FROM_NEW_FRAMES;
         else
-            *evidence = !found.moved && feeds_another_output(s, i) ? COMPUTED + found.distance
-                                                                   : MERELY_DEPENDS;
+            *evidence = !found.moved && feeds_another_output(s, i)
+                            ? COMPUTED + 2 * found.distance + is_head_of_another(s, i)
+                            : MERELY_DEPENDS;
     }
 }
 

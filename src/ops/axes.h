@@ -43,9 +43,6 @@ typedef struct g8_axis_use {
     g8_axis_kind kind;
     size_t axis; /* of the output; G8_NO_AXIS for a scan's final state */
     g8_axis_window window;
-    /* A scan without state operands goes on from its last output when that is put in front of its
-     * input. `neutral` is the first value that leaves it unchanged. */
-    float neutral;
 } g8_axis_use;
 
 /* About a node that `prepare` has accepted. */

@@ -36,7 +36,7 @@ class GraphFrontEnd:
         return self
 
     def parameters(self) -> Parameters:
-        return Parameters.of(self.model.inputs)
+        return Parameters.of(self.model)
 
     @contextmanager
     def call(self) -> Iterator[Callable[[object], object]]:

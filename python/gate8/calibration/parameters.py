@@ -1,10 +1,12 @@
 """Binds one input of a data set to the parameters of a model, and notices doubtful bindings."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
+from gate8.calibration.audio import stated_rate
 from gate8.containers import is_array, is_packed
-from gate8.signature import Spec
+from gate8.model import Model
+from gate8.signature import Signature
 
 
 @dataclass(frozen=True)
@@ -16,12 +18,20 @@ class Parameters:
     optional: frozenset[str] = frozenset()
     any_count: bool = False  # it has *args
     any_name: bool = False  # it has **kwargs
+    sample_rate: int | None = None  # that the model states
+    signature: Signature | None = None  # of a `gate8.Model`
 
     @staticmethod
-    def of(inputs: Sequence[Spec]) -> "Parameters":
+    def of(model: Model) -> "Parameters":
         """Those of a `gate8.Model`."""
+        inputs, rate = model.inputs, stated_rate(model.metadata)
         optional = frozenset(spec.name for spec in inputs if spec.optional)
-        return Parameters(tuple(spec.name for spec in inputs), optional=optional)
+        return Parameters(
+            tuple(spec.name for spec in inputs),
+            optional=optional,
+            sample_rate=rate,
+            signature=Signature(model.engine),
+        )
 
     @property
     def names(self) -> tuple[str, ...]:

@@ -10,12 +10,16 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.lib.npyio import NpzFile
 
-from gate8.array_files import PYTORCH_SUFFIXES, SUFFIXES, read_arrays, unpack_archive
+from gate8 import array_files
+from gate8.array_files import PYTORCH_SUFFIXES, read_arrays, unpack_archive
+from gate8.calibration import audio
 from gate8.calibration.parameters import Parameters, quoted
 from gate8.containers import arrays_in, map_arrays
 from gate8.errors import Error
 from gate8.files import as_path
 from gate8.graph import Array
+
+SUFFIXES = (*array_files.SUFFIXES, *audio.SUFFIXES)
 
 Warn: TypeAlias = Callable[[str], None]
 # Cuts stored arguments into the inputs of one or more calls.
@@ -59,6 +63,17 @@ _CLIP_LAYOUTS = (whole, by_rows, with_batch_axis, by_rows_with_batch_axis)
 _ARCHIVE_LAYOUTS = (by_rows, whole, by_rows_with_batch_axis, with_batch_axis)
 
 
+def _each_channel(shape: tuple[int, ...]) -> Layout:
+    return lambda samples: ((channel.reshape(shape),) for channel in samples)
+
+
+# A module does not say how it takes samples, which are [channels, frames] here.
+_WAVEFORM_LAYOUTS: Sequence[Layout] = (
+    *map(_each_channel, [(1, -1), (1, 1, -1), (1, -1, 1), (-1,)]),
+    lambda samples: whole((samples[None],)),
+)
+
+
 @dataclass(frozen=True)
 class Entry:
     """Arguments from a file. They have the first of the `layouts` that the model takes."""
@@ -79,9 +94,32 @@ def read_entries(
         return
     path = as_path(source)
     for file in _files_in(path, warn) if path.is_dir() else [path]:
+        if audio.is_audio(file):
+            yield from _audio_entries(
+                audio.Recording.read(file, parameters.sample_rate), parameters
+            )
+            continue
         contents = read_arrays(file)
         stacked = file is path and file.suffix.lower() not in PYTORCH_SUFFIXES
         yield from _entries(contents, str(file), parameters, warn, stacked=stacked)
+
+
+def _audio_entries(recording: audio.Recording, parameters: Parameters) -> Iterator[Entry]:
+    """Each channel is a clip, unless the model takes them all at once."""
+    signature = parameters.signature
+    if parameters.required > 1:
+        raise Error(
+            f"{recording.label} is one recording, but the model takes {quoted(parameters.names)}. "
+            "Read the audio yourself, and pass tuples of arrays."
+        )
+    if signature is None:
+        yield Entry(recording.label, recording.samples, _WAVEFORM_LAYOUTS)
+        return
+    place = audio.WaveformInput.of(signature.inputs[0], signature.timing.inputs[0], recording)
+    for signal in place.signals(recording):
+        padded = place.padded(signal, place.fixed_frames or signature.timing.chunk)
+        calls = place.cut(padded, place.fixed_frames or padded.shape[place.axis])
+        yield Entry(recording.label, (np.stack(calls),), (by_rows,))
 
 
 def _files_in(folder: Path, warn: Warn) -> list[Path]:
@@ -105,9 +143,11 @@ def _files_in(folder: Path, warn: Warn) -> list[Path]:
         str(path.relative_to(folder)) for path in found if path.suffix.lower() not in SUFFIXES
     )
     if not files:
-        raise Error(f"{folder} holds no .npy, .npz or .pt file{others and ', only '}{others}")
+        raise Error(
+            f"{folder} holds no .npy, .npz, .pt or audio file{others and ', only '}{others}"
+        )
     if others:
-        warn(f"{folder}: left out {others}. Only .npy, .npz and .pt files are read.")
+        warn(f"{folder}: left out {others}. Only .npy, .npz, .pt and audio files are read.")
     return files
 
 

@@ -16,7 +16,7 @@ from gate8.errors import Error
 _FAILED, _MISUSED, _INTERRUPTED, _PIPE_CLOSED = 1, 2, 130, 141
 
 _INPUTS_HELP = "a .npy file for each input, in order or as NAME=FILE; or one .npz file of them all"
-_CALLS_HELP = "a .npy, .npz or .pt file of inputs, or a folder of such files"
+_CALLS_HELP = "a .npy, .npz, .pt or audio file of inputs, or a folder of such files"
 
 
 class _Parser(argparse.ArgumentParser):
@@ -133,10 +133,10 @@ def _add_inspect(subparsers: Any) -> None:
 
 
 def _add_run(subparsers: Any) -> None:
-    add = _add_command(subparsers, commands.run, "vad.g8 frames.npy --stream -o out").add_argument
+    add = _add_command(subparsers, commands.run, "denoise.g8 noisy.wav -o clean.wav").add_argument
     add("model", help="a .g8 or .onnx file")
-    add("inputs", nargs="*", metavar="INPUT", help=_INPUTS_HELP)
-    add("-o", "--output", metavar="PATH", help="a folder for a .npy per output, or an .npz file")
+    add("inputs", nargs="*", metavar="INPUT", help=f"{_INPUTS_HELP}; or an audio file to stream")
+    add("-o", "--output", metavar="PATH", help="a folder of .npy files, an .npz or an audio file")
     add("--stream", action="store_true", help="the first axis counts calls, and state carries on")
     add("--threads", type=int, default=1, metavar="N", help="default: 1")
 

@@ -15,9 +15,10 @@ from typing import Any, cast
 import numpy as np
 
 import gate8
-from gate8.array_files import SUFFIXES
-from gate8.calibration.stored import by_rows
+from gate8.calibration import audio
+from gate8.calibration.stored import SUFFIXES, by_rows
 from gate8.cli import data_files
+from gate8.cli.recordings import Player
 from gate8.display.json_values import json_value
 from gate8.display.tables import Table
 from gate8.errors import Error
@@ -90,18 +91,31 @@ def inspect(arguments: Namespace) -> Result:
 
 
 def run(arguments: Namespace) -> Result:
-    """Run a model on arrays from files, and write or summarise its outputs."""
+    """Run a model on arrays or audio from files, and write or summarise its outputs."""
     gate8.set_num_threads(arguments.threads)
     model = _load(arguments)
     sources = [arguments.model, *(data_files.split_name(word)[1] for word in arguments.inputs)]
+    gives_audio = arguments.output is not None and audio.is_audio(arguments.output)
+    takes_audio = bool(sources[1:]) and all(map(audio.is_audio, sources[1:]))
+    if gives_audio and not takes_audio:
+        raise Error(
+            f"{arguments.output} needs a sample rate, so the inputs must be audio files too"
+        )
+    if gives_audio:
+        target, player = _target(arguments.output, sources), Player(model, arguments.inputs)
+        player.recording().write(target)
+        return _written(target)
     files = {}
     if arguments.output is not None:
         names = [spec.name for spec in model.outputs]
         files = data_files.output_files(names, as_path(arguments.output))
         _protect(files.values(), sources)
-    inputs = data_files.read_inputs(model, arguments.inputs)
-    streams = arguments.stream or _counts_calls(model, inputs, sources[1:])
-    outputs = _stream(model, _calls(inputs)) if streams else model.run(inputs)
+    if takes_audio:
+        outputs = Player(model, arguments.inputs).arrays()
+    else:
+        inputs = data_files.read_inputs(model, arguments.inputs)
+        streams = arguments.stream or _counts_calls(model, inputs, sources[1:])
+        outputs = _stream(model, _calls(inputs)) if streams else model.run(inputs)
     if files and as_path(arguments.output) in files.values():
         write_file(arguments.output, data_files.npz_bytes(outputs))
     elif files:

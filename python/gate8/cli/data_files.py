@@ -42,7 +42,7 @@ def read_inputs(model: Model, words: Sequence[str]) -> dict[str, Array]:
         elif name:
             raise Error(f"{path} names its own arrays: pass it without {name}=")
         else:
-            bound = bind_arrays(contents, path, Parameters.of(model.inputs), warn)
+            bound = bind_arrays(contents, path, Parameters.of(model), warn)
             found = bound if isinstance(bound, dict) else {}
             ordered += [] if found else bound
         if twice := sorted(found.keys() & named.keys()):

@@ -22,14 +22,15 @@ class Timing:
 
     chunk: int  # a call takes a multiple of this many frames
     needs_flush: bool
+    takes_any_length: bool  # as a whole clip, or in the last frames that a flush is given
     inputs: tuple[TimeAxis | None, ...]
     outputs: tuple[TimeAxis | None, ...]
 
     @staticmethod
     def of(engine: _core.Engine) -> "Timing":
-        chunk, needs_flush, *kinds = engine.timing()
+        chunk, needs_flush, takes_any_length, *kinds = engine.timing()
         inputs, outputs = (tuple(TimeAxis(*x) if x else None for x in kind) for kind in kinds)
-        return Timing(chunk, needs_flush, inputs, outputs)
+        return Timing(chunk, needs_flush, takes_any_length, inputs, outputs)
 
 
 def carry(

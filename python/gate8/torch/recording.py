@@ -11,6 +11,7 @@ import torch
 from torch import nn
 from torch.nn.utils.rnn import PackedSequence
 
+from gate8.calibration.audio import RATE_KEYS, stated_rate
 from gate8.calibration.front_end import CallListener, FrontEnd, Outputs, RecordedCall, floats_of
 from gate8.calibration.parameters import Parameters
 from gate8.containers import arrays_in, copy_arrays, is_array, is_packed, leaves, map_arrays
@@ -31,7 +32,13 @@ def parameters_of(module: nn.Module) -> Parameters:
         optional=frozenset(one.name for one in found if one.default is not kind.empty),
         any_count=bool(names(kind.VAR_POSITIONAL)),
         any_name=bool(names(kind.VAR_KEYWORD)),
+        sample_rate=sample_rate_of(module),
     )
+
+
+def sample_rate_of(module: nn.Module) -> int | None:
+    """The one that an attribute of the module states, if any does."""
+    return stated_rate({key: getattr(module, key, None) for key in RATE_KEYS})
 
 
 def caller_of(module: nn.Module) -> Callable[[object], object]:

@@ -264,7 +264,7 @@ void g8_stream_by_axes(g8_streamer *s) {
     if (g8_has_failed(s))
         return;
     if (use.kind == G8_AXIS_SCANNED)
-        g8_stream_scan(s, use);
+        g8_stream_scan(s);
     else if (use.kind == G8_AXIS_WINDOW)
         stream_window(s, use);
     else

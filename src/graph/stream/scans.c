@@ -92,24 +92,29 @@ static void stream_recurrent_layer(g8_streamer *s, g8_frames frames) {
     g8_yield_frames(s, 0, frames);
 }
 
-/* The total so far goes in front of the call's frames. */
-static void stream_running_sum(g8_streamer *s, g8_frames frames, g8_axis_use use) {
+/* The total so far goes in front of the call's frames. A wide sum gives it as several frames. */
+static void stream_running_sum(g8_streamer *s, g8_frames frames) {
     const g8_id output = s->node->outputs[0];
+    const bool is_wide = s->node->output_count > 1;
+    const int64_t parts =
+        is_wide ? (int64_t)g8_probed(s->probe, s->node->outputs[1])->shape[frames.axis] : 1;
+    if (is_wide && g8_note_of(s, s->node->outputs[1])->is_read)
+        g8_refuse_stream(s, "its total is read too");
     if (frames.lag)
-        frames.value =
-            g8_emit_stream_pad(s, "StreamPad", &frames, G8_PADDING_CONSTANT, use.neutral);
+        frames.value = g8_emit_stream_pad(s, "StreamPad", &frames, G8_PADDING_CONSTANT, 0);
     const g8_new_state total =
-        g8_add_state(s, &(g8_state_request){"total", output, frames.axis, 1, G8_NONE, use.neutral});
+        g8_add_state(s, &(g8_state_request){"total", output, frames.axis, parts, G8_NONE, 0});
     g8_node *node = g8_emit_on(s, g8_emit_concat(s, total.value, frames.value, frames.axis));
     const bool is_exclusive = g8_int_attribute(s->node->attributes, "exclusive", 0);
     if (is_exclusive)
         g8_set_stream_attribute(s, node, G8_INT_ATTRIBUTE("exclusive", 0));
-    g8_set_next_state(s, total, g8_emit_last(s, output, frames.axis, 1, 0));
-    frames.value = g8_emit_crop(s, output, frames.axis, !is_exclusive, is_exclusive);
+    g8_set_next_state(s, total,
+                      is_wide ? s->node->outputs[1] : g8_emit_last(s, output, frames.axis, 1, 0));
+    frames.value = g8_emit_crop(s, output, frames.axis, parts - is_exclusive, is_exclusive);
     g8_yield_frames(s, 0, frames);
 }
 
-void g8_stream_scan(g8_streamer *s, g8_axis_use use) {
+void g8_stream_scan(g8_streamer *s) {
     g8_frames frames = g8_plain_frames(s, g8_input_frames(s, 0));
     if (!g8_require_plain_axis(s, &frames))
         return;
@@ -117,6 +122,8 @@ void g8_stream_scan(g8_streamer *s, g8_axis_use use) {
     frames.starts_blank = false;
     if (g8_is_recurrent_layer(s->node))
         stream_recurrent_layer(s, frames);
+    else if (g8_node_is(s->node, "CumSum"))
+        stream_running_sum(s, frames);
     else
-        stream_running_sum(s, frames, use);
+        g8_refuse_stream(s, "it is not known what it hands from step to step");
 }

@@ -1,6 +1,7 @@
 /* Follows the arithmetic that a graph does on shapes, so that the rules know each bound of a slice,
  * each pad and each target shape as a function of the clip's length. */
 #include "graph/stream/streamer.h"
+#include "ops/control/sizes.h"
 #include "ops/elements.h"
 
 enum { MOST_ELEMENTS = 64, MOST_INPUTS = 16 };
@@ -145,8 +146,51 @@ static bool compute(g8_streamer *s, const g8_size *x, g8_size *result) {
     return true;
 }
 
+static g8_size formula_step(g8_size_algebra *algebra, int64_t step, g8_size a, g8_size b) {
+    static g8_size (*const ROUNDINGS[G8_SIZE_STEPS])(g8_size_algebra *, g8_size) = {
+        [G8_SIZE_FLOOR] = g8_size_floor,
+        [G8_SIZE_CEIL] = g8_size_ceil,
+        [G8_SIZE_TRUNC] = g8_size_truncated};
+    static g8_size (*const OPERATIONS[G8_SIZE_STEPS])(g8_size_algebra *, g8_size, g8_size) = {
+        [G8_SIZE_ADD] = g8_size_sum,     [G8_SIZE_SUB] = g8_size_difference,
+        [G8_SIZE_MUL] = g8_size_product, [G8_SIZE_DIV] = g8_size_ratio,
+        [G8_SIZE_MIN] = g8_size_min,     [G8_SIZE_MAX] = g8_size_max,
+        [G8_SIZE_EQ] = is_equal,         [G8_SIZE_LT] = g8_size_is_less,
+        [G8_SIZE_LE] = is_at_most};
+    if (OPERATIONS[step])
+        return OPERATIONS[step](algebra, a, b);
+    if (ROUNDINGS[step])
+        return ROUNDINGS[step](algebra, b);
+    return g8_follows_length(b) || b.holds_from ? G8_UNKNOWN_SIZE
+                                                : (g8_size){.kind = G8_SIZE_OTHER};
+}
+
+/* The program is sound, since the probe has run it. */
+static g8_size run_formula(g8_streamer *s) {
+    size_t count, depth = 0;
+    const int64_t *program = g8_ints_attribute(s->node->attributes, "program", &count);
+    g8_size stack[G8_FORMULA_STACK] = {0};
+    for (size_t at = 0; at < count; at++) {
+        if (program[at] == G8_SIZE_INPUT) {
+            stack[depth++] = g8_size_at(s, s->node->inputs[program[++at]], 0);
+        } else if (program[at] == G8_SIZE_NUMBER) {
+            stack[depth] = g8_fixed_size(0);
+            memcpy(&stack[depth++].number, &program[++at], sizeof(double));
+        } else {
+            const g8_size top = stack[depth - 1];
+            depth -= program[at] >= G8_SIZE_ADD;
+            stack[depth - 1] = formula_step(&s->algebra, program[at], stack[depth - 1], top);
+        }
+    }
+    return stack[0];
+}
+
 static bool compute_each(g8_streamer *s, g8_size *sizes, size_t count) {
     const g8_node *node = s->node;
+    if (g8_node_is(node, "SizeFormula")) {
+        sizes[0] = run_formula(s);
+        return true;
+    }
     if (g8_node_is(node, "ReduceProd") && count == 1) {
         sizes[0] = g8_fixed_size(1);
         for (size_t i = 0; i < g8_elements(g8_probed(s->probe, node->inputs[0])); i++)
@@ -301,6 +345,20 @@ void g8_stream_sizes(g8_streamer *s) {
     g8_rely_on_inputs(s);
     for (size_t i = 0; from_length && i < node->output_count; i++)
         g8_note_of(s, node->outputs[i])->role = G8_SIZES;
+}
+
+void g8_stream_requirement(g8_streamer *s) {
+    const g8_size holds = g8_size_at(s, s->node->inputs[0], 0);
+    if (holds.kind == G8_SIZE_OTHER) {
+        g8_emit_as_is(s);
+        return;
+    }
+    if (!g8_has_formula(holds) || g8_size_offset(holds, 0) == 0)
+        g8_refuse_stream(s, "a signal may go on for any time, but %s",
+                         g8_text_attribute(s->node->attributes, "message",
+                                           "the model has a condition on its length"));
+    s->any_length = s->any_length && holds.kind == G8_SIZE_FIXED;
+    s->shortest = g8_larger(s->shortest, holds.holds_from);
 }
 
 uint32_t g8_timed_elements(const g8_streamer *s, g8_id list) {

@@ -114,17 +114,22 @@ static void stream_inputs(g8_streamer *s, const g8_time_axis *time) {
     mark_lengths(s);
 }
 
-/* Whether the node at hand runs, for every clip that is long enough. */
+/* For every clip that is long enough. */
+static bool guard_holds(g8_streamer *s) {
+    const g8_tensor *probed = g8_probed(s->probe, s->node->guard);
+    if (!probed)
+        return s->node->guard == G8_NONE;
+    const g8_size guard = g8_size_at(s, s->node->guard, 0);
+    if (guard.kind != G8_SIZE_FIXED || (guard.number != 0) != (g8_integer_at(probed, 0) != 0))
+        g8_refuse_stream(s, "it lies in a branch that depends on an input or on a size. Make that "
+                            "input a constant with fixed=, or fix that size");
+    g8_rely_on(s, guard);
+    return guard.number != 0;
+}
+
 static bool runs(g8_streamer *s) {
     const g8_node *node = s->node;
-    if (g8_probed(s->probe, node->guard)) {
-        const g8_size guard = g8_size_at(s, node->guard, 0);
-        const g8_tensor *probed = g8_probed(s->probe, node->guard);
-        if (guard.kind != G8_SIZE_FIXED || (guard.number != 0) != (g8_integer_at(probed, 0) != 0))
-            g8_refuse_stream(s, "it lies in a branch that depends on an input or on a size. Make "
-                                "that input a constant with fixed=, or fix that size");
-        g8_rely_on(s, guard);
-    }
+    (void)guard_holds(s);
     if (s->probe->base.facts[node->outputs[0]].knowledge == G8_UNKNOWN)
         g8_refuse_stream(s, "the shape of its result depends on the data");
     return !g8_has_failed(s) && g8_probed(s->probe, node->outputs[0]);
@@ -341,7 +346,10 @@ static g8_status attempt(g8_streamer *s, const g8_time_axis *time) {
          n++) {
         s->node = &source->nodes[n];
         s->out.name = s->node->name;
-        if (runs(s))
+        if (s->node->op->is_requirement && guard_holds(s) &&
+            g8_probed(s->probe, s->node->inputs[0]))
+            g8_stream_requirement(s);
+        else if (!s->node->op->is_requirement && runs(s))
             stream_node(s, time);
     }
     if (!g8_has_failed(s) && !s->algebra.lacks_memory) {
@@ -353,13 +361,17 @@ static g8_status attempt(g8_streamer *s, const g8_time_axis *time) {
     return g8_graph_prune(s->out.graph, s->out.error);
 }
 
-/* Gives each recurrent layer the outputs for its final state, which may have been left out. */
+static size_t outputs_with_final_state(const g8_node *node) {
+    if (g8_is_recurrent_layer(node))
+        return g8_node_is(node, "LSTM") ? 3 : 2;
+    return g8_node_is(node, "CumSum") && g8_int_attribute(node->attributes, "wide", 0) ? 2 : 1;
+}
+
+/* Gives each scan the outputs for its final state, which may have been left out. */
 static g8_status add_final_states(g8_graph *graph, g8_error *error) {
-    for (g8_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++) {
-        const size_t wanted = g8_node_is(node, "LSTM") ? 3 : 2;
-        while (g8_is_recurrent_layer(node) && node->output_count < wanted)
+    for (g8_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++)
+        while (node->output_count < outputs_with_final_state(node))
             G8_TRY(g8_graph_add_output(graph, node, error));
-    }
     return G8_OK;
 }
 

@@ -220,6 +220,8 @@ g8_size g8_size_at(const g8_streamer *s, g8_id id, size_t index);
 /* Emits a node that reads a shape, or that has no frames among its inputs, and follows its sizes.
  */
 void g8_stream_sizes(g8_streamer *s);
+/* A condition on the whole clip's sizes. One on its length must hold for every long clip. */
+void g8_stream_requirement(g8_streamer *s);
 /* g8_rely_on, for all the sizes that the node at hand reads. */
 void g8_rely_on_inputs(g8_streamer *s);
 /* A bit for each element of a list of sizes that follows the length. */
@@ -263,7 +265,7 @@ g8_id g8_emit_rotated(g8_streamer *s, g8_id value, size_t axis, g8_id order);
 /* State of the shape of `like`, in place of the source value `first`, which may be G8_NONE for
  * zeros. Its `value` is G8_NONE if the model carries this state itself. */
 g8_new_state g8_add_carried_state(g8_streamer *s, const char *kind, g8_id like, g8_id first);
-void g8_stream_scan(g8_streamer *s, g8_axis_use use);
+void g8_stream_scan(g8_streamer *s);
 /* Emits a recurrent layer on `x`, with state in place of its first values. */
 void g8_emit_carried_layer(g8_streamer *s, g8_id x, g8_id lengths);
 

@@ -133,10 +133,10 @@ def test_a_doubtful_binding_is_reported_once(data, words):
 
 
 def test_other_files_in_a_folder_are_named(tmp_path):
-    (tmp_path / "take.wav").write_bytes(b"RIFF")
-    with pytest.raises(gate8.Error, match="holds no .npy.*only 'take.wav'"):
+    (tmp_path / "take.csv").write_bytes(b"RIFF")
+    with pytest.raises(gate8.Error, match="holds no .npy.*only 'take.csv'"):
         gate8.quantize(Filter(), tmp_path)
-    with pytest.warns(gate8.QuantizationWarning, match="left out 'take.wav'"):
+    with pytest.warns(gate8.QuantizationWarning, match="left out 'take.csv'"):
         gate8.quantize(Filter(), mixed_folder(tmp_path))
 
 

@@ -119,7 +119,7 @@ class Chain(GraphBuilder):
 
     def running_mean(self, x):
         count = self.op("Range", 1, self.op("Add", self.op("Squeeze", self.length(x)), 1), 1)
-        total = self.op("CumSum", x, 2, exclusive=self.pick(0, 1))
+        total = self.op("CumSum", x, 2, exclusive=self.pick(0, 1), wide=self.pick(0, 1))
         return self.op("Div", total, self.op("Cast", count, to=1))
 
     def residual(self, x):
