@@ -238,6 +238,16 @@ class Writing(Scripted):
         return outputs
 
 
+class Prepending(Scripted):
+    def forward(self, x: Tensor) -> Tensor:
+        h = torch.zeros(x.size(0), 8)
+        outputs = [h]
+        for t in range(x.size(1) - 1, -1, -1):
+            h = self.step(x[:, t], h)
+            outputs.insert(0, h)
+        return torch.stack(outputs, 1)
+
+
 class Growing(Scripted):
     def forward(self, x: Tensor) -> Tensor:
         h, outputs = torch.zeros(x.size(0), 8), x[:, :1]
@@ -256,7 +266,7 @@ class Narrowing(Scripted):
         return h
 
 
-@pytest.mark.parametrize("kind", [Stacking, Unbinding, Writing, Growing, Narrowing])
+@pytest.mark.parametrize("kind", [Stacking, Unbinding, Writing, Prepending, Growing, Narrowing])
 def test_a_loop_from_torchscript_runs_at_any_length_and_is_quantized(kind):
     torch.manual_seed(0)
     network, file = kind(), io.BytesIO()

@@ -224,7 +224,10 @@ class _Loop:
                 )
             if index in self._lists:
                 earlier = node.builder.sequences[self._initial[index]]
-                stack = sequences.hold(node, *earlier, SequencePart(stack, item.axis))
+                added = (SequencePart(stack, item.axis),)
+                stack = sequences.hold(
+                    node, *(added + earlier if item.reverse else earlier + added)
+                )
             elif index in self._growing:
                 parts = SequencePart(self._initial[index]), SequencePart(stack, item.axis)
                 stack = sequences.joined(node, parts, self._growing[index].ints("axis")[0])
@@ -235,13 +238,21 @@ class _Loop:
         """What each step adds to a sequence, a growing tensor, or a scanned output that is used."""
         node, items = self._node, {}
         for index in self._lists:
-            parts = node.builder.sequences.get(self._following[index], ())
-            if len(parts) != 2 or parts[0] != SequencePart("", index) or parts[1].axis is not None:
-                raise Error(
-                    "a loop may change a sequence only by appending one tensor in each step"
-                )
+            parts, earlier = (
+                node.builder.sequences.get(self._following[index], ()),
+                SequencePart("", index),
+            )
+            added = [part for part in parts if part != earlier]
+            prepends = parts[1:] == (earlier,) and not self._go_on
+            if (
+                len(parts) != 2
+                or len(added) != 1
+                or added[0].axis is not None
+                or not (prepends or parts[0] == earlier)
+            ):
+                raise Error("a loop may change a sequence only by adding one tensor in each step")
             axis = sequences.stack_axis_for(node, node.proto.output[index])
-            items[index] = Scanned(parts[1].value, axis)
+            items[index] = Scanned(added[0].value, axis, prepends)
         for index, join in self._growing.items():
             items[index] = Scanned(
                 join.inputs[1], sequences.stack_axis(join.ints("axis")[0], is_new=False)

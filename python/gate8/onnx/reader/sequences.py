@@ -49,15 +49,14 @@ def _readable_parts(node: OnnxNode) -> Parts:
 
 
 def _position(node: OnnxNode, index: int) -> int | None:
-    """An input as an index into the parts, if it is a constant and each part is one item."""
+    """An input as an index into the parts, if it is a constant that needs no stack's length."""
     position = node.contents(index)
-    if (
-        position is None
-        or position.size != 1
-        or any(part.axis is not None for part in _parts(node))
-    ):
+    if position is None or position.size != 1:
         return None
-    return int(position.item())
+    is_flat = all(part.axis is None for part in _parts(node))
+    return (
+        int(position.item()) if is_flat or (node.op == "SequenceInsert" and position == 0) else None
+    )
 
 
 def _construct(node: OnnxNode) -> Results:
@@ -68,7 +67,7 @@ def _insert(node: OnnxNode) -> Results:
     parts = _parts(node)
     position = _position(node, 2) if node.input(2) else len(parts)
     if position is None:
-        raise Error("a position is supported only as a constant, in a sequence of fixed length")
+        raise Error("a position must be 0, or a constant in a sequence of fixed length")
     return [hold(node, *parts[:position], SequencePart(node.inputs[1]), *parts[position:])]
 
 
