@@ -43,6 +43,7 @@ nav:
       - guides/training.md
       - guides/einsum.md
       - guides/export.md
+      - guides/audio.md
       - guides/running.md
       - guides/onnx.md
       - guides/microcontrollers.md
@@ -52,6 +53,7 @@ nav:
       - reference/cli.md
       - reference/c-library.md
       - reference/operators.md
+      - reference/transforms.md
       - reference/numerics.md
       - reference/format.md
       - reference/performance.md

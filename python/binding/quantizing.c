@@ -2,6 +2,7 @@
  */
 #include "binding.h"
 
+#include "graph/fixed_tables.h"
 #include "quantize/quantize.h"
 #include "quantize/ranges.h"
 
@@ -172,13 +173,15 @@ static PyObject *site_at(const void *context, size_t index) {
     const g8_site *site = &sites->items[index];
     const g8_node *node = &sites->graph->nodes[site->node];
     const g8_tensor *weight = site->weight;
-    return Py_BuildValue("nsnNNNnInN", (Py_ssize_t)site->node, node->op->name,
+    const char *fixed_table = g8_fixed_table_reason(sites->graph, node);
+    return Py_BuildValue("nsnNNNnInNs", (Py_ssize_t)site->node, node->op->name,
                          (Py_ssize_t)site->product, g8_py_text(node->name),
                          g8_py_text(g8_text_attribute(node->attributes, "kind", node->op->name)),
                          g8_py_text(g8_text_attribute(node->attributes, "reason", "")),
                          (Py_ssize_t)(weight ? g8_dtype_bits(weight->dtype) : 32),
                          weight ? g8_product_activations(node->op, node->attributes, weight) : 32U,
-                         (Py_ssize_t)site->depth, describe_slots(sites, site));
+                         (Py_ssize_t)site->depth, describe_slots(sites, site),
+                         fixed_table ? fixed_table : "");
 }
 
 static PyObject *products(PyObject *Py_UNUSED(module), PyObject *arguments) {

@@ -104,7 +104,9 @@ class TransposedWeight:
 _Stored: TypeAlias = tuple[int, str, int, int]
 # node, operator, index in the node, layer, kind, reason, bits of weights and activations,
 # depth, slots
-_Product: TypeAlias = tuple[int, str, int, str, str, str, int, int, int, tuple[_Stored | None, ...]]
+_Product: TypeAlias = tuple[
+    int, str, int, str, str, str, int, int, int, tuple[_Stored | None, ...], str
+]
 # bits of the weights, bits of the activations, static or not, reason
 _Request: TypeAlias = tuple[int, int, bool, str]
 

@@ -54,6 +54,8 @@ class Precision:
     weights: int = 8
     activations: int = 8
     reason: str = field(default="", compare=False)
+    # An override chose the weights' bits, so they hold for a table of sines or a filterbank too.
+    rounds_tables: bool = field(default=False, compare=False)
 
     def __str__(self) -> str:
         if self.scheme == "float":
@@ -162,6 +164,8 @@ class Options:
             if override.matches(layer, weight):
                 keeps_float = override.settings is None
                 precision = replace(precision, **(override.settings or {}))
+                if "weights" in (override.settings or {}):
+                    precision = replace(precision, rounds_tables=True)
         return FLOAT if keeps_float else precision
 
     def pinned(self, layers: Iterable[Layer]) -> dict[str, set[str]]:

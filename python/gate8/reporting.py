@@ -9,6 +9,7 @@ from gate8 import _core
 from gate8.display.tables import Table
 from gate8.graph import Slot
 from gate8.graph.products import Product, products_of
+from gate8.graph.transforms import transforms_of
 
 
 @dataclass(frozen=True)
@@ -108,7 +109,11 @@ def layer_records(
             own = _with_own_reason(product) if splits else product
             rows.setdefault(product.name if splits else layer, []).append(own)
     seen: set[int] = set()
-    return [_record(name, products, counted, seen) for name, products in rows.items()]
+    placed = [(own[0].node, _record(name, own, counted, seen)) for name, own in rows.items()]
+    for one in transforms_of(engine):
+        record = LayerRecord(one.layer, one.kind, "float", 32, 32, one.bytes, one.bytes, one.reason)
+        placed.append((one.node, record))
+    return [record for _, record in sorted(placed, key=lambda pair: pair[0])]
 
 
 def _record(

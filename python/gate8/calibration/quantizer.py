@@ -4,7 +4,7 @@ Products are numbered as `[product for node in graph.nodes for product in node.p
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -211,7 +211,14 @@ def _requests(
     return [(one.weights, one.activations, one.scheme == "static", one.reason) for one in asked]
 
 
+def sparing_tables(asked: Precision, product: Product) -> Precision:
+    """A table of sines or a filterbank stays float, unless the user chose its bits."""
+    if product.fixed_table and asked != FLOAT and not asked.rounds_tables:
+        return replace(FLOAT, reason=product.fixed_table)
+    return asked
+
+
 def _precision_of(precisions: Precisions, product: Product) -> Precision:
-    if isinstance(precisions, Precision):
-        return precisions
-    return precision_of(precisions, product.layer, product.name)
+    if not isinstance(precisions, Precision):
+        precisions = precision_of(precisions, product.layer, product.name)
+    return sparing_tables(precisions, product)

@@ -36,6 +36,7 @@ class Product:
     activations: int
     depth: int  # the inputs that each output sums; 0 for a table
     slots: tuple[Stored | None, ...]  # by `graph.Slot`; None unless it is a constant
+    fixed_table: str  # why rounding would spoil it, if it is a table of sines or a filterbank
 
     @property
     def name(self) -> str:
@@ -49,7 +50,7 @@ def products_of(engine: _core.Engine) -> list[Product]:
     stacks: dict[str, dict[object, int]] = {}  # the level of each first weight, by layer
     level = 0
     for entry in _core.quantizing.products(engine):
-        node, op, index, layer, kind, reason, weights, activations, depth, slots = entry
+        node, op, index, layer, kind, reason, weights, activations, depth, slots, table = entry
         weight = ""
         if op in _CELLS:
             weight = _RECURRENT_WEIGHTS[index]
@@ -61,7 +62,7 @@ def products_of(engine: _core.Engine) -> list[Product]:
             weight = f"{_RECURRENT_WEIGHTS[role]}_l{level}{'_reverse' if direction else ''}"
         stored = _stored(slots)
         products.append(
-            Product(node, layer, weight, kind, reason, weights, activations, depth, stored)
+            Product(node, layer, weight, kind, reason, weights, activations, depth, stored, table)
         )
     return products
 

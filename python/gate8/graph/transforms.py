@@ -10,6 +10,7 @@ from gate8.graph import nodes_of
 class Transform:
     """It has no weights to quantize, but the report shows it and an override may name it."""
 
+    node: int
     layer: str
     kind: str
     reason: str
@@ -19,10 +20,10 @@ class Transform:
 def transforms_of(engine: _core.Engine) -> list[Transform]:
     """One for each such layer, in order."""
     found: dict[str, Transform] = {}
-    for node in nodes_of(engine):
+    for index, node in enumerate(nodes_of(engine)):
         if node.op in ("DFT", "Filterbank") and "reason" in node.attributes:
             kind, reason = (str(node.attributes.get(key, node.op)) for key in ("kind", "reason"))
             size = 4 * sum(node.ints("bands")[1::2])
             for name in filter(None, (node.name, str(node.attributes.get("partner", "")))):
-                found[name] = Transform(name, kind, reason, size)
+                found[name] = Transform(index, name, kind, reason, size)
     return list(found.values())

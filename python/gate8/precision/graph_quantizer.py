@@ -9,6 +9,7 @@ from gate8.calibration.graph_front_end import GraphFrontEnd
 from gate8.calibration.quantizer import HoldBack, Observer, Tuner, quantize_engine
 from gate8.errors import Error
 from gate8.graph.products import products_of
+from gate8.graph.transforms import transforms_of
 from gate8.model import Model
 from gate8.options import Layer, Options, Precision
 
@@ -33,12 +34,13 @@ class GraphQuantizer:
             Layer(name, kind, weights=tuple(filter(None, own)))
             for (name, kind), own in weights.items()
         ]
+        self._transforms = [Layer(one.layer, one.kind) for one in transforms_of(self._engine)]
 
     def layers(self) -> list[Layer]:
-        return self._layers
+        return self._layers + self._transforms
 
     def observe(self, data: DataSet, listener: CallListener) -> bool:
-        observer = Observer(self._engine, self._options.assign(self._layers))
+        observer = Observer(self._engine, self._options.assign(self.layers()))
         observing = GraphFrontEnd(Model(self._engine, observer))
         data.drive(observing.record(listener, outputs=False).front_end)
         self._tuner = Tuner(observer, self._options.methods)

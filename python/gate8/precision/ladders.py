@@ -56,7 +56,10 @@ class Ladders:
         for field, ranks in _RANKS.items():
             own = getattr(start, field)
             choices.append([own] if field in fixed else ranks[ranks.index(own) :])
-        ladder = [Precision(scheme, *bits) for *bits, scheme in itertools.product(*choices)]
+        ladder = [
+            Precision(scheme, *bits, rounds_tables=start.rounds_tables)
+            for *bits, scheme in itertools.product(*choices)
+        ]
         # Beside a 16-bit product a dynamic scale costs next to nothing, and it never clips.
         return [
             one

@@ -110,6 +110,7 @@ def test_stft_gives_the_results_of_an_fft(shape, onesided):
     spectra = (np.fft.rfft if onesided else np.fft.fft)(frames * window)
     loaded = gate8.load(proto)
     np.testing.assert_allclose(loaded(x), np.stack([spectra.real, spectra.imag], -1), atol=1e-5)
+    assert [(layer.name, layer.kind) for layer in gate8.report(loaded).layers] == [("it", "STFT")]
 
 
 def test_cast_like_takes_the_type_of_its_second_input():

@@ -22,9 +22,10 @@ def test_float_stays_within_1e_4_of_onnx_runtime_over_a_whole_recording(data, sy
 
 
 @pytest.mark.parametrize("network", NETWORKS, ids=by_name)
-def test_no_layer_stays_float_and_each_has_its_own_name(data, network):
+def test_only_fixed_tables_stay_float_and_each_has_its_own_name(data, network):
     layers = gate8.report(gate8.quantize(data / network.file, **network.options)).layers
-    assert {layer.weights for layer in layers} == {8}
+    for layer in layers:
+        assert layer.weights == 8 or layer.reason.startswith(("a Fourier table", "a filterbank"))
     assert len({layer.name for layer in layers}) == len(layers)
 
 

@@ -37,7 +37,8 @@ def test_a_denoiser_loses_little(data, system, loss_db, static):
     models = quantized(system, data, recording(data / "gtcrn/mix.wav") if static else None)
     before = si_snr_db(clean, system.reference(data, noisy))
     assert before - si_snr_db(clean, result(system, models, noisy)) < (loss_db if static else 0.2)
-    assert all(one.weights == 8 for model in models for one in gate8.report(model).layers)
+    layers = [one for model in models for one in gate8.report(model).layers]
+    assert all(one.weights == 8 or "filterbank" in one.reason for one in layers)
 
 
 @pytest.mark.parametrize(
@@ -61,9 +62,10 @@ def test_compare_finds_the_detectors_guilty_layer_inside_its_branch(data):
     with pytest.warns(gate8.QuantizationWarning, match="else_branch.*never reached"):
         model = gate8.quantize(data / network.file, inputs, state=network.state)
     layers = gate8.compare(data / network.file, model, inputs, state=network.state).layers
+    layers = [layer for layer in layers if "stft" not in layer.name]  # those are FFTs
     ran = [layer for layer in layers if layer.snr_db is not None]
     assert len(ran) == len(layers) / 2
-    assert "stft" in min(ran, key=lambda layer: layer.output_snr_db).name
+    assert "encoder" in min(ran, key=lambda layer: layer.output_snr_db).name
 
 
 def test_a_stream_does_not_drift_through_sound_and_silence(data):

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from gate8 import _core, old_names
-from gate8.calibration.quantizer import quantize_engine
+from gate8.calibration.quantizer import quantize_engine, sparing_tables
 from gate8.errors import Error
 from gate8.graph import Constant, Graph, Node, Port, Slot
 from gate8.graph.products import products_of
@@ -90,7 +90,7 @@ class Trainer:
             precisions = [precisions] * len(layer.weight_shapes)
         if layer.weight_shapes:
             self._plan(layer, precisions, strict, quiet=False)
-            buffers.add_buffers(layer, precisions)
+            buffers.add_buffers(layer, list(self.precisions.values()))
 
     def _plan(
         self, layer: AbstractLayer, precisions: Sequence[Precision], strict: bool, *, quiet: bool
@@ -98,6 +98,7 @@ class Trainer:
         """Ask the quantizer once what it would make of the layer."""
         layer.layer_reasons = [""] * len(layer.layer_reasons)
         original = storage.read_graph(layer).build()
+        precisions = list(map(sparing_tables, precisions, products_of(original)))
         dynamic = {
             product.name: one if one == FLOAT else replace(one, scheme="dynamic")
             for product, one in zip(products_of(original), precisions, strict=True)
@@ -127,7 +128,8 @@ class Trainer:
             )
         precisions = buffers.follow_checkpoint(layer, checkpoint, prefix)
         if precisions is not None and precisions != list(self.precisions.values()):
-            self._plan(layer, precisions, False, quiet=True)
+            stated = [replace(one, rounds_tables=True) for one in precisions]
+            self._plan(layer, stated, False, quiet=True)
 
     def lacks_ranges(self, layer: AbstractLayer) -> bool:
         """Whether a static product has seen nothing but zeros, and so is dynamic for now."""
