@@ -176,7 +176,7 @@ static bool fits_at_some_length(fitting *fit) {
                               2 * end, end,         (size_t)1 << log2_up(columns)};
     for (size_t i = 0; i < G8_COUNT(lengths); i++) {
         const size_t length = fit->layout.length = lengths[i];
-        if (length < g8_max(g8_max(columns, end), SHORTEST_LENGTH) ||
+        if (length < SHORTEST_LENGTH || length < g8_max(columns, end) ||
             length > longest_length(fit->table) || !is_worth_an_fft(fit))
             continue;
         for (size_t phase = 0; phase < length; phase++)

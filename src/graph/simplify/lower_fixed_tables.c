@@ -175,7 +175,7 @@ static g8_id emit_pairs(g8_emitter *emitter, g8_id x, const g8_fourier_layout *l
         return emit_padded(emitter, g8_emit_reshaped(emitter, x, 1, sizes), -2, runs->first,
                            bins - runs->first - runs->count);
     }
-    g8_id parts[2];
+    g8_id parts[2] = {G8_NONE, G8_NONE};
     for (size_t i = 0; i < 2 && runs[i].count; i++) {
         const int64_t split = (int64_t)runs[0].count;
         g8_id part = x;
