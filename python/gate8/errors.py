@@ -2,6 +2,12 @@
 
 import sys
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+_OURS = ("gate8", "contextlib")  # the second lies between a `with` and `warnings_at_the_end`
+_HELD_BACK: ContextVar[list[str] | None] = ContextVar("warnings", default=None)
 
 
 class Error(Exception):
@@ -18,7 +24,10 @@ class NotFiniteError(Error):
             f"{layer or 'the model'}: {what} holds or leads to NaN or infinity. Remove that "
             f'input, or pass overrides={{"{layer}": {{"scheme": "dynamic"}}}}.'
         )
-        self.layer = layer
+        self.layer, self._what = layer, what
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return type(self), (self.layer, self._what), vars(self)
 
 
 class QuantizationWarning(UserWarning):
@@ -29,7 +38,23 @@ class QuantizationWarning(UserWarning):
 
 def warn(message: str) -> None:
     """A `QuantizationWarning` that points at the first caller outside gate8."""
+    if (held := _HELD_BACK.get()) is not None:
+        held.append(message)
+        return
     frame, level = sys._getframe(), 1
-    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "gate8":
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in _OURS:
         frame, level = frame.f_back, level + 1
     warnings.warn(message, QuantizationWarning, stacklevel=level)
+
+
+@contextmanager
+def warnings_at_the_end() -> Iterator[None]:
+    """Holds this thread's calls of `warn` back, and makes each once if the block succeeds."""
+    held: list[str] = []
+    token = _HELD_BACK.set(held)
+    try:
+        yield
+    finally:
+        _HELD_BACK.reset(token)
+    for message in dict.fromkeys(held):
+        warn(message)

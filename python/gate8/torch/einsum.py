@@ -11,6 +11,7 @@ from gate8.errors import Error
 from gate8.graph import Graph
 from gate8.graph.einsum import einsum_graph, einsum_of_arrays
 from gate8.torch.abstract_layer import Size
+from gate8.torch.internals.eager import is_capturing
 from gate8.torch.layers.base import Layer
 
 
@@ -23,7 +24,7 @@ def einsum_of_tensors(equation: str, first: object, second: object) -> Tensor:
     for tensor in tensors:
         if not tensor.is_cpu:
             raise Error(f"gate8.einsum runs on the CPU, not on {tensor.device}. Call .cpu() first.")
-    if torch.compiler.is_exporting():
+    if is_capturing():
         return _traced(equation).run_graph(_floats(first), _floats(second))[0]
     if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
         return cast(Tensor, cast(Any, _StraightThrough).apply(equation, first, second))

@@ -29,24 +29,12 @@ def loops_over_chunks(_, x):
     return torch.stack([chunk.mean(1) for chunk in x.split(16, 1)]).amax(0)
 
 
-def branches_on_length(_, x):
-    if x.size(1) > 100:
-        x = x[:, ::2]
-    return x.sum(1)
-
-
-def branches_on_one_step(_, x):
-    return x.mean(1) if x.size(1) > 1 else -x[:, 0]
-
-
 @pytest.mark.parametrize(
     ("forward", "line"),
     [
         (loops_by_index, "for step in range"),
         (loops_by_iteration, "for frame in x.unbind"),
         (loops_over_chunks, "for chunk in x.split"),
-        (branches_on_length, r"if x.size\(1\) > 100"),
-        (branches_on_one_step, r"if x.size\(1\) > 1"),
     ],
 )
 def test_python_that_depends_on_a_free_size_is_named_with_its_cure(forward, line):

@@ -1,86 +1,85 @@
 """Each private PyTorch name that export uses. After an upgrade, these say which one has changed."""
 
-import pytest
+import math
+import threading
+
 import torch
 from torch import nn
-from torch.export import Dim
 from torch.nn.utils import prune
-from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
-from gate8.torch.internals import tracer
+from gate8.torch.capture import formulas
+from gate8.torch.internals import capture_flag, eager, size_node, tracer
 
-
-def traced(function, size=6):
-    class Module(nn.Module):
-        def forward(self, x):
-            return function(x)
-
-    with tracer.sizes_stay_symbolic():
-        return torch.export.export(Module(), (torch.ones(size),), dynamic_shapes=([Dim.AUTO],))
+aten = torch.ops.aten
 
 
-def test_a_free_size_is_a_formula_and_may_be_one():
-    seen = {}
+class Names(tracer.OperatorMode):
+    def __init__(self):
+        super().__init__()
+        self.seen = []
 
-    def function(x):
-        seen.update(size=tracer.formula_of(x.shape[0]), double=tracer.formula_of(2 * x.shape[0]))
-        seen.update(free=tracer.value_if_fixed(x.shape[0]), traced=tracer.is_traced(x))
-        return x + 1
-
-    traced(function, size=1)
-    assert seen["double"] == 2 * seen["size"] and seen["size"].is_symbol
-    assert seen["free"] is None and seen["traced"]
-    assert tracer.formula_of(3) == 3 and not tracer.is_traced(torch.ones(1))
+    def call(self, operator, args, kwargs):
+        self.seen.append(tracer.names_of(operator)[0])
+        with tracer.real_arithmetic():
+            return operator(*args, **kwargs)
 
 
-def test_conditions_on_sizes_are_reported():
-    conditions = []
+class Algebra:
+    apply, resolve = staticmethod(formulas.apply), staticmethod(formulas.resolve)
+    value_of, truth_of = staticmethod(formulas.value_of), staticmethod(formulas.truth_of)
 
-    def function(x):
-        tracer.watch_conditions(x, conditions.append)
-        return x + 1 if x.shape[0] > 4 else x
+    def __init__(self):
+        self.asked = []
 
-    traced(function)
-    [condition] = conditions
-    [size] = condition.free_symbols
-    assert [bool(condition.subs(size, n)) for n in (4, 5)] == [False, True]
+    def branch(self, expr):
+        self.asked.append(repr(expr))
+        return formulas.value_of(expr)
 
-
-def test_a_branch_on_data_has_an_error_of_its_own():
-    with pytest.raises(tracer.DataDependentError):
-        traced(lambda x: x + 1 if x.sum() > 0 else x)
+    check = specialize = branch
 
 
-def test_nodes_keep_their_tags():
-    def function(x):
-        with tracer.keep_tags(), tracer.tag_nodes(7):
-            return x.sin()
-
-    [node] = traced(function).graph.find_nodes(
-        op="call_function", target=torch.ops.aten.sin.default
-    )
-    assert tracer.tag_of(node) == 7
-
-
-def test_tolist_can_be_answered():
-    def function(x):
-        with tracer.replaced_tolist(lambda _: [2.5]):
-            return x * x.tolist()[0]
-
-    assert traced(function).module()(torch.ones(3)).tolist() == [2.5] * 3
+def test_a_mode_gets_whole_operators_and_sets_no_shared_flag():
+    x, weight = torch.ones(2, 3), torch.ones(4, 3)
+    with tracer.whole_operators(), Names() as mode:
+        nn.functional.linear(x, weight)
+        assert not is_in_torch_dispatch_mode()
+        with eager.untraced():
+            x.sin()
+    assert mode.seen == ["linear"]
 
 
-def test_switches_of_mode_reach_a_function_mode():
-    names = []
+def test_a_mode_computes_with_lazy_conjugates():
+    z = torch.tensor([1 + 2j]).conj()
+    with Names():
+        assert (z + 0).tolist() == [1 - 2j]
 
-    class Names(TorchFunctionMode):
-        def __torch_function__(self, func, types, args=(), kwargs=None):
-            names.append(func.__name__)
-            return func(*args, **(kwargs or {}))
 
-    with Names(), torch.no_grad():
-        pass
-    assert names and set(names) <= tracer.MODE_SWITCHES
+def test_pytorch_hands_arithmetic_and_questions_to_the_algebra():
+    algebra, symbol = Algebra(), formulas.Symbol("n", 6, ("x", 0), 1)
+    size = size_node.symbolic(algebra, symbol)
+    x = tracer.ShapeOnlyTensor.of_shape([size, 2], [2, 1], torch.float32)
+    algebra.asked.clear()
+    assert size_node.expression_of(x.numel()) is symbol * 2
+    assert size_node.expression_of(math.ceil(x.shape[0] / 4)) is (symbol + 3) // 4
+    assert type(size - size) is int and not algebra.asked
+    assert x.shape[0] > 4 and range(size) == range(6)
+    assert algebra.asked == ["4 < n", "n"]
+
+
+def test_the_capture_flag_holds_in_one_thread():
+    seen = []
+    with capture_flag.capturing(True):
+        other = threading.Thread(target=lambda: seen.append(eager.is_capturing()))
+        other.start()
+        other.join()
+        seen.append(eager.is_capturing())
+    assert seen == [False, True] and not eager.is_capturing()
+
+
+def test_views_share_a_storage():
+    x = torch.ones(4)
+    assert tracer.storage_of(x) == tracer.storage_of(x[2:]) != tracer.storage_of(x.clone())
 
 
 def test_derived_attributes_are_known():
@@ -90,7 +89,15 @@ def test_derived_attributes_are_known():
     assert {"weight_hh_l0", "_flat_weights"} <= derived and "weight_ih_l0" not in derived
 
 
-def test_operators_give_their_names_and_whether_they_write():
-    aten = torch.ops.aten
+def test_schemas_tell_names_defaults_and_writes():
     assert tracer.names_of(aten.max.dim) == ("max", "dim")
-    assert tracer.writes_in_place(aten.add_.Tensor) and not tracer.writes_in_place(aten.add.Tensor)
+    assert tracer.parameters_of(aten.max.dim) == {"self": None, "dim": None, "keepdim": False}
+    assert [*map(tracer.written_by, (aten.add.Tensor, aten.add_.Tensor))] == [(), ("self",)]
+    assert tracer.is_keyword_only(aten.add.out, "out")
+
+
+def test_decompositions_are_found_in_cpp_and_in_python():
+    x = torch.tensor([[1.0, 4.0]])
+    assert torch.equal(tracer.decomposition_of(aten.fliplr.default)(x), x.flip(1))
+    assert torch.equal(tracer.decomposition_of(aten.nansum.default)(x), x.sum())
+    assert tracer.decomposition_of(aten.sin.default) is None

@@ -21,7 +21,7 @@ from gate8.torch.internals import eager
 Method: TypeAlias = str | Callable[..., Any] | None
 Tensors: TypeAlias = dict[str, Tensor]
 
-_NUMBERS = (bool, int, float, torch.SymInt, torch.SymFloat)
+_NUMBERS = (bool, int, float, torch.SymInt, torch.SymFloat, torch.SymBool)
 
 
 @dataclass(frozen=True)

@@ -88,6 +88,10 @@ class _Snapshot:
     def tensors(self) -> dict[str, Tensor]:
         return {name: self.copies[name] for name in self.versions}
 
+    def written_since(self) -> set[str]:
+        """The tensors that have been written to in place by now."""
+        return {key for key, n in self.versions.items() if eager.version_of(self.leaves[key]) != n}
+
     def changes(self, later: "_Snapshot") -> set[str]:
         """The leaves that were added, removed, replaced or written to."""
         shared = self.leaves.keys() & later.leaves.keys()
@@ -161,6 +165,7 @@ class ModuleState:
         between = self._snapshots()
         second()
         after = self._snapshots()
+        written = {key for snapshot in between.values() for key in snapshot.written_since()}
         changing = []
         for name, last in after.items():
             start, middle = before.get(name, _ABSENT), between.get(name, _ABSENT)
@@ -180,6 +185,7 @@ class ModuleState:
                 changing.append(name)
         for name in changing:
             if self._is_read(name, second, after, changing):
+                _refuse_shared_memory(name, between, written)
                 self._add_state(name, *(x.get(name, _ABSENT) for x in (before, between, after)))
         self.restore()
 
@@ -250,6 +256,39 @@ class ModuleState:
         self.layout.templates[name] = middle.value
         for leaf, once in middle.tensors().items():
             self.layout.states[leaf] = _state(start.tensors().get(leaf), once, last.copies[leaf])
+
+
+def _refuse_shared_memory(name: str, between: Mapping[str, _Snapshot], written: set[str]) -> None:
+    """A graph keeps each piece of state apart, so a write to one would not reach the other."""
+    tensors = {
+        key: snapshot.leaves[key] for snapshot in between.values() for key in snapshot.versions
+    }
+    earlier = between.get(name, _ABSENT)
+    for key in written & earlier.versions.keys():
+        for other, tensor in tensors.items():
+            if other != key and _overlap(tensors[key], tensor):
+                raise Error(
+                    f"{key} and {other} share memory, and the model writes to it. A graph would "
+                    "keep the two apart: keep one of them, and take the other from it in each call."
+                )
+
+
+def _overlap(a: Tensor, b: Tensor) -> bool:
+    """Whether any byte belongs to both."""
+    with eager.plain_tensors():
+        if tracer.storage_of(a) != tracer.storage_of(b):
+            return False
+        marks = torch.zeros(a.untyped_storage().nbytes(), dtype=torch.bool)
+        first, second = (
+            marks.as_strided(
+                (*x.shape, x.itemsize),
+                (*(step * x.itemsize for step in x.stride()), 1),
+                int(x.storage_offset()) * x.itemsize,
+            )
+            for x in (a, b)
+        )
+        first.fill_(True)
+        return bool(second.any())
 
 
 def _state(start: Tensor | None, once: Tensor, twice: Tensor) -> State:

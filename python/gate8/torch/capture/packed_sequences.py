@@ -18,6 +18,7 @@ from torch.nn.utils import rnn
 from torch.nn.utils.rnn import PackedSequence
 
 from gate8.errors import Error
+from gate8.torch.capture.call_hooks import CODE_LOCK
 from gate8.torch.internals import eager
 from gate8.torch.layers.recurrent import Sequences
 
@@ -68,7 +69,7 @@ def _pack(
 ) -> PackedSequence:
     lengths = lengths.tensor if isinstance(lengths, TracedLengths) else lengths
     lengths = (lengths if isinstance(lengths, Tensor) else torch.tensor(lengths)).long()
-    eager.assume(lengths.shape[0] == input.shape[0 if batch_first else 1])
+    eager.assume_equal(lengths.shape[0], input.shape[0 if batch_first else 1])
     steps = torch.arange(input.shape[1 if batch_first else 0])
     batch_sizes = (steps[:, None] < lengths).sum(1)
     assert _TRACING.batches is not None
@@ -98,23 +99,21 @@ def _unpack(
     padded, lengths = _padded(batch_first, sequence)
     axis = int(batch_first)
     steps = lengths.max().item() if total_length is None else total_length
-    eager.assume(steps >= 1)
     padded = torch.ops.gate8.fit_length(padded, axis, steps)
     inside = torch.arange(steps).unsqueeze(1 - axis) < lengths.unsqueeze(axis)
     inside = inside[(..., *[None] * (padded.ndim - 2))]
     return padded.masked_fill(~inside, padding_value), lengths
 
 
-@torch.library.custom_op("gate8::fit_length", mutates_args=())
+_LIBRARY = torch.library.Library("gate8", "FRAGMENT")
+_LIBRARY.define("fit_length(Tensor x, int axis, SymInt length) -> Tensor")
+
+
+@torch.library.impl(_LIBRARY, "fit_length", "CPU")
 def _fit_length(x: Tensor, axis: int, length: int) -> Tensor:
     """Cuts or pads one axis, with no assumption about which of the two it will be."""
     pads = [0, 0] * (x.ndim - 1 - axis) + [0, length - x.shape[axis]]
     return nn.functional.pad(x, pads).clone()
-
-
-@_fit_length.register_fake
-def _fitted_shape(x: Tensor, axis: int, length: int) -> Tensor:
-    return x.new_empty([*x.shape[:axis], length, *x.shape[axis + 1 :]])
 
 
 def _copy_function(function: Any) -> FunctionType:
@@ -151,16 +150,17 @@ def traced_packing() -> Iterator[None]:
     """Let packing and unpacking be traced in this thread.
 
     Users hold PyTorch's two functions under names of their own, and no hook reaches them, so it is
-    their code that is exchanged.
+    their code that is exchanged. For any other thread it does what it did.
     """
-    _TRACING.batches = {}
-    try:
-        for function, versions in _VERSIONS.items():
-            function.__kwdefaults__ = {"_to": partial(_choose, *versions)}
-            function.__code__ = _forward.__code__
-        yield
-    finally:
-        _TRACING.batches = None
-        for function, (original, _) in _VERSIONS.items():
-            function.__code__ = original.__code__
-            function.__kwdefaults__ = None
+    with CODE_LOCK:
+        _TRACING.batches = {}
+        try:
+            for function, versions in _VERSIONS.items():
+                function.__kwdefaults__ = {"_to": partial(_choose, *versions)}
+                function.__code__ = _forward.__code__
+            yield
+        finally:
+            _TRACING.batches = None
+            for function, (original, _) in _VERSIONS.items():
+                function.__code__ = original.__code__
+                function.__kwdefaults__ = None

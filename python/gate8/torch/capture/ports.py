@@ -12,8 +12,9 @@ from gate8.graph import Array, Graph, Port
 from gate8.graph import state as graph_state
 from gate8.torch.capture.builder import Builder, dtype_name
 from gate8.torch.capture.entry_point import Tensors
-from gate8.torch.capture.recorder import Trace
+from gate8.torch.capture.formulas import resolve, symbols_in
 from gate8.torch.capture.shape_probing import Axis, Group, ShapeProbe
+from gate8.torch.capture.tracing import Trace
 from gate8.torch.capture.translation import Translation
 
 
@@ -27,23 +28,28 @@ def add_ports(
     g, example = translation.builder, probe.example
     names: dict[Any, str] = {}
     for axis in probe.leading:
-        if not isinstance(trace.formulas[axis], int):
-            names.setdefault(trace.formulas[axis], f"{axis.tensor}_{axis.number}")
+        if not isinstance(trace.size_of(axis), int):
+            names.setdefault(trace.size_of(axis), f"{axis.tensor}_{axis.number}")
     for leader, *followers in groups:  # the trace may never compare state with the inputs
         for axis in followers:
-            names.setdefault(trace.formulas[axis], names[trace.formulas[leader]])
+            if (name := names.get(trace.size_of(leader))) and not isinstance(
+                trace.size_of(axis), int
+            ):
+                names.setdefault(trace.size_of(axis), name)
 
     def shape(formulas: Sequence[Any]) -> tuple[int | str | None, ...]:
-        return tuple(size if isinstance(size, int) else names.get(size) for size in formulas)
+        return tuple(
+            size if isinstance(size, int) else names.get(size) for size in map(resolve, formulas)
+        )
 
     def taken(name: str) -> Port:
-        formulas = [trace.formulas[Axis(name, number)] for number in range(example[name].ndim)]
+        formulas = [trace.size_of(Axis(name, number)) for number in range(example[name].ndim)]
         return Port(name, dtype_name(example[name].dtype), shape(formulas))
 
     for name in probe.entry.inputs:
         g.graph.inputs.append(taken(name))
         g.graph.inputs[-1].example = tuple(example[name].shape)
-    results = iter(zip(translation.results, translation.formulas, strict=True))
+    results = iter(zip(translation.results, translation.shapes, strict=True))
     for name, (value, formulas) in zip(trace.outputs, results, strict=False):
         g.graph.outputs.append(Port(name, dtype_name(value.dtype), shape(formulas), g.use(value)))
     for name, (value, _) in zip(probe.entry.state_names().values(), results, strict=True):
@@ -51,7 +57,7 @@ def add_ports(
         port.dtype, port.next = dtype_name(value.dtype), g.use(value)
         g.graph.states.append(port)
         set_initial(g, port, first_rows(port, example[name].numpy()))
-    stepped = {x for length in translation.steps for x in getattr(length, "free_symbols", ())}
+    stepped = {x for length in translation.steps for x in symbols_in([resolve(length)])}
     return [name for symbol, name in names.items() if symbol in stepped]
 
 

@@ -1,15 +1,11 @@
 """Versions of `len`, `int`, `max`, `math.sqrt` and the like that leave a traced size free.
 
-Python's own must return plain numbers, which stops a trace. In the file where it stopped, these
-take their names for one more attempt.
+`call_hooks` sends the model's calls here. Given nothing traced, each is the original.
 """
 
-import builtins
 import math
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from functools import partial
-from types import ModuleType
+from collections.abc import Callable
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -17,87 +13,115 @@ import torch
 from torch import Tensor
 
 from gate8.torch.capture.packed_sequences import TracedLengths
+from gate8.torch.capture.recorder import TracedTensor
+from gate8.torch.capture.traceable_functions import tensor_of
+from gate8.torch.internals import size_node
+from gate8.torch.internals.size_node import SYMBOLIC
 
-_SYMBOLIC = (torch.SymInt, torch.SymFloat)
-
-
-class _Conversion(type):
-    """Makes a class that passes for `int` or `float`."""
-
-    plain: type
-    symbolic: Callable[[Any], Any]
-
-    def __instancecheck__(cls, instance: object) -> bool:
-        return isinstance(instance, cls.plain)
-
-    def __call__(cls, *arguments: Any, **named: Any) -> Any:
-        value = arguments[0] if arguments else None
-        value = value.item() if isinstance(value, Tensor) else value
-        if isinstance(value, _SYMBOLIC):
-            return cls.symbolic(value)
-        return cls.plain(*arguments, **named)
+_PLAIN_TYPES: dict[Any, type] = {
+    torch.SymBool: bool,
+    torch.SymFloat: float,
+    torch.SymInt: int,
+    TracedTensor: Tensor,
+}
 
 
-def _length(value: Any) -> Any:
-    value = value.tensor if isinstance(value, TracedLengths) else value
-    return value.shape[0] if isinstance(value, Tensor) and value.ndim else len(value)
-
-
-def _extreme(name: str, *arguments: Any, **named: Any) -> Any:
-    if len(arguments) == 1 and not named:
-        [values] = arguments
-        if isinstance(values, TracedLengths):
-            return getattr(values.tensor, name)().item()
-        if isinstance(values, Tensor) and values.ndim == 1:
-            return getattr(values, name)()
-    return getattr(builtins, name)(*arguments, **named)
-
-
-def _either(
-    plain: Callable[..., Any], symbolic: Callable[..., Any], *arguments: Any, **named: Any
+def _of_one_number(
+    original: Callable[..., Any], symbolic: Callable[[Any], Any], *arguments: Any, **named: Any
 ) -> Any:
-    is_traced = any(isinstance(value, _SYMBOLIC) for value in arguments)
-    return (symbolic if is_traced else plain)(*arguments, **named)
+    if len(arguments) != 1 or named or not _is_traced(arguments[0]):
+        return original(*arguments, **named)
+    [value] = arguments
+    value = value.item() if isinstance(value, Tensor) else value
+    return symbolic(value) if isinstance(value, SYMBOLIC) else original(value)
 
 
-class _Library:
-    """A module with some of its functions replaced."""
-
-    def __init__(self, module: ModuleType) -> None:
-        self._module = module
-
-    def __getattr__(self, name: str) -> Any:
-        found = getattr(self._module, name)
-        return _IMPORTED.get(id(found), found)
+def _is_traced(value: object) -> bool:
+    """Whether it is one number that a trace follows."""
+    if isinstance(value, TracedTensor):
+        return all(isinstance(size, int) and size == 1 for size in value.shape)
+    return isinstance(value, SYMBOLIC)
 
 
-_BUILTINS = {
-    "float": _Conversion("float", (), {"plain": float, "symbolic": torch.sym_float}),
-    "int": _Conversion("int", (), {"plain": int, "symbolic": torch.sym_int}),
-    "len": _length,
-    "max": partial(_extreme, "max"),
-    "min": partial(_extreme, "min"),
+def _integer(value: Any) -> Any:
+    return torch.sym_ite(value, 1, 0) if isinstance(value, torch.SymBool) else torch.sym_int(value)
+
+
+def _length(value: Any, /) -> Any:
+    value = value.tensor if isinstance(value, TracedLengths) else value
+    return value.shape[0] if isinstance(value, TracedTensor) and value.ndim else len(value)
+
+
+def _extreme(original: Callable[..., Any], *arguments: Any, **named: Any) -> Any:
+    if named or not arguments:
+        return original(*arguments, **named)
+    name = original.__name__
+    if len(arguments) > 1:
+        values = arguments
+    elif isinstance(arguments[0], TracedLengths):
+        return getattr(arguments[0].tensor, name)().item()
+    elif isinstance(arguments[0], TracedTensor) and arguments[0].ndim == 1:
+        return getattr(arguments[0], name)()
+    else:
+        values = tuple(arguments[0])
+    are_numbers = all(type(x) in (int, float) or _is_traced(x) for x in values)
+    if not are_numbers or not any(isinstance(x, SYMBOLIC) for x in values):
+        return original(values)
+    if any(isinstance(x, Tensor) for x in values) or len({_type(x) for x in values}) > 1:
+        return original(values)  # which of them wins decides the result's type
+    return reduce(getattr(torch, f"sym_{name}"), values)
+
+
+def _type(*arguments: Any, **named: Any) -> Any:
+    kind = type(*arguments, **named)
+    return _PLAIN_TYPES.get(kind, kind) if len(arguments) == 1 else kind
+
+
+def _is_instance(value: object, kinds: Any, /) -> bool:
+    return (
+        issubclass(_type(value), kinds) if type(value) in _PLAIN_TYPES else isinstance(value, kinds)
+    )
+
+
+def _divide_with_remainder(a: Any, b: Any, /) -> Any:
+    return (a // b, a % b) if isinstance(a, SYMBOLIC) or isinstance(b, SYMBOLIC) else divmod(a, b)
+
+
+def _typed_tensor(kind: Any, *arguments: Any, **named: Any) -> Any:
+    """`torch.LongTensor([size])` and its kin, which pass no function mode."""
+    if len(arguments) == 1 and type(arguments[0]) in (list, tuple):
+        dtype = torch.get_default_dtype() if kind is Tensor else kind.dtype
+        if any(map(_is_traced, arguments[0])):
+            return tensor_of(arguments[0], dtype)
+    return kind(*arguments, **named)
+
+
+def _numpy_rounding(name: str, value: Any) -> Any:
+    rounded = round(value) if name == "round" else getattr(math, name)(value)
+    return torch.sym_float(rounded) if isinstance(value, torch.SymFloat) else rounded
+
+
+_OF_ONE_NUMBER: dict[Callable[..., Any], Callable[[Any], Any]] = {
+    int: _integer,
+    float: lambda x: torch.sym_float(x if isinstance(x, torch.SymFloat) else _integer(x)),
+    **{getattr(math, name): getattr(math, name) for name in ("ceil", "floor", "trunc")},
+    **{getattr(np, name): partial(_numpy_rounding, name) for name in ("ceil", "floor", "round")},
+    **{
+        getattr(library, name): partial(size_node.derive, name)
+        for library in (math, np)
+        for name in ("cos", "exp", "log", "log2", "sin", "sqrt")
+    },
 }
-# By the id of what each stands in for, under whatever name it was imported.
-_IMPORTED: dict[int, Any] = {
-    id(math): _Library(math),
-    id(math.sqrt): partial(_either, math.sqrt, torch.sym_sqrt),
-    id(np): _Library(np),
-    id(np.ceil): partial(_either, np.ceil, math.ceil),
-    id(np.floor): partial(_either, np.floor, math.floor),
-    id(np.sqrt): partial(_either, np.sqrt, torch.sym_sqrt),
+_REPLACED: dict[Any, Callable[..., Any]] = {
+    **{one: partial(_of_one_number, one, symbolic) for one, symbolic in _OF_ONE_NUMBER.items()},
+    **{
+        kind: partial(_typed_tensor, kind) for kind in (Tensor, torch.FloatTensor, torch.LongTensor)
+    },
+    divmod: _divide_with_remainder,
+    isinstance: _is_instance,
+    len: _length,
+    max: partial(_extreme, max),
+    min: partial(_extreme, min),
+    type: _type,
 }
-
-
-@contextmanager
-def symbolic_builtins(namespaces: Sequence[dict[str, Any]]) -> Iterator[None]:
-    """Put the stand-ins into the globals of these files, and take them out again."""
-    with ExitStack() as undo:
-        for namespace in namespaces:
-            imported = {name: x for name, x in namespace.items() if id(x) in _IMPORTED}
-            undo.callback(namespace.update, imported)
-            namespace.update({name: _IMPORTED[id(x)] for name, x in imported.items()})
-            for name in _BUILTINS.keys() - namespace.keys():
-                undo.callback(namespace.pop, name)
-                namespace[name] = _BUILTINS[name]
-        yield
+REPLACEMENTS = {id(original): replacement for original, replacement in _REPLACED.items()}

@@ -1,4 +1,4 @@
-"""Replacements, while tracing, for functions whose shape rule in PyTorch fixes a free size."""
+"""Replacements, while tracing, for functions that would turn a free size into a plain number."""
 
 import json
 import math
@@ -8,19 +8,28 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
-from gate8.errors import Error
+from gate8.containers import leaves
+from gate8.torch.internals.size_node import SYMBOLIC
+
+_LIBRARY = torch.library.Library("gate8", "FRAGMENT")
+_LIBRARY.define("operator(str op, str attributes, Tensor x, SymInt[] sizes) -> Tensor")
 
 
-@torch.library.custom_op("gate8::operator", mutates_args=())
-def _operator(op: str, attributes: str, x: Tensor, sizes: Sequence[int]) -> Tensor:
-    """Stands for a node of gate8's whose result has these sizes. `attributes` is JSON."""
-    raise Error("gate8::operator exists only in the traces of gate8.export")
-
-
-@_operator.register_fake
-def _shape_only(op: str, attributes: str, x: Tensor, sizes: Sequence[int]) -> Tensor:
-    return x.new_empty(sizes)
+@torch.library.impl(_LIBRARY, "operator", "CPU")
+def _pool(op: str, attributes: str, x: Tensor, sizes: Sequence[int]) -> Any:
+    """Stands for a pooling node of gate8's whose result has these sizes. `attributes` is JSON."""
+    given, axes = json.loads(attributes), x.ndim - 2
+    if op.startswith("Adaptive"):
+        kind = "max" if op == "AdaptiveMaxPool" else "avg"
+        return getattr(functional, f"adaptive_{kind}_pool{axes}d")(x, sizes[2:])
+    window = given["kernel_shape"], given["strides"], given["pads"][:axes]
+    ceil_mode = bool(given["ceil_mode"])
+    if op == "MaxPool":
+        return getattr(functional, f"max_pool{axes}d")(x, *window, given["dilations"], ceil_mode)
+    counts_padding = bool(given["count_include_pad"])
+    return getattr(functional, f"avg_pool{axes}d")(x, *window, ceil_mode, counts_padding)
 
 
 def _each(setting: Any, axes: int) -> list[Any]:
@@ -32,7 +41,7 @@ def _node(op: str, x: Tensor, sizes: Sequence[Any], **attributes: Any) -> Tensor
     """Pools the last axes to `sizes`, with or without a batch axis."""
     if x.ndim == len(sizes) + 1:
         return _node(op, x.unsqueeze(0), sizes, **attributes)[0]
-    pooled: Tensor = _operator(op, json.dumps(attributes), x, [*x.shape[:2], *sizes])
+    pooled: Tensor = torch.ops.gate8.operator(op, json.dumps(attributes), x, [*x.shape[:2], *sizes])
     return pooled
 
 
@@ -131,6 +140,25 @@ def _take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> A
     return input.expand(*common, -1).gather(-1, indices.expand(*common, -1)).movedim(-1, dim)
 
 
+def tensor_of(data: Any, dtype: torch.dtype | None = None, *_rest: Any, **_options: Any) -> Any:
+    """`torch.tensor` of nested lists that hold free sizes or tensors."""
+    items = [item for _, item in leaves(data)]
+    if isinstance(data, Tensor) or not any(isinstance(x, (Tensor, *SYMBOLIC)) for x in items):
+        return NotImplemented
+
+    def build(part: Any) -> Tensor:
+        if isinstance(part, list | tuple):
+            return torch.stack([build(item) for item in part])
+        scalar = part.reshape(()) if isinstance(part, Tensor) else torch.full((), part, dtype=dtype)
+        return scalar.to(dtype or scalar.dtype)
+
+    return build(data)
+
+
+def _new_tensor(like: Tensor, data: Any, dtype: torch.dtype | None = None, **_options: Any) -> Any:
+    return tensor_of(data, dtype or like.dtype)
+
+
 _POOLS: dict[str, Callable[..., Any]] = {
     "adaptive_avg_pool": partial(_adaptive_pool, "AdaptiveAveragePool"),
     "adaptive_max_pool": partial(_adaptive_pool, "AdaptiveMaxPool"),
@@ -143,3 +171,4 @@ TRACEABLE_FUNCTIONS: dict[str, Callable[..., Any]] = {
     f"{name}{axes}d": partial(pool, axes) for name, pool in _POOLS.items() for axes in (1, 2, 3)
 }
 TRACEABLE_FUNCTIONS.update(linspace=_linspace, take_along_dim=_take_along_dim)
+TRACEABLE_FUNCTIONS.update(as_tensor=tensor_of, new_tensor=_new_tensor, tensor=tensor_of)

@@ -15,6 +15,8 @@ from torch.nn.utils.spectral_norm import SpectralNorm
 from torch.nn.utils.weight_norm import WeightNorm
 from torch.utils import _python_dispatch
 
+from gate8.torch.internals import capture_flag
+
 BatchNormBase = nn.modules.batchnorm._BatchNorm
 ConvBase = nn.modules.conv._ConvNd
 
@@ -224,8 +226,8 @@ def is_alias(tensor: Tensor, other: Tensor) -> bool:
 
 
 def is_capturing() -> bool:
-    """Whether the model's code runs in order to be exported."""
-    return torch.compiler.is_exporting()
+    """Whether the model's code runs in order to be exported, by gate8 or by PyTorch."""
+    return capture_flag.THREAD.is_set or torch.compiler.is_exporting()
 
 
 def is_in_backward() -> bool:

@@ -1,39 +1,17 @@
-"""The private PyTorch names that only export needs: those of `torch.export` and its tracer."""
+"""The private PyTorch names that only export needs: dispatch modes, schemas and decompositions."""
 
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from typing import Any
+from functools import cache
+from typing import Any, Self, TypeAlias, cast
 
 import torch
-from torch import Tensor, fx
-from torch._subclasses.fake_tensor import FakeTensor, is_fake
-from torch.fx import traceback as fx_traceback
-from torch.fx.experimental import _config, symbolic_shapes
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
 
-# What `no_grad` and `autocast` call, as a torch function mode sees it.
-MODE_SWITCHES = frozenset({"_set_grad_enabled", "_enter_autocast", "_exit_autocast"})
+Operator: TypeAlias = Any  # one overload of an operator, such as torch.ops.aten.add.Tensor
 
-# Raised when Python asks for a value that depends on the contents of a traced tensor.
-DataDependentError = symbolic_shapes.GuardOnDataDependentSymNode
-
-_TAG = "gate8"
-
-
-def keep_tags() -> AbstractContextManager[Any]:
-    """Within it, `tag_nodes` takes effect."""
-    context: AbstractContextManager[Any] = fx_traceback.preserve_node_meta()
-    return context
-
-
-def tag_nodes(tag: int) -> AbstractContextManager[Any]:
-    """Within it, each node that is traced gets this tag. Decompositions pass it on."""
-    context: AbstractContextManager[Any] = fx_traceback.annotate({_TAG: tag})
-    return context
-
-
-def tag_of(node: fx.Node) -> int | None:
-    tag: int | None = node.meta.get("custom", {}).get(_TAG)
-    return tag
+_C: Any = torch._C
 
 
 def is_derived(attribute: str, others: Container[str]) -> bool:
@@ -42,78 +20,114 @@ def is_derived(attribute: str, others: Container[str]) -> bool:
     return is_computed or attribute.startswith("_flat_")
 
 
-def sizes_stay_symbolic() -> AbstractContextManager[Any]:
-    """Stops the tracer from assuming that a free size is at least 2."""
-    patch: AbstractContextManager[Any] = _config.patch(backed_size_oblivious=True)  # type: ignore[attr-defined]
-    return patch
+class OperatorMode(TorchDispatchMode):
+    """Within it, every operator that this thread calls goes to `call`, which runs outside it."""
+
+    def __init__(self) -> None:
+        cast(Any, super()).__init__()
+
+    def call(self, operator: Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        raise NotImplementedError
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return self.call(func, args, kwargs or {})
+
+    # The base's versions also set flags that every thread sees.
+    def __enter__(self) -> Self:
+        _C._push_on_torch_dispatch_stack(self)
+        return self
+
+    def __exit__(self, *_exception: object) -> None:
+        _C._pop_torch_dispatch_stack(None)
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # or the first call would import it, which takes seconds
 
 
-def is_traced(tensor: Tensor) -> bool:
-    """Whether the tensor has a shape only, and no values."""
-    return is_fake(tensor)
+def whole_operators() -> AbstractContextManager[Any]:
+    """Within it a mode gets `linear` or `stft` as they are: autograd would take them apart."""
+    return cast("AbstractContextManager[Any]", _C._AutoDispatchBelowADInplaceOrView())
 
 
 @contextmanager
-def replaced_tolist(replacement: Callable[[Tensor], Any]) -> Iterator[None]:
-    """A traced tensor's `tolist` passes no hook. `replacement` may return NotImplemented."""
-    original = FakeTensor.tolist
-
-    def tolist(tensor: FakeTensor) -> Any:
-        result = replacement(tensor)
-        return original(tensor) if result is NotImplemented else result
-
-    FakeTensor.tolist = tolist  # type: ignore[assignment]
-    try:
+def real_arithmetic() -> Iterator[None]:
+    """Within a mode's `call`, lets operators see that a tensor is lazily conjugated or negated."""
+    keys = _C.DispatchKey
+    with (
+        _C._SetExcludeDispatchKeyGuard(keys.Conjugate, False),
+        _C._SetExcludeDispatchKeyGuard(keys.Negative, False),
+        _C.DisableTorchFunction(),
+    ):
         yield
-    finally:
-        FakeTensor.tolist = original  # type: ignore[method-assign]
 
 
-def formula_of(size: Any) -> Any:
-    """A symbolic size as a sympy expression in the inputs' sizes, or as an int if it is fixed."""
-    if not isinstance(size, torch.SymInt):
-        return size
-    formula = size.node.expr
-    return int(formula) if formula.is_number else formula
+def without_function_modes() -> AbstractContextManager[Any]:
+    return cast("AbstractContextManager[Any]", _C.DisableTorchFunction())
 
 
-def value_if_fixed(symbolic: Any) -> bool | int | float | None:
-    """The value of a SymInt, SymFloat or SymBool that depends on nothing."""
-    formula = symbolic.node.expr
-    return None if formula.free_symbols else symbolic.node.pytype(formula)
+class ShapeOnlyTensor(Tensor):
+    """A tensor without storage, whose sizes may be symbolic."""
+
+    __torch_function__ = _C._disabled_torch_function_impl
+
+    @classmethod
+    def of_shape(cls, shape: Sequence[Any], strides: Sequence[Any], dtype: torch.dtype) -> Self:
+        make: Any = Tensor._make_wrapper_subclass
+        return cast(Self, make(cls, shape, strides, dtype=dtype, device="cpu", storage_size=0))
+
+    @classmethod
+    def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
+        return cls.call_outside_modes(func, args, kwargs or {})
+
+    @classmethod
+    def call_outside_modes(cls, operator: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
+        raise NotImplementedError
 
 
-def watch_conditions(traced: Any, notice: Callable[[Any], None]) -> Callable[[Any], Any]:
-    """Calls `notice` with each condition that the trace relies on, or None when it settles a size.
-
-    Returns a function that rewrites a condition in terms of the sizes that are still free.
-    """
-    environment = traced.fake_mode.shape_env
-    settle = environment._set_replacement
-
-    class Conditions(list[Any]):
-        def append(self, guard: Any) -> None:
-            super().append(guard)
-            notice(guard.expr)
-
-    def settle_and_notice(symbol: Any, *rest: Any) -> None:
-        is_news = symbol not in environment.replacements  # looking a size up settles it again
-        settle(symbol, *rest)
-        if is_news:
-            notice(None)
-
-    environment.guards = Conditions(environment.guards)
-    environment._set_replacement = settle_and_notice
-    return environment.replace  # type: ignore[no-any-return]
+def storage_of(tensor: Tensor) -> int:
+    """A number that tensors share if they lie in the same memory."""
+    if tensor.layout != torch.strided:
+        return id(tensor)
+    return int(_C._storage_id(tensor))
 
 
-def writes_in_place(operator: Any) -> bool:
-    return isinstance(operator, torch._ops.OpOverload) and operator._schema.is_mutable
-
-
-def names_of(operator: Any) -> tuple[str, str]:
-    """An operator's name and its overload's: ("max", "dim"). Python's functions work on sizes."""
+@cache
+def names_of(operator: Operator) -> tuple[str, str]:
+    """An operator's name and its overload's, such as ("max", "dim")."""
     if not isinstance(operator, torch._ops.OpOverload):
-        return operator.__name__, "size"
+        return operator.__name__, ""
     space, name = operator._schema.name.split("::")
     return name if space == "aten" else f"{space}.{name}", operator._overloadname
+
+
+@cache
+def parameters_of(operator: Operator) -> dict[str, Any]:
+    """Its parameters in order, with their defaults."""
+    return {parameter.name: parameter.default_value for parameter in operator._schema.arguments}
+
+
+@cache
+def written_by(operator: Operator) -> tuple[str, ...]:
+    """The parameters that it writes to."""
+    parameters = operator._schema.arguments
+    return tuple(x.name for x in parameters if x.alias_info and x.alias_info.is_write)
+
+
+def is_keyword_only(operator: Operator, parameter: str) -> bool:
+    return any(x.name == parameter and x.kwarg_only for x in operator._schema.arguments)
+
+
+@cache
+def decomposition_of(operator: Operator) -> Callable[..., Any] | None:
+    """PyTorch's way to compute it from simpler operators. It may return NotImplemented."""
+    if operator._can_decompose():
+        return cast("Callable[..., Any]", operator.decompose)
+    return _core_decompositions().get(operator)
+
+
+@cache
+def _core_decompositions() -> dict[Operator, Callable[..., Any]]:
+    from torch._decomp import _core_aten_decompositions_post_autograd
+
+    return _core_aten_decompositions_post_autograd()

@@ -28,9 +28,9 @@ _LINEAR_IN = {
         _to_copy _unsafe_index _unsafe_view alias broadcast_to cat chunk clone concat concatenate
         contiguous cumsum detach diagonal empty_like expand expand_as flatten flip gather index
         index_select lift_fresh_copy mT mean moveaxis movedim narrow neg negative new_empty
-        new_zeros numpy_T permute pos repeat repeat_interleave reshape resolve_conj resolve_neg roll
+        new_zeros numpy_T permute repeat repeat_interleave reshape resolve_conj resolve_neg roll
         scalar_tensor select slice split split_with_sizes squeeze stack sum swapaxes swapdims
-        sym_numel sym_size t to transpose tril triu type_as unbind unflatten unfold unsafe_chunk
+        t to transpose tril triu type_as unbind unflatten unfold unsafe_chunk
         unsafe_split unsafe_split_with_sizes unsqueeze view zero zeros_like
     """,
     (0, 1): """

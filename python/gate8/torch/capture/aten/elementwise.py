@@ -1,4 +1,4 @@
-"""Arithmetic, comparisons and activations, of tensors and of free sizes alike."""
+"""Arithmetic, comparisons and activations."""
 
 import math
 from collections.abc import Callable
@@ -21,17 +21,17 @@ _DIRECT = {
     "Atanh": "atanh",
     "Cos": "cos",
     "Cosh": "cosh",
-    "Div": "true_divide truediv",
+    "Div": "true_divide",
     "Erf": "erf",
     "Exp": "exp",
     "Expm1": "expm1",
     "HardSwish": "hardswish",
     "Log": "log",
     "Log1p": "log1p",
-    "Max": "maximum max.other clamp_min sym_max",
-    "Min": "minimum min.other clamp_max sym_min",
+    "Max": "maximum max.other clamp_min",
+    "Min": "minimum min.other clamp_max",
     "Mish": "mish",
-    "Mod": "remainder mod",
+    "Mod": "remainder",
     "Mul": "mul multiply",
     "Neg": "neg negative",
     "Reciprocal": "reciprocal",
@@ -41,11 +41,11 @@ _DIRECT = {
     "Sign": "sign sgn",
     "Sin": "sin",
     "Sinh": "sinh",
-    "Sqrt": "sqrt _sym_sqrt",
+    "Sqrt": "sqrt",
     "Tan": "tan",
     "Tanh": "tanh",
 }
-_ROUNDINGS = {"Ceil": "ceil", "Floor": "floor", "Round": "round.default round.size"}
+_ROUNDINGS = {"Ceil": "ceil", "Floor": "floor", "Round": "round.default"}
 _COMPARISONS = {
     "Equal": "eq",
     "Greater": "gt greater",
@@ -54,9 +54,9 @@ _COMPARISONS = {
     "LessOrEqual": "le less_equal",
 }
 _LOGIC = {
-    "And": "logical_and bitwise_and __and__ and_",
-    "Not": "logical_not bitwise_not sym_not",
-    "Or": "logical_or bitwise_or __or__ or_",
+    "And": "logical_and bitwise_and __and__",
+    "Not": "logical_not bitwise_not",
+    "Or": "logical_or bitwise_or __or__",
     "Xor": "logical_xor bitwise_xor __xor__",
 }
 
@@ -103,7 +103,6 @@ _enter(_comparison, _COMPARISONS)
 _enter(_logic, _LOGIC)
 
 TRANSLATORS.update(
-    erfc=lambda g, x: 1 - g.op("Erf", g.cast(x)),
     exp2=lambda g, x: g.op("Exp", g.cast(x) * math.log(2)),
     fmod=lambda g, a, b: g.op("Mod", number(g, a), number(g, b), fmod=1),
     hardshrink=lambda g, x, limit=0.5: g.where(g.test("LessOrEqual", g.op("Abs", x), limit), 0, x),
@@ -121,9 +120,36 @@ TRANSLATORS.update(
     silu=lambda g, x: x * g.op("Sigmoid", x),
     softshrink=lambda g, x, limit=0.5: x - g.op("Clip", x, -limit, limit),
     square=lambda g, x: number(g, x) * number(g, x),
-    sym_ite=lambda g, condition, a, b: g.where(condition, a, b),
     threshold=lambda g, x, threshold, value: g.where(g.test("LessOrEqual", x, threshold), value, x),
 )
+
+
+# log(erfc(z) / t) + z * z as a polynomial in t - 1/2, where t = 1 / (1 + z / 2), from the highest
+# power down. It is a least-squares fit at Chebyshev points, within 6e-8 for z up to 10.5.
+_ERFC = (
+    0.148791155,
+    -0.0322870692,
+    -0.26209914,
+    0.108985434,
+    0.279242271,
+    -0.157664428,
+    -0.375057498,
+    0.189366302,
+    1.34528539,
+    -0.671794062,
+)
+
+
+@translates("erfc")
+def complementary_erf(g: Builder, x: Value) -> Value:
+    """1 - erf(x) would lose the tail, which is what this function is for."""
+    x = g.cast(x)
+    t = g.op("Reciprocal", g.op("Abs", x) * 0.5 + 1)
+    centred, total = t - 0.5, g.cast(_ERFC[0])
+    for coefficient in _ERFC[1:]:
+        total = total * centred + coefficient
+    tail = t * g.op("Exp", total - x * x)
+    return g.where(g.test("Less", x, 0), 2 - tail, tail)
 
 
 @translates("add")
@@ -151,7 +177,7 @@ def divide(g: Builder, a: Operand, b: Operand, rounding_mode: str | None = None)
     return _rounding("Round", g, (a - g.op("Mod", a, b)) / b)
 
 
-@translates("floor_divide", "floordiv")
+@translates("floor_divide")
 def floor_divide(g: Builder, a: Operand, b: Operand) -> Value:
     return divide(g, a, b, "floor")
 
@@ -190,10 +216,8 @@ def not_equal(g: Builder, a: Operand, b: Operand) -> Value:
     return g.op("Not", _comparison("Equal", g, a, b))
 
 
-@translates("where")
+@translates("where.self", "where.Scalar", "where.ScalarOther", "where.ScalarSelf")
 def where(g: Builder, condition: Value, *choices: Operand) -> Value:
-    if not choices:
-        raise Unsupported("with one argument, as its result's size depends on the data")
     return g.where(condition, *choices)
 
 

@@ -113,6 +113,11 @@ TRANSLATORS.update(
 )
 
 
+@translates("nonzero")
+def nonzero(_g: Builder, _mask: Value) -> Value:
+    raise Unsupported("(indexing by a mask), as its size depends on the data: use torch.where")
+
+
 @translates("one_hot")
 def one_hot(g: Builder, x: Value, classes: Size = -1) -> Value:
     if classes == -1:

@@ -111,7 +111,7 @@ def norm(
 
 @translates("cumsum")
 def cumulative_sum(g: Builder, x: Value, dim: int) -> Value:
-    return g.op("CumSum", number(g, x), g.cast(dim, torch.int64))
+    return g.op("CumSum", number(g, x), g.cast(dim, torch.int64), wide=1)
 
 
 @translates("softmax", "_softmax")

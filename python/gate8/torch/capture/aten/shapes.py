@@ -24,8 +24,8 @@ def product(sizes: Sequence[Size]) -> Size:
 
 
 @translates(
-    *("_to_copy", "alias", "clone", "contiguous", "detach", "detach_", "lift_fresh_copy", "pos"),
-    *("resolve_conj", "resolve_neg", "sym_float", "sym_int", "to", "type_as"),
+    *("_to_copy", "alias", "clone", "contiguous", "detach", "lift_fresh_copy"),
+    *("resolve_conj", "resolve_neg", "to", "type_as"),
 )
 def same(_g: Builder, x: Value, *_how: Any, **_options: Any) -> Value:
     return x
@@ -60,9 +60,6 @@ TRANSLATORS.update(
     full_like=lambda g, x, value: full(g, g.shape(x), value),
     new_full=lambda g, _, sizes, value: full(g, sizes, value),
     scalar_tensor=lambda g, value: g.cast(value),
-    sym_numel=lambda g, x: product(g.sizes(x)),
-    sym_size=lambda g, x, dim: g.size(x, dim),
-    sym_sum=lambda g, terms: sum(terms[1:], terms[0]),
     unsqueeze=lambda g, x, dim: g.op("Unsqueeze", x, [dim]),
     zero=lambda g, x: full(g, g.shape(x), 0),
 )
@@ -73,11 +70,6 @@ def arange(g: Builder, *bounds: Operand) -> Value:
     start, end, step = (0, bounds[0], 1) if len(bounds) == 1 else (*bounds, 1)[:3]
     dtype = torch.float32 if g.dtype == torch.float32 else torch.int64
     return g.op("Range", g.cast(start, dtype), g.cast(end, dtype), g.cast(step, dtype))
-
-
-@translates("item", "_local_scalar_dense")
-def item(g: Builder, x: Value) -> Value:
-    return g.reshape(x, []) if x.rank else x
 
 
 @translates("view", "reshape", "_unsafe_view")
@@ -107,10 +99,8 @@ def unflatten(g: Builder, x: Value, dim: int, parts: Sequence[Size]) -> Value:
 
 
 @translates("squeeze")
-def squeeze(g: Builder, x: Value, dims: int | Sequence[int] | None = None) -> Value:
-    named = range(x.rank) if dims is None else [dims] if isinstance(dims, int) else dims
-    dropped = [dim for dim in named if x.shape and x.shape[dim] == 1]
-    return g.op("Squeeze", x, dropped) if dropped else x
+def squeeze(g: Builder, x: Value, dims: Sequence[int]) -> Value:
+    return g.op("Squeeze", x, dims)
 
 
 @translates("expand", "broadcast_to")

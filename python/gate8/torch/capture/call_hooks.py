@@ -1,0 +1,125 @@
+"""Redirects the calls that the model's functions make of `len`, `int`, `math.sqrt` and the like.
+
+Those must return plain numbers, and offer a tracer no hook. So while a trace runs, a function that
+names one gets a copy of its code in which that one instruction loads a replacement. No namespace
+changes, `int` stays `int` wherever it is not called, and a replacement does what the original does
+unless it is given something traced. Another thread may thus run the same function meanwhile.
+"""
+
+import dis
+import gc
+import sys
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from types import CodeType, FunctionType, ModuleType
+from typing import Any, TypeAlias, cast
+
+Replacements: TypeAlias = Mapping[int, Callable[..., Any]]  # by the id of the original
+
+# Held while any function has borrowed code, so that two exports do not undo each other's.
+CODE_LOCK = threading.RLock()
+
+_ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
+
+
+class CallHooks:
+    """The functions of some namespaces, each with its redirected code."""
+
+    def __init__(self, replacements: Replacements) -> None:
+        self._replacements = replacements
+        self._namespaces: dict[int, dict[str, Any]] = {}
+        self._code: dict[FunctionType, tuple[CodeType, CodeType]] = {}
+
+    def cover(self, namespaces: Iterable[dict[str, Any]]) -> bool:
+        """Takes in all functions that have these globals. False if that changes none."""
+        new = {id(x): x for x in namespaces if id(x) not in self._namespaces}
+        self._namespaces |= new
+        count = len(self._code)
+        with CODE_LOCK:
+            for function in gc.get_referrers(*new.values()) if new else ():
+                if type(function) is FunctionType and id(function.__globals__) in new:
+                    code = self._redirected(function.__code__, function)
+                    if code is not function.__code__:
+                        self._code[function] = function.__code__, code
+        return len(self._code) > count
+
+    @contextmanager
+    def installed(self) -> Iterator[None]:
+        with CODE_LOCK:
+            try:
+                for function, (_, redirected) in self._code.items():
+                    function.__code__ = redirected
+                yield
+            finally:
+                for function, (original, _) in self._code.items():
+                    function.__code__ = original
+
+    def _redirected(self, code: CodeType, function: FunctionType) -> CodeType:
+        """The code itself if it has nothing to redirect."""
+        constants = [
+            self._redirected(x, function) if isinstance(x, CodeType) else x for x in code.co_consts
+        ]
+        changed = any(new is not old for new, old in zip(constants, code.co_consts, strict=True))
+        builtins = cast(Any, function).__builtins__
+        values = {
+            name: function.__globals__.get(name, builtins.get(name)) for name in code.co_names
+        }
+        stream = bytearray(code.co_code)
+        if any(self._may_replace(value, code) for value in values.values()):
+            for load, end, replacement in self._sites(code, values):
+                constants.append(replacement)
+                _load_constant(stream, load, end, len(constants) - 1)
+                changed = True
+        return code.replace(co_code=bytes(stream), co_consts=tuple(constants)) if changed else code
+
+    def _may_replace(self, value: object, code: CodeType) -> bool:
+        if type(value) is ModuleType:
+            return any(id(vars(value).get(name)) in self._replacements for name in code.co_names)
+        return id(value) in self._replacements
+
+    def _sites(
+        self, code: CodeType, values: Mapping[str, Any]
+    ) -> Iterator[tuple[dis.Instruction, int, object]]:
+        """Each load of a global to redirect, the offset where it ends, and what to load."""
+        every = list(dis.get_instructions(code))
+        ends = {x.offset: following.offset for x, following in zip(every, every[1:], strict=False)}
+        instructions = [x for x in every if x.opname != "EXTENDED_ARG"]
+        calls = {_start(x) for x in instructions if x.opname.startswith("CALL")}
+        for load, following in zip(instructions, instructions[1:], strict=False):
+            if load.opname != "LOAD_GLOBAL":
+                continue
+            value, attribute = values[load.argval], None
+            if following.opname in _ATTRIBUTE_LOADS:
+                if type(value) is not ModuleType:
+                    continue
+                attribute, value = following.argval, vars(value).get(following.argval)
+            replacement = self._replacements.get(id(value))
+            # A class may also be a dtype or a key, so it is replaced only where it is called.
+            if replacement and (not isinstance(value, type) or _start(load) in calls):
+                loaded = _OneAttribute(attribute, replacement) if attribute else replacement
+                yield load, ends[load.offset], loaded
+
+
+class _OneAttribute:
+    """Stands for a module of which one attribute is read."""
+
+    def __init__(self, name: str, value: object) -> None:
+        setattr(self, name, value)
+
+
+def _start(instruction: dis.Instruction) -> tuple[int | None, int | None]:
+    """Where its expression begins. A call begins where the name of its callee does."""
+    place = instruction.positions
+    return (place.lineno, place.col_offset) if place else (None, None)
+
+
+def _load_constant(stream: bytearray, load: dis.Instruction, end: int, index: int) -> None:
+    """Overwrites a LOAD_GLOBAL, whose inline cache leaves room for four more instructions."""
+    words = [("EXTENDED_ARG", index >> 8)] if index >> 8 else []
+    words.append(("LOAD_CONST", index & 0xFF))
+    if load.arg and load.arg & 1:  # it also pushes the NULL that goes with a callee
+        words.insert(len(words) if sys.version_info >= (3, 13) else 0, ("PUSH_NULL", 0))
+    start = load.offset - (2 if load.arg and load.arg > 0xFF else 0)
+    words += [("NOP", 0)] * ((end - start) // 2 - len(words))
+    stream[start:end] = bytes(byte for name, arg in words for byte in (dis.opmap[name], arg))
