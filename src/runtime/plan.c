@@ -84,7 +84,7 @@ static const g8_node *node_at(const planner *p, size_t step) {
 
 /* They lie in the plan's own arena. */
 static g8_loop_params *loop_params_at(const planner *p, size_t step) {
-    return (g8_loop_params *)(uintptr_t)p->plan->inference.nodes[p->plan->steps[step]].params;
+    return (g8_loop_params *)p->plan->inference.nodes[p->plan->steps[step]].params;
 }
 
 /* Tells both ends how far to jump, and keeps what the loop reads from outside until its end. */

@@ -89,7 +89,7 @@ static void clear_unused_steps(const g8_loop_params *loop, const g8_call *call, 
  * One carried value may move into another, so they all pass through the final values. */
 bool g8_run_loop_end(const void *params, const g8_call *call) {
     const g8_loop_params *loop = params;
-    int64_t *step = (int64_t *)(uintptr_t)call->inputs[G8_END_STEP];
+    int64_t *step = (int64_t *)call->inputs[G8_END_STEP];
     const void *const *current = call->inputs + G8_END_CURRENT;
     void *const *finals = call->outputs + G8_END_FINAL;
     if (arrived_by_jump(call)) {
@@ -101,7 +101,7 @@ bool g8_run_loop_end(const void *params, const g8_call *call) {
         copy_carried(loop, finals, current + loop->carried);
         ++*step;
         if (!stops && *step < loop->count) {
-            copy_carried(loop, (void *const *)(uintptr_t)current, (const void *const *)finals);
+            copy_carried(loop, (void *const *)current, (const void *const *)finals);
             jump_to_other_end(loop, call);
             return true;
         }

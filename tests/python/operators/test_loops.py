@@ -31,13 +31,16 @@ def test_a_steady_run_allocates_nothing():
         assert session.requests == before
 
 
-def test_a_body_is_calibrated_and_reported():
+def test_a_body_is_calibrated_reported_and_compared():
     model, x = gate8.Model(EXAMPLES["forward"].graph().build()), floats(4, 50, WIDTH)
-    small = gate8.quantize(model, [x])
+    small = gate8.quantize(model, [x], scheme="static")
     [layer] = gate8.report(small).layers
     assert (layer.kind, layer.scheme) == ("Linear", "static")
     closeness = snr_db(model(x)[0], small(x)[0])
     assert 35 < closeness < 70
+    comparison = gate8.compare(model, small, [x])
+    assert comparison.snr_db["y0"] == pytest.approx(closeness, abs=0.01)
+    assert 30 < comparison.layers[0].snr_db < 70
 
 
 @pytest.mark.filterwarnings("ignore:this model has no state")

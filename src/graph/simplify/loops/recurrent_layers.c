@@ -74,7 +74,7 @@ static bool add_constant(const recurrence *r, gate *sum, term part, const g8_ten
     if (constant->dtype != G8_FLOAT32 ||
         (count != 1 && count != constant->shape[constant->rank - 1]))
         return false;
-    float *addend = (float *)(uintptr_t)(part.is_reset ? sum->hidden.addend : sum->input.addend);
+    float *addend = (float *)(part.is_reset ? sum->hidden.addend : sum->input.addend);
     for (size_t i = 0; i < r->width; i++)
         addend[i] += ((const float *)constant->data)[count == 1 ? 0 : part.first + i];
     return true;
