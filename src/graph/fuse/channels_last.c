@@ -95,7 +95,8 @@ static boundary convolution_boundary(const g8_graph *graph, const g8_node *node,
     const size_t outputs = weight->shape[0] / (size_t)groups;
     const bool depthwise = groups > 1 && outputs == 1 && weight->shape[weight->rank - 1] == 1;
     const bool thin = g8_node_is(node, "Conv") && !depthwise &&
-                      g8_is_thin_conv(outputs, g8_extent(weight, 1, weight->rank));
+                      g8_is_thin_conv(outputs, g8_extent(weight, 1, weight->rank),
+                                      weight->shape[weight->rank - 1]);
     return (boundary){weight->rank, thin ? LOSES : GAINS};
 }
 
@@ -149,7 +150,7 @@ static size_t shared_inputs(const g8_graph *graph, const g8_node *node) {
     if (g8_node_is(node, "Slice") || g8_node_is(node, "Pad"))
         return axis_count(graph, node) > 0;
     if (g8_node_is(node, "Split") || g8_node_is(node, "CastLike") || g8_node_is(node, "Identity") ||
-        has_layout_flag(node) || reduced_axes(graph, node))
+        g8_node_is(node, "Resize") || has_layout_flag(node) || reduced_axes(graph, node))
         return 1;
     return g8_node_is(node, "Concat") || g8_is_element_wise(node->op) ? node->input_count : 0;
 }
@@ -201,6 +202,10 @@ static void find_regions(const regions *all) {
     for (size_t n = 0; n < graph->node_count; n++) {
         const g8_node *node = &graph->nodes[n];
         const size_t shared = shared_inputs(graph, node);
+        if (g8_node_is(node, "Shape")) { /* it takes either layout */
+            mark_boundary(all, node->outputs[0], PINS);
+            continue;
+        }
         if (shared)
             join_operands(all, node, shared);
         for (size_t i = shared; i < node->input_count; i++)
@@ -240,11 +245,24 @@ static g8_status move_constants(g8_pass *pass, g8_node *node, size_t rank) {
     return G8_OK;
 }
 
+/* Its scales or sizes stay in their order, and so do its sweeps. */
+static g8_status move_resize(g8_pass *pass, g8_node *node, size_t rank) {
+    size_t count;
+    const int64_t *named = g8_ints_attribute(node->attributes, "axes", &count);
+    int64_t axes[G8_MAX_RANK + 1]; /* one too many stays too many */
+    count = named ? g8_min(count, G8_COUNT(axes)) : rank;
+    for (size_t i = 0; i < count; i++)
+        axes[i] = moved_axis(named ? named[i] : (int64_t)i, rank);
+    return g8_set_ints(pass, node, "axes", axes, count);
+}
+
 static g8_status move_inner_node(g8_pass *pass, g8_node *node, size_t rank) {
     if (g8_is_element_wise(node->op))
         return move_constants(pass, node, rank);
     if (g8_node_is(node, "Identity"))
         return G8_OK;
+    if (g8_node_is(node, "Resize"))
+        return move_resize(pass, node, rank);
     if (has_layout_flag(node))
         return g8_set_ints(pass, node, "channels_last", &(int64_t){1}, 1);
     if (g8_node_is(node, "Concat") || g8_node_is(node, "Split")) {
@@ -293,6 +311,8 @@ static g8_status move_node(const regions *all, g8_node *node) {
         return ranks[WRITES] ? move_inner_node(pass, node, ranks[WRITES]) : G8_OK;
     if (!ranks[READS] && !ranks[WRITES])
         return G8_OK;
+    if (g8_node_is(node, "Shape"))
+        return g8_set_ints(pass, node, "channels_last", &(int64_t){1}, 1);
     return g8_node_is(node, "Transpose") ? move_transpose(pass, node, ranks)
                                          : move_convolution(pass, node, ranks);
 }

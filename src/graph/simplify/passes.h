@@ -24,4 +24,7 @@ g8_status g8_lower_contractions(g8_graph *graph, g8_error *error);
 /* Turns layers whose weights are Fourier tables or banks of filters into DFT and Filterbank. */
 g8_status g8_lower_fixed_tables(g8_graph *graph, g8_error *error);
 
+/* Turns a float Linear whose rows are one-hot into a lookup. */
+g8_status g8_lower_one_hots(g8_graph *graph, g8_error *error);
+
 #endif

@@ -16,5 +16,6 @@ g8_status g8_simplify(g8_graph *graph, g8_error *error) {
         G8_TRY(g8_run_pass(graph, g8_fold_constants, error));
     }
     G8_TRY(g8_lower_fixed_tables(graph, error));
+    G8_TRY(g8_lower_one_hots(graph, error));
     return g8_run_pass(graph, g8_merge_constants, error);
 }

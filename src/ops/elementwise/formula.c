@@ -1,5 +1,7 @@
 #include "ops/elementwise/formula.h"
 
+#include "ops/elementwise/masks_run.h"
+
 /* Floats in a register: a few of these fit in any first-level cache. */
 enum { FLOAT_TILE = 1024 };
 
@@ -126,8 +128,33 @@ static bool is_all_float(const g8_prepare *prepare, const g8_formula *formula) {
     return prepare->outputs[0].dtype == G8_FLOAT32;
 }
 
-g8_status g8_plan_formula(g8_prepare *prepare, const g8_formula *formula, g8_dtype dtype) {
+/* Chooses the run half, and with it the tiles and the scratch. */
+static void choose_runner(g8_prepare *prepare, bool floats, size_t registers,
+                          g8_formula_params *params) {
     static const g8_runner FLOATS = G8_FORMULA_RUNNER, ANY_DTYPE = G8_ANY_DTYPE_RUNNER;
+    static const g8_runner MASKS =
+        G8_RUNNER(g8_run_masks, g8_formula_params, "ops/elementwise/masks_run");
+    const size_t elements = g8_elements(&prepare->outputs[0]);
+    const bool saves_memory = prepare->kernels->most_rows; /* as firmware does, and code too */
+    size_t tile = G8_ANY_DTYPE_TILE;
+    if (floats) {
+        tile = params->steps > 1 ? FLOAT_TILE : G8_MAX_ELEMENTS;
+        prepare->runner = &FLOATS;
+        prepare->scratch =
+            params->steps > 1 ? registers * g8_min(tile, elements) * sizeof(float) : 0;
+    } else if (!saves_memory && g8_has_mask_loop(params)) {
+        tile = G8_MASKS_TILE;
+        prepare->runner = &MASKS;
+        prepare->scratch = 3 * g8_min(tile, elements) * sizeof(int64_t);
+    } else {
+        prepare->runner = &ANY_DTYPE;
+        prepare->scratch = (2 + registers) * tile * sizeof(int64_t);
+    }
+    params->tile_rows = (uint32_t)g8_min(params->rows, g8_max(tile / params->columns, 1));
+    params->tile_columns = (uint32_t)g8_min(params->columns, tile);
+}
+
+g8_status g8_plan_formula(g8_prepare *prepare, const g8_formula *formula, g8_dtype dtype) {
     G8_TRY(g8_expect_whole_bytes(prepare));
     g8_tensor *y = g8_output_like(prepare, &(g8_tensor){.dtype = dtype});
     for (size_t i = 0; i < prepare->input_count; i++)
@@ -147,10 +174,6 @@ g8_status g8_plan_formula(g8_prepare *prepare, const g8_formula *formula, g8_dty
         return G8_ERROR_MEMORY;
     prepare->params_size = head + (axes.rank - 2) * axis_size;
 
-    const bool floats = is_all_float(prepare, formula);
-    const size_t tile = !floats              ? G8_ANY_DTYPE_TILE
-                        : formula->count > 1 ? FLOAT_TILE
-                                             : G8_MAX_ELEMENTS;
     *params = (g8_formula_params){
         .steps = (uint32_t)formula->count,
         .inputs = (uint32_t)prepare->input_count,
@@ -158,18 +181,12 @@ g8_status g8_plan_formula(g8_prepare *prepare, const g8_formula *formula, g8_dty
         .planes = (uint32_t)(g8_elements(y) / axes.sizes[0] / axes.sizes[1]),
         .rows = axes.sizes[1],
         .columns = axes.sizes[0],
-        .tile_rows = (uint32_t)g8_min(axes.sizes[1], g8_max(tile / axes.sizes[0], 1)),
-        .tile_columns = (uint32_t)g8_min(axes.sizes[0], tile),
         .dtype = dtype,
     };
     g8_formula_step *steps = (g8_formula_step *)(params + 1);
     g8_formula_input *inputs = (g8_formula_input *)(steps + formula->count);
     describe_inputs(prepare, &axes, inputs);
     const size_t registers = place_steps(prepare, formula, inputs, steps);
-    prepare->runner = floats ? &FLOATS : &ANY_DTYPE;
-    if (!floats)
-        prepare->scratch = (2 + registers) * tile * sizeof(int64_t);
-    else if (formula->count > 1)
-        prepare->scratch = registers * g8_min(tile, g8_elements(y)) * sizeof(float);
+    choose_runner(prepare, is_all_float(prepare, formula), registers, params);
     return G8_OK;
 }

@@ -13,6 +13,7 @@ enum {
     NARROW = 16,             /* a line with fewer outputs costs more to set up than to compute */
     THIN_OUTPUTS = 16,
     SHALLOW_DEPTH = 32,
+    SMALL_MATRIX = 512,
     LEAST_COLUMNS = 12
 };
 
@@ -138,6 +139,8 @@ static g8_status plan_rows(g8_prepare *prepare, g8_conv_params *params) {
     params->most_rows = (uint32_t)rows;
     params->in_place = g->channels_last_in && !has_padding(&g->height) && !has_padding(&g->width) &&
                        !(g->depthwise && product->sanitizes);
+    params->skips_padding = g->depthwise && product->quantized && g->pad_mode == G8_PAD_ZEROS &&
+                            has_padding(&g->height) && g->width.output >= NARROW;
     size_t total = 0;
     params->pointers = (uint32_t)g8_append(&total, rows * G8_POINTER_ROOM);
     params->band = g8_reserve_floats(&total, capacity, g->in_channels);
@@ -158,14 +161,18 @@ static g8_status plan_rows(g8_prepare *prepare, g8_conv_params *params) {
     return G8_OK;
 }
 
-bool g8_is_thin_conv(size_t outputs, size_t depth) {
-    return depth <= G8_COLUMN_DEPTH && (outputs <= THIN_OUTPUTS || depth <= SHALLOW_DEPTH);
+bool g8_is_thin_conv(size_t outputs, size_t depth, size_t channels) {
+    if (outputs <= THIN_OUTPUTS)
+        return depth <= G8_COLUMN_DEPTH;
+    /* A row of a few scattered floats costs far more to quantize than to multiply. */
+    const bool scattered = channels < G8_LEAST_DEPTH && channels < depth;
+    return depth <= SHALLOW_DEPTH && (scattered || depth * outputs <= SMALL_MATRIX);
 }
 
 static bool can_run_by_columns(const g8_prepare *prepare, const g8_conv_geometry *g) {
     const g8_product *product = prepare->weights;
     if (g->depthwise || !prepare->kernels->multiply_columns ||
-        !g8_is_thin_conv(product->outputs, product->inputs))
+        !g8_is_thin_conv(product->outputs, product->inputs, g->in_channels))
         return false;
     if (product->activations == 32)
         return !product->balance_at;

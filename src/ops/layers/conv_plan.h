@@ -10,8 +10,8 @@
 g8_status g8_plan_conv(g8_prepare *prepare, g8_conv_geometry geometry);
 g8_status g8_plan_conv_transpose(g8_prepare *prepare, g8_conv_geometry geometry);
 
-/* Whether a direct convolution with this many outputs and inputs to a group's product runs by
- * columns when it has many positions, and so is quickest with its channels first. */
-bool g8_is_thin_conv(size_t outputs, size_t depth);
+/* Whether a direct convolution runs by columns when it has many positions, and so is quickest with
+ * its channels first. The counts are those of one group. */
+bool g8_is_thin_conv(size_t outputs, size_t depth, size_t channels);
 
 #endif

@@ -4,6 +4,8 @@
 
 #include "base/sizes.h"
 
+#define SEVERAL_LINES SIZE_MAX
+
 /* Where a block's windows lie. */
 typedef struct windows {
     const float *first; /* NULL if they lie in the input */
@@ -71,14 +73,31 @@ static void gather_window(const g8_taps *taps, const float *window, float *to) {
                    taps->length * sizeof *to);
 }
 
+/* The first and the last kernel rows of one line may meet only zeros. A quantized layer's weights
+ * are finite, so such terms change no sum, and this leaves them out. */
+static void multiply_depthwise(const g8_convolution *conv, size_t line, g8_taps taps,
+                               const float **rows, const g8_product_job *job) {
+    const g8_conv_axis *height = &conv->geometry->height;
+    g8_matrix matrix = g8_product_matrix(conv->product, conv->call, 0);
+    if (line != SEVERAL_LINES) {
+        int64_t top = (int64_t)(line % height->output) * height->stride - height->pad;
+        size_t skipped = 0;
+        for (; top < 0 && taps.height > 1; top += height->dilation, taps.height--)
+            skipped++;
+        while (taps.height > 1 &&
+               top + (int64_t)(taps.height - 1) * height->dilation >= height->input)
+            taps.height--;
+        matrix.weights =
+            (const float *)matrix.weights + skipped * taps.width * conv->call->kernels->panel;
+        for (size_t i = 0; skipped && i < job->count; i++)
+            rows[i] += skipped * taps.row_step;
+    }
+    conv->call->kernels->multiply_depthwise(&matrix, &taps, rows, job->count, job->out,
+                                            job->out_stride);
+}
+
 static void multiply_windows(const g8_conv_params *p, const g8_convolution *conv, g8_taps taps,
                              const float **rows, g8_product_job job) {
-    if (p->geometry.depthwise) {
-        const g8_matrix matrix = g8_product_matrix(conv->product, conv->call, 0);
-        conv->call->kernels->multiply_depthwise(&matrix, &taps, rows, job.count, job.out,
-                                                job.out_stride);
-        return;
-    }
     const g8_taps joined = g8_join_taps(taps);
     const bool contiguous = joined.height * joined.width == 1;
     if (g8_product_takes_windows(conv->product, conv->call))
@@ -91,9 +110,10 @@ static void multiply_windows(const g8_conv_params *p, const g8_convolution *conv
     g8_product_run(conv->product, &p->scratch, conv->call, &job);
 }
 
-/* Makes `count` outputs from position `first` on, whose windows the scratch points at. */
+/* Makes `count` outputs from position `first` on, whose windows the scratch points at. `line` is
+ * their line if padding may be skipped. */
 static void make_outputs(const g8_conv_params *p, const g8_convolution *conv, const g8_taps *taps,
-                         size_t first, size_t count) {
+                         size_t line, size_t first, size_t count) {
     const float **rows = g8_scratch_at(conv->call, p->pointers);
     g8_strides strides = {p->geometry.out_channels, 1};
     float *out = g8_scratch_at(conv->call, p->results);
@@ -101,12 +121,12 @@ static void make_outputs(const g8_conv_params *p, const g8_convolution *conv, co
         out = g8_conv_output(conv, 0, &strides);
         out += first * strides.row;
     }
-    multiply_windows(p, conv, *taps, rows,
-                     (g8_product_job){.rows = rows,
-                                      .count = count,
-                                      .out = out,
-                                      .out_stride = strides.row,
-                                      .group = conv->group});
+    const g8_product_job job = {
+        .rows = rows, .count = count, .out = out, .out_stride = strides.row, .group = conv->group};
+    if (p->geometry.depthwise)
+        multiply_depthwise(conv, line, *taps, rows, &job);
+    else
+        multiply_windows(p, conv, *taps, rows, job);
     g8_conv_epilogue(conv, out, strides, count);
     if (!p->geometry.channels_last_out)
         g8_conv_write(conv, out, strides, first, count);
@@ -116,7 +136,8 @@ static void convolve_block(const void *params, const g8_convolution *conv, g8_co
     const g8_conv_params *p = params;
     const windows all = p->in_place ? use_input(conv) : copy_band(p, conv, block);
     const float **rows = g8_scratch_at(conv->call, p->pointers);
-    const size_t at_once = g8_lines_adjoin(conv, block) ? p->most_rows / block.columns : 1;
+    const size_t at_once =
+        g8_lines_adjoin(conv, block) && !p->skips_padding ? p->most_rows / block.columns : 1;
     for (size_t first = 0; first < block.lines; first += at_once) {
         size_t count = 0;
         for (size_t line = first; line < g8_min(first + at_once, block.lines); line++) {
@@ -124,7 +145,8 @@ static void convolve_block(const void *params, const g8_convolution *conv, g8_co
             for (size_t i = 0; i < block.columns; i++)
                 rows[count++] = window + i * all.column_step;
         }
-        make_outputs(p, conv, &all.taps, g8_conv_position(conv, block, first), count);
+        make_outputs(p, conv, &all.taps, p->skips_padding ? block.line + first : SEVERAL_LINES,
+                     g8_conv_position(conv, block, first), count);
     }
 }
 

@@ -115,8 +115,13 @@ static g8_status prepare_shape(g8_prepare *prepare) {
     int64_t *sizes = g8_known_output(prepare, 0);
     if (!sizes)
         return G8_ERROR_MEMORY;
-    for (size_t axis = start; axis < end; axis++)
-        sizes[axis - start] = (int64_t)prepare->inputs[0]->shape[axis];
+    const g8_tensor *x = prepare->inputs[0];
+    /* Only g8_fuse may set "channels_last". The sizes are still given with the channels second. */
+    const bool moved = g8_int_attribute(prepare->attributes, "channels_last", 0) != 0;
+    for (size_t axis = start; axis < end; axis++) {
+        const size_t place = axis == 1 ? x->rank - 1 : axis - 1;
+        sizes[axis - start] = (int64_t)x->shape[moved && axis ? place : axis];
+    }
     return G8_OK;
 }
 

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "base/sizes.h"
+
 /* Two neighbours in the input, and the share of the upper. */
 typedef struct sample {
     size_t lower, upper;
@@ -26,35 +28,54 @@ static sample find_sample(const g8_resampling *stretch, uint32_t sampling, size_
     return (sample){lower, lower, 0.0f};
 }
 
-G8_INLINE void sample_rows(g8_sweep s, size_t inner, sample at, size_t rows, const float *in,
-                           float *out) {
-    for (size_t row = 0; row < rows; row++) {
-        const float *lower = in + (row * s.in + at.lower) * inner,
-                    *upper = in + (row * s.in + at.upper) * inner;
-        float *to = out + row * s.out * inner;
-        if (at.share == 0.0f)
-            memcpy(to, lower, inner * sizeof *to);
-        else
-            for (size_t i = 0; i < inner; i++)
-                to[i] = lower[i] * (1.0f - at.share) + upper[i] * at.share;
+G8_INLINE void blend(const float *lower, const float *upper, float share, size_t count,
+                     float *restrict to) {
+    enum { BLOCK = 16 }; /* a fixed count, which compilers vectorise */
+    if (share == 0.0f) {
+        memcpy(to, lower, count * sizeof *to);
+        return;
     }
+    size_t done = 0;
+    for (; done + BLOCK <= count; done += BLOCK)
+        for (size_t i = 0; i < BLOCK; i++)
+            to[done + i] = lower[done + i] * (1.0f - share) + upper[done + i] * share;
+    for (; done < count; done++)
+        to[done] = lower[done] * (1.0f - share) + upper[done] * share;
+}
+
+/* Along the last axis, where a position is one float: some positions of every line at a time. */
+static void resize_last_axis(const g8_resampling *stretch, uint32_t sampling, const float *in,
+                             float *out) {
+    enum { POSITIONS = 32 };
+    const g8_sweep s = stretch->sweep;
+    for (size_t top = 0; top < s.outer; top += G8_SWEEP_ROWS)
+        for (size_t first = 0; first < s.out; first += POSITIONS) {
+            const size_t count = g8_min(s.out - first, POSITIONS);
+            sample samples[POSITIONS];
+            for (size_t i = 0; i < count; i++)
+                samples[i] = find_sample(stretch, sampling, first + i);
+            for (size_t row = top; row < g8_min(top + G8_SWEEP_ROWS, s.outer); row++) {
+                const float *from = in + row * s.in;
+                float *to = out + row * s.out + first;
+                for (size_t i = 0; i < count; i++)
+                    blend(from + samples[i].lower, from + samples[i].upper, samples[i].share, 1,
+                          to + i);
+            }
+        }
 }
 
 static void resize_axis(const g8_resampling *stretch, uint32_t sampling, const float *in,
                         float *out) {
     const g8_sweep s = stretch->sweep;
-    for (size_t first = 0; first < s.outer; first += G8_SWEEP_ROWS) {
-        const size_t rows = s.outer - first < G8_SWEEP_ROWS ? s.outer - first : G8_SWEEP_ROWS;
-        const float *from = in + first * s.in * s.inner;
-        for (size_t position = 0; position < s.out; position++) {
-            const sample at = find_sample(stretch, sampling, position);
-            float *to = out + (first * s.out + position) * s.inner;
-            if (s.inner == 1)
-                sample_rows(s, 1, at, rows, from, to);
-            else
-                sample_rows(s, s.inner, at, rows, from, to);
-        }
+    if (s.inner == 1) {
+        resize_last_axis(stretch, sampling, in, out);
+        return;
     }
+    for (size_t row = 0; row < s.outer; row++, in += (size_t)s.in * s.inner)
+        for (size_t position = 0; position < s.out; position++, out += s.inner) {
+            const sample at = find_sample(stretch, sampling, position);
+            blend(in + at.lower * s.inner, in + at.upper * s.inner, at.share, s.inner, out);
+        }
 }
 
 bool g8_run_resize(const void *params, const g8_call *call) {

@@ -148,6 +148,12 @@ def test_bench_times_calls_of_the_shape_that_was_asked(command, inputs, shape):
     assert 0 < facts["p10_us"] <= facts["median_us"] <= facts["p90_us"]
 
 
+def test_bench_profiles_the_nodes(command):
+    profile = command("bench net.g8 --seconds 0.001 --profile --json")["profile"]
+    assert "GRU" in [node["operator"] for node in profile["nodes"]]
+    assert all(total["seconds"] > 0 for total in profile["operators"])
+
+
 def test_export_writes_either_onnx_form(command):
     feed = {"x": FRAMES[0], "h": np.zeros((1, 2, 24), np.float32)}
     expected = gate8.load("net.g8")(FRAMES[0])

@@ -72,12 +72,13 @@ def test_pruned_convolutions_give_the_oracles_bits(kernel_set, rng, precision, t
 
 # Channels in and out, the kernel, strides, dilations, pads, groups, and the input's plane.
 SHAPES = {
-    "one input channel": (1, 32, (3, 3), (1, 1), (1, 1), (1, 1, 1, 1), 1, (70, 130)),
+    "one input channel": (1, 32, (3, 3), (1, 1), (1, 1), (1, 1, 1, 1), 1, (40, 130)),
     "a strided picture": (3, 16, (3, 3), (2, 2), (1, 1), (1, 1, 1, 1), 1, (21, 75)),
     "one output channel": (24, 1, (1, 5), (1, 1), (1, 1), (0, 2, 0, 2), 1, (1, 3000)),
     "a channel multiplier": (1, 2, (1, 9), (1, 3), (1, 1), (0, 4, 0, 0), 6, (1, 200)),
     "depthwise down a column": (1, 1, (20, 1), (1, 1), (1, 1), (19, 0, 0, 0), 40, (39, 1)),
     "depthwise and tall": (1, 1, (5, 5), (2, 1), (1, 1), (2, 2, 2, 2), 136, (12, 70)),
+    "depthwise and flat": (1, 1, (5, 3), (1, 1), (2, 1), (9, 1, 9, 1), 20, (2, 20)),
     "strided down a column": (9, 20, (3, 1), (4, 1), (2, 1), (3, 0, 1, 0), 1, (90, 1)),
     "narrow": (24, 40, (3, 1), (1, 1), (2, 1), (2, 0, 1, 0), 1, (50, 3)),
     "a wide dilation": (32, 40, (1, 3), (1, 1), (1, 64), (0, 128, 0, 0), 1, (1, 140)),

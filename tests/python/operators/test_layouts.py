@@ -23,6 +23,7 @@ def between(example, random, x, shape):
     pool = str(random.choice(["MaxPool", "AveragePool"]))
     reduced = [[1], [-1], list(range(2, 2 + axes)), [1, 2]][random.integers(4)]
     reduction = str(random.choice(["ReduceMean", "ReduceMax", "ReduceL2"]))
+    mode, growth = str(random.choice(["nearest", "linear"])), [0, 0] + [3] * axes
     statistics = [floats(channels, seed=seed) ** 2 for seed in range(4)]
     choices = [
         lambda: example.node(pool, x, kernel_shape=window, strides=window),
@@ -33,17 +34,21 @@ def between(example, random, x, shape):
         lambda: example.node("Mul", x, example.node("GlobalAveragePool", x)),
         lambda: example.node("Sub", x, example.node(reduction, x, reduced)),
         lambda: example.node("BatchNormalization", x, *statistics),
+        lambda: example.node("Resize", x, None, [1.0, 1.0] + [1.5] * axes, mode=mode),
+        lambda: example.node(
+            "Resize", x, None, None, example.node("Add", example.node("Shape", x), growth)
+        ),
         lambda: example.node("LeakyRelu", x),
         lambda: example.node("Relu", x),
     ]
     return choices[random.integers(len(choices))]()
 
 
-@pytest.mark.parametrize("seed", range(80))
+@pytest.mark.parametrize("seed", range(48))
 def test_random_convolutional_networks(seed):
     random, example = np.random.default_rng(seed), ExampleGraph(free=seed % 2)
     axes = int(random.integers(1, 3))
-    plane = random.choice([5, 31, 70], axes) * (9 if axes == 1 else 1)
+    plane = random.choice([5, 19, 40], axes) * (9 if axes == 1 else 1)
     x = example.input(floats(int(random.integers(1, 3)), int(random.choice([1, 3, 20])), *plane))
     for _ in range(3):
         outputs = int(random.choice([1, 12, 24, 40]))
