@@ -26,7 +26,7 @@ PYTHON_FLOORS = [
     "precision",
     "calibration",
     "model reporting",
-    "onnx firmware",
+    "onnx firmware nn_module",
     "graph signature options",
     "display files errors arrays array_files containers machine c_library old_names _core",
 ]

@@ -126,6 +126,15 @@ class Model:
             raise Error(f"run_streams got {len(sessions)} streams but {len(arranged)} inputs")
         return signature.name_each(runner.run_streams(sessions, arranged))
 
+    def as_module(self) -> Any:
+        """The model as a `torch.nn.Module`, to call from a module that `gate8.export` then takes.
+
+        Like a stream, it keeps its state between calls, until its `reset()`.
+        """
+        from gate8.nn_module import ModelModule
+
+        return ModelModule(self.engine)
+
     def profile(self, inputs: object = (), seconds: float = 0.2) -> Profile:
         """Time each node of a call, for about `seconds`. The result prints as a table.
 
