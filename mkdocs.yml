@@ -36,6 +36,7 @@ nav:
   - Start:
       - start/choosing.md
       - start/pytorch.md
+      - start/denoiser.md
       - start/migration.md
       - start/glossary.md
   - Guides:
@@ -45,6 +46,7 @@ nav:
       - guides/export.md
       - guides/audio.md
       - guides/running.md
+      - guides/streaming.md
       - guides/onnx.md
       - guides/microcontrollers.md
   - Reference:
@@ -61,5 +63,6 @@ nav:
       - architecture.md
       - internals/adding-an-operator.md
       - internals/capture.md
+      - internals/streaming.md
       - internals/weight-calls.md
       - internals/data.md
