@@ -78,6 +78,7 @@ PyObject *g8_py_list(size_t count, PyObject *(*item)(const void *context, size_t
 
 PyObject *g8_py_build(PyObject *module, PyObject *arguments);
 PyObject *g8_py_describe(PyObject *engine, PyObject *with_constants);
+PyObject *g8_py_batch(PyObject *engine, PyObject *nothing);
 PyObject *g8_py_carry(PyObject *engine, PyObject *nothing);
 PyObject *g8_py_state_pairs(PyObject *engine, PyObject *nothing);
 PyObject *g8_py_timing(PyObject *engine, PyObject *nothing);

@@ -432,6 +432,7 @@ static PyMethodDef ENGINE_METHODS[] = {
     {"shapes", FAST(engine_shapes), NULL},
     {"session", engine_session, METH_NOARGS, NULL},
     {"run_streams", engine_run_streams, METH_VARARGS, NULL},
+    {"batch", g8_py_batch, METH_NOARGS, NULL},
     {"carry", g8_py_carry, METH_NOARGS, NULL},
     {"state_pairs", g8_py_state_pairs, METH_NOARGS, NULL},
     {"timing", g8_py_timing, METH_NOARGS, NULL},

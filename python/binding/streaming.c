@@ -1,8 +1,19 @@
 /* An Engine's methods that make it a stream's model, and that say how it then lies in time. */
 #include "binding.h"
 
+#include "graph/batch_axis.h"
 #include "graph/state_pairs.h"
 #include "graph/stream/stream.h"
+
+PyObject *g8_py_batch(PyObject *engine, PyObject *Py_UNUSED(nothing)) {
+    const char *name;
+    g8_error error;
+    if (g8_find_batch(((g8_py_engine *)engine)->model->graph, &name, &error) != G8_OK)
+        return g8_py_raise(&error);
+    if (!name)
+        Py_RETURN_NONE;
+    return g8_py_text(name);
+}
 
 PyObject *g8_py_carry(PyObject *engine, PyObject *Py_UNUSED(nothing)) {
     const g8_graph *graph = ((g8_py_engine *)engine)->model->graph;

@@ -55,6 +55,8 @@ class Engine:
     def run_streams(
         self, sessions: Sequence[Session], inputs: Sequence[Sequence[object]]
     ) -> list[tuple[NDArray[Any], ...]]: ...
+    def batch(self) -> str | None:
+        """The name of the free size whose rows never mix, if there is one."""
     def carry(self) -> Engine | tuple[str, str, str]:
         """The streaming form; or a node's name, its first output's, and why it is refused."""
     def state_pairs(self) -> list[tuple[int, bool] | None]:

@@ -6,6 +6,9 @@
 #include "format/file.h"
 #include "format/header.h"
 #include "fuzz.h"
+#include "graph/batch_axis.h"
+#include "graph/state_pairs.h"
+#include "graph/stream/stream.h"
 #include "kernels/dispatch.h"
 
 enum { MOST_PORTS = 32, LARGEST_INPUT = 32 << 10, CALLERS = 8 };
@@ -178,11 +181,33 @@ static void run_model(const g8_model *model, uint64_t seed) {
     if (runs && run_and_replay(model, sessions[0], sources)) {
         save_and_restore(sessions[0], &seed);
         run_two_streams(model, sessions, sources);
+        static g8_tensor tails[MOST_PORTS];
+        const size_t last = pick(&seed, 2) ? inputs : 0;
+        succeeded(g8_session_flush(sessions[0], sources, last, tails, output_count, &error),
+                  &error);
     }
     for (size_t i = 0; i < G8_COUNT(sessions); i++)
         g8_session_free(sessions[i]);
     for (size_t i = 0; i < inputs; i++)
         free(sources[i].data);
+}
+
+/* What carry=True and state="auto" do to a file. */
+static void stream_model(const g8_model *model, uint64_t seed) {
+    static g8_state_pair pairs[MOST_PORTS];
+    g8_error error = {""};
+    const char *batch;
+    succeeded(g8_find_batch(model->graph, &batch, &error), &error);
+    if (g8_model_count(model, G8_INPUT) <= MOST_PORTS)
+        succeeded(g8_find_state_pairs(model->graph, pairs, &error), &error);
+    g8_graph *graph;
+    g8_model *streaming;
+    size_t cause;
+    if (succeeded(g8_make_streaming(model->graph, &graph, &cause, &error), &error) &&
+        succeeded(g8_model_create(graph, model->kernels, &streaming, &error), &error)) {
+        run_model(streaming, seed);
+        g8_model_free(streaming);
+    }
 }
 
 static void load_and_run(const unsigned char *bytes, size_t size, uint64_t seed) {
@@ -198,6 +223,7 @@ static void load_and_run(const unsigned char *bytes, size_t size, uint64_t seed)
     require(!memcmp(again, bytes, size), "a model is saved as it was loaded");
     free(again);
     run_model(model, seed);
+    stream_model(model, seed);
     g8_model_free(model);
 }
 

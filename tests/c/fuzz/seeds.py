@@ -94,6 +94,29 @@ def as_stream(graph):
     return replace(graph, inputs=list(map(narrowed, graph.inputs)))
 
 
+def with_free_time(graph, axis):
+    """With one axis of every input free, for the streaming pass to take as time."""
+
+    def widened(port):
+        if len(port.shape or ()) <= axis:
+            return port
+        return replace(port, shape=(*port.shape[:axis], "time", *port.shape[axis + 1 :]))
+
+    outputs = [replace(port, shape=None) for port in graph.outputs]
+    return replace(graph, inputs=list(map(widened, graph.inputs)), outputs=outputs)
+
+
+def save_for_carry(graph, folder, name):
+    """The forms that stream, before and after the pass."""
+    for axis in (1, 2):
+        with suppress(gate8.Error):
+            clips = gate8.Model(with_free_time(graph, axis).build())
+            streams = gate8.load(clips.to_bytes(), carry=True)
+            if streams.states:
+                clips.save(folder / f"{name}_time_{axis}.g8")
+                streams.save(folder / f"{name}_carried_{axis}.g8")
+
+
 def fusable(b):
     """A convolution with all that its epilogue can take in, and a chain of arithmetic."""
     statistics = [b.floats(2, 0.5, 1.5) for _ in range(4)]
@@ -127,6 +150,7 @@ def main(folder):
                         (folder / f"{name}.g8").write_bytes(model.to_bytes())
                         if kind - covered or source is layers:
                             gate8.Model(as_stream(graph).build()).save(folder / f"{name}_stream.g8")
+                            save_for_carry(graph, folder, name)
                         seen.update([kind, settings])
                         covered |= kind
     if missing := set(operators()) - covered:

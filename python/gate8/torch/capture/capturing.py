@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from gate8.display.progress import Progress
 from gate8.errors import Error, warn
+from gate8.nn_module import ModelModule
 from gate8.torch.capture import formulas, ports
 from gate8.torch.capture.branches import CannotCombine, combine, refusal_for
 from gate8.torch.capture.entry_point import Tensors
@@ -38,9 +39,7 @@ class Capture:
     """A graph that agrees with the module."""
 
     translation: Translation
-    sample: Tensors  # what was traced first
     stepped: list[str]  # the free sizes that recurrent layers run along
-    tolerance: float
 
 
 def capture(
@@ -54,6 +53,7 @@ def capture(
     take_traced_sequences(swapped)
     tracer = Tracer(probe.entry.on(swapped), probe.example, probe.growing)
     quantized = any(layer.is_quantized() for layer in layers(swapped).values())
+    quantized |= any(isinstance(module, ModelModule) for module in swapped.modules())
     tolerance = QUANTIZED_TOLERANCE if quantized else FLOAT_TOLERANCE
     while True:
         progress.advance("Finding the free sizes")
@@ -151,7 +151,7 @@ class _Branches:
                 f"{narrowed[0]}: the model computes in float64 here, and the export in float32. If "
                 "those digits matter, as in a time stamp, do that step outside the model."
             )
-        return Capture(first.translation, trace.sample, stepped, self._tolerance)
+        return Capture(first.translation, stepped)
 
     def _verification(self, branches: Sequence[_Branch]) -> Verification:
         graph = combine([branch.translation for branch in branches])

@@ -10,12 +10,13 @@ from torch import nn
 from gate8.display.progress import Progress
 from gate8.errors import Error, warn, warnings_at_the_end
 from gate8.model import Model
-from gate8.torch.capture import ports, verification
+from gate8.torch.capture import ports
 from gate8.torch.capture.capturing import capture
 from gate8.torch.capture.entry_point import EntryPoint, Method, Tensors, method_in
 from gate8.torch.capture.isolation import original_protected, plain_evaluation, private_copy
 from gate8.torch.capture.shape_probing import ShapeProbe, Shapes, randomized, read_shapes
 from gate8.torch.capture.streaming import make_streaming
+from gate8.torch.recording import sample_rate_of
 from gate8.torch.swap import swap
 
 
@@ -43,8 +44,8 @@ def export(
         shapes: Fixes sizes, by input name, as in `{"x": (1, None, 40)}`.
         state: Pairs inputs with the outputs that feed them on a stream's next call.
         initial_state: "zeros", "current" (what the module holds now), or arrays by name.
-        carry: Keep the state of recurrent layers and the past of causal convolutions, so that a
-            model that was trained on whole clips can be fed frame by frame.
+        carry: Make a model of whole clips one that is fed a chunk at a time. Hidden states and
+            past frames become state, and a model that looks ahead gets a delay.
     """
     if not isinstance(model, nn.Module):
         raise Error(f"gate8.export takes a torch.nn.Module, not {type(model).__name__}")
@@ -73,7 +74,7 @@ def export(
         ports.pair_state(g, pairs)
         if initial_state == "zeros":
             ports.clear_state(g)
-        batch = verification.find_batch(g.graph, captured.sample, captured.tolerance)
+        batch = g.graph.build(simplify=True).batch()
         ports.name_outputs(g.graph, names)
         likely_time = make_streaming(captured.translation, sizes) if carry else captured.stepped
         ports.name_axes(g, batch, likely_time)
@@ -81,6 +82,8 @@ def export(
             ports.give_initial_state(g, initial_state)
         for note in _notes_on_state(entry, initial_state):
             warn(note)
+        if rate := sample_rate_of(model):
+            g.graph.metadata["sample_rate"] = str(rate)
         return Model(g.graph.build(simplify=not carry))
 
 

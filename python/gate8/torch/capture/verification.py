@@ -11,7 +11,6 @@ from gate8 import _core
 from gate8.errors import Error
 from gate8.graph import Array, Graph
 from gate8.torch.capture.entry_point import Tensors
-from gate8.torch.capture.ports import free_axes
 from gate8.torch.capture.shape_probing import ShapeProbe, randomized
 
 Arrays: TypeAlias = dict[str, Array]
@@ -141,42 +140,4 @@ def _perturbed(sample: Tensors) -> Tensors:
         if x.is_floating_point()
         else x
         for name, x in sample.items()
-    }
-
-
-def find_batch(graph: Graph, sample: Tensors, tolerance: float) -> str | None:
-    """The first free size whose rows never mix: `run_streams` joins streams along it."""
-    engine = graph.build(simplify=True)
-    calls = [_arrays(randomized(sample, seed)) for seed in range(2 if graph.states else 1)]
-    for name, axes in free_axes(graph).items():
-        if axes[0].number > 1 or not any(name in (port.shape or ()) for port in graph.outputs):
-            continue
-        rows = [axes[0].size_in(sample) - 1, 0, 0]
-        try:
-            whole = _stream_and_state(engine, graph, calls)
-            picked = [_pick(graph.inputs, call, name, rows) for call in calls]
-            part = _stream_and_state(engine, graph, picked)
-            wanted = _pick([*graph.outputs, *graph.states], whole, name, rows)
-        except Error:
-            continue
-        ports = [port for port in (*graph.outputs, *graph.states) if name in (port.shape or ())]
-        if all(difference(wanted[port.name], part[port.name]) <= tolerance for port in ports):
-            return name
-    return None
-
-
-def _stream_and_state(engine: _core.Engine, graph: Graph, calls: Sequence[Arrays]) -> Arrays:
-    """The last call's outputs, and the state after it."""
-    session = engine.session()
-    outputs = [session.run(*(call[port.name] for port in graph.inputs)) for call in calls][-1]
-    names = [port.name for port in (*graph.outputs, *graph.states)]
-    return dict(zip(names, (*outputs, *session.get_state()), strict=True))
-
-
-def _pick(ports: Sequence[Any], arrays: Arrays, size: str, rows: list[int]) -> Arrays:
-    return {
-        port.name: arrays[port.name].take(rows, port.shape.index(size))
-        if size in port.shape
-        else arrays[port.name]
-        for port in ports
     }
