@@ -23,6 +23,7 @@ class Wrapped:
 
     def __init__(self, engine: _core.Engine) -> None:
         self.engine, self.signature = engine, Signature(engine)
+        self.initial = [torch.from_numpy(x.copy()) for x in engine.session().get_state()]
         self.key = uuid.uuid4().hex  # stands for it in a traced call
         self._of_thread = threading.local()
         _WRAPPED[self.key] = self
@@ -95,9 +96,9 @@ class ModelModule(nn.Module):
 
     def reset(self) -> None:
         """Return to the initial state."""
-        initial = self.wrapped.engine.session().get_state()
-        for name, array in zip(self.buffer_names, initial, strict=True):
-            self.register_buffer(name, torch.from_numpy(array.copy()), persistent=False)
+        for name, initial in zip(self.buffer_names, self.wrapped.initial, strict=True):
+            # For export, None is zeros of whatever batch comes.
+            self.register_buffer(name, initial.clone() if initial.any() else None, persistent=False)
 
     def forward(self, /, *inputs: object, **named: object) -> Any:
         """Take one step. Returns one tensor, or a tuple of them."""
@@ -122,7 +123,8 @@ class ModelModule(nn.Module):
             for axis, size in zip(spec.shape or (), x.shape, strict=False)
             if isinstance(axis, str)
         }
-        states = [getattr(self, name) for name in self.buffer_names]
+        kept = zip(self.buffer_names, self.wrapped.initial, strict=True)
+        states = [first if (x := getattr(self, name)) is None else x for name, first in kept]
         try:
             return [
                 x.expand([sizes.get(axis, -1) for axis in spec.shape]) if spec.shape else x

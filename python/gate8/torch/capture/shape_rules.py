@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar
 
+from gate8.nn_module import wrapped_of
 from gate8.torch.capture import formulas
 from gate8.torch.capture.formulas import Formula, Size, apply, maximum, minimum, product, value_of
 from gate8.torch.capture.free_sizes import Cause, FreeSizes
@@ -536,6 +537,27 @@ def as_stated(c: RuleContext, *_arguments: Any) -> Shape:
     for size in c.keywords["sizes"][2:]:
         formulas.assume_at_least(size, 1)
     return list(c.keywords["sizes"])
+
+
+@shape_rule("gate8.model")
+def as_declared(c: RuleContext, key: str, arguments: Sequence[TensorType | None]) -> Any:
+    """A size that the model's ports do not tie to an input's is read from the result."""
+    signature = wrapped_of(key).signature
+    named: dict[object, Size] = {}
+    for spec, x in zip((*signature.inputs, *signature.states), arguments, strict=True):
+        for declared, size in zip(spec.shape or (), x.shape if x else (), strict=False):
+            if declared is not None:
+                wanted = declared if isinstance(declared, int) else named.setdefault(declared, size)
+                c.sizes.check_equal(size, wanted)
+    given = flatten([x.shape for x in arguments if x])
+    if not formulas.symbols_in(map(formulas.resolve, given)):
+        return tuple(map(list, c.results))
+    return tuple(
+        [size if isinstance(size, int) else named.get(size) for size in spec.shape]
+        if spec.shape is not None
+        else [None] * len(result)
+        for spec, result in zip((*signature.outputs, *signature.states), c.results, strict=True)
+    )
 
 
 @shape_rule("gate8.fit_length")
