@@ -1,6 +1,6 @@
 """Accuracy and size on real tasks: the tables of docs/guides/accuracy.md.
 
-python -m bench.accuracy peers|methods|methods4|hour [TASK ...]
+python -m bench.accuracy schemes|peers|methods|methods4|hour [TASK ...]
 """
 
 import argparse
@@ -64,28 +64,36 @@ def _ablations() -> dict[str, Column]:
     chosen = {"no method": Method(0)}
     chosen |= {f"all but {name}": everything & ~bit for name, bit in names.items()}
     chosen["all"] = everything
-    return {name: partial(ours, methods=methods) for name, methods in chosen.items()}
+    return {
+        name: partial(ours, scheme="static", methods=methods) for name, methods in chosen.items()
+    }
 
 
 TABLES: dict[str, dict[str, Column]] = {
+    "schemes": {
+        "no data": partial(ours, calibrated=False),
+        "default": ours,
+        "static": partial(ours, scheme="static"),
+        "dynamic": partial(ours, scheme="dynamic"),
+        "`min_snr_db=40`": partial(ours, min_snr_db=40),
+    },
     "peers": {
-        "gate8 dynamic": partial(ours, calibrated=False),
-        "gate8 static": ours,
-        "gate8 `min_snr_db=40`": partial(ours, min_snr_db=40),
+        "gate8": ours,
         "PyTorch dynamic": accuracy_peers.torch_dynamic,
         "ONNX Runtime dynamic": partial(accuracy_peers.ort, static=False),
         "ONNX Runtime static": partial(accuracy_peers.ort, static=True),
     },
     "methods": _ablations(),
     "methods4": {
-        "no method": partial(ours, weights=4, methods=Method(0)),
-        "all": partial(ours, weights=4),
+        "no method": partial(ours, scheme="static", weights=4, methods=Method(0)),
+        "all": partial(ours, scheme="static", weights=4),
     },
 }
-HOUR_SCHEMES: dict[str, dict[str, Any]] = {
-    "dynamic": {"calibrated": False},
-    "static": {"calibrated": True},
-    "`min_snr_db=40`": {"calibrated": True, "min_snr_db": 40},
+HOUR_SCHEMES = {
+    "no data": Options.parse({}, calibrated=False),
+    "default": Options.parse({}, calibrated=True),
+    "static": Options.parse({"scheme": "static"}, calibrated=True),
+    "`min_snr_db=40`": Options.parse({"min_snr_db": 40}, calibrated=True),
 }
 
 
@@ -113,7 +121,10 @@ def tabulate(table: str, tasks: Iterator[tuple[str, Task]], data: Path) -> None:
             reference = task.evaluate(task.model)
         else:
             reference = task.evaluate([network.reference(data) for network in task.networks])
-        cells = [_cell(one(task, data), reference, table == "peers") for one in columns.values()]
+        cells = [
+            _cell(one(task, data), reference, table in ("schemes", "peers"))
+            for one in columns.values()
+        ]
         _row(f"{name} ({task.measure})", f"{reference.score:.2f}", *cells)
 
 
@@ -139,7 +150,7 @@ def stream_for_an_hour(tasks: Iterator[tuple[str, Task]], data: Path) -> None:
         floats = [gate8.load(data / one.file, **one.options) for one in task.networks]
         expected = _minutes(system, floats, audio)
         for scheme, options in HOUR_SCHEMES.items():
-            actual = _minutes(system, _quantize(task, data, **options), audio)
+            actual = _minutes(system, _quantize(task, data, scheme != "no data", options), audio)
             _row(name, scheme, *(f"{one:.1f} dB" for one in map(snr_db, expected, actual)))
 
 

@@ -20,6 +20,7 @@ SECTIONS = {
     "calls": ("One step of a layer, called from PyTorch", "layers", "calls_from_pytorch"),
     "others": ("Einsum, ranking and loading", "tasks", "others"),
     "training": ("One training step", "tasks", "training"),
+    "depth": ("Ten times the layers, with the ratio taken per layer", "depth", "scaling"),
     "threads": ("Two threads", "layers", "two_threads"),
     "many": ("64 streams", "models", "many_streams"),
     "odd": ("Odd widths, with the ratio taken per multiply-add", "layers", "odd_sizes"),

@@ -175,7 +175,7 @@ def compare(
     *,
     state: State = None,
     fixed: Mapping[str, object] | None = None,
-    max_runs: int | None = 16,
+    max_runs: int | None = 12,
 ) -> Comparison:
     """Measure a quantized model against its reference, as a whole and layer by layer.
 

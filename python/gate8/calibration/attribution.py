@@ -12,7 +12,8 @@ import numpy as np
 
 from gate8.graph import Array
 
-_LEAST_REST = 0.01  # of a group's error, once a half of it has been measured and subtracted
+# Errors are not quite independent, so what a subtraction leaves of a group's is off by this share.
+_UNCERTAINTY = 0.1
 
 
 @dataclass(frozen=True)
@@ -44,13 +45,14 @@ def attribute(
     # Neighbours have much the same effect on the outputs.
     parts = [names[k * len(names) // count : (k + 1) * len(names) // count] for k in range(count)]
     groups = [_Group(part, measure(part), True) for part in parts]
+    gains = [group.errors / sum(weights[name] for name in group.names) for group in groups]
     for _ in range(most_runs - count):
         unsettled = [one for one in groups if len(one.names) > 1 or not one.is_measured]
         if not unsettled:
             break
         worst = max(unsettled, key=lambda group: group.errors.max())
         groups.remove(worst)
-        groups += _split(worst, weights, measure)
+        groups += _split(worst, weights, np.quantile(gains, 0.5, axis=0, method="lower"), measure)
     blame: dict[str, Blame] = {}
     for group in groups:
         total = sum(weights[name] for name in group.names)
@@ -60,12 +62,19 @@ def attribute(
 
 
 def _split(
-    group: _Group, weights: Mapping[str, float], measure: Callable[[Sequence[str]], Array]
+    group: _Group,
+    weights: Mapping[str, float],
+    usual_gain: Array,
+    measure: Callable[[Sequence[str]], Array],
 ) -> list[_Group]:
-    """Measures the noisiest parts that make up half of the group's noise."""
+    """Measures the noisiest parts that make up half of the group's noise.
+
+    `usual_gain` is the error that a unit of noise causes in most groups.
+    """
     names = sorted(group.names, key=lambda name: -weights[name])
     sums = np.cumsum([weights[name] for name in names])
     count = max(1, min(int(np.searchsorted(sums, sums[-1] / 2)) + 1, len(names) // 2))
     suspects = _Group(names[:count], measure(names[:count]), True)
-    rest = np.maximum(group.errors - suspects.errors, _LEAST_REST * group.errors)
+    left, doubt = np.maximum(group.errors - suspects.errors, 0), _UNCERTAINTY * group.errors
+    rest = np.clip(usual_gain * (sums[-1] - sums[count - 1]), left - doubt, left + doubt)
     return [suspects, _Group(names[count:], rest, False)] if names[count:] else [suspects]

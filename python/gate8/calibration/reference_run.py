@@ -16,8 +16,9 @@ from gate8.graph import Array
 
 _MOST_SHARE = 1e30  # stands for an infinite error, in sums
 
-# Gets a call's number, an output's name, and what the reference and the model gave for it.
-OutputListener = Callable[[int, str, Array, Array], None]
+# Gets a call's number, an output's name, its deviation in this call, and what the reference and
+# the model gave for it.
+OutputListener = Callable[[int, str, "Deviation", Array, Array], None]
 
 
 @dataclass
@@ -37,6 +38,9 @@ class Deviation:
             signal, noise = (float(part.sum()) for part in energies(expected, actual))
         self.signal += signal
         self.noise += noise
+
+    def __add__(self, other: "Deviation") -> "Deviation":
+        return Deviation(self.signal + other.signal, self.noise + other.noise)
 
     @property
     def snr_db(self) -> float:
@@ -114,20 +118,24 @@ class ReferenceRun:
 
         run._calls = calls
         _drive(data, run._first_reference(), record)
-        run._finish(data)
+        run._require_outputs(data.noun)
+        if data.function is not None:
+            run._function, repeats = data, False
+            with suppress(StopIteration):  # it drew on an iterator, which is now spent
+                repeats = run.repeats()
+            run._function = data if repeats else None
         return run
 
     @staticmethod
     def of_calls(
         fresh_reference: Callable[[], FrontEnd],
         calls: Iterable[RecordedCall],
-        data: DataSet | None = None,
     ) -> "ReferenceRun":
-        """Runs the reference on calls that were recorded: perhaps all those of `data`."""
+        """Runs the reference on calls that were recorded."""
         run = ReferenceRun(fresh_reference)
         run._calls = calls
         run.replay(run._first_reference(), run._record)
-        run._finish(data)
+        run._require_outputs("data")
         return run
 
     def _first_reference(self) -> FrontEnd:
@@ -143,17 +151,12 @@ class ReferenceRun:
             with_nan = (name for name, array in outputs.items() if np.isnan(array).any())
             self.output_with_nan = next(with_nan, "")
 
-    def _finish(self, data: DataSet | None) -> None:
+    def _require_outputs(self, noun: str) -> None:
         if not self.names:
             raise Error(
-                f"the {data.noun if data else 'data'} gave no outputs to measure. A function must "
+                f"the {noun} gave no outputs to measure. A function must "
                 "run the model that it is handed, and the model must return tensors."
             )
-        if data is not None and data.function is not None:
-            self._function, repeats = data, False
-            with suppress(StopIteration):  # it drew on an iterator, which is now spent
-                repeats = self.repeats()
-            self._function = data if repeats else None
 
     def repeats(self) -> bool:
         """Whether the reference gives the same outputs again."""
@@ -172,9 +175,11 @@ class ReferenceRun:
                 outputs = dict(zip(expected, outputs.values(), strict=True))  # named otherwise
             for name, wanted in expected.items():
                 got = outputs.get(name, wanted.ravel()[:0])
-                deviations[name].add(wanted, got)
+                own = Deviation()
+                own.add(wanted, got)
+                deviations[name] += own
                 if listener:
-                    listener(number, name, wanted, got)
+                    listener(number, name, own, wanted, got)
 
         if self._function is not None and type(model) is self._kind:
             _drive(self._function, model, compare_call)

@@ -202,7 +202,7 @@ class _DriftMeter:
             "step": defaultdict(Timeline),
         }
 
-    def add(self, call: int, name: str, expected: Array, actual: Array) -> None:
+    def add(self, call: int, name: str, _own: Deviation, expected: Array, actual: Array) -> None:
         if min(expected.ndim, actual.ndim) > 1 and expected.shape[-1] != actual.shape[-1]:
             raise Error(
                 f"{name} has shape {expected.shape} in the reference, but {actual.shape} in the "

@@ -1,9 +1,11 @@
 """What each product is to become, from the options and the data."""
 
+from collections.abc import Iterable
+from contextlib import suppress
 from functools import partial
 
 from gate8.calibration.data import DataSet
-from gate8.calibration.front_end import CallListener
+from gate8.calibration.front_end import CallListener, RecordedCall
 from gate8.calibration.held_back import CallLog
 from gate8.calibration.reference_run import ReferenceRun
 from gate8.errors import Error, warn
@@ -39,12 +41,21 @@ def choose_precisions(
     if options.min_snr_db is None or log.all_calls is None:
         return verdict.mix, verdict.measurement
 
-    reference = ReferenceRun.of_calls(partial(quantizer.run_on, {}), log.all_calls, data)
+    reference = _reference(quantizer, data, log.all_calls)
     evidence = Evidence(reference, frozenset(held_back.calls), trials, final)
     mix, snr_db = search(evidence, Goal(options.min_snr_db, verdict.mix, pinned, options.strict))
     if mix == verdict.mix:
         return mix, verdict.measurement
     return mix, Measurement(snr_db, (), trials is not final)
+
+
+def _reference(quantizer: Quantizer, data: DataSet, calls: Iterable[RecordedCall]) -> ReferenceRun:
+    """Over all the data. A function runs again, unless it has spent what it draws on."""
+    fresh = partial(quantizer.run_on, {})
+    if data.function is not None:
+        with suppress(StopIteration, Error):
+            return ReferenceRun.of_data(fresh, data)
+    return ReferenceRun.of_calls(fresh, calls)
 
 
 def _observe(quantizer: Quantizer, options: Options, data: DataSet, listener: CallListener) -> Mix:

@@ -22,13 +22,14 @@ from gate8.options import Precision
 from gate8.precision.ladders import Ladders
 from gate8.precision.trials import Mix, Trials
 
-_BLAME_RUNS = 16  # to find where the error comes from
-_STEP_RUNS = 10  # to measure steps, before predictions have to do
+_BLAME_RUNS = 12  # to find where the error comes from
+_STEP_RUNS = 8  # to measure steps, before predictions have to do
 _ROUNDS = 6  # of raising and measuring, before all products go to the top
 _TRIMS = 3  # steps that are taken back on trial, once a mix has passed
 _MARGIN_DB = 1  # past the goal on the held-back data, which is only a sample of what is to come
 _RESERVE_DB = 6  # how far past the goal to go ...
-_RESERVE_COST = 0.15  # ... as long as that costs no more than this
+_RESERVE_COST = 0.15  # ... as long as that costs no more than this; uneven data doubles both
+_STRETCHES = 8  # of the data, between which the error is compared
 
 _Key = tuple[tuple[str, Precision], ...]
 
@@ -59,6 +60,15 @@ def search(evidence: Evidence, goal: Goal) -> tuple[Mix, dict[str, float]]:
         return _Search(_Meter(evidence, goal.snr_db, progress), evidence.trials, goal).run()
 
 
+@dataclass(frozen=True)
+class _Result:
+    """Of one run, by output."""
+
+    whole: dict[str, Deviation]
+    held_back: dict[str, Deviation]
+    stretches: dict[str, list[float]]  # the noise in each stretch of calls
+
+
 class _Meter:
     """Runs mixes, each once. Products that a mix leaves out are float.
 
@@ -70,11 +80,12 @@ class _Meter:
         self._evidence, self._progress = evidence, progress
         self.outputs = list(evidence.reference.names)
         self._snr_db = snr_db
-        self._results: dict[tuple[bool, _Key], tuple[dict[str, Deviation], ...]] = {}
+        self._results: dict[tuple[bool, _Key], _Result] = {}
 
     def errors(self, mix: Mix, *, final: bool = False) -> Array:
         """`final` is for the model that the user would get."""
-        whole, held = self._run(mix, final)
+        result = self._run(mix, final)
+        whole, held = result.whole, result.held_back
         count = len(self._evidence.held_back) / self._evidence.reference.call_count
         # A pause at the end of the data has no signal to judge its noise by.
         held = {
@@ -90,7 +101,13 @@ class _Meter:
         return trial if trial > 1 else max(trial, float(self.errors(mix, final=True).max()))
 
     def held_back_db(self, mix: Mix) -> dict[str, float]:
-        return {name: one.snr_db for name, one in self._run(mix, False)[1].items()}
+        return {name: one.snr_db for name, one in self._run(mix, False).held_back.items()}
+
+    def unevenness_db(self, mix: Mix) -> float:
+        """How far the noise of the worst output's worst stretch lies above its mean."""
+        result = self._run(mix, False)
+        noise = result.stretches[max(result.whole, key=lambda name: result.whole[name].share)]
+        return 10 * math.log10(max(noise) * len(noise) / sum(noise)) if sum(noise) else 0
 
     def furthest(self, errors: Array) -> tuple[str, float]:
         """The output with the least SNR, and that."""
@@ -99,19 +116,26 @@ class _Meter:
         snr_db = self._snr_db - 10 * math.log10(errors[index]) if errors[index] else math.inf
         return self.outputs[index % len(self.outputs)], snr_db
 
-    def _run(self, mix: Mix, final: bool) -> tuple[dict[str, Deviation], ...]:
+    def _run(self, mix: Mix, final: bool) -> _Result:
         key = final, tuple(mix.items())
         if key not in self._results:
             self._progress.advance()
-            evidence, held = self._evidence, {name: Deviation() for name in self.outputs}
-
-            def add(number: int, name: str, expected: Array, actual: Array) -> None:
-                if number in evidence.held_back:
-                    held[name].add(expected, actual)
-
-            model = (evidence.final if final else evidence.trials).build(mix)
-            self._results[key] = evidence.reference.measure(model, add), held
+            self._results[key] = self._measure(mix, final)
         return self._results[key]
+
+    def _measure(self, mix: Mix, final: bool) -> _Result:
+        evidence, calls = self._evidence, self._evidence.reference.call_count
+        count = min(_STRETCHES, calls)
+        held_back = {name: Deviation() for name in self.outputs}
+        stretches = {name: [0.0] * count for name in self.outputs}
+
+        def add(number: int, name: str, own: Deviation, _expected: Array, _actual: Array) -> None:
+            stretches[name][number * count // calls] += own.noise
+            if number in evidence.held_back:
+                held_back[name] += own
+
+        model = (evidence.final if final else evidence.trials).build(mix)
+        return _Result(evidence.reference.measure(model, add), held_back, stretches)
 
 
 class _Search:
@@ -128,7 +152,7 @@ class _Search:
             mix = self._climb()
             if self._meter.worst(mix) > 1:
                 self._fall_short(mix)
-            else:
+            elif mix != self._ladders.start:
                 mix = self._with_reserve(self._trim(mix))
         return self._explained(mix), self._meter.held_back_db(mix)
 
@@ -230,10 +254,9 @@ class _Search:
         return mix
 
     def _with_reserve(self, mix: Mix) -> Mix:
-        """Other data is often harder."""
-        if not self._known:
-            return mix
-        safer = self._raise_until(mix, 10 ** (-_RESERVE_DB / 10), _RESERVE_COST)
+        """Other data is often harder, the more so if the error varies within this data."""
+        factor = 1 + min(self._meter.unevenness_db(mix) / _RESERVE_DB, 1)
+        safer = self._raise_until(mix, 10 ** (-factor * _RESERVE_DB / 10), factor * _RESERVE_COST)
         return safer if self._meter.worst(safer) <= 1 else mix
 
     def _fall_short(self, top: Mix) -> None:

@@ -131,8 +131,12 @@ class _SelfCheck:
         if free or (static and min(closeness.values()) < POOR_DB):
             dynamic = self._closeness(self._with_dynamic(asked, static))
         if free and dynamic and not _holds_up(closeness, dynamic):
-            notes.append(f"With static scales throughout, {_worst(closeness)}.")
-            mix, closeness = self._relieve(asked, static, free, dynamic)
+            # The fault may lie with a layer whose scheme was given.
+            is_all = len(free) == len(static)
+            best = dynamic if is_all else self._closeness(self._with_dynamic(asked, free))
+            if not _holds_up(closeness, best):
+                notes.append(f"With static scales throughout, {_worst(closeness)}.")
+                mix, closeness = self._relieve(asked, free, best)
         gain = min(dynamic.values()) - min(closeness.values()) if dynamic else 0
         if gain >= _NOTABLE_GAIN_DB:
             notes.append(f'scheme="dynamic" would gain {gain:.0f} dB, at the same size and speed.')
@@ -141,9 +145,12 @@ class _SelfCheck:
         return Verdict(mix, Measurement(closeness, tuple(notes)), warning)
 
     def _relieve(
-        self, asked: Mix, static: Sequence[str], free: Sequence[str], dynamic: Closeness
+        self, asked: Mix, free: Sequence[str], dynamic: Closeness
     ) -> tuple[Mix, Closeness]:
-        """Makes the layers at fault dynamic: first the likeliest, and at worst all."""
+        """Makes the layers at fault dynamic: first the likeliest, and at worst all.
+
+        `dynamic` is what all of them would give.
+        """
         all_free = self._with_dynamic(asked, free, _MADE_DYNAMIC)
         noisiest, affected = self._suspects(asked, all_free, free)
         tried = {len(free)}
@@ -157,7 +164,7 @@ class _SelfCheck:
                 is_good = min(closeness.values()) >= GOOD_DB
                 if is_good or (not must_be_good and _holds_up(closeness, dynamic)):
                     return mix, closeness
-        return all_free, dynamic if len(free) == len(static) else self._closeness(all_free)
+        return all_free, dynamic
 
     def _suspects(
         self, static: Mix, dynamic: Mix, free: Sequence[str]

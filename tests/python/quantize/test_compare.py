@@ -13,6 +13,7 @@ from torch import nn
 import gate8
 from bench.cases import CASES, GruClassifier, StatefulCell
 from comparing import snr_db
+from gate8.calibration.attribution import attribute
 from gate8.graph import Slot
 from small_graphs import chain, normal, slots_of, streaming_gru
 
@@ -62,6 +63,33 @@ def test_every_layer_of_every_case_is_measured(case):
     ]
     assert 25 < min(result.snr_db.values()) < 90
     assert all(one.output_snr_db > 25 for one in result.layers)
+
+
+def test_a_deep_model_takes_few_runs_and_its_worst_layers_are_measured_alone():
+    weights = [np.linalg.qr(normal(16, 16, seed=seed))[0] for seed in range(60)]
+    model, rows, runs = chain(*weights, bias=False), normal(100, 16), []
+    quantized = gate8.quantize(model, overrides={"fc17": {"weights": 4}, "fc44": {"weights": 4}})
+    grouped = gate8.compare(model, quantized, lambda one: runs.append(one(rows)))
+    alone = gate8.compare(model, quantized, rows, max_runs=None)
+    assert len(runs) < 20 and "~" in str(grouped) and "~" not in str(alone)
+    for ours, exact in zip(grouped.layers, alone.layers, strict=True):
+        assert ours.output_snr_db == pytest.approx(
+            exact.output_snr_db, abs=6 if ours.is_estimated else 1e-6
+        )
+    assert not grouped.layers[17].is_estimated and not grouped.layers[44].is_estimated
+    with pytest.raises(gate8.Error, match="max_runs must be"):
+        gate8.compare(model, quantized, rows, max_runs=0)
+
+
+def test_a_layer_whose_own_error_is_ordinary_is_found_by_its_effect():
+    harm = dict.fromkeys(map(str, range(100)), 1.0) | {"61": 500.0}
+
+    def measure(names):
+        return np.array([sum(harm[name] for name in names)])
+
+    blame = attribute(dict.fromkeys(harm, 1.0), measure, 12)
+    assert max(blame, key=lambda name: blame[name].errors.max()) == "61"
+    assert blame["61"].is_measured and blame["61"].errors == 500
 
 
 def test_neither_model_loses_its_state():

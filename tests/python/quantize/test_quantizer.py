@@ -13,9 +13,16 @@ import gate8
 from comparing import snr_db
 from gate8 import _core
 from gate8.api import quantize_with
-from gate8.calibration.quantizer import Observer, round_weights, static_quantizer
+from gate8.calibration.quantizer import (
+    HoldBack,
+    Observer,
+    Tuner,
+    quantize_engine,
+    round_weights,
+    static_quantizer,
+)
 from gate8.graph import Graph, Int4, Node, Port, Slot
-from gate8.options import ALL_METHODS, Method, Options
+from gate8.options import ALL_METHODS, Method, Options, Precision
 from small_graphs import chain, normal, slots_of
 
 LIMITS = {4: 7, 8: 127, 16: 32512}
@@ -82,6 +89,55 @@ def test_a_rare_large_row_is_not_clipped_for_want_of_being_sampled():
     rows[123_456] *= 5
     model = chain(normal(8, 16))
     assert snr_db(model(rows[[123_456]]), gate8.quantize(model, rows)(rows[[123_456]])) > 15
+
+
+@pytest.mark.parametrize("options", [{}, {"scheme": "static"}, {"scheme": "dynamic", "weights": 4}])
+@pytest.mark.filterwarnings("ignore:the quantized model is poor")  # it clips the outlier
+def test_one_outlier_changes_nothing_for_the_other_rows(options):
+    model, rows, x = chain(normal(16, 16)), normal(40_000, 16), normal(200, 16, seed=1)
+    clean = snr_db(model(x), gate8.quantize(model, rows, **options)(x))
+    rows[3, 0] = -9999
+    assert snr_db(model(x), gate8.quantize(model, rows, **options)(x)) > clean - 2
+
+
+def test_a_short_loud_passage_is_no_outlier():
+    model, rows = chain(normal(16, 16)), normal(40_000, 16) / 100
+    rows[5000:5400] *= 100
+    loud = rows[5000:5400]
+    observer = Observer(model.engine)
+    observer.run(rows)
+    assert observer.ranges().tolist() == [[loud.min(), loud.max()]]
+
+
+def test_a_range_from_few_values_has_room_for_more():
+    model, x = chain(normal(16, 16)), normal(5000, 16, seed=1)
+    assert gain_db(Method.CLIP, model, normal(32, 16), x) > 2
+
+
+def test_a_tuner_is_blind_to_the_rows_that_it_holds_back():
+    model, rows = chain(normal(8, 40)), correlated(1024, 40, 1)
+
+    def fitted(data, hold_back):
+        observer = Observer(model.engine)
+        observer.run(data)
+        engine = quantize_engine(Tuner(observer, hold_back=hold_back), Precision("static", 4))
+        return gate8.Model(engine).to_bytes()
+
+    rows[320:352] *= 3
+    spared = np.delete(rows[:768], np.s_[320:352], 0)
+    assert fitted(rows, HoldBack(((0.75, 1),), loudest=True)) == fitted(spared, None)
+    assert fitted(rows, None) != fitted(spared, None)
+
+
+@pytest.mark.parametrize("scheme", ["static", "dynamic"])
+@pytest.mark.parametrize("bits", [(4, 8), (8, 8), (16, 8), (8, 16), (16, 16)])
+def test_the_estimate_of_noise_is_near_what_a_run_finds(scheme, bits):
+    model, rows = chain(normal(32, 64), bias=False), normal(1000, 64, seed=1)
+    observer, precision = Observer(model.engine), Precision(scheme, *bits)
+    observer.run(rows)
+    tuner = Tuner(observer, Method.CLIP)
+    found = snr_db(model(rows), quantize_engine(tuner, precision).run(rows)[0])
+    assert -10 * np.log10(tuner.noise(precision)[0]) == pytest.approx(found, abs=1)
 
 
 def test_balancing_pays_where_inputs_differ_widely():

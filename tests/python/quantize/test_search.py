@@ -139,3 +139,49 @@ def test_a_method_that_returns_no_tensor_is_judged_by_its_last_layer():
     model, rows = Chooser().requires_grad_(False), torch.randn(40, 16)
     quantized = gate8.quantize(model, lambda one: one.choose(rows), min_snr_db=60)
     assert snr_db(*(one.head(one.body(rows)) for one in (model, quantized))) >= 60
+
+
+def fragile_stack():
+    """Only the first weight meets inputs that span decades."""
+    model = nn.Sequential(nn.LSTM(24, 48, 3)).requires_grad_(False)
+    model[0].weight_ih_l0.mul_(3 * torch.randn(192, 24).mul(3).exp())
+    return model, [torch.randn(30, 4, 24).mul(3).exp() / 100 for _ in range(8)]
+
+
+def test_one_weight_of_a_stack_is_raised_alone_and_the_goal_holds_on_other_data():
+    model, clips = fragile_stack()
+    quantized = gate8.quantize(model, clips[:4], min_snr_db=22)
+    layers = {one.name: one for one in gate8.report(quantized).layers}
+    assert layers["0.weight_ih_l0"].weights == 16
+    assert layers["0.weight_ih_l0"].reason.startswith("raised from")
+    assert {one.weights for name, one in layers.items() if not name.endswith("_l0")} == {8}
+    assert min(gate8.compare(model, quantized, clips[4:]).snr_db.values()) >= 22
+    assert min(gate8.report(quantized).snr_db.values()) >= 22
+
+
+def test_the_goal_holds_on_data_that_the_weights_were_not_rounded_for():
+    """On its few calibration rows, rounding for the data looks far better than it is."""
+    model, rows, other = chain(normal(32, 256) / 16), normal(48, 256), normal(500, 256, seed=3)
+    fitted = snr_db(model(rows), gate8.quantize(model, rows, weights=4)(rows))
+    quantized = gate8.quantize(model, list(rows[:, None]), weights=4, min_snr_db=fitted - 1)
+    assert snr_db(model(other), quantized(other)) >= fitted - 1
+
+
+def test_the_runs_do_not_grow_with_the_layers():
+    def runs_of(count):
+        weights = [np.linalg.qr(normal(16, 16, seed=seed))[0] for seed in range(count)]
+        model, rows, runs = chain(*weights, bias=False), normal(400, 16), []
+        goal = 44 - 10 * np.log10(count)
+        quantized = gate8.quantize(model, lambda one: runs.append(one(rows)), min_snr_db=goal)
+        assert snr_db(model(rows), quantized(rows)) >= goal
+        assert min(precisions(quantized), key=lambda one: one[1:]) != ("dynamic", 16, 16)
+        return len(runs)
+
+    assert runs_of(100) <= 1.5 * runs_of(10)
+
+
+def test_a_function_that_spends_its_data_is_replayed():
+    model, rows = chain(normal(16, 16)), normal(100, 16)
+    batches = iter(np.split(rows, 4))
+    quantized = gate8.quantize(model, lambda one: list(map(one, batches)), min_snr_db=50)
+    assert snr_db(model(rows), quantized(rows)) >= 50
