@@ -65,7 +65,8 @@ def quantize(arguments: Namespace) -> Result:
     )
     (model.export_onnx if is_onnx(output) else model.save)(output)
     layers, written = _layers(model), _written(output)
-    return Result(f"{layers.text}\n\n{written.text}", {**layers.facts, **written.facts})
+    measured = {"snr_db": gate8.report(model).snr_db}
+    return Result(f"{layers.text}\n\n{written.text}", {**layers.facts, **measured, **written.facts})
 
 
 def inspect(arguments: Namespace) -> Result:

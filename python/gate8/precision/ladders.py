@@ -57,8 +57,8 @@ class Ladders:
             own = getattr(start, field)
             choices.append([own] if field in fixed else ranks[ranks.index(own) :])
         ladder = [
-            Precision(scheme, *bits, rounds_tables=start.rounds_tables)
-            for *bits, scheme in itertools.product(*choices)
+            replace(start, weights=weights, activations=activations, scheme=scheme, reason="")
+            for weights, activations, scheme in itertools.product(*choices)
         ]
         # Beside a 16-bit product a dynamic scale costs next to nothing, and it never clips.
         return [
