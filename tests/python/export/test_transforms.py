@@ -5,8 +5,9 @@ import torch
 import torch.nn.functional as F
 
 import gate8
-from comparing import snr_db
+from comparing import assert_same_bits, snr_db
 from exporting import Net
+from onnx_models import exported, run_ort
 
 WINDOW = torch.hann_window(16) + 0.1
 WEIGHTS = torch.view_as_complex(torch.linspace(-1, 2, 72).reshape(6, 6, 2).sin().exp())
@@ -24,7 +25,7 @@ def assert_exports(function, *shapes):
     for x in map(torch.randn, shapes):
         for index, (expected, actual) in enumerate(zip(module(x), model(x), strict=True)):
             assert expected.shape == actual.shape, index
-            assert snr_db(expected.float(), actual.astype("f")) > 100, index
+            assert snr_db(expected.float().resolve_neg(), actual.astype("f")) > 100, index
 
 
 def on_complex(function):
@@ -65,6 +66,7 @@ def test_stft_takes_all_its_arguments():
     assert_exports(spectra, (2, 64), (3, 101))
 
 
+@pytest.mark.filterwarnings("ignore:The length of signal is shorter")
 def test_istft_takes_all_its_arguments():
     def signals(x):
         half, whole = (
@@ -73,7 +75,9 @@ def test_istft_takes_all_its_arguments():
         return (
             torch.istft(half, 16, window=WINDOW),
             torch.istft(half[0], 16, 6, window=WINDOW, center=False, normalized=True),
-            torch.istft(half, 16, 4, 13, WINDOW[:13], length=30),
+            torch.istft(half, 16, 4, window=WINDOW, length=x.shape[1]),
+            torch.istft(half, 16, 4, window=WINDOW, length=x.shape[1] + 20),
+            half.istft(17, 4, 16, WINDOW, length=30),
             torch.istft(whole, 16, 4, window=WINDOW),
             torch.istft(whole, 16, 4, window=WINDOW, return_complex=True),
         )
@@ -87,8 +91,8 @@ def test_complex_arithmetic_exports():
         return (
             *(z * w, z / w, z + w, 2 - z, z * x, x / z, z * (1 - 2j), z + 1j, x * 1j, -z.conj()),
             *(z.abs(), z.angle(), x.angle(), z.sgn(), z.exp(), z.log(), z.sqrt(), z**2, z**0.3),
-            *(torch.polar(x.abs(), z.imag), torch.complex(x, x[:1]), z.conj().imag * 2, z == w),
-            *(z.mean(2), z.sum(), z.cumsum(2), 1 / z),
+            *(torch.polar(x.abs(), z.imag), torch.complex(x, x[:1]), z.conj().imag, z == w),
+            *(z.mean(1), z.sum(), z.cumsum(1), torch.linalg.vector_norm(z, dim=2), 1 / z),
         )
 
     on_complex(results)
@@ -125,6 +129,37 @@ def test_fold_and_unfold_export():
         return columns, F.fold(columns, x.shape[2:], **settings), signal
 
     assert_exports(results, (2, 3, 5, 8), (3, 3, 9, 8))
+
+
+def test_complex_inputs_outputs_and_state_become_pairs():
+    def smooth(self, bins):
+        self.mean = self.mean * (0.5 + 0.1j) + bins
+        return self.mean.conj()
+
+    module = Net(smooth, mean=torch.zeros(1, 5, dtype=torch.complex64))
+    frames = torch.randn(3, 1, 5, dtype=torch.complex64)
+    model = gate8.export(module, frames[0])
+    assert [spec.shape[1:] for spec in (*model.inputs, *model.outputs, *model.states)] == [
+        (5, 2)
+    ] * 3
+    stream = model.stream()
+    for frame in frames:
+        assert snr_db(real([module(frame)])[0], stream(torch.view_as_real(frame))) > 120
+
+
+@torch.no_grad()
+def test_a_quantized_denoiser_keeps_its_results_in_both_onnx_forms():
+    def denoise(self, wave):
+        bins = stft(wave, 16, 4, window=WINDOW)
+        mask = self.gru(bins.abs().mT)[0].mT
+        return torch.istft(bins * mask, 16, 4, window=WINDOW, length=wave.shape[1])
+
+    module = gate8.quantize(Net(denoise, gru=torch.nn.GRU(9, 9, batch_first=True)))
+    model, wave = gate8.export(module, torch.randn(1, 64)), torch.randn(2, 101).numpy()
+    assert_same_bits(model(wave), run_ort(exported(model, exact=True), {"x": wave})[0])
+    close = run_ort(exported(model), {"x": wave})[0]
+    assert snr_db(model(wave), close) > 30
+    assert snr_db(close, gate8.load(exported(model))(wave)) > 90
 
 
 def test_an_operator_with_no_complex_form_is_named():

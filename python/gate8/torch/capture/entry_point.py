@@ -14,6 +14,7 @@ from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence, pad_packed_
 from gate8.errors import Error
 from gate8.graph.names import Names
 from gate8.torch.capture.builder import Unsupported, dtype_name, stored_dtype
+from gate8.torch.capture.complex_ports import as_floats, in_form_of
 from gate8.torch.capture.leaf_names import map_named_leaves, named_leaves
 from gate8.torch.capture.module_state import ModuleState
 from gate8.torch.internals import eager
@@ -80,7 +81,7 @@ class EntryPoint:
         def fill(name: str, leaf: Any) -> Any:
             if isinstance(leaf, PackedSequence):
                 return pack_padded_sequence(sample[name], sample[f"{name}_lengths"], True, False)
-            return sample[name].clone() if isinstance(leaf, Tensor) else leaf
+            return in_form_of(leaf, sample[name].clone()) if isinstance(leaf, Tensor) else leaf
 
         named = [
             (name, map_named_leaves(name, value, fill)) for name, value in self.arguments.items()
@@ -172,23 +173,24 @@ def _takes_keywords(signature: inspect.Signature, example: Mapping[Any, Any]) ->
 
 def _as_tensor(name: str, leaf: Any) -> Any:
     if isinstance(leaf, np.ndarray):
-        if leaf.dtype.kind not in "biuf":
+        if leaf.dtype.kind not in "biufc":
             raise Error(f"input {name!r} is an array of {leaf.dtype}. Pass numbers.")
         leaf = torch.tensor(np.ascontiguousarray(leaf).reshape(leaf.shape))
         leaf = leaf.float() if leaf.is_floating_point() else leaf
+        leaf = leaf.cfloat() if leaf.is_complex() else leaf
     tensor = leaf.data if isinstance(leaf, PackedSequence) else leaf
     if not isinstance(tensor, Tensor):
         return leaf
     if not tensor.is_cpu or tensor.layout != torch.strided or tensor.is_nested:
         raise Error(f"input {name!r} must be a dense tensor on the CPU. Convert it first.")
     try:
-        if stored_dtype(tensor.dtype) == tensor.dtype:
+        if tensor.dtype == torch.complex64 or stored_dtype(tensor.dtype) == tensor.dtype:
             return leaf
     except Unsupported:
         pass
     raise Error(
         f"input {name!r} is {dtype_name(tensor.dtype)}, which gate8 does not compute in. "
-        "Pass float32, int64, int32 or bool."
+        "Pass float32, complex64, int64, int32 or bool."
     )
 
 
@@ -210,4 +212,4 @@ def _tensors(name: str, value: Any) -> Iterator[tuple[str, Tensor]]:
             yield leaf, padded.detach()
             yield f"{leaf}_lengths", lengths
         elif isinstance(item, Tensor):
-            yield leaf, item.detach()
+            yield leaf, as_floats(item.detach())

@@ -1,7 +1,7 @@
 """Finds the tensors that a module keeps between calls, and reads, sets and restores them."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from types import SimpleNamespace
 from typing import Any
 
@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from gate8.errors import Error
+from gate8.torch.capture.complex_ports import as_floats, in_form_of
 from gate8.torch.capture.leaf_names import is_container, map_named_leaves, named_leaves
 from gate8.torch.internals import eager, tracer
 from gate8.torch.layers.base import Layer
@@ -223,8 +224,12 @@ class ModuleState:
         self.restore()
         for name, value in self.layout.flags.items():
             self._put(name, value)
+
+        def fill(name: str, leaf: Any) -> Any:
+            return in_form_of(leaf, states[name]) if name in states else leaf
+
         for name, template in self.layout.templates.items():
-            self._put(name, map_named_leaves(name, template, states.get))
+            self._put(name, map_named_leaves(name, template, fill))
 
     def read(self) -> dict[str, Tensor]:
         """The state as it is now."""
@@ -234,7 +239,7 @@ class ModuleState:
             if name in self.layout.templates
             for leaf, value in named_leaves(name, attribute)
         }
-        return {name: found[name] for name in self.layout.states}
+        return {name: as_floats(found[name]) for name in self.layout.states}
 
     def _put(self, name: str, value: Any) -> None:
         path, dot, key = name.rpartition(".")
@@ -255,7 +260,8 @@ class ModuleState:
             )
         self.layout.templates[name] = middle.value
         for leaf, once in middle.tensors().items():
-            self.layout.states[leaf] = _state(start.tensors().get(leaf), once, last.copies[leaf])
+            state = _state(start.tensors().get(leaf), once, last.copies[leaf])
+            self.layout.states[leaf] = replace(state, initial=as_floats(state.initial))
 
 
 def _refuse_shared_memory(name: str, between: Mapping[str, _Snapshot], written: set[str]) -> None:

@@ -602,7 +602,7 @@ def spectrogram(c: RuleContext, x: TensorType, length: int, hop: int | None, *_:
     return _with([*x.shape[:-1], *c.results[0][len(x.shape) - 1 :]], len(x.shape), frames)
 
 
-@shape_rule("istft")
+@shape_rule("gate8.istft istft")
 def signal(c: RuleContext, x: TensorType, length: int, hop: int | None, *_: Any) -> Shape:
     c.sizes.check_equal(x.shape[-2], value_of(x.shape[-2]))
     padding = 2 * (length // 2) if c.keywords["center"] else 0

@@ -32,6 +32,14 @@ def _pool(op: str, attributes: str, x: Tensor, sizes: Sequence[int]) -> Any:
     return getattr(functional, f"avg_pool{axes}d")(x, *window, ceil_mode, counts_padding)
 
 
+_LIBRARY.define(
+    "istft(Tensor input, int n_fft, int? hop_length=None, int? win_length=None, "
+    "Tensor? window=None, bool center=True, bool normalized=False, bool? onesided=None, "
+    "SymInt? length=None, bool return_complex=False) -> Tensor"
+)
+torch.library.impl(_LIBRARY, "istft", "CPU")(torch.istft)  # its own `length` cannot be free
+
+
 def _each(setting: Any, axes: int) -> list[Any]:
     values = list(setting) if isinstance(setting, Sequence) else [setting]
     return values * (axes // len(values))
@@ -170,5 +178,7 @@ _POOLS: dict[str, Callable[..., Any]] = {
 TRACEABLE_FUNCTIONS: dict[str, Callable[..., Any]] = {
     f"{name}{axes}d": partial(pool, axes) for name, pool in _POOLS.items() for axes in (1, 2, 3)
 }
-TRACEABLE_FUNCTIONS.update(linspace=_linspace, take_along_dim=_take_along_dim)
+TRACEABLE_FUNCTIONS.update(
+    istft=torch.ops.gate8.istft, linspace=_linspace, take_along_dim=_take_along_dim
+)
 TRACEABLE_FUNCTIONS.update(as_tensor=tensor_of, new_tensor=_new_tensor, tensor=tensor_of)

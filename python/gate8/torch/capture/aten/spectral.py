@@ -155,7 +155,7 @@ def stft(
     return bins if as_complex else pairs_of(g, bins)
 
 
-@translates_complex("istft")
+@translates_complex("gate8.istft", "istft")
 def istft(
     g: Builder,
     x: Value,
