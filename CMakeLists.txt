@@ -3,6 +3,13 @@ file(STRINGS include/gate8.h version_line REGEX "define G8_VERSION")
 string(REGEX MATCH "[0-9.]+\\.[0-9]+" version "${version_line}")
 project(gate8 VERSION ${version} LANGUAGES C)
 
+if(MSVC)
+  message(FATAL_ERROR "gate8 is written in C11 with GNU extensions, which MSVC and clang-cl's "
+                      "command line lack. Build it with MinGW-w64 gcc: install MSYS2's "
+                      "mingw-w64-ucrt-x86_64-gcc, and set CC=gcc and CMAKE_GENERATOR=Ninja. "
+                      "A program built by MSVC can use the DLL that results.")
+endif()
+
 option(GATE8_PYTHON "Build the Python extension" OFF)
 option(GATE8_TESTS "Build the C tests" OFF)
 option(GATE8_VECTOR_KERNELS "Build the vector kernel sets, which need gcc 12 or clang 14" ON)
@@ -27,11 +34,15 @@ if(GATE8_SANITIZE)
   add_compile_definitions(G8_QUICK_BUILD)
   add_link_options(-fsanitize=${GATE8_SANITIZE})
 endif()
-find_package(Threads REQUIRED)
 
 # Everything under src/, compiled once, for the libraries, the extension and the tests.
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.c)
 include(cmake/kernels.cmake)
+if(GATE8_FOR_WASM)
+  include(cmake/wasm.cmake)
+  return()
+endif()
+find_package(Threads REQUIRED)
 add_library(gate8_objects OBJECT ${sources})
 target_include_directories(gate8_objects PUBLIC include src)
 target_link_libraries(gate8_objects PUBLIC Threads::Threads)
@@ -42,9 +53,15 @@ set_source_files_properties(src/train/backward.c PROPERTIES COMPILE_OPTIONS "-O3
 include(cmake/library.cmake)
 
 if(GATE8_PYTHON)
-  find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.SABIModule)
   file(GLOB binding_sources CONFIGURE_DEPENDS python/binding/*.c)
-  Python_add_library(_core MODULE USE_SABI 3.11 WITH_SOABI ${binding_sources})
+  if(SKBUILD AND NOT SKBUILD_SABI_COMPONENT) # free-threaded Python has no stable ABI
+    find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+    Python_add_library(_core MODULE WITH_SOABI ${binding_sources})
+  else()
+    find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.SABIModule)
+    Python_add_library(_core MODULE USE_SABI 3.11 WITH_SOABI ${binding_sources})
+  endif()
+  target_link_options(_core PRIVATE $<$<BOOL:${MINGW}>:-static>)
   target_link_libraries(_core PRIVATE gate8_objects)
   include(cmake/firmware.cmake)
   install(TARGETS _core DESTINATION gate8 COMPONENT python)

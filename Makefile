@@ -4,11 +4,11 @@ export PATH := $(VENV)/bin:$(PATH)
 unexport MAKEFLAGS # ninja would look for make's job server, which is not passed to it
 PIP := $(VENV)/bin/python -m pip --quiet --disable-pip-version-check
 JOBS := $(shell getconf _NPROCESSORS_ONLN)
-C_FILES = $(shell find include src tools python/binding tests examples bench -name '*.[ch]' -o -name '*.cpp')
+C_FILES = $(shell find include src tools wasm python/binding tests examples bench -name '*.[ch]' -o -name '*.cpp')
 CHECKS := test-python test-release tidy test-sanitized test-arm test-c test-threads lint docs
 QUICK_TESTS := $(addprefix tests/python/,layers library operators pytorch runtime)
 
-.PHONY: demo check test bench format install test-quick test-tools c-tests clean $(CHECKS)
+.PHONY: wasm demo check test bench format install test-quick test-tools c-tests clean $(CHECKS)
 
 demo: install
 	python examples/demo.py
@@ -24,7 +24,7 @@ check: install
 test: c-tests
 	$(TOGETHER) $(CHECKS)
 
-bench: install
+bench: install wasm
 	$(PIP) install openvino matplotlib
 	python -m bench.speed $(ARGS)
 
@@ -32,6 +32,12 @@ format: $(VENV)/ready
 	scripts/system-packages check
 	clang-format -i $(C_FILES)
 	ruff format
+
+wasm: $(VENV)/ready
+	scripts/system-packages wasm
+	cmake -B build/wasm32 -G Ninja --toolchain cmake/wasm32.cmake -DGATE8_WERROR=ON >/dev/null
+	cmake --build build/wasm32 -- --quiet
+	python scripts/package_wasm.py build/wasm32/gate8.wasm build/wasm
 
 clean:
 	rm -rf build dist $(VENV)
@@ -60,7 +66,7 @@ test-c: c-tests
 test-quick: install
 	python -m pytest -q --numprocesses=2 --dist=loadfile $(QUICK_TESTS)
 
-test-python: c-tests
+test-python: c-tests wasm
 	python -m pytest -q --numprocesses=2 --dist=loadfile --durations=5
 
 # scripts/fuzz configures this build, with AddressSanitizer and UndefinedBehaviorSanitizer.

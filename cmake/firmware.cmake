@@ -3,7 +3,7 @@
 if(NOT CMAKE_SCRIPT_MODE_FILE)
   file(GLOB_RECURSE embedded CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} include/*.h
        src/base/*.h src/kernels/*.h src/ops/*.h src/*_run.[ch])
-  list(FILTER embedded EXCLUDE REGEX "^src/kernels/(x86|arm64)/")
+  list(FILTER embedded EXCLUDE REGEX "^src/kernels/(x86|arm64|simd128)/")
   list(TRANSFORM embedded PREPEND ${PROJECT_SOURCE_DIR}/ OUTPUT_VARIABLE embedded_paths)
   add_custom_command(
     OUTPUT firmware_sources.c

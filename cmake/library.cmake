@@ -12,13 +12,20 @@ else()
   set(component library)
 endif()
 
-# Marks the functions of gate8.h as the only ones to export.
-target_compile_definitions(gate8_objects PRIVATE G8_BUILD_SHARED)
 # Quantizing, training and C export are reached from Python alone.
-set(runtime "$<FILTER:$<TARGET_OBJECTS:gate8_objects>,EXCLUDE,/src/(quantize|train|firmware)/>")
+set(python_only quantize|train|firmware)
+add_library(gate8_static STATIC "$<FILTER:$<TARGET_OBJECTS:gate8_objects>,EXCLUDE,/src/(${python_only})/>")
 
-add_library(gate8_static STATIC ${runtime})
-add_library(gate8_shared SHARED ${runtime})
+# The folders that define the functions of gate8.h are compiled again, to export those. The static
+# library exports nothing, so a plug-in that links it cannot meet another plug-in's gate8.
+set(public base|runtime|format)
+set(public_sources ${sources})
+list(FILTER public_sources INCLUDE REGEX "/src/(${public})/[^/]*$")
+add_library(gate8_shared SHARED ${public_sources}
+            "$<FILTER:$<TARGET_OBJECTS:gate8_objects>,EXCLUDE,/src/(${python_only}|${public})/>")
+target_compile_definitions(gate8_shared PRIVATE G8_BUILD_SHARED)
+target_include_directories(gate8_shared PRIVATE include src)
+
 foreach(kind static shared)
   add_library(gate8::${kind} ALIAS gate8_${kind})
   set_target_properties(gate8_${kind} PROPERTIES OUTPUT_NAME gate8 EXPORT_NAME ${kind}
@@ -34,7 +41,6 @@ if(NOT SKBUILD) # a wheel holds no symbolic links
                                                 SOVERSION ${PROJECT_VERSION_MAJOR})
 endif()
 if(CMAKE_SYSTEM_NAME STREQUAL Linux) # calls stay inside, whatever other gate8 a process holds
-  target_link_options(gate8_objects INTERFACE LINKER:-Bsymbolic-functions)
   target_link_options(gate8_shared PRIVATE LINKER:-Bsymbolic-functions)
 endif()
 if(APPLE)

@@ -24,6 +24,7 @@ SECTIONS = {
     "threads": ("Two threads", "layers", "two_threads"),
     "many": ("64 streams", "models", "many_streams"),
     "odd": ("Odd widths, with the ratio taken per multiply-add", "layers", "odd_sizes"),
+    "browsers": ("WebAssembly, per frame", "browsers", "against_native"),
     "silence": ("Silence, per frame", "models", "silence"),
 }
 
@@ -82,7 +83,7 @@ def main() -> None:
         names = [name for name in SECTIONS if name in (arguments.sections or SECTIONS)]
         if not arguments.sections and not os.environ.get("GATE8_DATA"):
             print("no GATE8_DATA, so no streaming models: see docs/internals/data.md")
-            names = [name for name in names if SECTIONS[name][1] != "models"]
+            names = [name for name in names if SECTIONS[name][1] not in ("models", "browsers")]
         machine, sections = measure(names, arguments.rows)
     if arguments.json:
         results = {"machine": machine, "sections": list(map(asdict, sections))}

@@ -30,49 +30,49 @@ def _frames(name: str) -> list[Any]:
     return list(network.frames(_data(), published.recording(_data() / "gtcrn/mix.wav")[:80_000]))
 
 
-def _quantized(network: Network, calibrated: bool = False, **options: Any) -> Any:
+def quantized(network: Network, calibrated: bool = False, **options: Any) -> Any:
     frames = _frames(network.name) if calibrated else None
     return gate8.quantize(_data() / network.file, frames, **network.options, **options)
 
 
-def _in_a_cycle(step: Step, frames: list[Any]) -> Call:
+def in_a_cycle(step: Step, frames: list[Any]) -> Call:
     return map(step, cycle(frames)).__next__
 
 
-def _networks(wanted: str) -> Iterator[tuple[Network, list[Any]]]:
+def networks(wanted: str) -> Iterator[tuple[Network, list[Any]]]:
     return ((one, _frames(one.name)) for one in published.NETWORKS if wanted in one.name)
 
 
 def against_peers(wanted: str) -> Iterator[Row]:
-    for network, frames in _networks(wanted):
+    for network, frames in networks(wanted):
         ours = {
-            "dynamic": _quantized(network),
-            "static": _quantized(network, calibrated=True),
-            "min_snr_db=40": _quantized(network, calibrated=True, min_snr_db=40),
+            "dynamic": quantized(network),
+            "static": quantized(network, calibrated=True),
+            "min_snr_db=40": quantized(network, calibrated=True, min_snr_db=40),
             "float": gate8.load(_data() / network.file, **network.options),
         }
         others = peers.streams(network, _data(), frames[0])
         yield side_by_side(
             network.name,
-            {name: _in_a_cycle(model.stream(), frames) for name, model in ours.items()},
-            {name: _in_a_cycle(step, frames) for name, step in others.items()},
+            {name: in_a_cycle(model.stream(), frames) for name, model in ours.items()},
+            {name: in_a_cycle(step, frames) for name, step in others.items()},
             rounds=21,
         )
 
 
 def silence(wanted: str) -> Iterator[Row]:
-    for network, frames in _networks(wanted):
-        model, zeros = _quantized(network), np.zeros_like(frames[0])
+    for network, frames in networks(wanted):
+        model, zeros = quantized(network), np.zeros_like(frames[0])
         quiet = {"zeros": [zeros], "subnormal values": [zeros + np.float32(1e-40)]}
-        ours = {name: _in_a_cycle(model.stream(), signal) for name, signal in quiet.items()}
+        ours = {name: in_a_cycle(model.stream(), signal) for name, signal in quiet.items()}
         yield side_by_side(
-            network.name, ours, {"speech": _in_a_cycle(model.stream(), frames)}, rounds=21
+            network.name, ours, {"speech": in_a_cycle(model.stream(), frames)}, rounds=21
         )
 
 
 def many_streams(wanted: str) -> Iterator[Row]:
-    for network, frames in _networks(wanted):
-        model, inputs = _quantized(network), frames[:64]
+    for network, frames in networks(wanted):
+        model, inputs = quantized(network), frames[:64]
         together, apart = ([model.stream() for _ in inputs] for _ in range(2))
 
         def one_by_one(streams: list[Any] = apart, inputs: list[Any] = inputs) -> object:

@@ -9,6 +9,14 @@
 
 #include "runtime/model.h"
 
+/* From Python 3.12 on, these take no reference, and a wheel built there would crash 3.11. */
+#undef Py_RETURN_NONE
+#undef Py_RETURN_TRUE
+#undef Py_RETURN_FALSE
+#define Py_RETURN_NONE return Py_NewRef(Py_None)
+#define Py_RETURN_TRUE return Py_NewRef(Py_True)
+#define Py_RETURN_FALSE return Py_NewRef(Py_False)
+
 enum { G8_IDLE_SESSIONS = 64 };
 
 typedef struct g8_py_engine {

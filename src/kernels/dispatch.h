@@ -5,7 +5,7 @@
 #include "gate8.h"
 #include "kernels/kernels.h"
 
-/* Portable C: runs everywhere, and keeps weights in plain order. */
+/* Portable C: runs everywhere. */
 extern const g8_kernels g8_scalar_kernels;
 
 /* The best set that this CPU has, no higher than `cap` (NULL: the GATE8_ISA variable). */

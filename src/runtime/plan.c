@@ -238,8 +238,12 @@ g8_status g8_plan_build(const g8_model *model, const g8_tensor *inputs, g8_plan 
                         g8_error *error) {
     const g8_graph *graph = model->fused;
     g8_arena *arena = plan->inference.arena;
-    *plan = (g8_plan){.inference = {graph, model->kernels, model->weights, plan->inference.threads,
-                                    plan->inference.observer, arena, NULL, NULL},
+    *plan = (g8_plan){.inference = {.graph = graph,
+                                    .kernels = model->kernels,
+                                    .weights = model->weights,
+                                    .threads = plan->inference.threads,
+                                    .observer = plan->inference.observer,
+                                    .arena = arena},
                       .places = g8_arena_take(arena, graph->value_count, sizeof(g8_place), error),
                       .steps = g8_arena_take(arena, graph->node_count, sizeof(size_t), error),
                       .transfers =

@@ -10,6 +10,8 @@ import numpy as np
 
 def arrays_in(result):
     """Every array of a result, in order. A list of numbers counts as one array."""
+    if isinstance(result, dict):
+        result = list(result.values())
     if hasattr(result, "batch_sizes"):
         return arrays_in(result.data)
     if hasattr(result, "detach"):
@@ -20,6 +22,8 @@ def arrays_in(result):
 
 
 def _pairs(first, second):
+    if isinstance(first, dict):
+        assert list(first) == list(second)
     pairs = list(zip(arrays_in(first), arrays_in(second), strict=True))
     assert [one.shape for one, _ in pairs] == [other.shape for _, other in pairs]
     return pairs

@@ -7,6 +7,7 @@
 #include "kernels/body/panel_products.h"
 
 #include "kernels/body/all.h"
+#include "kernels/x86/tile_permission.h"
 
 #define TILE ((size_t)16)
 
@@ -82,9 +83,27 @@ static void tile_block(const g8_gemm *gemm, size_t row, size_t index, bool tall,
             store_square(gemm, sums[2 * down + across], row + down * TILE, index + across);
 }
 
+static bool suits_tiles(size_t rows, size_t inputs) {
+    return rows >= TILE && inputs >= LEAST_TILED_DEPTH;
+}
+
+static bool takes_tiles(const g8_gemm *gemm) {
+    return suits_tiles(gemm->rows.count, gemm->matrix.inputs) && g8_tiles_are_granted();
+}
+
+/* Every product is planned through one of these two. */
+static size_t reserve(size_t rows, size_t inputs) {
+    if (suits_tiles(rows, inputs))
+        g8_request_tiles();
+    return 0;
+}
+
+static size_t reserve_4_bits(size_t rows, size_t inputs) {
+    return reserve(rows, inputs) + widening_workspace(rows, inputs);
+}
+
 static void multiply(const g8_gemm *gemm) {
-    const size_t tiled =
-        gemm->matrix.inputs < LEAST_TILED_DEPTH ? 0 : gemm->rows.count / TILE * TILE;
+    const size_t tiled = takes_tiles(gemm) ? gemm->rows.count / TILE * TILE : 0;
     if (tiled) {
         const size_t panels = g8_divide_up(gemm->matrix.outputs, G8_PANEL),
                      pairs = (panels + 1) / 2;
@@ -100,7 +119,7 @@ static void multiply(const g8_gemm *gemm) {
 }
 
 static void multiply_4_bits(const g8_gemm *gemm) {
-    if (gemm->rows.count < TILE)
+    if (!takes_tiles(gemm))
         multiply_nibbles(gemm);
     else
         multiply_widened(gemm, multiply);
@@ -111,8 +130,8 @@ const g8_kernels g8_amx_kernels = {
     .name = "amx",
     .block_costs = {100, 99, 250, 280},
     .multiply_columns = multiply_columns,
-    G8_DENSE_8_BY(no_workspace, multiply),
-    G8_DENSE_4_BY(widening_workspace, multiply_4_bits),
+    G8_DENSE_8_BY(reserve, multiply),
+    G8_DENSE_4_BY(reserve_4_bits, multiply_4_bits),
     G8_SPARSE_KERNELS,
     G8_COMMON_KERNELS,
 };
