@@ -347,12 +347,43 @@ void g8_stream_sizes(g8_streamer *s) {
         g8_note_of(s, node->outputs[i])->role = G8_SIZES;
 }
 
+/* Whether the graph takes a row of some constant for each frame. */
+static bool has_table_of_positions(const g8_streamer *s) {
+    for (const g8_node *node = s->node; node < s->source->nodes + s->source->node_count; node++) {
+        const bool cuts = g8_node_is(node, "Slice") && g8_constant(s->source, node->inputs[0]);
+        const g8_tensor *rows = cuts && s->time ? g8_probed(s->probe, node->outputs[0]) : NULL;
+        for (size_t axis = 0; rows && axis < rows->rank; axis++)
+            if (g8_axis_follows(s->probe, s->time, node->outputs[0], axis))
+                return true;
+    }
+    return false;
+}
+
+/* Emits the requirement at hand, as one that the signal so far is no longer than the plan's. */
+static void emit_limit(g8_streamer *s) {
+    const g8_id clock = g8_stream_clock(s), zero = g8_emit_integer(s, 0);
+    const g8_id frames = G8_EMIT(s, "Mul", s->chunks, g8_emit_integer(s, s->plan.chunk));
+    const g8_id so_far = G8_EMIT(s, "Add", g8_emit_crop(s, clock, 0, 0, 1), frames);
+    const g8_id end = g8_emit_crop(s, clock, 0, 1, 0);
+    const g8_id has_ended = G8_EMIT(s, "Greater", end, zero);
+    const g8_id length = G8_EMIT(s, "Where", has_ended, end, so_far);
+    g8_emit_on(s, G8_EMIT(s, "LessOrEqual", length, g8_emit_integer(s, s->plan.longest)));
+}
+
 void g8_stream_requirement(g8_streamer *s) {
     const g8_size holds = g8_size_at(s, s->node->inputs[0], 0);
     if (holds.kind == G8_SIZE_OTHER) {
         g8_emit_as_is(s);
         return;
     }
+    if (holds.kind == G8_SIZE_FIXED && holds.number == 0 && holds.holds_from > 1 &&
+        (!s->plan.longest || holds.holds_from <= s->plan.longest) && has_table_of_positions(s)) {
+        s->plan.longest = holds.holds_from - 1;
+        s->plan.limited_by = s->node;
+        g8_restart(s);
+    }
+    if (s->plan.limited_by == s->node)
+        emit_limit(s);
     if (!g8_has_formula(holds) || g8_size_offset(holds, 0) == 0)
         g8_refuse_stream(s, "a signal may go on for any time, but %s",
                          g8_text_attribute(s->node->attributes, "message",

@@ -5,6 +5,8 @@
 static const double NEARLY = 1e-7;
 /* Doubles beyond this are whole, and clips are shorter. */
 static const double HUGE_SIZE = 0x1p52;
+/* By which one size counts as more than another. */
+static const double SMALLEST_LEAD = 1e-3;
 enum { LARGEST_DENOMINATOR = 1 << 16 };
 
 static double round_down(double x) {
@@ -160,9 +162,29 @@ static bool diverge(g8_size a, g8_size b) {
     return g8_has_formula(a) && g8_has_formula(b) && a.slope != b.slope;
 }
 
+/* Whether the steeper of two sizes stays below a lead of `lead` in every clip up to the longest. */
+static bool never_overtakes(const g8_size_algebra *algebra, g8_size a, g8_size b, double lead) {
+    const double sign = a.slope > b.slope ? 1 : -1;
+    for (int64_t r = 0; r < algebra->chunk && r <= algebra->longest; r++) {
+        const int64_t chunks = (algebra->longest - r) / algebra->chunk;
+        const double gap =
+            (a.slope - b.slope) * (double)chunks + g8_size_offset(a, r) - g8_size_offset(b, r);
+        if (sign * gap >= lead - NEARLY)
+            return false;
+    }
+    return algebra->longest > 0;
+}
+
+static g8_size where_both_hold(g8_size result, g8_size a, g8_size b) {
+    result.holds_from = later(a.holds_from, b.holds_from);
+    return result;
+}
+
 g8_size g8_size_min(g8_size_algebra *algebra, g8_size a, g8_size b) {
     if (!diverge(a, b))
         return combine(algebra, a, b, a.slope, smaller);
+    if (never_overtakes(algebra, a, b, SMALLEST_LEAD))
+        return where_both_hold(a.slope > b.slope ? a : b, a, b);
     g8_size result = a.slope < b.slope ? a : b;
     result.holds_from = overtakes_from(algebra, a, b, 0);
     return result;
@@ -177,8 +199,11 @@ g8_size g8_size_max(g8_size_algebra *algebra, g8_size a, g8_size b) {
 g8_size g8_size_is_less(g8_size_algebra *algebra, g8_size a, g8_size b) {
     if (!diverge(a, b))
         return combine(algebra, a, b, 0, is_less);
+    const double lead = a.slope < b.slope ? SMALLEST_LEAD : 0;
+    if (never_overtakes(algebra, a, b, lead))
+        return where_both_hold(g8_fixed_size(a.slope > b.slope), a, b);
     g8_size result = g8_fixed_size(a.slope < b.slope);
-    result.holds_from = overtakes_from(algebra, a, b, a.slope < b.slope ? 1e-3 : 0);
+    result.holds_from = overtakes_from(algebra, a, b, lead);
     return result;
 }
 

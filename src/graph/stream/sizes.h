@@ -26,6 +26,7 @@ typedef struct g8_size {
 /* What all sizes of one analysis share. */
 typedef struct g8_size_algebra {
     int64_t chunk;
+    int64_t longest;       /* of the clips that count; 0 if there is no limit */
     int64_t wanted_factor; /* above 1 once a result has needed a chunk that many times as long */
     g8_arena *arena;
     bool lacks_memory; /* a result was then unknown */
@@ -67,7 +68,8 @@ g8_size g8_size_floor(g8_size_algebra *algebra, g8_size size);
 g8_size g8_size_ceil(g8_size_algebra *algebra, g8_size size);
 g8_size g8_size_truncated(g8_size_algebra *algebra, g8_size size);
 
-/* Where the slopes differ, these give what holds for long clips, and raise `holds_from`. */
+/* Where the slopes differ, these give what holds for long clips, and raise `holds_from`. With a
+ * limit that the two do not cross before, they give what holds for short ones. */
 g8_size g8_size_min(g8_size_algebra *algebra, g8_size a, g8_size b);
 g8_size g8_size_max(g8_size_algebra *algebra, g8_size a, g8_size b);
 g8_size g8_size_is_less(g8_size_algebra *algebra, g8_size a, g8_size b); /* 1 or 0 */

@@ -418,7 +418,7 @@ static g8_status stream_source(g8_graph *source, g8_probe *probe, g8_graph **str
                          .time = time.size,
                          .plan = plan,
                          .out = {.name = "", .guard = G8_NONE, .error = error},
-                         .algebra = {.chunk = plan.chunk, .arena = &arena},
+                         .algebra = {.chunk = plan.chunk, .longest = plan.longest, .arena = &arena},
                          .chunks = G8_NONE,
                          .clock = G8_NONE,
                          .any_length = time.size != NULL,

@@ -55,6 +55,8 @@ typedef struct g8_note {
 /* What an attempt assumes. A rule that needs more changes it, and the pass starts again. */
 typedef struct g8_stream_plan {
     int64_t chunk;
+    int64_t longest;           /* signal, if a table of positions limits it; else 0 */
+    const g8_node *limited_by; /* the requirement that says so */
     bool has_end; /* the results depend on where the signal ends, so the stream must be flushed */
 } g8_stream_plan;
 
@@ -220,7 +222,8 @@ g8_size g8_size_at(const g8_streamer *s, g8_id id, size_t index);
 /* Emits a node that reads a shape, or that has no frames among its inputs, and follows its sizes.
  */
 void g8_stream_sizes(g8_streamer *s);
-/* A condition on the whole clip's sizes. One on its length must hold for every long clip. */
+/* A condition on the whole clip's sizes. One on its length must hold for every long clip, or up
+ * to the end of a table of positions. */
 void g8_stream_requirement(g8_streamer *s);
 /* g8_rely_on, for all the sizes that the node at hand reads. */
 void g8_rely_on_inputs(g8_streamer *s);

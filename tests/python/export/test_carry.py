@@ -183,6 +183,14 @@ def test_what_looks_a_few_frames_around_streams_with_the_least_delay(kind):
     assert_same_bits(exported(clip), streamed(exported, clip, exported.chunk))
 
 
+def test_a_signal_that_outlasts_its_table_of_positions_is_an_error():
+    module = LOOKING_AROUND["a table of positions"][0]()
+    stream = gate8.export(module, torch.randn(1, 6, 8), carry=True).stream()
+    stream(torch.randn(1, 64, 8))
+    with pytest.raises(gate8.Error, match=r"net\.places"):
+        stream(torch.randn(1, 1, 8))
+
+
 def limiter(y):
     return y / y.abs().amax((1, 2), keepdim=True).clamp(min=1)
 
