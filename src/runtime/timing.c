@@ -71,7 +71,8 @@ g8_status g8_read_timing(const g8_graph *graph, g8_arena *arena, g8_timing *timi
         for (size_t i = 0; i < graph->port_count[kind]; i++)
             timing->ports[kind][i].axis = G8_NO_AXIS;
     }
-    for (const g8_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++) {
+    for (size_t index = 0; index < graph->node_count; index++) {
+        const g8_node *node = &graph->nodes[index];
         const g8_status status = read_node(graph, node, timing, error);
         if (status != G8_OK) {
             g8_locate_node(error, node);
