@@ -1,6 +1,8 @@
 /* gate8._core.profiling: the two uses of a node hook, which are timing and reading inner values. */
 #include "binding.h"
 
+#include "runtime/weight_copies.h"
+
 #include <time.h>
 
 /* Runs the session with the hook. The arguments are a Session and a tuple. */
@@ -133,7 +135,7 @@ static PyObject *unfused(PyObject *Py_UNUSED(module), PyObject *arguments) {
     g8_graph *graph;
     g8_model *model;
     g8_error error;
-    if (g8_graph_copy(source->graph, &graph, &error) != G8_OK ||
+    if (g8_model_copy_graph(source, &graph, &error) != G8_OK ||
         g8_model_create_unfused(graph, source->kernels, &model, &error) != G8_OK)
         return g8_py_raise(&error);
     return g8_py_wrap_model(model);

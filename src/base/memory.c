@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { LEAST_CHUNK = 8192, LARGEST_SPARE = 1 << 20 };
+enum { LEAST_CHUNK = 8192, LARGEST_SPARE = 1 << 17 };
 
 typedef struct g8_chunk {
     struct g8_chunk *next;
@@ -95,9 +95,16 @@ void *g8_arena_take(g8_arena *arena, size_t count, size_t size, g8_error *error)
     g8_chunk *chunk = arena->chunks;
     if (!chunk || bytes > chunk->capacity - chunk->used) {
         const size_t spare = g8_min(g8_max(arena->taken, LEAST_CHUNK), LARGEST_SPARE);
-        chunk = add_chunk(arena, g8_max(bytes, spare), error);
+        g8_chunk *open = chunk;
+        const bool is_large = bytes > spare / 4;
+        chunk = add_chunk(arena, is_large ? bytes : spare, error);
         if (!chunk)
             return NULL;
+        if (is_large && open) { /* it fills its chunk, so small requests go on in the open one */
+            *chunk = (g8_chunk){.next = open->next, .capacity = bytes};
+            open->next = chunk;
+            arena->chunks = open;
+        }
     }
     void *part = (char *)chunk + G8_ALIGNMENT + chunk->used;
     chunk->used += bytes;

@@ -5,6 +5,7 @@
 
 #include "firmware/writers.h"
 #include "runtime/session.h"
+#include "runtime/weight_copies.h"
 
 enum { LONGEST_NAME = 40, OWN_FILES = 4 };
 
@@ -174,7 +175,7 @@ g8_status g8_export_c(const g8_export_request *request, g8_arena *arena, g8_expo
 
     g8_graph *graph;
     g8_model *model;
-    G8_TRY(g8_graph_copy(request->model->graph, &graph, error));
+    G8_TRY(g8_model_copy_graph(request->model, &graph, error));
     G8_TRY(g8_model_create(graph, &g8_firmware_kernels, &model, error));
     g8_folder folder = {.name = request->name, .result = result, .arena = arena, .error = error};
     g8_session *session;

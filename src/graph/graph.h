@@ -99,6 +99,11 @@ static inline const g8_tensor *g8_constant(const g8_graph *graph, g8_id id) {
     return id != G8_NONE && graph->values[id].constant.data ? &graph->values[id].constant : NULL;
 }
 
+/* Whether it is a weight that only its model's packed form still holds: see g8_model_copy_graph. */
+static inline bool g8_is_packed_only(const g8_value *value) {
+    return value->constant.dtype && !value->constant.data;
+}
+
 /* The values that leave a run: each output, and then what each piece of state becomes. */
 static inline size_t g8_result_count(const g8_graph *graph) {
     return graph->port_count[G8_OUTPUT] + graph->port_count[G8_STATE];

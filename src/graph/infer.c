@@ -21,7 +21,7 @@ g8_status g8_inference_start(g8_inference *inference, g8_error *error) {
     if (!inference->facts || !inference->nodes)
         return G8_ERROR_MEMORY;
     for (g8_id id = 0; id < graph->value_count; id++)
-        if (g8_constant(graph, id))
+        if (g8_constant(graph, id) || (inference->weights && g8_is_packed_only(&graph->values[id])))
             inference->facts[id] = (g8_fact){G8_KNOWN, graph->values[id].constant};
     for (g8_port_kind kind = G8_INPUT; kind <= G8_STATE; kind++)
         for (size_t i = 0; kind != G8_OUTPUT && i < graph->port_count[kind]; i++)

@@ -2,6 +2,7 @@
 
 #include "graph/fuse/fuse.h"
 #include "kernels/dispatch.h"
+#include "runtime/weight_copies.h"
 
 typedef g8_status graph_rewrite(g8_graph *graph, g8_error *error);
 
@@ -18,7 +19,8 @@ static g8_status make_ready(g8_model *model, graph_rewrite *rewrite, g8_error *e
     if (!model->shape_determining)
         return G8_ERROR_MEMORY;
     g8_mark_shape_determining(model->fused, model->shape_determining);
-    return g8_pack_weights(model->fused, model->kernels, &model->arena, &model->weights, error);
+    G8_TRY(g8_pack_weights(model->fused, model->kernels, &model->arena, &model->weights, error));
+    return g8_index_weights_by_origin(model, error);
 }
 
 static g8_status create(g8_graph *graph, const g8_kernels *kernels, graph_rewrite *rewrite,

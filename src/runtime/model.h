@@ -6,12 +6,13 @@
 #include "runtime/timing.h"
 
 struct g8_model {
-    g8_graph *graph; /* as it is stored, described and quantized */
+    g8_graph *graph; /* as it is stored, but perhaps without weights: see g8_model_copy_graph */
     g8_graph *fused; /* as it runs: after g8_fuse */
     const g8_kernels *kernels;
     g8_arena arena;
-    g8_weights *weights;     /* by node of `fused` */
-    bool *shape_determining; /* by value of `fused`: see g8_mark_shape_determining */
+    g8_weights *weights;           /* by node of `fused` */
+    g8_weights *weights_by_origin; /* the layers' among them, by node of `graph` */
+    bool *shape_determining;       /* by value of `fused`: see g8_mark_shape_determining */
     g8_timing timing;
 };
 

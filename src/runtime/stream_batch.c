@@ -6,6 +6,8 @@
 #include "runtime/ports.h"
 #include "runtime/session.h"
 
+enum { MOST_LAYOUTS = 16 };
+
 typedef struct stream_batch {
     g8_session *batch;
     g8_session *const *sessions;
@@ -17,6 +19,7 @@ typedef struct stream_batch {
 
 /* Whether, and how, `count` streams with sources of the shapes `alone` run as one batch. */
 typedef struct g8_batch_layout {
+    struct g8_batch_layout *next; /* in a list, from the one used last */
     size_t count;
     bool apart;
     g8_tensor *alone, *joined; /* the sources, then the results */
@@ -120,48 +123,61 @@ static g8_status lay_out_batch(const stream_batch *streams, g8_batch_layout *lay
             return G8_OK;
         layout->joined[i].shape[axis] = g8_mul(layout->alone[i].shape[axis], streams->count);
     }
-    g8_weights *weights = g8_arena_take(arena, model->graph->node_count, sizeof *weights, NULL);
-    if (!weights)
-        return G8_ERROR_MEMORY;
-    for (size_t i = 0; i < model->fused->node_count; i++) {
-        const g8_node *node = &model->fused->nodes[i];
-        if (node->op->products.count && node->op == model->graph->nodes[node->origin].op)
-            weights[node->origin] = model->weights[i];
-    }
-    g8_inference alone = {model->graph, model->kernels, weights, .threads = 1, .arena = arena};
+    g8_inference alone = {model->graph, model->kernels, model->weights_by_origin, .threads = 1,
+                          .arena = arena};
     g8_inference joined = alone;
     G8_TRY(infer_stored(streams, &alone, layout->alone));
     G8_TRY(infer_stored(streams, &joined, layout->joined));
     return g8_keeps_rows_apart(&alone, &joined, streams->count, &layout->apart, NULL);
 }
 
-/* NULL unless these streams can run as one batch. The answer is kept for the next call. */
-static const g8_batch_layout *find_batch_layout(const stream_batch *streams) {
-    g8_session *batch = streams->batch;
-    for (size_t i = 1; i < streams->count; i++)
-        if (!same_shapes(streams->sessions[0]->sources, streams->sessions[i]->sources,
-                         streams->sources))
-            return NULL;
-    if (streams->count < 2 || batch->executor.observer)
+static g8_batch_layout *new_layout(const stream_batch *streams) {
+    g8_arena *arena = &streams->batch->arena;
+    const size_t tensors = streams->sources + streams->results;
+    const g8_batch_layout made = {.alone = g8_arena_take(arena, tensors, sizeof(g8_tensor), NULL),
+                                  .joined = g8_arena_take(arena, tensors, sizeof(g8_tensor), NULL),
+                                  .results =
+                                      g8_arena_take(arena, streams->results, sizeof(void *), NULL)};
+    return made.alone && made.joined && made.results
+               ? g8_arena_copy(arena, &made, 1, sizeof made, NULL)
+               : NULL;
+}
+
+static bool is_layout_of(const stream_batch *streams, const g8_batch_layout *layout) {
+    return layout->count == streams->count &&
+           same_shapes(layout->alone, streams->sessions[0]->sources, streams->sources);
+}
+
+/* Moves a layout to the front of the session's list: that of these streams, or else a new one, or
+ * the one that has gone unused the longest. NULL if memory runs out. */
+static g8_batch_layout *take_layout(const stream_batch *streams) {
+    g8_batch_layout **link = &streams->batch->layout;
+    for (size_t kept = 1; *link && !is_layout_of(streams, *link) && kept < MOST_LAYOUTS; kept++)
+        link = &(*link)->next;
+    g8_batch_layout *layout = *link ? *link : new_layout(streams);
+    if (!layout)
         return NULL;
-    if (!batch->layout) {
-        const size_t tensors = streams->sources + streams->results;
-        const g8_batch_layout made = {
-            .alone = g8_arena_take(&batch->arena, tensors, sizeof(g8_tensor), NULL),
-            .joined = g8_arena_take(&batch->arena, tensors, sizeof(g8_tensor), NULL),
-            .results = g8_arena_take(&batch->arena, streams->results, sizeof(void *), NULL)};
-        if (made.alone && made.joined && made.results)
-            batch->layout = g8_arena_copy(&batch->arena, &made, 1, sizeof made, NULL);
-    }
-    g8_batch_layout *layout = batch->layout;
+    *link = layout->next;
+    layout->next = streams->batch->layout;
+    streams->batch->layout = layout;
+    return layout;
+}
+
+/* NULL unless these streams can run as one batch. The answer is kept for later calls. */
+static const g8_batch_layout *find_batch_layout(const stream_batch *streams) {
+    if (streams->count < 2 || streams->batch->executor.observer)
+        return NULL;
     const g8_tensor *sources = streams->sessions[0]->sources;
-    if (layout && (layout->count != streams->count ||
-                   !same_shapes(layout->alone, sources, streams->sources))) {
+    for (size_t i = 1; i < streams->count; i++)
+        if (!same_shapes(sources, streams->sessions[i]->sources, streams->sources))
+            return NULL;
+    g8_batch_layout *layout = take_layout(streams);
+    if (layout && !is_layout_of(streams, layout)) {
         for (size_t i = 0; i < streams->sources; i++) {
             layout->alone[i] = sources[i];
             layout->alone[i].data = NULL;
         }
-        g8_arena arena = {.memory = batch->arena.memory};
+        g8_arena arena = {.memory = streams->batch->arena.memory};
         layout->apart = false;
         layout->count =
             lay_out_batch(streams, layout, &arena) == G8_ERROR_MEMORY ? 0 : streams->count;

@@ -50,7 +50,7 @@ typedef struct g8_product_options {
 } g8_product_options;
 
 /* Checks product `index` of the node and fills in its header, for a place at the end of a block of
- * `*total` bytes, which grows. Each header must lie at the start of that block, or within it. */
+ * `*total` bytes, which grows. The headers must start that block, as an array by `index`. */
 g8_status g8_product_layout(const g8_prepare *prepare, size_t index, g8_product_options options,
                             g8_product *product, size_t *total);
 

@@ -178,14 +178,30 @@ static void from_bytes(const int8_t *low, size_t plane_size, size_t first, size_
             ((int16_t *)weight->data)[first + i] = (int16_t)(255 * low[plane_size + i] + low[i]);
 }
 
+static void unpack_floats(const g8_product *product, const float *from, size_t panel, size_t group,
+                          const g8_tensor *weight) {
+    const size_t taps = taps_of(product, weight), inputs = product->inputs;
+    for (size_t output = 0; output < product->outputs; output++) {
+        float *row = (float *)weight->data + stored_row(product, taps, group, output) * inputs;
+        const float *column = from + output / panel * panel * inputs + output % panel;
+        for (size_t i = 0; i < inputs; i++)
+            row[product->flipped ? inputs - 1 - i : i] = column[i * panel];
+    }
+}
+
 g8_status g8_product_unpack(const g8_product *product, const void *block, const g8_kernels *kernels,
                             const g8_memory *memory, const g8_tensor *weight, g8_error *error) {
     const size_t taps = taps_of(product, weight), inputs = product->inputs;
     const size_t count = product->outputs * inputs;
+    const char *from = (const char *)block + product->weights_at;
+    if (product->activations == 32) {
+        for (size_t group = 0; group < product->groups; group++, from += product->plane_size)
+            unpack_floats(product, (const float *)from, kernels->panel, group, weight);
+        return G8_OK;
+    }
     int8_t *planes = g8_allocate(memory, g8_mul(count, product->planes), error);
     if (!planes)
         return G8_ERROR_MEMORY;
-    const char *from = (const char *)block + product->weights_at;
     memset(weight->data, 0, g8_bytes(weight));
     for (size_t group = 0; group < product->groups; group++) {
         for (size_t plane = 0; plane < product->planes; plane++, from += product->plane_size)

@@ -12,8 +12,12 @@ size_t g8_choose_weight_form(const g8_kernels *kernels, const g8_tensor *weight,
 /* Writes the weights into the block, which is zeroed. */
 g8_status g8_product_pack(const g8_prepare *prepare, const g8_product *product, void *block);
 
-/* Fills `weight`, which has the stored weight's dtype and shape, with what was packed. Only for a
- * product whose activations are integers. */
+/* False for integer weights that are packed as floats, with their scales multiplied in. */
+static inline bool g8_can_unpack(const g8_product *product) {
+    return product->activations != 32 || !product->quantized;
+}
+
+/* Fills `weight`, which has the stored weight's dtype and shape, with what was packed. */
 g8_status g8_product_unpack(const g8_product *product, const void *block, const g8_kernels *kernels,
                             const g8_memory *memory, const g8_tensor *weight, g8_error *error);
 

@@ -25,11 +25,11 @@ enum { G8_CELL_GRU, G8_CELL_GRU_RESET_FIRST, G8_CELL_LSTM, G8_CELL_TANH, G8_CELL
 
 /* The start of the packed weights. A product that is absent has no outputs. */
 typedef struct g8_recurrent_weights {
+    g8_product products[2][3];
     uint32_t cell;
     uint32_t directions;
     uint32_t width;        /* of a gate, and of an LSTM's cell */
     uint32_t hidden_width; /* less with a projection */
-    g8_product products[2][3];
 } g8_recurrent_weights;
 
 #define G8_NO_OUTPUT UINT32_MAX
