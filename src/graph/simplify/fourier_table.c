@@ -44,7 +44,8 @@ typedef struct row_wave {
 
 static row_wave start_wave(const fitting *fit, size_t row) {
     const uint64_t bin = g8_bin_of_row(&fit->layout, row), length = fit->layout.length;
-    return (row_wave){fit->roots, 0, (size_t)(bin * fit->step % length), (size_t)length,
+    return (row_wave){fit->roots, (size_t)(bin * fit->layout.offset % length),
+                      (size_t)(bin * fit->step % length), (size_t)length,
                       run_of_row(&fit->layout, row)->part == G8_REAL_PART};
 }
 
@@ -169,8 +170,16 @@ static size_t longest_length(const g8_table *table) {
     return g8_min(2 * g8_max(table->rows + 1, table->columns), G8_LONGEST_DFT);
 }
 
-static bool fits_at_some_length(fitting *fit) {
+/* A rough fit of a few columns rules out most layouts. */
+static bool fits_at_offset(fitting *fit, size_t offset) {
     const double rough = 0.1;
+    const size_t length = fit->layout.length;
+    fit->layout.offset = offset;
+    return fits(fit, sampling_step(fit->table->columns, length), rough) &&
+           fits(fit, 1, tolerance_of(length));
+}
+
+static bool fits_at_some_length(fitting *fit) {
     const size_t columns = fit->table->columns, end = end_of_bins(&fit->layout);
     const size_t lengths[] = {columns, 2 * end - 2, 2 * end - 1,
                               2 * end, end,         (size_t)1 << log2_up(columns)};
@@ -181,7 +190,9 @@ static bool fits_at_some_length(fitting *fit) {
             continue;
         for (size_t phase = 0; phase < length; phase++)
             fit->roots[phase] = g8_root_of_unity(phase, length);
-        if (fits(fit, sampling_step(columns, length), rough) && fits(fit, 1, tolerance_of(length)))
+        /* A short window lies at the start of its frame, or in the middle. */
+        if (fits_at_offset(fit, 0) ||
+            (length > columns && fits_at_offset(fit, (length - columns) / 2)))
             return true;
     }
     return false;

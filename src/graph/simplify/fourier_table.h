@@ -15,11 +15,13 @@ typedef struct g8_bin_run {
 
 typedef struct g8_fourier_layout {
     size_t length;      /* of the DFT: the table's columns, or more */
+    size_t offset;      /* the sample of the DFT that the table's first column stands for */
     g8_bin_run runs[2]; /* the second may be empty */
     bool alternates;    /* the two runs' rows take turns; else one run follows the other */
 } g8_fourier_layout;
 
-/* table[row][n] = gains[row] * window[n] * (the row's part of e^(-2 pi i * bin * n / length)) */
+/* table[row][n] = gains[row] * window[n] * (the row's part of e^(-2 pi i * bin * (offset + n) /
+ * length)) */
 typedef struct g8_fourier_table {
     g8_fourier_layout layout; /* its length is 0 if the table is no DFT */
     float *gains;             /* most are exactly 1 or -1, if they are alike */

@@ -82,9 +82,9 @@ static size_t count_bins(const g8_fourier_layout *layout) {
 /* Yields [..., bins, 2]. */
 static g8_id emit_spectrum(lowering *work, const g8_fourier_table *match, const char *partner) {
     g8_emitter *emitter = &work->emitter;
-    const size_t samples = work->table.columns;
+    const size_t samples = work->table.columns, offset = match->layout.offset;
     g8_id x = emit_scaled(emitter, g8_emit_rows(emitter, &work->layer), match->window, samples);
-    x = emit_padded(emitter, x, -1, 0, match->layout.length - samples);
+    x = emit_padded(emitter, x, -1, offset, match->layout.length - samples - offset);
     if (g8_is_two_sided(&match->layout))
         x = emit_padded(emitter, g8_emit_with_integer(emitter, "Unsqueeze", x, -1), -1, 0, 1);
     return emit_dft(work, x, &match->layout, 0, partner);
@@ -203,7 +203,9 @@ static g8_status lower_synthesis(lowering *work, const g8_fourier_table *match) 
     const g8_id x = emit_scaled(emitter, g8_emit_rows(emitter, &work->layer), match->gains, inputs);
     g8_id y = emit_dft(work, emit_pairs(emitter, x, layout), layout, 1, NULL);
     y = is_real ? y : emit_part(emitter, y, G8_REAL_PART);
-    y = samples < layout->length ? g8_emit_slice(emitter, y, -1, 0, (int64_t)samples) : y;
+    if (samples < layout->length)
+        y = g8_emit_slice(emitter, y, -1, (int64_t)layout->offset,
+                          (int64_t)(layout->offset + samples));
     return finish_with_gains(work, y, match->window);
 }
 

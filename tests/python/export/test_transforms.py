@@ -115,7 +115,8 @@ def test_complex_tensors_are_moved_and_chosen_as_real_ones_are():
 def test_complex_products_export():
     def results(z):
         chain = torch.einsum("bti,ij,btj->bt", z, WEIGHTS, z.conj())
-        return z @ WEIGHTS, z @ z.mH, torch.einsum("bti,btj->bij", z, z), chain
+        layer = F.linear(z, WEIGHTS, WEIGHTS[0])
+        return layer, z @ WEIGHTS, z @ z.mH, torch.einsum("bti,btj->bij", z, z), chain
 
     on_complex(results)
 

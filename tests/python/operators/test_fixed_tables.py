@@ -39,6 +39,7 @@ TABLES = {
     "the low bins": np.concatenate([COSINES[:40], SINES[:40]]),
     "all bins": np.concatenate(fourier(80, bins=np.arange(80))),
     "a short window": np.concatenate(fourier(256, 200)),
+    "a short window in the middle": BOTH[:, 14:114],
     "an odd length": np.concatenate(fourier(101)),
     "a gain for each row": BOTH * (2 + floats(130, 1).clip(-1, 1)) * 1e-3,
     "the pseudo-inverse": np.linalg.pinv(np.concatenate(fourier(128, window=np.ones))).T,

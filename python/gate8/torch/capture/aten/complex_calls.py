@@ -133,6 +133,14 @@ def _product(g: Builder, translate: Callable[..., Value], arguments: Sequence[An
     return from_parts(g, sums[0], sums[1])
 
 
+@translates_complex("linear")
+def _linear(g: Builder, x: Value, weight: Value, bias: Value | None = None) -> Value:
+    y = _product(g, partial(TRANSLATORS["linear"], g), [x, weight])
+    if bias is None:
+        return y
+    return from_parts(g, *(a + b for a, b in zip(parts_of(g, y), parts_of(g, bias), strict=True)))
+
+
 def _broadcast(g: Builder, real: Value, imaginary: Value) -> Value:
     if real.shape != imaginary.shape or None in (real.shape or ()):
         real = g.op("Expand", real, g.shape(imaginary))
