@@ -19,6 +19,8 @@ SECTIONS = {
     "loops": ("Recurrences written as loops, 256 wide, 1 x 200", "loops", "loops"),
     "calls": ("One step of a layer, called from PyTorch", "layers", "calls_from_pytorch"),
     "others": ("Einsum, ranking and loading", "tasks", "others"),
+    "ffts": ("Transforms", "transforms", "ffts"),
+    "waveforms": ("A denoiser with its transforms, per frame", "models", "waveforms"),
     "training": ("One training step", "tasks", "training"),
     "depth": ("Ten times the layers, with the ratio taken per layer", "depth", "scaling"),
     "threads": ("Two threads", "layers", "two_threads"),

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
 import gate8
 from bench import published
@@ -15,6 +16,7 @@ from bench.published import Network, Step
 
 from . import peers
 from .timing import Call, Row, side_by_side
+from .transforms import FromSamples
 
 
 def _data() -> Path:
@@ -57,6 +59,20 @@ def against_peers(wanted: str) -> Iterator[Row]:
             {name: in_a_cycle(model.stream(), frames) for name, model in ours.items()},
             {name: in_a_cycle(step, frames) for name, step in others.items()},
             rounds=21,
+        )
+
+
+def waveforms(wanted: str) -> Iterator[Row]:
+    network = published.GTCRN_STREAM
+    if wanted in network.name:
+        on_spectra, hop = _quantized(network), torch.randn(1, 256) / 10
+        on_samples = gate8.export(FromSamples(on_spectra), hop)
+        spectrum = torch.view_as_real(torch.fft.rfft(hop, 512))[:, :, None].contiguous()
+        yield side_by_side(
+            network.name,
+            {"from samples": partial(on_samples.stream(), hop.numpy())},
+            {"from spectra": partial(on_spectra.stream(), spectrum.numpy())},
+            rounds=41,
         )
 
 
