@@ -65,7 +65,7 @@ def against_peers(wanted: str) -> Iterator[Row]:
 def waveforms(wanted: str) -> Iterator[Row]:
     network = published.GTCRN_STREAM
     if wanted in network.name:
-        on_spectra, hop = _quantized(network), torch.randn(1, 256) / 10
+        on_spectra, hop = quantized(network), torch.randn(1, 256) / 10
         on_samples = gate8.export(FromSamples(on_spectra), hop)
         spectrum = torch.view_as_real(torch.fft.rfft(hop, 512))[:, :, None].contiguous()
         yield side_by_side(
