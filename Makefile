@@ -25,7 +25,7 @@ test: c-tests
 	$(TOGETHER) $(CHECKS)
 
 bench: install wasm
-	$(PIP) install openvino matplotlib
+	$(PIP) install openvino ai-edge-litert matplotlib
 	python -m bench.speed $(ARGS)
 
 format: $(VENV)/ready

@@ -71,6 +71,7 @@ class Network:
     file: str
     state: dict[str, str]
     fixed: dict[str, Any] = field(default_factory=dict)
+    litert_file: str | None = None  # the authors' own int8 form, if they publish one
 
     @property
     def options(self) -> dict[str, Any]:
@@ -146,8 +147,18 @@ def _gtcrn(steps: Sequence[Step], audio: Array) -> Array:
 
 
 SILERO_VAD = Network("Silero VAD", "silero-vad/silero_vad.onnx", {"state": "stateN"}, {"sr": 16000})
-DTLN_1 = Network("DTLN 1", "dtln/model_1.onnx", {"input_3": "tf_op_layer_stack_2"})
-DTLN_2 = Network("DTLN 2", "dtln/model_2.onnx", {"input_5": "tf_op_layer_stack_5"})
+DTLN_1 = Network(
+    "DTLN 1",
+    "dtln/model_1.onnx",
+    {"input_3": "tf_op_layer_stack_2"},
+    litert_file="dtln/model_quant_1.tflite",
+)
+DTLN_2 = Network(
+    "DTLN 2",
+    "dtln/model_2.onnx",
+    {"input_5": "tf_op_layer_stack_5"},
+    litert_file="dtln/model_quant_2.tflite",
+)
 GTCRN_STREAM = Network(
     "GTCRN",
     "gtcrn/gtcrn.onnx",

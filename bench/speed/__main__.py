@@ -1,4 +1,4 @@
-"""Times gate8 beside PyTorch, ONNX Runtime and OpenVINO, interleaved in one run on one thread."""
+"""Times gate8 beside PyTorch and other runtimes, interleaved in one run on one thread."""
 
 import argparse
 import json
@@ -14,6 +14,7 @@ from .timing import Row, Section
 # By name: the title, and the module and function that yield the rows.
 SECTIONS = {
     "streams": ("Streaming models, per frame from Python", "models", "against_peers"),
+    "convolutional": ("Convolutional models, per call", "convolutional", "against_peers"),
     "layers": ("Layers (batch x steps)", "layers", "against_peers"),
     "compression": ("4 bits and sparsity (batch x steps)", "compression", "against_peers"),
     "loops": ("Recurrences written as loops, 256 wide, 1 x 200", "loops", "loops"),
@@ -29,6 +30,8 @@ SECTIONS = {
     "browsers": ("WebAssembly, per frame", "browsers", "against_native"),
     "silence": ("Silence, per frame", "models", "silence"),
 }
+
+NEED_DATA = ("models", "convolutional", "browsers")
 
 # ONNX Runtime has no such setting. OpenVINO follows oneDNN's.
 AVX2_ONLY = {
@@ -85,7 +88,7 @@ def main() -> None:
         names = [name for name in SECTIONS if name in (arguments.sections or SECTIONS)]
         if not arguments.sections and not os.environ.get("GATE8_DATA"):
             print("no GATE8_DATA, so no streaming models: see docs/internals/data.md")
-            names = [name for name in names if SECTIONS[name][1] not in ("models", "browsers")]
+            names = [name for name in names if SECTIONS[name][1] not in NEED_DATA]
         machine, sections = measure(names, arguments.rows)
     if arguments.json:
         results = {"machine": machine, "sections": list(map(asdict, sections))}

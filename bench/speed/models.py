@@ -45,21 +45,26 @@ def networks(wanted: str) -> Iterator[tuple[Network, list[Any]]]:
     return ((one, _frames(one.name)) for one in published.NETWORKS if wanted in one.name)
 
 
+def beside_peers(network: Network, frames: list[Any]) -> Row:
+    quantize = partial(gate8.quantize, _data() / network.file, **network.options)
+    ours = {
+        "dynamic": quantize(),
+        "static": quantize(frames),
+        "min_snr_db=40": quantize(frames, min_snr_db=40),
+        "float": gate8.load(_data() / network.file, **network.options),
+    }
+    steps = {name: model.stream() if network.state else model for name, model in ours.items()}
+    others = peers.streams(network, _data(), frames[0])
+    return side_by_side(
+        network.name,
+        {name: in_a_cycle(step, frames) for name, step in steps.items()},
+        {name: in_a_cycle(step, frames) for name, step in others.items()},
+        rounds=21,
+    )
+
+
 def against_peers(wanted: str) -> Iterator[Row]:
-    for network, frames in networks(wanted):
-        ours = {
-            "dynamic": quantized(network),
-            "static": quantized(network, calibrated=True),
-            "min_snr_db=40": quantized(network, calibrated=True, min_snr_db=40),
-            "float": gate8.load(_data() / network.file, **network.options),
-        }
-        others = peers.streams(network, _data(), frames[0])
-        yield side_by_side(
-            network.name,
-            {name: in_a_cycle(model.stream(), frames) for name, model in ours.items()},
-            {name: in_a_cycle(step, frames) for name, step in others.items()},
-            rounds=21,
-        )
+    return (beside_peers(network, frames) for network, frames in networks(wanted))
 
 
 def waveforms(wanted: str) -> Iterator[Row]:

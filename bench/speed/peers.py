@@ -1,4 +1,4 @@
-"""PyTorch, ONNX Runtime and OpenVINO, each on one thread and at its best setting."""
+"""PyTorch, ONNX Runtime, OpenVINO and LiteRT, each on one thread and at its best setting."""
 
 import copy
 import io
@@ -105,6 +105,27 @@ def _openvino_step(network: published.Network, model: bytes, frame: Any) -> publ
     return step
 
 
+def _litert_step(path: Path) -> published.Step:
+    """For a file that takes a frame and its state, and gives them in that order."""
+    from ai_edge_litert.interpreter import Interpreter
+
+    interpreter = Interpreter(model_path=str(path), num_threads=1)
+    interpreter.allocate_tensors()
+    ports = [*interpreter.get_input_details(), *interpreter.get_output_details()]
+    source, state, result, following = (port["index"] for port in ports)
+    write, read = interpreter.set_tensor, interpreter.get_tensor
+    write(state, np.zeros(ports[1]["shape"], np.float32))
+
+    def step(frame: Any) -> Any:
+        write(source, frame)
+        interpreter.invoke()
+        output = read(result)
+        write(state, read(following))
+        return output
+
+    return step
+
+
 def streams(network: published.Network, data: Path, frame: Any) -> dict[str, published.Step]:
     """A peer that cannot take the model says so, and is left out."""
     model = (data / network.file).read_bytes()
@@ -113,6 +134,8 @@ def streams(network: published.Network, data: Path, frame: Any) -> dict[str, pub
         "ONNX Runtime int8": lambda: published.OrtStep(quantized_by_ort(model), **network.options),
         "OpenVINO": lambda: _openvino_step(network, model, frame),
     }
+    if network.litert_file:
+        makers["LiteRT int8"] = partial(_litert_step, data / network.litert_file)
     steps = {}
     for name, make in makers.items():
         try:

@@ -2,10 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 
 from torch import nn
 
 from gate8 import _core, options
+from gate8.calibration.blocks import quantize_in_blocks
 from gate8.calibration.data import DataSet
 from gate8.calibration.front_end import CallListener
 from gate8.calibration.quantizer import (
@@ -22,6 +24,7 @@ from gate8.options import ALL_METHODS, FLOAT, Method, Options, Precision, precis
 from gate8.torch import storage, weight_calls
 from gate8.torch.front_end import ModuleFrontEnd, copy_sharing_weights, running_on, weighted_layers
 from gate8.torch.layers.base import Layer
+from gate8.torch.layers.embedding import Table
 from gate8.torch.layers.recurrent import Recurrence
 from gate8.torch.swap import layers, swap, unsupported_layers
 from gate8.torch.training.calibrated_start import start_from
@@ -95,7 +98,10 @@ class ModuleQuantizer:
         if is_static and layer.weights_vary:
             own = _dynamic(own, "dynamic, since the model gives it other weights from call to call")
         if tuner is None:
-            return Graph.of(quantize_engine(layer.to_graph().build(), own, strict=strict))
+            quantize = partial(quantize_engine, precisions=own, strict=strict)
+            if isinstance(layer, Table):
+                return quantize_in_blocks(layer.to_graph(), quantize)
+            return Graph.of(quantize(layer.to_graph().build()))
         if not (is_static and self._is_only_read(layer)):
             return Graph.of(quantize_engine(tuner, own, strict=strict))
         graph = Graph.of(quantize_engine(tuner.observer.engine, _dynamic(own), strict=strict))

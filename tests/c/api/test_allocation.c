@@ -50,6 +50,29 @@ static void a_steady_stream_allocates_in_its_first_call_only(void **unused) {
     g8_model_free(model);
 }
 
+static void shapes_that_come_back_are_not_planned_again(void **unused) {
+    (void)unused;
+    allocation_counter counter = {0};
+    g8_model *model = load_kept(&counter);
+    g8_session *session = new_session(model);
+    uint64_t first_round[5];
+    for (int round = 0; round < 3; round++) {
+        const size_t before = counter.requests;
+        for (size_t steps = 1; steps <= 5; steps++) {
+            frame given = make_frame(1, steps, 0);
+            g8_session_reset(session);
+            const uint64_t outputs = step(session, &given);
+            if (!round)
+                first_round[steps - 1] = outputs;
+            assert_true(outputs && outputs == first_round[steps - 1]);
+            free_frame(&given);
+        }
+        assert_true(!round || counter.requests == before);
+    }
+    g8_session_free(session);
+    g8_model_free(model);
+}
+
 static void each_allocation_of_a_load_may_fail(void **unused) {
     (void)unused;
     g8_status status = G8_ERROR_MEMORY;
@@ -150,6 +173,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(nothing_smaller_allocates_after_reserve),
         cmocka_unit_test(a_steady_stream_allocates_in_its_first_call_only),
+        cmocka_unit_test(shapes_that_come_back_are_not_planned_again),
         cmocka_unit_test(each_allocation_of_a_load_may_fail),
         cmocka_unit_test(each_allocation_of_a_stream_may_fail_and_loses_nothing),
     };

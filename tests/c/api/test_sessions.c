@@ -197,6 +197,39 @@ static void state_is_set_whole_or_not_at_all(void **unused) {
     step_both();
 }
 
+typedef struct node_tally {
+    size_t before, computing, outputs;
+    uint64_t multiply_adds;
+} node_tally;
+
+static void count_before(void *context, const g8_node_event *event) {
+    assert_true(event->computes);
+    ((node_tally *)context)->before++;
+}
+
+static void count_after(void *context, const g8_node_event *event) {
+    node_tally *tally = context;
+    tally->computing += event->computes;
+    tally->multiply_adds += event->integer_multiply_adds;
+    g8_tensor output;
+    assert_null(g8_node_value(event, G8_OUTPUT, event->output_count, &output));
+    if (event->computes && g8_node_value(event, G8_OUTPUT, 0, &output) && bytes_of(&output))
+        tally->outputs += digest(&output, 1) != 0;
+}
+
+static void a_hook_sees_each_node_and_changes_no_result(void **unused) {
+    (void)unused;
+    node_tally tally = {0};
+    g8_session_set_hook(session, &(g8_node_hook){count_before, count_after, &tally});
+    step_both();
+    const node_tally seen = tally;
+    assert_true(seen.before > 10 && seen.outputs > 10 && seen.multiply_adds > 0);
+    assert_int_equal(seen.computing, seen.before);
+    g8_session_set_hook(session, NULL);
+    step_both();
+    assert_int_equal(tally.before, seen.before);
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
 int main(void) {
@@ -210,6 +243,7 @@ int main(void) {
         TEST(state_saved_at_the_start_leaves_the_batch_open),
         TEST(damaged_state_is_refused_and_changes_nothing),
         TEST(state_is_set_whole_or_not_at_all),
+        TEST(a_hook_sees_each_node_and_changes_no_result),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,5 +1,7 @@
 """`run_streams` gives each stream the bits that it gets alone, as one batch or not."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 
@@ -62,6 +64,25 @@ def test_a_fault_names_its_stream_and_moves_none():
     with pytest.raises(gate8.Error, match="twice"):
         model.run_streams([streams[0], streams[0]], frames[:2])
     assert all((stream.state["total"] == 1).all() for stream in streams)
+
+
+def test_threads_serve_thousands_of_streams_in_batches_of_changing_size():
+    """A stream goes to another thread in each round, and is called alone or among others."""
+    rng = np.random.default_rng(0)
+    model = accumulator(Node("Linear", ["x", "weight"], ["mixed"]), weight=floats(rng, 3, 3))
+    streams, all_in_one = [model.stream() for _ in range(4000)], model.stream()
+
+    def serve(indices):
+        if len(indices) < 10:
+            return [streams[index].run(frames[index]) for index in indices]
+        return model.run_streams([streams[index] for index in indices], list(frames[indices]))
+
+    with ThreadPoolExecutor(6) as threads:
+        for _ in range(3):
+            frames, order = floats(rng, len(streams), 1, 3), rng.permutation(len(streams))
+            batches = np.split(order, np.sort(rng.choice(len(streams), 150)))
+            served = [result["y"] for batch in threads.map(serve, batches) for result in batch]
+            assert_same_bits(np.concatenate(served, 1), all_in_one(frames[:, 0])[:, order])
 
 
 @pytest.mark.parametrize("network", published.NETWORKS, ids=lambda network: network.name)
