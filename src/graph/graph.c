@@ -21,6 +21,8 @@ g8_status g8_graph_create(const g8_memory *memory, g8_graph **graph, g8_error *e
     if (!*graph)
         return G8_ERROR_MEMORY;
     (*graph)->arena.memory = *memory;
+    static g8_node no_nodes[1]; /* never written: `nodes + node_count` is undefined for NULL */
+    (*graph)->nodes = no_nodes;
     return G8_OK;
 }
 

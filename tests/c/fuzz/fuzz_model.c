@@ -220,6 +220,9 @@ static void load_and_run(const unsigned char *bytes, size_t size, uint64_t seed)
     require(g8_write_graph(model->graph, NULL) == size, "a model is saved as it was loaded");
     unsigned char *again = exact_block(size);
     g8_write_graph(model->graph, again);
+    /* Every input is given the latest version, but a model is written in the oldest that will do.
+     */
+    g8_finish_encoding(&(g8_encoder){again, size, G8_FORMAT_VERSION}, G8_HOLDS_MODEL);
     require(!memcmp(again, bytes, size), "a model is saved as it was loaded");
     free(again);
     run_model(model, seed);
