@@ -9,7 +9,6 @@ from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 import torch
-from torch import Tensor
 
 from gate8.torch.capture.builder import Builder, Value
 
@@ -39,29 +38,27 @@ def from_parts(g: Builder, real: Value, imaginary: Value) -> Complex:
     return Complex(g, pairs.name, torch.complex64, parts=(real, imaginary))
 
 
-def _constant_pairs(x: Value) -> Tensor:
+def _part(g: Builder, x: Number, index: int) -> Value:
+    """Of a complex tensor, or of any Python number."""
+    if isinstance(x, Complex):
+        return replace(x.parts[index], shape=x.shape)
+    if not isinstance(x, Value):
+        return g.cast(x.imag if index else x.real, torch.float32)
     assert x.constant is not None
-    return torch.view_as_real(x.constant.resolve_conj().resolve_neg())
+    pairs = torch.view_as_real(x.constant.resolve_conj().resolve_neg())
+    return g.constant(pairs[..., index].contiguous(), x.origin)
 
 
 def real_part(g: Builder, x: Number) -> Value:
-    if isinstance(x, Complex):
-        return replace(x.parts[0], shape=x.shape)
-    if not isinstance(x, Value):
-        return g.cast(complex(x).real, torch.float32)
-    if is_complex(x):
-        return g.constant(_constant_pairs(x)[..., 0].contiguous(), x.origin)
-    return g.cast(x, torch.float32)
+    if isinstance(x, Value) and not is_complex(x):
+        return g.cast(x, torch.float32)
+    return _part(g, x, 0)
 
 
 def imaginary_part(g: Builder, x: Number) -> Value:
-    if isinstance(x, Complex):
-        return replace(x.parts[1], shape=x.shape)
-    if not isinstance(x, Value):
-        return g.cast(complex(x).imag, torch.float32)
-    if is_complex(x):
-        return g.constant(_constant_pairs(x)[..., 1].contiguous(), x.origin)
-    return replace(g.op("Expand", g.cast(0, torch.float32), g.shape(x)), shape=x.shape)
+    if isinstance(x, Value) and not is_complex(x):
+        return replace(g.op("Expand", g.cast(0, torch.float32), g.shape(x)), shape=x.shape)
+    return _part(g, x, 1)
 
 
 def parts_of(g: Builder, x: Number) -> tuple[Value, Value]:
