@@ -56,6 +56,12 @@ def copy_model(model: Model, sharing: Iterable[Tensor] = ()) -> Model:
     return result
 
 
+def in_eval_mode(model: Model) -> Model:
+    """`model.eval()`, also for a class whose `train` returns nothing."""
+    model.eval()
+    return model
+
+
 def _deep_copy(model: Model, shared: list[object]) -> tuple[Model, dict[int, Any]]:
     """The copy, and that of each part by its original's id."""
     copies: dict[int, Any] = {id(item): item for item in shared}

@@ -21,7 +21,7 @@ from gate8.graph.products import products_of
 from gate8.model import Model
 from gate8.reporting import LayerRecord, Measurement
 from gate8.torch import storage, weight_calls
-from gate8.torch.copying import copy_model
+from gate8.torch.copying import copy_model, in_eval_mode
 from gate8.torch.internals import eager
 from gate8.torch.layers.base import Layer
 from gate8.torch.recording import ModuleRecorder, caller_of, parameters_of
@@ -38,7 +38,7 @@ class ModuleFrontEnd:
     model: nn.Module
 
     def copy(self) -> "ModuleFrontEnd":
-        return ModuleFrontEnd(copy_sharing_weights(self.model).eval())
+        return ModuleFrontEnd(in_eval_mode(copy_sharing_weights(self.model)))
 
     def parameters(self) -> Parameters:
         return parameters_of(self.model)
@@ -117,7 +117,7 @@ class ModulePair:
 
             return run
 
-        model = copy_sharing_weights(self._reference).eval()
+        model = in_eval_mode(copy_sharing_weights(self._reference))
         for name, layer in _layers_by_name(model).items():
             if name in self._counterparts:
                 layer.run_through(both(name, layer))
@@ -132,7 +132,7 @@ def copy_sharing_weights(model: nn.Module) -> nn.Module:
 
 def running_on(model: nn.Module, engines: Mapping[str, _core.Engine]) -> nn.Module:
     """A copy to run, whose layers of these names compute what the engines do."""
-    result = copy_sharing_weights(model).eval()
+    result = in_eval_mode(copy_sharing_weights(model))
     for layer in weighted_layers(result):
         if (engine := engines.get(layer.layer_name)) is None:
             continue

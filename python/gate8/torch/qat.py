@@ -18,7 +18,7 @@ from gate8.options import (
 )
 from gate8.precision.choice import choose_precisions
 from gate8.torch import quantizer, weight_calls
-from gate8.torch.copying import Model, copy_model
+from gate8.torch.copying import Model, copy_model, in_eval_mode
 from gate8.torch.internals import eager
 from gate8.torch.layers.base import Layer
 from gate8.torch.swap import (
@@ -101,7 +101,8 @@ def prepare_qat(
     for trainer in _trainers(student).values():
         trainer.alarm = alarm
     notice_stale_optimizer(model, student)
-    return student.train()
+    student.train()
+    return student
 
 
 def convert(model: Model, *, inplace: Literal[False] = False) -> Model:
@@ -118,7 +119,7 @@ def convert(model: Model, *, inplace: Literal[False] = False) -> Model:
         )
     _require_data(model)
     inner: Model = eager.unwrap(model)  # type: ignore[assignment]
-    result = _copy_to_cpu(inner).eval()
+    result = in_eval_mode(_copy_to_cpu(inner))
     for other in unsupported_layers(result):
         if other.reason == ADDED_LATER:
             warn(f"{other.name} stays float: {other.reason}. Add it before gate8.prepare_qat.")
@@ -166,7 +167,8 @@ def _trainers(model: nn.Module) -> dict[Layer, Trainer]:
 
 
 def _copy_to_cpu(model: Model) -> Model:
-    result = copy_model(model).cpu()
+    result = copy_model(model)
+    result.cpu()
     for module in result.modules():  # `cpu` misses a state that is kept in a plain attribute
         kept = {name: value for name, value in vars(module).items() if torch.is_tensor(value)}
         vars(module).update({name: value.cpu() for name, value in kept.items() if not value.is_cpu})

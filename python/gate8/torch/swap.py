@@ -11,7 +11,7 @@ from torch.nn.utils import parametrize
 
 from gate8.errors import Error
 from gate8.torch import whole_checkpoints
-from gate8.torch.copying import Model, copy_model
+from gate8.torch.copying import Model, copy_model, in_eval_mode
 from gate8.torch.internals import eager
 from gate8.torch.layers import attention, convolution, embedding, linear, normalization, recurrent
 from gate8.torch.layers.base import Layer, swapped_class
@@ -66,7 +66,7 @@ def swap(model: Model, *, for_training: bool = False) -> Model:
     for name, module in _named_modules(inner):
         _check(name, module, for_training)
     _require_swappable(inner)
-    swapped = copy_model(inner).eval()
+    swapped = in_eval_mode(copy_model(inner))
     with torch.inference_mode(False):
         for name, module in _named_modules(swapped):
             eager.leave_fused_paths(module)

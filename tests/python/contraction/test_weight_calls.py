@@ -392,3 +392,26 @@ def test_nothing_runs_that_the_code_only_mentions():
             return trap
 
     assert gate8.report(gate8.quantize(Mentioning(16, 16))).layers[0].weights == 8
+
+
+@torch.no_grad()
+def test_a_view_that_is_kept_follows_its_weight():
+    model, x = Calling(lambda w, v, x: x.sum() * w.t(), bare=True), rows()
+    small = gate8.quantize(model)
+    changes = [
+        lambda w: None,
+        lambda w: w.mul_(2),
+        lambda w: w.t().unsqueeze_(0),
+        lambda w: setattr(w, "data", torch.ones(24, 32)),
+    ]
+    for change in changes:
+        for one in (model, small):
+            one(x)
+            change(one.w)
+        assert torch.equal(small(x), model(x))
+
+
+def test_a_bias_is_left_plain_once_it_has_met_activations():
+    small = gate8.quantize(Calling(lambda w, v, x: (x + v) @ w.t(), bare=True))
+    small(rows())
+    assert type(small.v) is type(copy.deepcopy(small).v) is nn.Parameter

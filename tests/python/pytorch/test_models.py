@@ -365,3 +365,16 @@ def test_output_lies_in_memory_as_in_float_so_that_views_work(layer, x, start):
     assert [y.stride() for y in outputs] == [expected.stride()] * 2
     assert_same_bits(*(y.contiguous() for y in outputs))
     assert snr_db(expected, outputs[1]) > 30
+
+
+@every_way
+def test_train_and_apply_need_not_return_the_module(quantize):
+    class Forgetful(nn.Sequential):
+        def train(self, mode=True):
+            super().train(mode)
+
+        def _apply(self, function):
+            super()._apply(function)
+
+    model, x = Forgetful(nn.Linear(16, 16)), torch.randn(9, 16)
+    assert snr_db(model(x), quantize(model, [x])(x)) > 30

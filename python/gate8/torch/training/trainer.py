@@ -1,6 +1,6 @@
 """Runs one layer with gradients, on the integers that its float weights round to."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -25,6 +25,7 @@ from gate8.torch.training.rounding import Activations, round_weight, straight_th
 from gate8.torch.training.snapshot import Snapshot
 
 _REMEMBERED_CALLS = 4096  # between a forward pass and its recomputation
+_WHOLE_TABLE = 4  # up to this many rows for each index, rounding all is cheaper than picking some
 _TABLES = ("Embedding", "EmbeddingBag")
 
 Rounding = dict[str, Activations]  # by the name of the product's weight
@@ -193,7 +194,10 @@ class Trainer:
             if node.op in _TABLES:
                 node = _gather_rows(layer, node, values)
             bound = _BoundNode(position, node, values, rounding)
-            if on_cpu and not self.simulates:
+            if on_cpu and not self.simulates and node.op == "Embedding":
+                # Its outputs are the rounded weights themselves, so it needs no engine.
+                outputs, taken = self._simulate(layer, bound, exact_weights=True)
+            elif on_cpu and not self.simulates:
                 outputs, taken = self._run_exactly(layer, bound, observes)
             else:
                 outputs, taken = self._simulate(layer, bound, exact_weights=False)
@@ -339,6 +343,10 @@ class Trainer:
         bits = max((one.activations for one in asked if one != FLOAT), default=32)
         return 32 if self._is_only_read(layer) else bits
 
+    def _has_ranges(self) -> bool:
+        """A table has none, whatever its scheme."""
+        return self.is_static and any(bits.activations != 32 for bits in self._bits.values())
+
     def _is_only_read(self, layer: AbstractLayer) -> bool:
         if not self.is_static:
             return False
@@ -348,7 +356,7 @@ class Trainer:
     def _rounding(self, layer: AbstractLayer) -> Rounding:
         """A static product that has no range yet is dynamic."""
         is_only_read = self._is_only_read(layer)
-        known = buffers.read_ranges(layer) if self.is_static else None
+        known = buffers.read_ranges(layer) if self._has_ranges() else None
         rounding = {}
         for position, (name, granted) in enumerate(self._bits.items()):
             bits = 32 if is_only_read or not self.rounds else granted.activations
@@ -361,7 +369,7 @@ class Trainer:
 
     def _rounding_of_call(self, layer: AbstractLayer, inputs: Sequence[Tensor | None]) -> Rounding:
         """Activation checkpointing makes a call again, after it has moved the ranges."""
-        if not (self.is_static and layer.training and self.follows_data):
+        if not (self._has_ranges() and layer.training and self.follows_data):
             return self._rounding(layer)
         key = tuple((x.shape, float(x.detach().sum())) for x in inputs if x is not None)
         if eager.is_in_backward():
@@ -388,7 +396,7 @@ class Trainer:
 
     def _observe(self, layer: AbstractLayer, observed: Mapping[str, list[Tensor]]) -> None:
         calls = int(layer.own_tensor(USES)[CALLS].add_(1))
-        if not self.is_static:
+        if not self._has_ranges():
             return
         known = buffers.read_ranges(layer)
         for position, (name, bits) in enumerate(self._bits.items()):
@@ -411,13 +419,23 @@ class _BoundNode:
         self.products = list(node.products())
 
 
+def _check_indices(indices: Iterable[int], rows: int) -> None:
+    for index in indices:
+        if not 0 <= index < rows:
+            raise Error(f"index {index} is out of range. Pass indices from 0 to {rows - 1}.")
+
+
 def _gather_rows(layer: Any, node: Node, values: Values) -> Node:
     """Shrink a table to the rows that this call uses: each has its own scale, so no bit changes."""
     indices, table = values["input"], values["weight"]
+    is_plain = layer.padding_idx is layer.max_norm is None and not (
+        layer.sparse or layer.scale_grad_by_freq
+    )
+    if is_plain and len(table) <= _WHOLE_TABLE * indices.numel():
+        _check_indices(map(int, indices.aminmax()), len(table))
+        return node
     used, positions = functional.pad(indices.flatten(), (0, 1)).unique(return_inverse=True)
-    for index in (int(used[0]), int(used[-1])):
-        if not 0 <= index < len(table):
-            raise Error(f"index {index} is out of range. Pass indices from 0 to {len(table) - 1}.")
+    _check_indices((int(used[0]), int(used[-1])), len(table))
     positions = positions[:-1]
     if layer.training and layer.max_norm is not None:
         functional.embedding(indices, table, max_norm=layer.max_norm, norm_type=layer.norm_type)

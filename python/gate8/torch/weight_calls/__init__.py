@@ -151,6 +151,7 @@ def copy_calls(observed: nn.Module, model: nn.Module) -> None:
         owner = owners[met.path]
         for source in met.own_sources():
             owner.sources[source.attribute].used_in_float = source.used_in_float
+            owner.sources[source.attribute].meets_activations = source.meets_activations
             owner.sources[source.attribute].leaves_python = source.leaves_python
         for buffer, observed_buffer in zip(owner.buffers, met.buffers, strict=True):
             buffer.varies = observed_buffer.varies

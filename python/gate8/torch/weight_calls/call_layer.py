@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 from typing import Any, Protocol
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor, is_grad_enabled, nn
 
 from gate8.graph import Graph, Node, Port, Slot
 from gate8.torch import storage
@@ -62,6 +62,8 @@ class CallLayer(Layer):
 
     Until it is quantized it holds no weight of its own, and computes one from its sources.
     """
+
+    _table: tuple[object, Tensor] | None = None  # as `read_table` gave it, and for which executor
 
     # What QAT reads from any table.
     max_norm = padding_idx = None
@@ -137,12 +139,34 @@ class CallLayer(Layer):
         finally:
             self.given = None
 
+    def read_table(self, weight: Tensor | None) -> Tensor:
+        """The weight as the table has it, for a call that sums nothing. `weight` is as above."""
+        trainer, executor = self.layer_trainer, self.layer_executor
+        if (
+            executor
+            and self.layer_runner is None
+            and not (is_grad_enabled() or eager.is_capturing() or executor.is_stale())
+        ):
+            if self._table is None or self._table[0] is not executor:
+                with torch.inference_mode(False):
+                    self._table = executor, self.stored_matrix().reshape(self.layout.shape)
+            return self._table[1]
+        if trainer is None or weight is not None or eager.is_capturing():
+            device = "cpu" if weight is None else weight.device
+            matrix = self.run_with(torch.arange(self.layout.matrix_shape[0], device=device), weight)
+        else:
+            matrix = trainer.fake_quantized(self, "weight")
+        return matrix.reshape(self.layout.shape)
+
     def forward(self, input: Tensor) -> Tensor:
         return self.run_graph(input)[0]
 
     def stored_matrix(self) -> Tensor:
         """The floats that the call multiplies with, once it is quantized."""
         return storage.stored_values(self, "weight")
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_table": None}
 
     def extra_repr(self) -> str:
         return f"{self.description.kind} with {', '.join(self.description.sources)}"

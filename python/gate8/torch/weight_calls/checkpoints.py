@@ -80,6 +80,8 @@ def _before_loading(
     calls = [_make_call(owner, key, tensor) for key, tensor in described.items()]
     is_concerned = any(key.startswith(prefix + name) for name in owner.sources for key in saved)
     replaces = bool(described) or (is_concerned and not owner.registry.is_training)
+    for source in owner.own_sources():
+        source.origin.memo.clear()
     if replaces or prefix + PRECISION in saved:
         owner.has_new_calls = _NEW_CALLS in metadata or not metadata
     for source in owner.own_sources():

@@ -15,7 +15,10 @@ from gate8.torch.layers.base import Layer
 from gate8.torch.weight_calls.call_layer import CallLayer
 from gate8.torch.weight_calls.layout import Layout
 
-FLOAT_USE = object()  # in a memo: PyTorch computes the call, and there is nothing to note
+# Serves a call like an earlier one, given the function, the arguments and the keywords. It may give
+# None, and the call then goes the long way.
+Repeat = Callable[[Any, Any, dict[str, Any]], Any]
+
 _MOST_REMEMBERED = 256
 _SIMPLE = frozenset({int, float, bool, str, type(None), torch.dtype, torch.device})
 _SEQUENCES = frozenset({tuple, list, torch.Size})
@@ -61,6 +64,12 @@ class WeightSource(Protocol):
     def is_quantized(self) -> bool:
         """Whether it is a layer's weight that is stored as integers."""
 
+    def stays_float(self) -> bool:
+        """Whether the options keep it in float, with its calls."""
+
+    def note_activations(self) -> None:
+        """It has met activations itself, and not as a factor."""
+
     def element_count(self) -> int: ...
 
     def replay(self, recipe: str) -> Tensor:
@@ -96,13 +105,12 @@ class Origin:
     compact: Tracked | None = None  # what it repeats, with size 1 on the axes of a batch
     # While exporting: the batch is a symbol, so the tensor is `compact` until this is called.
     expansion: Callable[[], Tensor] | None = None
-    # What earlier calls came to, by `call_key`: a result's origin, a product's route, or FLOAT_USE.
-    memo: dict[object, Any] = field(default_factory=dict, init=False)
+    memo: dict[object, Repeat] = field(default_factory=dict, init=False)  # by `call_key`
 
-    def remember(self, key: object, outcome: object) -> None:
+    def remember(self, key: object, repeat: Repeat) -> None:
         """For the next such call. There is a limit, since a factor may keep changing."""
         if key is not None and self.recipe is not None and len(self.memo) < _MOST_REMEMBERED:
-            self.memo[key] = outcome
+            self.memo[key] = repeat
 
 
 def call_key(
@@ -120,8 +128,8 @@ def call_key(
         elif kind in _SIMPLE:
             key.append((kind, value))
         elif isinstance(value, Tracked):
-            key.append(value.origin)
-            first = first or value.origin
+            key.append(origin := value.origin)
+            first = first or origin
         elif kind in _SEQUENCES and all(type(item) is int for item in value):
             key.append((kind, *value))
         else:

@@ -75,8 +75,8 @@ class Owner:
             return layer.weight_values(attribute)
         if is_capturing():
             return source.captured() if source.leaves_python else source.read()
-        if source.is_quantized():
-            return source.deferred()
+        if (deferred := source.deferred()) is not None:
+            return deferred
         if layer.layer_trainer is not None:
             layer.layer_trainer.note_read(layer)
         # Elsewhere a method may tie the parameter, or give it to an optimizer.
@@ -242,7 +242,7 @@ class Owner:
 
     def remove(self, call: CallLayer) -> None:
         del self.calls[call.description.recipe, call.layout]
-        call.is_removed = True
+        call.is_removed, call.layer_executor = True, None
         for layer in call.tied_layers:
             layer.tied_layers.remove(call)
         for source in self.sources.values():

@@ -5,15 +5,15 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, is_grad_enabled
 
 from gate8.errors import Error
 from gate8.torch.deferred import WeightLike, resolved
-from gate8.torch.internals.eager import assume_equal, is_capturing
+from gate8.torch.internals.eager import assume_equal, is_capturing, is_jit_tracing
 from gate8.torch.weight_calls import equations
 from gate8.torch.weight_calls.call_layer import CallLayer
 from gate8.torch.weight_calls.layout import Layout, Pairing, pair, rearrange, table_layout
-from gate8.torch.weight_calls.origins import Tracked, call_key
+from gate8.torch.weight_calls.origins import Repeat, Tracked, call_key
 
 
 @dataclass(eq=False)
@@ -36,23 +36,40 @@ class Route:
     partner_term: str
     output: str
     order: str  # of the result's axes in memory
-    depth: int  # if the layer takes the partner and gives the result as they are; else 0
+    is_direct: bool  # the layer takes the partner, and gives the result, as they are
 
-    def run(self, arguments: Sequence[Any]) -> Tensor | None:
+    def __call__(self, _function: Any, args: Any, kwargs: dict[str, Any]) -> Tensor | None:
         """The call's result; None if the layer no longer serves it."""
-        layer, partner = self.layer, arguments[self.partner_at]
-        if not layer.takes_calls():
-            return None
-        if self.depth and partner.shape[-1] == self.depth:
-            result = layer.run_graph(partner)[0]
-        else:
+        arguments = (*args, *kwargs.values()) if kwargs else args
+        partner, outputs = arguments[self.partner_at], None
+        executor = self.layer.layer_executor if self.is_direct else None
+        if executor and not (executor.is_float or is_grad_enabled() or is_jit_tracing()):
+            outputs = executor.fast_path((partner,))
+        if outputs:
+            result = outputs[0]
+        elif self.layer.takes_calls():
             weight, operand = arguments[self.weight_at], _Operand(self.partner_term, partner)
-            result = _multiply(layer, weight, operand, self.pairing, self.product.kind)
+            result = _multiply(self.layer, weight, operand, self.pairing, self.product.kind)
             result = _arranged(result, self.pairing.result, self.output, self.order)
-        if self.addend_at is None and self.product.alpha == 1:
-            return result
-        addend = None if self.addend_at is None else arguments[self.addend_at]
-        return _finished(result, self.product, addend)
+        else:
+            return None
+        if self.addend_at is None:
+            return result if self.product.alpha == 1 else result * self.product.alpha
+        return _finished(result, self.product, arguments[self.addend_at])
+
+
+@dataclass(frozen=True)
+class TableRoute:
+    """The same for a product that sums nothing, whose one weight is read from a table."""
+
+    layer: CallLayer
+    weight_at: int
+
+    def __call__(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        if not self.layer.takes_calls():
+            return None
+        weight = _read_table(self.layer, args[self.weight_at])
+        return function(*args[: self.weight_at], weight, *args[self.weight_at + 1 :])
 
 
 def serve(function: Any, args: Any, kwargs: dict[str, Any]) -> Tensor | None:
@@ -67,8 +84,16 @@ def serve(function: Any, args: Any, kwargs: dict[str, Any]) -> Tensor | None:
     arguments = (*args, *kwargs.values())
     first, key = (None, None) if is_capturing() else call_key(function, args, kwargs)
 
-    def remember(layer: CallLayer, pairing: Pairing, weight: _Operand, partner: _Operand) -> None:
-        route = _route(layer, pairing, product, arguments, weight, partner)
+    tracked = [at for at, one in enumerate(arguments) if isinstance(one, Tracked)]
+
+    def remember(
+        layer: CallLayer, weight: _Operand, partner: _Operand | None, pairing: Pairing | None
+    ) -> None:
+        route: Repeat | None = None
+        if partner and pairing:
+            route = _route(layer, pairing, product, arguments, weight, partner)
+        elif len(tracked) == 1 and not kwargs and args[tracked[0]] is weight.tensor:
+            route = TableRoute(layer, tracked[0])
         if first is not None and route is not None:
             first.remember(key, route)
 
@@ -106,7 +131,7 @@ def _route(
         partner.term,
         output,
         order,
-        layout.matrix_shape[1] if is_direct else 0,
+        is_direct,
     )
 
 
@@ -115,7 +140,7 @@ def _finished(result: Tensor, product: equations.Contraction, addend: Tensor | N
         result = result * product.alpha
     if addend is None:
         return result
-    addend = _in_float(addend)
+    addend = addend.as_operand() if isinstance(addend, WeightLike) else addend
     return result + (addend if product.beta == 1 else addend * product.beta)
 
 
@@ -140,7 +165,7 @@ def _contract(
     product: equations.Contraction,
     terms: tuple[str, ...],
     output: str,
-    served_pair: Callable[[CallLayer, Pairing, _Operand, _Operand], None],
+    remember: Callable[[CallLayer, _Operand, _Operand | None, Pairing | None], None],
 ) -> Tensor | None:
     operands = [
         _Operand(term, tensor, _is_weight(tensor) and _is_worth_a_layer(tensor))
@@ -158,7 +183,7 @@ def _contract(
         weight, partner, pairing = best
         weight.is_weight = False
         if layer := _layer_for(weight.tensor, pairing.layout, product.kind):
-            served_pair(layer, pairing, weight, partner)
+            remember(layer, weight, partner, pairing)
             partner.tensor = _multiply(layer, weight.tensor, partner, pairing, product.kind)
             partner.term = pairing.result
             operands.remove(weight)
@@ -166,8 +191,8 @@ def _contract(
     for operand in operands:
         shape = tuple(operand.tensor.shape) if operand.is_weight else ()
         if shape and (layer := _layer_for(operand.tensor, table_layout(shape), product.kind)):
-            rows = torch.arange(layer.layout.matrix_shape[0], device=operand.tensor.device)
-            operand.tensor = layer.run_with(rows, _if_noisy(operand.tensor)).reshape(shape)
+            remember(layer, operand, None, None)
+            operand.tensor = _read_table(layer, operand.tensor)
             served = True
     if not served:
         return None
@@ -177,6 +202,10 @@ def _contract(
             tensors[0], operands[0].term, output, _memory_order(product.kind, terms, output)
         )
     return torch.einsum(f"{','.join(one.term for one in operands)}->{output}", *tensors)
+
+
+def _read_table(layer: CallLayer, weight: Tracked) -> Tensor:
+    return layer.read_table(_if_noisy(weight))
 
 
 def _is_weight(tensor: Tensor) -> bool:

@@ -7,7 +7,7 @@ PyTorch lets a subclass override, so one that comes from a checkpoint runs no co
 
 import json
 from collections.abc import Callable, Iterator, Mapping
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import torch
@@ -55,8 +55,18 @@ def renamed(recipe: str, names: Mapping[str, str]) -> str:
 
 def replay(recipe: str, weight: Callable[[str], Tensor]) -> Tensor:
     """Computes the value again, from what `weight` gives for each name."""
-    result: Tensor = _decode(json.loads(recipe), cache(weight))
+    known: dict[str, Tensor] = {}
+
+    def read_once(name: str) -> Tensor:
+        if name not in known:
+            known[name] = weight(name)
+        return known[name]
+
+    result: Tensor = _decode(_parsed(recipe), read_once)
     return result
+
+
+_parsed = lru_cache(maxsize=1024)(json.loads)
 
 
 def functions_in(recipe: str) -> list[Any]:

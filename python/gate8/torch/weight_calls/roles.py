@@ -91,3 +91,11 @@ def is_run_time_operator(function: Any) -> bool:
 def is_masking(function: Any) -> bool:
     """Whether it is one of the ways in which a model applies a mask or a fixed factor."""
     return getattr(function, "__name__", "").strip("_") in ("mul", "rmul", "masked_fill", "where")
+
+
+@cache
+def reshapes_in_place(function: Any) -> bool:
+    """Whether a function that writes to a tensor changes its shape, or gives it other memory."""
+    name = getattr(function, "__name__", "")
+    views = (*_NAMES[Role.REARRANGES].split(), "resize", "resize_as", "as_strided", "set")
+    return name == "__set__" or name.removesuffix("_") in views

@@ -12,17 +12,28 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor, is_grad_enabled, nn
 from torch.compiler import is_dynamo_compiling
 from torch.overrides import redispatch_function
 
 from gate8.containers import instances_in, map_instances
 from gate8.torch.deferred import Deferred, resolved
-from gate8.torch.internals.eager import PlainAsParameter, is_capturing, plain_tensors, untraced
+from gate8.torch.internals.eager import (
+    PlainAsParameter,
+    is_alias,
+    is_capturing,
+    plain_tensors,
+    untraced,
+)
 from gate8.torch.weight_calls import equations, layer_functions, products, recipes, user_code
-from gate8.torch.weight_calls.origins import FLOAT_USE, Origin, Tracked, call_key
-from gate8.torch.weight_calls.products import Route
-from gate8.torch.weight_calls.roles import Role, is_masking, is_run_time_operator, role_of
+from gate8.torch.weight_calls.origins import Origin, Repeat, Tracked, WeightSource, call_key
+from gate8.torch.weight_calls.roles import (
+    Role,
+    is_masking,
+    is_run_time_operator,
+    reshapes_in_place,
+    role_of,
+)
 
 _NO_KEYWORDS: dict[str, Any] = {}
 
@@ -46,7 +57,7 @@ class Weight(Tracked, PlainAsParameter):
             value = _traceable(self, None) if is_capturing() else _for_float_use(self)
             if not isinstance(value, Weight):
                 return value
-            return value.as_subclass(Tensor) if torch.is_grad_enabled() else value.detach()
+            return value.as_subclass(Tensor) if is_grad_enabled() else value.detach()
 
     def _untracked(self) -> Tensor:
         if not self.is_parameter:
@@ -91,25 +102,79 @@ def untrack(weight: Weight) -> None:
 def serve(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """The result of a function, some of whose arguments are tracked."""
     role = role_of(function)
-    if is_capturing():
-        return _dispatch(role, function, args, kwargs)
-    if role is Role.IGNORES_VALUES and not any(isinstance(one, Deferred) for one in args):
-        with plain_tensors():
-            return function(*args, **kwargs)
-    first, key = call_key(function, args, kwargs)
-    known = first.memo.get(key) if first else None
-    if type(known) is Route:
-        result = known.run((*args, *kwargs.values()) if kwargs else args)
-        if result is not None:
+    if not is_capturing():
+        if role is Role.IGNORES_VALUES or (role is Role.WRITES and _is_trained(function, args)):
+            return _call_resolved(function, args, kwargs)
+        first, key = call_key(function, args, kwargs)
+        repeat = first.memo.get(key) if first else None
+        if repeat is not None and (result := repeat(function, args, kwargs)) is not None:
             return result
-    elif known is not None:
-        args = [one.resolve() if isinstance(one, Deferred) else one for one in args]
-        if kwargs:
-            kwargs = {name: resolved(one) for name, one in kwargs.items()}
-        with plain_tensors():
-            result = function(*args, **kwargs)
-        return result if known is FLOAT_USE else _tracked_results(result, *known)
     return _dispatch(role, function, args, kwargs)
+
+
+def _is_trained(function: Any, args: Any) -> bool:
+    """Whether a write is to the values of a parameter in QAT, which every call reads anew."""
+    if not args or not isinstance(args[0], Weight) or not args[0].is_parameter:
+        return False
+    return args[0].origin.sources[0].is_training and not reshapes_in_place(function)
+
+
+def _call_plainly(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """The `Repeat` of a call that PyTorch computes, and of which there is nothing to note."""
+    with plain_tensors():
+        return function(*args, **kwargs)
+
+
+def _call_resolved(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """The same where an argument may be deferred."""
+    args = [resolved(one) if isinstance(one, Deferred) else one for one in args]
+    if kwargs:
+        kwargs = {name: resolved(one) for name, one in kwargs.items()}
+    with plain_tensors():
+        return function(*args, **kwargs)
+
+
+class _Derivation:
+    """The `Repeat` of a function of weights alone."""
+
+    def __init__(self, origins: list[Origin], kind: type[Weight], rearranges: bool) -> None:
+        self._origins, self._kind, self._rearranges = origins, kind, rearranges
+        self._call = _plain_caller(origins[0].sources)
+        self._base: Tensor | None = None
+        self._view: Tensor | None = None  # of `_base`, for calls without gradients
+
+    def __call__(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        if not self._rearranges or is_grad_enabled():
+            return self.tracked(self._call(function, args, kwargs))
+        if args[0] is self._base:
+            return self._view
+        result = self._call(function, args, kwargs)
+        if args[0].origin is self._origins[0].sources[0].origin and is_alias(
+            result, resolved(args[0])
+        ):
+            self._base, self._view = args[0], result
+        return self.tracked(result)
+
+    def tracked(self, result: Any) -> Any:
+        """The function's result, or its results, with their origins."""
+        if type(result) is Tensor:
+            result.__class__ = self._kind
+            result.origin = self._origins[0]  # type: ignore[attr-defined]
+        elif isinstance(result, list | tuple):
+            for item, origin in zip(result, self._origins, strict=True):
+                if type(item) is Tensor:
+                    track(item, origin, self._kind)
+        return result
+
+
+def _plain_caller(sources: Iterable[WeightSource]) -> Repeat:
+    return _call_resolved if any(source.layer for source in sources) else _call_plainly
+
+
+def _remember(function: Any, args: Any, kwargs: dict[str, Any], repeat: Repeat) -> None:
+    first, key = call_key(function, args, kwargs)
+    if first is not None:
+        first.remember(key, repeat)
 
 
 def _dispatch(role: Role, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -179,23 +244,19 @@ def _apply(
     sources = [source for weight in weights for source in weight.origin.sources]
     args, kwargs = _for_float_use_in(function, args, kwargs)
     is_settled = all(one.used_in_float and not one.rounds_in_training() for one in sources)
-    may_be_served = (
-        role in (Role.MULTIPLIES, Role.HOLDS_PRODUCTS) or function in layer_functions.RUNNERS
-    )
-    if is_settled and not may_be_served:
-        first, key = call_key(function, args, kwargs)
-        if first is not None:
-            first.remember(key, FLOAT_USE)
+    is_for_layers = role in (Role.MULTIPLIES, Role.HOLDS_PRODUCTS)
+    is_for_layers = is_for_layers or function in layer_functions.RUNNERS
+    if is_settled and (not is_for_layers or all(one.stays_float() for one in sources)):
+        _remember(function, args, kwargs, _plain_caller(sources))
     return function(*args, **kwargs)
 
 
 def _derive_value(role: Role, function: Any, args: Any, kwargs: Any, weights: list[Weight]) -> Any:
     """A function of weights alone, whose results are tracked."""
     result = function(*args, **kwargs)
-    first, key = call_key(function, args, kwargs)
     if isinstance(result, Weight):  # the argument itself, as from `float` or `contiguous`
-        if first is not None and function is Tensor.float:
-            first.remember(key, FLOAT_USE)
+        if function is Tensor.float:
+            _remember(function, args, kwargs, _plain_caller(result.origin.sources))
         return result
     origin = _origin_of(function, args, kwargs, weights)
     is_lasting = origin.recipe is not None  # whether the next such call has the same origin
@@ -215,20 +276,10 @@ def _derive_value(role: Role, function: Any, args: Any, kwargs: Any, weights: li
         origins = [replace(origin, recipe=item) for item in items]
     else:
         origins = [origin]
-    if first is not None and is_lasting:
-        first.remember(key, (origins, type(weights[0])))
-    return _tracked_results(result, origins, type(weights[0]))
-
-
-def _tracked_results(result: Any, origins: list[Origin], kind: type[Weight]) -> Any:
-    if type(result) is Tensor:
-        result.__class__ = kind
-        result.origin = origins[0]  # type: ignore[attr-defined]
-    elif isinstance(result, list | tuple):
-        for item, origin in zip(result, origins, strict=True):
-            if type(item) is Tensor:
-                track(item, origin, kind)
-    return result
+    derivation = _Derivation(origins, type(weights[0]), role is Role.REARRANGES and bool(args))
+    if is_lasting:
+        _remember(function, args, kwargs, derivation)
+    return derivation.tracked(result)
 
 
 def _origin_of(function: Any, args: Any, kwargs: Any, weights: list[Weight]) -> Origin:
@@ -282,6 +333,8 @@ def _for_float_use(weight: Weight) -> Tensor:
     """In QAT, the value as the converted model will have it."""
     origin = weight.origin
     _note_float_use([weight])
+    if origin is origin.sources[0].origin:
+        origin.sources[0].note_activations()
     if not any(source.rounds_in_training() for source in origin.sources):
         return weight
     if origin.recipe is None or origin.noisy or not user_code.is_running():
@@ -351,6 +404,9 @@ def _write(function: Any, args: Any, kwargs: Any, weights: list[Weight], alone: 
     if target is None:  # `nn.init` passes it by keyword, and an optimizer may pass a list
         target = next(iter((*args, *kwargs.values())))
     written = instances_in(target, Weight)
+    for weight in written:
+        if weight.origin.rearranged and reshapes_in_place(function):
+            weight.origin.sources[0].origin.memo.clear()  # of the views that it keeps
     edited = [source for x in written for source in x.origin.sources if source.shares_memory(x)]
     if edited:
         with ExitStack() as edits:

@@ -20,7 +20,7 @@ from gate8.torch import storage
 from gate8.torch.dequantized import warn_of_write
 from gate8.torch.internals import eager
 from gate8.torch.layers.base import Layer
-from gate8.torch.weight_calls import assignments, recipes
+from gate8.torch.weight_calls import assignments, recipes, user_code
 from gate8.torch.weight_calls.assignments import Stored
 from gate8.torch.weight_calls.call_layer import CallLayer
 from gate8.torch.weight_calls.layout import Layout
@@ -90,6 +90,7 @@ class Registry:
 class Source:
     """A layer's weight, or a `parameter` that belongs to no layer."""
 
+    meets_activations = False  # itself, and not as a factor: a bias or a gain
     is_in_call = True  # a call's weight has been computed from it
     leaves_python = False  # the model's code has passed it to TorchScript or the like
     # In QAT: the plain attribute that pruning, `weight_norm` or the model last set for the weight.
@@ -109,6 +110,7 @@ class Source:
         self.used_in_float = False  # the model's code used it other than as a factor
         self.stored_in: CallLayer | None = None  # holds the integers that the parameter stands for
         self.track_parameter()
+        self.stored_names = "", ""
         if self.layer is not None:
             self.stored_names = stored_names(self.layer, attribute)
             self.track_computed()
@@ -133,12 +135,22 @@ class Source:
         return Origin(recipes.of_weight(self.name), (self,), rearranged=True)
 
     def track_parameter(self) -> None:
-        if self.parameter is not None:
-            with eager.plain_tensors():
-                is_idle = not self.is_in_call and (
-                    self.used_in_float or not is_matrix(self.parameter)
-                )
-            track(self.parameter, self.origin, IdleWeight if is_idle else Weight)
+        """A bias or a gain that no call uses is left plain, and so costs nothing."""
+        parameter = self.parameter
+        if parameter is None:
+            return
+        is_vector = sum(size > 1 for size in self.shape()) <= 1
+        if self.is_in_call or not (is_vector or self.used_in_float):
+            track(parameter, self.origin)
+        elif not (is_vector and self.meets_activations):
+            track(parameter, self.origin, IdleWeight)
+        elif isinstance(parameter, Weight):
+            untrack(parameter)
+
+    def note_activations(self) -> None:
+        if not self.meets_activations and user_code.is_running():
+            self.meets_activations = True
+            self.track_parameter()
 
     def track_computed(self) -> None:
         """Reading a plain attribute does not pass `Owner.read`, so it is tracked as it is set."""
@@ -175,11 +187,21 @@ class Source:
     def is_quantized(self) -> bool:
         return self.layer is not None and self.stored_names[0] in eager.own_buffers(self.layer)
 
+    def stays_float(self) -> bool:
+        registry = self.owner.registry
+        calls = registry.calls_from(self) if self.precision == FLOAT else None
+        is_observed = self.layer is not None and self.layer.layer_runner is not None
+        return (
+            calls is not None
+            and not is_observed
+            and not any(call.takes_calls() for _, call in calls)
+        )
+
     def element_count(self) -> int:
         return math.prod(self.shape())
 
     def shape(self) -> tuple[int, ...]:
-        if self.layer is not None:
+        if self.parameter is None and self.layer is not None:
             return self.layer.weight_shapes[self.attribute]
         with eager.plain_tensors():
             return tuple(self.read().shape)
@@ -239,13 +261,21 @@ class Source:
             known = self._dequantized = stored, values
         return known[1]
 
-    def deferred(self) -> DeferredWeight:
-        """Stands for a quantized weight."""
-        assert self.layer is not None
-        stored, known = assignments.stored_now(self.layer, self.attribute), self._deferred
-        if known is None or known.stored is None or not assignments.is_same(known.stored, stored):
+    def deferred(self) -> DeferredWeight | None:
+        """Stands for a layer's weight, if that is quantized."""
+        module, (integers, scale) = self.owner.module, self.stored_names
+        stored = eager.own_buffers(module).get(integers), eager.own_parameters(module).get(scale)
+        if stored[0] is None or stored[1] is None:
+            return None
+        known = self._deferred
+        if (
+            known is None
+            or known.stored is None
+            or known.stored[0] is not stored[0]
+            or known.stored[1] is not stored[1]
+        ):
             known = self._deferred = DeferredWeight.of(self, self.shape(), stored[0].device)
-            known.stored = stored
+            known.stored = stored[0], stored[1]
         return known
 
     def drop_floats(self) -> None:
