@@ -214,3 +214,36 @@ def test_state_that_cannot_be_carried_is_refused_by_name():
         gate8.export(Net(appends, past=[]), torch.randn(3))
     with pytest.raises(gate8.Error, match="level: the first call"):
         gate8.export(Net(starts_from_the_input, level=None), torch.randn(3))
+
+
+def writes_one_of_two_views(net, x):
+    net.window[:, 0] += x
+    return net.window.sum(1) + net.other.sum(1)
+
+
+def test_state_that_shares_memory_is_refused():
+    window = torch.zeros(1, 4, 2)
+    module = Net(writes_one_of_two_views, window=window, other=window[:, :2])
+    with pytest.raises(gate8.Error, match="window and other share memory"):
+        gate8.export(module, torch.randn(1, 2))
+
+
+def test_separate_parts_of_one_tensor_are_separate_state():
+    window, other = torch.zeros(1, 4, 4).chunk(2, 2)
+    module = Net(writes_one_of_two_views, window=window, other=other)
+    stream = gate8.export(module, torch.randn(1, 2)).stream()
+    for x in torch.randn(3, 1, 2):
+        assert_agrees(stream, module, x)
+
+
+@pytest.mark.parametrize("sets_it_anyway", [False, True])
+def test_state_that_only_another_branch_uses_is_not_frozen(sets_it_anyway):
+    def forward(net, x):
+        y = x + net.last if x.size(1) == 2 else x
+        if sets_it_anyway or x.size(1) == 2:
+            net.last = x.mean()
+        return y
+
+    exported = gate8.export(Net(forward, last=torch.zeros(())), torch.randn(1, 20))
+    with pytest.raises(gate8.Error, match=r"test_state\.py:\d+.* != 2"):
+        exported(torch.randn(1, 2))

@@ -137,7 +137,9 @@ class _Branches:
         first, stepped = self._translate(trace)
         self._progress.advance("Comparing with the module")
         self._check = self._verification([first])
-        if fault := self._check.disagreement(trace.sample):
+        if fault := self._check.disagreement(
+            trace.sample, repeats=not first.is_taken_at(self._probe.example)
+        ):
             raise self._check.mismatch(trace.sample, fault)
         self._branches.append(first)
         self._cover_example()
@@ -193,7 +195,7 @@ class _Branches:
     def _cover_example(self) -> None:
         """The example must run, be it on a branch of its own or with its sizes fixed."""
         example = self._probe.example
-        fault = self._check.disagreement(example)
+        fault = self._check.disagreement(example, repeats=True)
         broken = self._broken_by(fault)
         if broken and not (broken.cause is Cause.PYTHON and self._add_branch(example)):
             cause = Cause.PYTHON if broken.cause is Cause.PYTHON else Cause.OPERATOR
@@ -225,7 +227,7 @@ class _Branches:
         except (TraceStopped, CannotCombine, Error):
             return False
         samples = [sample, *(other.trace.sample for other in self._branches)]
-        if check.disagreement(sample) or any(map(check.refusal, samples[1:])):
+        if check.disagreement(sample, repeats=True) or any(map(check.refusal, samples[1:])):
             return False
         self._branches.append(branch)
         self._check = check
@@ -276,8 +278,10 @@ class _Branches:
                 "as tensors before you export."
             )
         sample = first.trace.sample
-        for axes in first.trace.free_axes().values():
-            trials = (probe.attempt(sample, axes, n) for n in other_sizes(sample, axes[0]))
+        for axes in sorted(first.trace.free_axes().values(), key=lambda x: -x[0].size_in(sample)):
+            smaller = max(axes[0].size_in(sample) // 2, 2)  # which is quicker
+            sizes = dict.fromkeys([smaller, *other_sizes(sample, axes[0])])
+            trials = (probe.attempt(sample, axes, size) for size in sizes)
             sample = next((trial.sample for trial in trials if trial), sample)
         fault = check.disagreement(sample) if sample is not first.trace.sample else ""
         if fault and not self._broken_by(fault):
@@ -303,7 +307,7 @@ def _boundary_sizes(condition: Formula) -> list[int]:
     near += [
         size - size % n + n + rest for size in now for n in numbers if n for rest in (0, *numbers)
     ]
-    near += [3, 2, 1, *(size << shift >> 3 for size in now for shift in range(15))]
+    near += [*(size << shift >> 3 for size in now for shift in range(15)), *range(1, 129)]
     return [size for size in dict.fromkeys(near) if size >= 1]
 
 

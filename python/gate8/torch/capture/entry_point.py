@@ -74,6 +74,7 @@ class EntryPoint:
         """Call the method once, from the sample's state."""
         names = self.state_names()
         self.state.write({name: sample[key].clone() for name, key in names.items()})
+        self.state.poison_unread()
         outputs = self.step(sample)
         return CallResult(outputs, {names[name]: x for name, x in self.state.read().items()})
 

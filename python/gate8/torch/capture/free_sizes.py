@@ -159,8 +159,14 @@ class FreeSizes:
             self.stop_if_varying(expr.symbols, cause)
         if self._may_bind and not any(axis in self._varying for axis in axes_behind(expr.symbols)):
             self._fix(expr.symbols)
-        equal = expr if isinstance(expr.value, bool) else apply("eq", expr, expr.value)
-        self._keep(resolve(equal if value_of(equal) else apply("not", equal)), cause)
+        if isinstance(expr.value, bool):
+            self._keep(resolve(expr if expr.value else apply("not", expr)), cause)
+            return expr.value
+        # Traces at other values ask the same questions in the same order, so they can be combined.
+        if expr.high - expr.value < _FEW_VALUES:
+            for larger in range(int(expr.high), int(expr.value), -1):
+                self._keep(resolve(apply("not", apply("eq", expr, larger))), cause)
+        self._keep(resolve(apply("eq", expr, expr.value)), cause)
         return expr.value
 
     def stop_if_varying(self, symbols: Iterable[Symbol], cause: Cause) -> None:

@@ -10,6 +10,7 @@ import torch
 from torch import nn
 from torch.nn.modules.module import register_module_forward_pre_hook
 
+from gate8.containers import is_packed
 from gate8.errors import Error
 from gate8.torch import qat
 from gate8.torch.copying import copy_model
@@ -25,7 +26,17 @@ def private_copy(model: nn.Module) -> nn.Module:
     for module in copy.modules():
         if isinstance(module, nn.TransformerEncoder):
             module.use_nested_tensor = False  # that shortcut gives zeros for padded frames
+        if isinstance(module, nn.LSTM):
+            module.register_forward_pre_hook(_check_packed_features)
     return copy
+
+
+def _check_packed_features(layer: nn.LSTM, arguments: tuple[Any, ...]) -> None:
+    """PyTorch does not, and would read past its weights when export probes other sizes."""
+    if arguments and is_packed(arguments[0]):
+        features = arguments[0].data.shape[-1]
+        if not eager.assume_equal(features, layer.input_size):
+            raise RuntimeError(f"an LSTM takes {layer.input_size} features, not {features}")
 
 
 @contextmanager

@@ -120,7 +120,7 @@ class _Poisoned(Tensor):
 
     @classmethod
     def __torch_function__(cls, *_call: Any, **_named: Any) -> Any:
-        raise RuntimeError("this attribute is state")
+        raise RuntimeError("at these sizes, the model reads what an earlier call has left")
 
 
 def _poison(_name: str, leaf: Any) -> Any:
@@ -145,6 +145,7 @@ class StateLayout:
     states: dict[str, State] = field(default_factory=dict)
     templates: dict[str, Any] = field(default_factory=dict)  # each attribute with state, once made
     originals: dict[str, Any] = field(default_factory=dict)  # each attribute that a call changes
+    unread: dict[str, Any] = field(default_factory=dict)  # each that calls set, but do not read
     flags: dict[str, bool] = field(default_factory=dict)  # as the first call leaves them
     python_values: list[str] = field(default_factory=list)  # they change, but are no tensors
 
@@ -188,6 +189,8 @@ class ModuleState:
             if self._is_read(name, second, after, changing):
                 _refuse_shared_memory(name, between, written)
                 self._add_state(name, *(x.get(name, _ABSENT) for x in (before, between, after)))
+            else:
+                self.layout.unread[name] = after[name].value
         self.restore()
 
     def _is_read(
@@ -230,6 +233,21 @@ class ModuleState:
 
         for name, template in self.layout.templates.items():
             self._put(name, map_named_leaves(name, template, fill))
+
+    def poison_unread(self) -> None:
+        """Makes it an error to use what the example's calls set and never read."""
+        for name, value in self.layout.unread.items():
+            self._put(name, map_named_leaves(name, value, _poison))
+
+    def unexpected_tensors(self) -> Iterator[tuple[str, Tensor]]:
+        """Those in the attributes that the example's calls left alone."""
+        layout = self.layout
+        known = layout.originals.keys() | layout.templates.keys() | layout.unread.keys()
+        for name, value in self._attributes():
+            if name not in known:
+                yield from (
+                    pair for pair in named_leaves(name, value) if isinstance(pair[1], Tensor)
+                )
 
     def read(self) -> dict[str, Tensor]:
         """The state as it is now."""

@@ -87,8 +87,12 @@ def resample(mode: str, x: Tensor, sizes: Sequence[Any] | None, *settings: Any) 
     """`interpolate`, with PyTorch's sizes and positions. `Resize` serves where it has the same."""
     factors, align_corners = settings[-1], mode == "linear" and settings[0]
     had = x.shape[2:]
-    if mode == "linear" and (sizes or not any(factor % 1 for factor in factors)):
-        return NotImplemented
+    if mode == "linear":
+        # Positions that are rounded in another way drift apart along an axis of any length.
+        is_fixed = not any(isinstance(size, SYMBOLIC) for size in (*had, *(sizes or ())))
+        doubles = factors and not align_corners and all(f in (1, 2, 4, 8, 16) for f in factors)
+        if doubles or (is_fixed and not any(factor % 1 for factor in factors or ())):
+            return NotImplemented
     if mode == "nearest":
         whole = factors or [new // old for new, old in zip(sizes or (), had, strict=True)]
         is_whole = all(not isinstance(f, SYMBOLIC) and _divides_exactly(f) for f in whole)

@@ -1,8 +1,8 @@
 """Finds the axes that may vary, by calling the module at other sizes.
 
-PyTorch's tracer takes shortcuts at sizes of 1, and cannot tell an axis that a layer fixes from one
-that a Python loop freezes. So the trace is made from a sample in which every axis that can grow has
-grown, each to a size of its own; if such an axis then turns out fixed, the trace froze it.
+A trace alone cannot tell an axis that a layer fixes from one that a Python loop freezes. So it is
+made from a sample in which every axis that can grow has grown, each to a size of its own; if the
+code then needs such a size as a plain number, the trace would freeze it.
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -129,7 +129,8 @@ class ShapeProbe:
         """A sample to trace, and the axes in which it differs from the example."""
         sample, groups = dict(self.example), []
         settled = set(self.fixed)
-        for seed in self.leading:
+        # An axis of 1 multiplies the work of every later call when it grows, so those go last.
+        for seed in sorted(self.leading, key=lambda axis: axis.size_in(self.example) == 1):
             if seed in settled:
                 continue
             trials = (self._move(sample, seed, size, settled) for size in other_sizes(sample, seed))
@@ -216,8 +217,8 @@ def _choices(
 def other_sizes(sample: Mapping[str, Tensor], axis: Axis) -> list[int]:
     """Sizes to try for an axis: a new one; double, for strides; half, for a limit on length."""
     had, taken = axis.size_in(sample), {size for x in sample.values() for size in x.shape}
-    near = next(size for size in count(had + 4) if size not in taken and size % 2)
-    return [near, *(size for size in (2 * had, had // 2) if had > 1 and size > 1)]
+    new = (size for size in count(had + (4 if had > 1 else 2)) if size not in taken and size % 2)
+    return [next(new), *([2 * had, had // 2] if had > 3 else [2 * had] if had > 1 else [next(new)])]
 
 
 def read_shapes(shapes: Shapes | None, inputs: Tensors) -> dict[Axis, int]:

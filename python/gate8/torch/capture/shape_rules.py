@@ -308,20 +308,23 @@ def pieces_of(c: RuleContext, x: TensorType, sizes: Shape, dim: int) -> tuple[Sh
 
 
 @shape_rule("split unsafe_split")
-def split(c: RuleContext, x: TensorType, size: Size, dim: int) -> tuple[Shape, ...]:
+def split(
+    c: RuleContext, x: TensorType, size: Size, dim: int, most: int | None = None
+) -> tuple[Shape, ...]:
     whole = len(c.results) - 1
     last = x.shape[dim] - whole * size
     with c.sizes.asked_by(Cause.PYTHON):  # which gets one object for each piece
         if isinstance(size, int):
             c.sizes.specialize((x.shape[dim] + size - 1) // size)
-        elif last is not size:
-            c.sizes.branch(apply("and", apply("lt", 0, last), apply("le", last, size)))
+        else:
+            for pieces in range(1, whole + 1 if len(c.results) == most else whole + 2):
+                c.sizes.branch(apply("lt", pieces * size, x.shape[dim]))
     return pieces_of(c, x, [*[size] * whole, last], dim)
 
 
 @shape_rule("chunk unsafe_chunk")
 def chunks(c: RuleContext, x: TensorType, count: int, dim: int) -> tuple[Shape, ...]:
-    return split(c, x, (x.shape[dim] + count - 1) // count, dim)
+    return split(c, x, (x.shape[dim] + count - 1) // count, dim, count)
 
 
 @shape_rule("unbind")

@@ -218,6 +218,7 @@ class Tracer:
             tensors = [*result.outputs.values(), *result.states.values()]
             with tracer.without_function_modes():
                 results = [recorder.program.read(recorder.slot_of(x)) for x in tensors]
+                self._refuse_new_state(recorder)
         except Exception as cause:
             location = stack.locate(cause)
             if sizes.stopped:
@@ -232,6 +233,15 @@ class Tracer:
         conditions = list(sizes.conditions.values())
         graph = recorder.program.graph
         return Trace(graph, sample, inputs, list(result.outputs), results, shapes, conditions)
+
+    def _refuse_new_state(self, recorder: Recorder) -> None:
+        for name, tensor in self._entry.state.unexpected_tensors():
+            node = recorder.slot_of(tensor).root.node
+            if node is not None and node.meta["depends_on_data"]:
+                raise Error(
+                    f"{name} keeps data between calls, but not at the example's sizes. Pass an "
+                    "example at which it does, or fix the sizes with shapes=."
+                )
 
 
 def _namespaces_of(model: nn.Module, method: object) -> Iterator[dict[str, Any]]:

@@ -89,18 +89,25 @@ class Verification:
             f"the exported model differs from the module, given {shapes}: {disagreement}. {cure}"
         )
 
-    def disagreement(self, sample: Tensors, from_the_start: bool = False) -> str:
-        """How the graph differs from the module at this sample's sizes, if it does."""
-        # Several calls on the example also show whether the module remembers anything else.
-        remembers = self.graph.states or sample is self.probe.example
-        calls = [randomized(sample, seed) for seed in range(_CALLS if remembers else 1)]
+    def disagreement(
+        self, sample: Tensors, repeats: bool = False, from_the_start: bool = False
+    ) -> str:
+        """How the graph differs from the module at this sample's sizes, if it does.
+
+        With `repeats`, a second call shows whether the module remembers more than its state.
+        """
+        count = _CALLS if self.graph.states else 2 if repeats else 1
+        calls = [randomized(sample, seed) for seed in range(count)]
         if sample is self.probe.example:
             calls[0] = sample
         try:
             expected = self._module(calls, from_the_start)
         except Exception:  # the user's code may insist on the example's own values
             calls = [sample]
-            expected = self._module(calls, from_the_start)
+            try:
+                expected = self._module(calls, from_the_start)
+            except Exception as failure:
+                return f"the module itself fails ({type(failure).__name__}: {failure})"
         try:
             actual = run_stream(self.engine, self.graph, calls, {} if from_the_start else calls[0])
         except Error as refusal:
@@ -112,18 +119,13 @@ class Verification:
                     continue
                 if wanted[name].size != got[name].size:
                     return f"{name} has shape {got[name].shape}, not {wanted[name].shape}"
-                again, perturbed = (
-                    self._module(inputs, from_the_start)[index][name]
-                    for inputs in (calls, [_perturbed(call) for call in calls])
-                )
+                again = self._module(calls, from_the_start)[index][name]
+                perturbed = self._module([*map(_perturbed, calls)], from_the_start)[index][name]
                 # A module that does not repeat itself must not pass for ill conditioned.
-                noise = (
-                    0 if difference(wanted[name], again) else difference(wanted[name], perturbed)
-                )
-                if not error <= 3 * noise < math.inf:
-                    return f"{name} is off by {error:.1%}" + (
-                        f" on call {index + 1}" if index else ""
-                    )
+                is_steady = not difference(wanted[name], again)
+                if not (is_steady and error <= 3 * difference(wanted[name], perturbed) < math.inf):
+                    when = f" on call {index + 1}" if index else ""
+                    return f"{name} is off by {error:.1%}{when}"
         return ""
 
     def _module(self, calls: Sequence[Tensors], from_the_start: bool) -> list[Arrays]:
