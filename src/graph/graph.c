@@ -21,8 +21,12 @@ g8_status g8_graph_create(const g8_memory *memory, g8_graph **graph, g8_error *e
     if (!*graph)
         return G8_ERROR_MEMORY;
     (*graph)->arena.memory = *memory;
-    static g8_node no_nodes[1]; /* never written: `nodes + node_count` is undefined for NULL */
+    /* These are never written. They stand in for NULL, to which not even 0 may be added. */
+    static g8_node no_nodes[1];
+    static g8_binding no_ports[1];
     (*graph)->nodes = no_nodes;
+    for (g8_port_kind kind = G8_INPUT; kind <= G8_STATE; kind++)
+        (*graph)->ports[kind] = no_ports;
     return G8_OK;
 }
 
