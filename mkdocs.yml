@@ -42,6 +42,7 @@ nav:
   - Guides:
       - guides/accuracy.md
       - guides/training.md
+      - guides/checkpoints.md
       - guides/einsum.md
       - guides/export.md
       - guides/audio.md

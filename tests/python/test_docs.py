@@ -12,6 +12,7 @@ import native
 
 ROOT = Path(__file__).parents[2]
 PAGES = [*sorted(ROOT.glob("[RC]*.md")), *sorted((ROOT / "docs").rglob("*.md"))]
+OTHER_TOOLS = ("lightning", "safetensors", "transformers")  # which only recipes need
 
 
 def blocks(page):
@@ -28,7 +29,12 @@ def test_the_code_of_a_page_runs(page, tmp_path, monkeypatch):
     module = types.ModuleType("page")  # so that its classes can be pickled
     monkeypatch.setitem(sys.modules, "page", module)
     for code in blocks(page):
-        exec(compile(code, page, "exec"), vars(module))
+        try:
+            exec(compile(code, page, "exec"), vars(module))
+        except ModuleNotFoundError as missing:
+            if missing.name not in OTHER_TOOLS:
+                raise
+            pytest.skip(f"{missing.name} is not installed")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

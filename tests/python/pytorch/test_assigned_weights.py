@@ -52,7 +52,7 @@ def test_weight_dropout_is_quantized_without_its_last_mask(form, scheme):
     assert_same_bits((y, y), (small(x), loaded(x)))
 
 
-@pytest.mark.parametrize("form", ["attribute", "table", "parameter"])
+@pytest.mark.parametrize("form", FORMS)
 def test_weight_dropout_exports_as_integers(form):
     small, x = gate8.quantize(Dropped(form)), torch.randn(6, 2, 16)
     exported = gate8.export(small, x)

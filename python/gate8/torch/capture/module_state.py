@@ -10,6 +10,8 @@ import torch
 from torch import Tensor, nn
 
 from gate8.errors import Error
+from gate8.graph import Slot
+from gate8.torch import storage
 from gate8.torch.capture.complex_ports import as_floats, in_form_of
 from gate8.torch.capture.leaf_names import is_container, map_named_leaves, named_leaves
 from gate8.torch.internals import eager, tracer
@@ -26,12 +28,15 @@ class _Owner:
 
     prefix: str
     tables: list[dict[str, Any]]  # `__dict__` first
+    # A quantized layer's integers and scales. It keeps those of a weight that the model assigns.
+    not_state: frozenset[str] = frozenset()
 
     def attributes(self) -> Iterator[tuple[str, Any]]:
         keys = {key for table in self.tables for key in table}
         for table in self.tables:
             for key, value in table.items():
-                if key not in _BUILT_IN_ATTRIBUTES and not tracer.is_derived(key, keys):
+                is_built_in = key in _BUILT_IN_ATTRIBUTES or key in self.not_state
+                if not is_built_in and not tracer.is_derived(key, keys):
                     yield self.prefix + key, value
 
     def put(self, key: str, value: Any) -> None:
@@ -44,11 +49,21 @@ def _is_plain_object(value: Any) -> bool:
     return isinstance(value, SimpleNamespace) or (own and plain and hasattr(value, "__dict__"))
 
 
+def _quantized_weights(module: nn.Module) -> frozenset[str]:
+    if not isinstance(module, Layer):
+        return frozenset()
+    slots = Slot.WEIGHT, Slot.SCALE
+    return frozenset(
+        storage.name_of(module, w, slot) for w in module.weight_shapes for slot in slots
+    )
+
+
 def _owners(model: nn.Module) -> dict[str, _Owner]:
     found = [
         _Owner(
             f"{path}." if path else "",
             [vars(module), eager.own_buffers(module), eager.own_parameters(module)],
+            _quantized_weights(module),
         )
         for path, module in model.named_modules()
         if not isinstance(module, Layer) or hasattr(module, "float_class")
