@@ -10,6 +10,7 @@
 #include "graph/state_pairs.h"
 #include "graph/stream/stream.h"
 #include "kernels/dispatch.h"
+#include "ops/layers/sparsity.h"
 
 enum { MOST_PORTS = 32, LARGEST_INPUT = 32 << 10, CALLERS = 8 };
 
@@ -210,6 +211,25 @@ static void stream_model(const g8_model *model, uint64_t seed) {
     }
 }
 
+static bool is_saved_as(const g8_graph *graph, const unsigned char *bytes, size_t size) {
+    const size_t written = g8_write_graph(graph, NULL);
+    unsigned char *again = exact_block(written);
+    g8_write_graph(graph, again);
+    /* Every input is given the latest version, but a model is written in the oldest that does. */
+    g8_finish_encoding(&(g8_encoder){again, written, G8_FORMAT_VERSION}, G8_HOLDS_MODEL);
+    const bool same = written == size && !memcmp(again, bytes, size);
+    free(again);
+    return same;
+}
+
+/* A file may hold such a weight in either form, and the writer picks one. */
+static bool may_be_sparse(const g8_graph *graph) {
+    for (g8_id id = 0; id < graph->value_count; id++)
+        if (g8_constant(graph, id) && g8_sparsity_of(g8_constant(graph, id)).blocks)
+            return true;
+    return false;
+}
+
 static void load_and_run(const unsigned char *bytes, size_t size, uint64_t seed) {
     const g8_options options = {{allocate, release, NULL}, MEMORY_LIMIT, NULL};
     g8_model *model;
@@ -217,14 +237,8 @@ static void load_and_run(const unsigned char *bytes, size_t size, uint64_t seed)
     requests = 0;
     if (!succeeded(g8_model_load_memory(bytes, size, &options, &model, &error), &error))
         return;
-    require(g8_write_graph(model->graph, NULL) == size, "a model is saved as it was loaded");
-    unsigned char *again = exact_block(size);
-    g8_write_graph(model->graph, again);
-    /* Every input is given the latest version, but a model is written in the oldest that will do.
-     */
-    g8_finish_encoding(&(g8_encoder){again, size, G8_FORMAT_VERSION}, G8_HOLDS_MODEL);
-    require(!memcmp(again, bytes, size), "a model is saved as it was loaded");
-    free(again);
+    require(is_saved_as(model->graph, bytes, size) || may_be_sparse(model->graph),
+            "a model is saved as it was loaded");
     run_model(model, seed);
     stream_model(model, seed);
     g8_model_free(model);
