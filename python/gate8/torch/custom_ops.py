@@ -1,5 +1,6 @@
 """How a layer appears under `torch.compile` and `torch.export`: as one call of `gate8::layer`."""
 
+import sys
 import uuid
 from collections.abc import Sequence
 from typing import Any
@@ -36,7 +37,7 @@ def layer_of(key: str) -> AbstractLayer:
 def no_torchscript(layer: AbstractLayer) -> Error:
     return layer.layer_error(
         "TorchScript cannot hold a gate8 layer. Use gate8.export(model, inputs), and then save or "
-        "export_onnx on the result."
+        "export_onnx on the result; or call torch.onnx.export with dynamo=True."
     )
 
 
@@ -63,9 +64,21 @@ def _shapes_only(key: str, inputs: Sequence[Any]) -> list[Tensor]:
     layer = layer_of(key)
     if torch.compiler.is_exporting():
         eager.keep_with_program(inputs[0], layer)
+    if "torch.onnx" in sys.modules and torch.onnx.is_in_onnx_export():
+        _offer_onnx_translation()
     execution.check_inputs(layer, layer.graph_template().inputs, inputs)
     shapes = layer.output_shapes(*inputs)
     return [inputs[0].new_empty(shape, dtype=torch.float32) for shape in shapes]
+
+
+def _offer_onnx_translation() -> None:
+    from gate8.torch.internals.onnx_exporter import add_translation
+    from gate8.torch.onnx_translation import write_layer
+
+    add_translation(
+        torch.ops.gate8.layer.default,
+        lambda opset, key, inputs: write_layer(layer_of(key), inputs, opset),
+    )
 
 
 @torch.library.custom_op("gate8::block", mutates_args=())
