@@ -95,3 +95,4 @@ def test_calibration_takes_a_folder_of_recordings(folder):
     module.sample_rate = 44100
     with pytest.raises(gate8.Error, match="mono.wav.*8000 Hz.*44100 Hz"):
         gate8.quantize(module, folder)
+    assert gate8.export(module, clips[0]).metadata == {"sample_rate": "44100"}
