@@ -116,7 +116,7 @@ class ModelModule(nn.Module):
     def _state_for(self, inputs: Sequence[Tensor | None]) -> list[Tensor]:
         """The initial state has one row, which each row of a batch starts from."""
         signature = self.wrapped.signature
-        sizes = {
+        sizes: dict[object, int] = {
             axis: size
             for spec, x in zip(signature.inputs, inputs, strict=True)
             if x is not None

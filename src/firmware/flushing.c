@@ -17,10 +17,10 @@ static size_t call_frames(g8_fixed_ports ports) {
 }
 
 size_t g8_flush_calls(g8_fixed_ports ports) {
-    if (!ports.timing->has_end || !call_frames(ports))
+    const size_t frames = call_frames(ports);
+    if (!ports.timing->has_end || !frames)
         return 0;
-    return g8_max(
-        g8_divide_up((size_t)(ports.timing->tail[0] * ports.timing->chunk), call_frames(ports)), 1);
+    return g8_max(g8_divide_up((size_t)(ports.timing->tail[0] * ports.timing->chunk), frames), 1);
 }
 
 static void print_outputs(g8_folder *folder, g8_fixed_ports ports, bool typed) {

@@ -97,8 +97,7 @@ static bool are_same(const comparison *c, const g8_id *ids, size_t count) {
     return true;
 }
 
-/* All streams must take the same steps, and a step must leave each carried value joined as it was.
- */
+/* All streams must take the same steps, and each carried value must stay joined as it was. */
 static bool loop_keeps_rows_apart(const comparison *c, const g8_node *node) {
     const bool begins = g8_begins_loop(node->op);
     if (!are_same(c, node->inputs, begins ? G8_BEGIN_INITIAL : G8_END_CURRENT))

@@ -37,8 +37,8 @@ static bool only_moves(const g8_node *node) {
         node->op->name);
 }
 
-/* Whether the input's elements, and not only its shape or its role as a setting, reach the outputs.
- */
+/* Whether the input's elements, and not only its shape or its role as a setting, reach the
+ * outputs. */
 static bool is_data(const search *s, const g8_node *node, size_t input) {
     return g8_probed(&s->probe, node->inputs[input]) && g8_probed(&s->probe, node->outputs[0]) &&
            !node->op->reads_shapes_only && !g8_is_value_input(node->op, input);

@@ -21,7 +21,7 @@ static void refuse_shuffling(g8_streamer *s) {
 static g8_frames rescaled(g8_streamer *s, g8_frames frames, size_t behind, size_t new_behind) {
     const int64_t common = g8_common_divisor((int64_t)behind, (int64_t)new_behind);
     const int64_t times = (int64_t)behind / common, over = (int64_t)new_behind / common;
-    if (!g8_require_multiple(s, frames.rate, over))
+    if (over < 1 || !g8_require_multiple(s, frames.rate, over))
         return frames;
     const int64_t lag = (frames.lag + over - 1) / over * over;
     frames = g8_reframe(s, frames, lag, (frames.extra + lag - frames.lag) / over * over);

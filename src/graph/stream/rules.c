@@ -44,8 +44,8 @@ static void check_timeless_input(g8_streamer *s, size_t input, size_t output, si
     }
 }
 
-/* The output's time axis, if the node keeps that of each input. G8_NO_AXIS if it ignores them all.
- */
+/* The output's time axis, if the node keeps that of each input. G8_NO_AXIS if it ignores
+ * them all. */
 static size_t kept_axis(g8_streamer *s, size_t output) {
     size_t axis = G8_NO_AXIS;
     for (size_t i = 0; i < s->node->input_count; i++) {
@@ -89,7 +89,7 @@ static void stream_kept(g8_streamer *s) {
     size_t *axes = g8_stream_take(s, node->output_count, sizeof *axes);
     for (size_t i = 0; axes && i < node->output_count; i++)
         axes[i] = kept_axis(s, i);
-    if (g8_has_failed(s))
+    if (!values || !axes || g8_has_failed(s))
         return;
     size_t with_frames = 0, leader = 0;
     for (size_t i = node->input_count; i-- > 0;) {

@@ -1,7 +1,6 @@
 #include "graph/stream/sizes.h"
 
-/* Slopes and offsets are ratios of small integers, so whatever is this near a whole number is one.
- */
+/* Slopes and offsets are ratios of small integers, so what is this near a whole number is one. */
 static const double NEARLY = 1e-7;
 /* Doubles beyond this are whole, and clips are shorter. */
 static const double HUGE_SIZE = 0x1p52;
