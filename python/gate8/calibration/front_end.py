@@ -9,12 +9,18 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Protocol, TypeAlias
 
+import numpy as np
+
 from gate8.calibration.counters import Counters
 from gate8.calibration.parameters import Parameters
 from gate8.graph import Array, Node
 from gate8.reporting import LayerRecord, Measurement
 
 Outputs: TypeAlias = dict[str, Array]
+
+
+class Scores(np.ndarray[tuple[int, int], np.dtype[np.float32]]):
+    """An output with a row for each step of a decoding loop, which chose the highest score."""
 
 
 @dataclass(frozen=True)
@@ -41,6 +47,9 @@ class FrontEnd(Protocol):
 
     def copy(self) -> "FrontEnd":
         """The same model for inference, with a state of its own."""
+
+    def discard(self) -> None:
+        """Free what a copy has built in order to run."""
 
     def parameters(self) -> Parameters:
         """What the model is called with."""
@@ -82,6 +91,9 @@ class Recorder(Protocol):
 
     def replay(self, call: RecordedCall) -> None:
         """Make a recorded call."""
+
+    def close(self) -> None:
+        """Stop recording."""
 
 
 class Pair(Protocol):

@@ -35,6 +35,9 @@ class GraphFrontEnd:
     def copy(self) -> "GraphFrontEnd":
         return self
 
+    def discard(self) -> None:
+        pass
+
     def parameters(self) -> Parameters:
         return Parameters.of(self.model)
 
@@ -187,6 +190,10 @@ class _GraphRecorder:
         with self._listening:
             self._listener(call, floats_of(outputs) or {n: 1.0 * a for n, a in outputs.items()})
         return results
+
+    def close(self) -> None:
+        """Its model refers back to it, which would keep the engine until Python next collects."""
+        vars(self).clear()
 
     def replay(self, call: RecordedCall) -> None:
         """Make a recorded call, which may be one of the module that the model was exported from."""

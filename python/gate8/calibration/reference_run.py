@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gate8.calibration.data import DataSet
-from gate8.calibration.front_end import CallListener, FrontEnd, Outputs, RecordedCall
+from gate8.calibration.front_end import CallListener, FrontEnd, Outputs, RecordedCall, Scores
 from gate8.calibration.spool import Spool
 from gate8.containers import arrays_in
 from gate8.errors import Error
@@ -175,6 +175,8 @@ class ReferenceRun:
                 outputs = dict(zip(expected, outputs.values(), strict=True))  # named otherwise
             for name, wanted in expected.items():
                 got = outputs.get(name, wanted.ravel()[:0])
+                if isinstance(wanted, Scores) and isinstance(got, Scores):
+                    wanted, got = _until_they_part(wanted, got)
                 own = Deviation()
                 own.add(wanted, got)
                 deviations[name] += own
@@ -198,8 +200,21 @@ class ReferenceRun:
         with model.repeatably():
             for call in self._calls:
                 recorder.replay(call)
+        recorder.close()
+        model.discard()
+
+
+def _until_they_part(expected: Array, actual: Array) -> tuple[Array, Array]:
+    """After one choice differs, two decoders score different things."""
+    steps = min(len(expected), len(actual))
+    (differing,) = np.nonzero(np.asarray(expected[:steps].argmax(1) != actual[:steps].argmax(1)))
+    steps = differing[0] + 1 if differing.size else steps
+    return np.asarray(expected[:steps]), np.asarray(actual[:steps])
 
 
 def _drive(data: DataSet, model: FrontEnd, listener: CallListener) -> None:
+    recorder = model.record(listener)
     with model.repeatably():
-        data.drive(model.record(listener).front_end)
+        data.drive(recorder.front_end)
+    recorder.close()
+    model.discard()

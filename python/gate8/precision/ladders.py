@@ -77,6 +77,11 @@ class Ladders:
         """Its share of the product's own sums."""
         return self._noise[name, precision]
 
+    def unclipped(self, mix: Mix) -> Mix:
+        """The mix with dynamic scales wherever they are allowed."""
+        dynamic = {name: replace(one, scheme="dynamic") for name, one in mix.items()}
+        return mix | {name: rung for name, rung in dynamic.items() if rung in self._rungs[name]}
+
     def steps(self, mix: Mix, node: object) -> Iterator[Mix]:
         """Each way to move one product of the node, up or down. That product comes first."""
         names = self.nodes[node]

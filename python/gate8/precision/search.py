@@ -150,10 +150,10 @@ class _Search:
         mix = self._ladders.start
         if self._meter.worst(mix) > 1:
             mix = self._climb()
-            if self._meter.worst(mix) > 1:
-                self._fall_short(mix)
-            elif mix != self._ladders.start:
-                mix = self._with_reserve(self._trim(mix))
+        if self._meter.worst(mix) > 1:
+            self._fall_short(mix)
+        else:
+            mix = self._with_reserve(self._trim(mix) if self._known else mix)
         return self._explained(mix), self._meter.held_back_db(mix)
 
     def _climb(self) -> Mix:
@@ -162,8 +162,7 @@ class _Search:
             if attempt in (0, _ROUNDS // 2):
                 self._blame(mix)
             # What the sum of the parts overlooked comes off the allowance, and more each time.
-            overlooked = self._meter.worst(mix) / max(float(self._predict(mix).max()), 1e-30)
-            raised = self._raise_until(mix, 0.95 ** (2**attempt) / max(overlooked, 1))
+            raised = self._raise_until(mix, 0.95 ** (2**attempt) / self._overlooked(mix))
             if self._meter.worst(raised) <= 1:
                 return raised
             mix = raised
@@ -256,8 +255,21 @@ class _Search:
     def _with_reserve(self, mix: Mix) -> Mix:
         """Other data is often harder, the more so if the error varies within this data."""
         factor = 1 + min(self._meter.unevenness_db(mix) / _RESERVE_DB, 1)
-        safer = self._raise_until(mix, 10 ** (-factor * _RESERVE_DB / 10), factor * _RESERVE_COST)
+        allowance = 10 ** (-factor * _RESERVE_DB / 10)
+        if self._meter.worst(mix) <= allowance:
+            return mix
+        # Static scales suffer most from other data, and dynamic ones cost next to nothing.
+        safer = self._ladders.unclipped(mix)
+        if self._meter.worst(safer) > allowance:
+            if not self._known:
+                self._blame(safer)
+            allowance /= self._overlooked(safer)
+            safer = self._raise_until(safer, allowance, factor * _RESERVE_COST)
         return safer if self._meter.worst(safer) <= 1 else mix
+
+    def _overlooked(self, mix: Mix) -> float:
+        """The factor by which the mix's error passes the sum of its parts, if it does."""
+        return max(self._meter.worst(mix) / max(float(self._predict(mix).max()), 1e-30), 1)
 
     def _fall_short(self, top: Mix) -> None:
         errors = np.maximum(self._meter.errors(top), self._meter.errors(top, final=True))
@@ -290,6 +302,6 @@ class _Search:
 
     def _reason(self, names: Sequence[str]) -> str:
         start = {name: self._ladders.start[name] for name in names}
-        _, snr_db = self._meter.furthest(self._predict(start))
         reason = f"raised from {start[names[0]]} for min_snr_db={self._goal.snr_db:g}"
+        snr_db = self._meter.furthest(self._predict(start))[1] if self._known else math.inf
         return f"{reason}: alone, that left {snr_db:.0f} dB" if snr_db < math.inf else reason

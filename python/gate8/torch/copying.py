@@ -34,17 +34,18 @@ def copy_model(model: Model, sharing: Iterable[Tensor] = ()) -> Model:
     """A deep copy, in which closures over the model's modules refer to their copies.
 
     Hooks are shared, so that they report to whoever registered them, and so is whatever cannot be
-    copied, such as a lock or an open file. So are the tensors in `sharing`.
+    copied, such as a lock or an open file. The copies of the tensors in `sharing` use their
+    memory.
     """
     modules = {id(module) for module in model.modules()}
     hooks = [hook for one in model.modules() for t in eager.hook_tables(one) for hook in t.values()]
     shared: list[object] = [hook for hook in hooks if not _belongs_to(modules, hook)]
-    shared += sharing
+    aliases = {id(tensor): _alias_of(tensor) for tensor in sharing}
     with torch.inference_mode(False), _CutHistory():
         try:
-            result, copies = _deep_copy(model, shared)
+            result, copies = _deep_copy(model, shared, aliases)
         except _CANNOT_COPY:
-            result, copies = _deep_copy(model, [*shared, *_uncopyable(model)])
+            result, copies = _deep_copy(model, [*shared, *_uncopyable(model)], aliases)
     parts = {
         id(part): copies.get(id(part), part) for part in (*model.modules(), *model.parameters())
     }
@@ -62,9 +63,18 @@ def in_eval_mode(model: Model) -> Model:
     return model
 
 
-def _deep_copy(model: Model, shared: list[object]) -> tuple[Model, dict[int, Any]]:
+@torch.inference_mode(False)
+def _alias_of(tensor: Tensor) -> Tensor:
+    with eager.plain_tensors():
+        is_parameter = isinstance(tensor, nn.Parameter)
+        return nn.Parameter(tensor.data, tensor.requires_grad) if is_parameter else tensor.data
+
+
+def _deep_copy(
+    model: Model, shared: list[object], aliases: Mapping[int, Tensor]
+) -> tuple[Model, dict[int, Any]]:
     """The copy, and that of each part by its original's id."""
-    copies: dict[int, Any] = {id(item): item for item in shared}
+    copies: dict[int, Any] = {id(item): item for item in shared} | dict(aliases)
     special = [module for module in model.modules() if _copies_itself(module)]
     reduced = [_reduce(module) for module in special]
     for module, (make, arguments, _) in zip(special, reduced, strict=True):

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import nn
 
-from gate8 import _core, old_names, reporting
+from gate8 import _core, reporting
 from gate8.calibration.counters import Counters
 from gate8.calibration.front_end import CallListener, FrontEnd, LayerListener, Pair
 from gate8.calibration.graph_front_end import GraphPair
@@ -38,7 +38,14 @@ class ModuleFrontEnd:
     model: nn.Module
 
     def copy(self) -> "ModuleFrontEnd":
-        return ModuleFrontEnd(in_eval_mode(copy_sharing_weights(self.model)))
+        own = (one for layer in weighted_layers(self.model) for one in _weights_of(layer))
+        integers = [one for one in own if not one.is_floating_point()]  # nothing writes to them
+        return ModuleFrontEnd(in_eval_mode(copy_model(self.model, integers)))
+
+    def discard(self) -> None:
+        """A module is part of cycles, which would keep its engines until Python next collects."""
+        for layer in weighted_layers(self.model):
+            layer.run_through(None)
 
     def parameters(self) -> Parameters:
         return parameters_of(self.model)
@@ -125,9 +132,17 @@ class ModulePair:
 
 
 def copy_sharing_weights(model: nn.Module) -> nn.Module:
-    """A copy that shares the weights of the layers which only gate8's code reads."""
-    own = (layer for layer in weighted_layers(model) if not _is_tracked(layer))
-    return copy_model(model, [tensor for layer in own for tensor in _weights_of(layer)])
+    """A copy of one of gate8's own copies. Weights that the model's code touches are its own."""
+    untouched = (layer for layer in weighted_layers(model) if not _is_touched(layer))
+    return copy_model(model, [one for layer in untouched for one in _weights_of(layer)])
+
+
+def take_findings(observed: nn.Module, model: nn.Module) -> None:
+    """Tell `model` what its copy's code did with the weights, over the data."""
+    weight_calls.copy_calls(observed, model)
+    read = {layer.layer_name for layer in weighted_layers(observed) if layer.weight_was_read}
+    for layer in weighted_layers(model):
+        layer.weight_was_read |= layer.layer_name in read
 
 
 def running_on(model: nn.Module, engines: Mapping[str, _core.Engine]) -> nn.Module:
@@ -136,16 +151,16 @@ def running_on(model: nn.Module, engines: Mapping[str, _core.Engine]) -> nn.Modu
     for layer in weighted_layers(result):
         if (engine := engines.get(layer.layer_name)) is None:
             continue
-        if not _is_tracked(layer) and not isinstance(layer, CallLayer):
+        if not _is_touched(layer):
             layer.run_through(engine.run)
         elif layer.is_quantized() or any(one.weights != 32 for one in products_of(engine)):
             layer.adopt_graph(Graph.of(engine))
     return result
 
 
-def _is_tracked(layer: Layer) -> bool:
-    """Whether the model's own code may read or set the layer's weights."""
-    return old_names.OWNER in vars(layer) or layer.weights_are_assigned
+def _is_touched(layer: Layer) -> bool:
+    """Whether the layer's weights count elsewhere than in its own runs."""
+    return layer.weight_was_read or layer.weights_are_assigned or isinstance(layer, CallLayer)
 
 
 def _weights_of(layer: Layer) -> list[torch.Tensor]:
@@ -208,10 +223,10 @@ def _swapped(module: nn.Module, replay: Callable[[FrontEnd], None]) -> nn.Module
     model = swap(module)
     if not layers(module):
         weight_calls.attach(model)
-        probe = ModuleFrontEnd(model).copy()
+        probe = ModuleFrontEnd(in_eval_mode(copy_sharing_weights(model)))
         weight_calls.observe(probe.model, lambda _layer, _precision: None)
         replay(probe)
-        weight_calls.copy_calls(probe.model, model)
+        take_findings(probe.model, model)
     return model
 
 

@@ -33,6 +33,7 @@ from gate8.torch.training import buffers
 from gate8.torch.training.frozen_ranges import FrozenRangeAlarm
 from gate8.torch.training.stale_optimizer import notice_stale_optimizer
 from gate8.torch.training.trainer import Trainer
+from gate8.torch.weight_calls.call_layer import CallLayer
 
 _NO_RANGE = "dynamic where no data, or only zeros, reached it"
 
@@ -128,7 +129,8 @@ def convert(model: Model, *, inplace: Literal[False] = False) -> Model:
         for layer in trainers:
             make_weights_plain(layer)
     link_tied_layers(result)
-    for layer in trainers:
+    # A call may compute its weight from the floats of a layer, which are gone once that is done.
+    for layer in sorted(trainers, key=lambda one: not isinstance(one, CallLayer)):
         finish_training(layer)
     weight_calls.quantize(result)
     result.zero_grad()

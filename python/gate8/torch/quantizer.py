@@ -22,7 +22,13 @@ from gate8.errors import Error
 from gate8.graph import Graph
 from gate8.options import ALL_METHODS, FLOAT, Method, Options, Precision, precision_of
 from gate8.torch import storage, weight_calls
-from gate8.torch.front_end import ModuleFrontEnd, copy_sharing_weights, running_on, weighted_layers
+from gate8.torch.front_end import (
+    ModuleFrontEnd,
+    copy_sharing_weights,
+    running_on,
+    take_findings,
+    weighted_layers,
+)
 from gate8.torch.layers.base import Layer
 from gate8.torch.layers.embedding import Table
 from gate8.torch.layers.recurrent import Recurrence
@@ -41,7 +47,6 @@ class ModuleQuantizer:
         self._options = chosen
         self._observers: dict[str, Observer] = {}
         self._tuners: dict[str, Tuner] = {}
-        self._read: set[str] = set()
 
     def layers(self) -> list[options.Layer]:
         return matchable_layers(self._model)
@@ -59,8 +64,8 @@ class ModuleQuantizer:
         weight_calls.set_precisions(observing, precisions, self._options.strict)
         weight_calls.observe(observing, start_observing)
         data.drive(ModuleFrontEnd(observing).record(listener, outputs=False).front_end)
-        weight_calls.copy_calls(observing, self._model)
-        self._read = {one.layer_name for one in weighted_layers(observing) if one.weight_was_read}
+        take_findings(observing, self._model)
+        ModuleFrontEnd(observing).discard()
         for layer in weighted_layers(self._model):
             if observer := self._observers.get(layer.layer_name):
                 # What the data says about rounding differs from layer to layer, and would undo a
@@ -113,20 +118,21 @@ class ModuleQuantizer:
     def start_training_from(self, student: nn.Module, precisions: Mapping[str, Precision]) -> None:
         """Give a copy in QAT the calls that the data met, and all that was fitted to it."""
         weight_calls.copy_calls(self._model, student)
-        # A call's weight is computed from the rounded weights of layers, so those come first.
-        for layer in sorted(weighted_layers(student), key=lambda one: isinstance(one, CallLayer)):
+        read = {one.layer_name for one in weighted_layers(self._model) if one.weight_was_read}
+        for layer in weighted_layers(student):
             tuner, trainer = self._tuners.get(layer.layer_name), layer.layer_trainer
             if tuner is None or trainer is None:
                 continue
             own = own_precisions(layer, precisions)
             if list(own.values()) != list(trainer.precisions.values()):  # a call, which has its own
                 layer.start_training(list(own.values()), self._options.strict)
-            start_from(layer, tuner, own, layer.layer_name in self._read)
+            if isinstance(layer, CallLayer) and not layer.description.same_matrix:
+                layer.description = replace(layer.description, from_float=True)
+            start_from(layer, tuner, own, layer.layer_name in read)
 
     def _is_only_read(self, layer: Layer) -> bool:
         """Whether the data never called the layer, but the model read its weight."""
-        name = layer.layer_name
-        return name in self._read and not self._observers[name].counts().any()
+        return layer.weight_was_read and not self._observers[layer.layer_name].counts().any()
 
 
 def own_precisions(layer: Layer, precisions: Mapping[str, Precision]) -> dict[str, Precision]:

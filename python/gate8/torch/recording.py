@@ -12,7 +12,14 @@ from torch import nn
 from torch.nn.utils.rnn import PackedSequence
 
 from gate8.calibration.audio import RATE_KEYS, stated_rate
-from gate8.calibration.front_end import CallListener, FrontEnd, Outputs, RecordedCall, floats_of
+from gate8.calibration.front_end import (
+    CallListener,
+    FrontEnd,
+    Outputs,
+    RecordedCall,
+    Scores,
+    floats_of,
+)
 from gate8.calibration.parameters import Parameters
 from gate8.containers import arrays_in, copy_arrays, is_array, is_packed, leaves, map_arrays
 from gate8.graph import Array
@@ -83,6 +90,7 @@ class ModuleRecorder:
         self._takes_outputs = outputs
         self._call = _CallUnderWay()
         self._listening = threading.Lock()
+        self._wrapped: list[tuple[dict[str, Any], str, dict[str, Any]]] = []
         for path, module in list(model.named_modules()):
             for method in {"forward", *_own_methods(module)}:
                 self._wrap(path, module, method)
@@ -92,6 +100,13 @@ class ModuleRecorder:
         method = getattr(self._model.get_submodule(str(call.target)), call.method)
         with torch.no_grad():
             method(*copy_arrays(call.arguments), **copy_arrays(call.keywords))
+
+    def close(self) -> None:
+        """The wrappers refer back to their modules, which would keep those in memory."""
+        for attributes, name, before in self._wrapped:
+            attributes.pop(name, None)
+            attributes.update(before)
+        self._wrapped.clear()
 
     def _wrap(self, path: str, module: nn.Module, name: str) -> None:
         method = getattr(module, name)
@@ -107,6 +122,8 @@ class ModuleRecorder:
                 self._call.inner.append((path, result))
             return result
 
+        before = {name: vars(module)[name]} if name in vars(module) else {}
+        self._wrapped.append((vars(module), name, before))
         vars(module)[name] = recorded
 
     def _outermost(self, call: RecordedCall, run: Callable[[], Any]) -> Any:
@@ -131,8 +148,16 @@ class ModuleRecorder:
         if not outputs and inner:
             last = inner[-1][0]
             parts = [a for path, part in inner if path == last for a in arrays_in(part)]
-            outputs = {last: np.concatenate([_as_array(part).ravel() for part in parts])}
+            outputs = {last: _joined(list(map(_as_array, parts)))}
         return outputs
+
+
+def _joined(parts: list[Array]) -> Array:
+    widths = {part.shape[-1:] for part in parts}
+    flat = np.concatenate([part.ravel() for part in parts])
+    if len(widths) > 1 or not flat.size or not parts[0].ndim:
+        return flat
+    return flat.reshape(-1, parts[0].shape[-1]).view(Scores)
 
 
 def _is_leaf_with_tensors(module: nn.Module) -> bool:

@@ -29,6 +29,7 @@ pytestmark = pytest.mark.filterwarnings(
     "error::gate8.QuantizationWarning",
     "ignore:.*too little to judge",  # a few rows are enough to meet a call
     "ignore:the quantized model is poor",  # at 4 bits
+    "ignore:the quantized model takes",  # 16 bits beside a float parameter
 )
 both_owners = pytest.mark.parametrize("bare", [False, True], ids=["layer", "parameter"])
 every_scheme = pytest.mark.parametrize("scheme", SCHEMES)

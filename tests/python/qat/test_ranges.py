@@ -35,7 +35,9 @@ MODELS = {
     "transposed": lambda: First(nn.ConvTranspose1d(32, 24, 3, 2), True),
     "parameter": lambda: Calling("operator", bare=True),
     "computed": lambda: Calling("computed", bare=False),
-    "nothing summed": lambda: Calling(lambda w, v, x: (w + w.flip(0))[:5] * x, bare=False),
+    "nothing summed": lambda: Calling(
+        lambda w, v, x: torch.einsum("bti,ti->bti", x, (w + w.flip(0))[:5]), bare=False
+    ),
 }
 
 

@@ -228,6 +228,30 @@ def test_a_function_that_prepares_the_model_is_run_again():
     assert min(gate8.report(gate8.quantize(Prepared(), drive)).snr_db.values()) > 35
 
 
+class Decoder(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.cell, self.head = nn.GRUCell(32, 32), nn.Linear(32, 32)
+
+    def decode(self, hidden):
+        said = [0]
+        for _ in range(60):
+            hidden = self.cell(5 * torch.eye(32)[said[-1:]], hidden)
+            said.append(int(self.head(hidden).argmax()))
+        return said
+
+
+def test_a_decoder_is_judged_only_until_a_choice_differs():
+    model, starts = Decoder(), torch.randn(12, 1, 32)
+
+    def drive(one):
+        return list(map(one.decode, starts))
+
+    quantized = gate8.quantize(model, drive, overrides={"head": {"weights": 4}})
+    assert drive(quantized) != drive(model)
+    assert gate8.compare(model, quantized, drive).snr_db["head"] > 20
+
+
 def test_the_check_runs_less_data_than_calibration_did():
     model, calls = linear(normal(16, 32)), []
     model[0].register_forward_hook(lambda *_: calls.append(None))

@@ -31,11 +31,14 @@ class Description:
     rearranged: bool  # the matrix has each element of the source once, and no other
     same_matrix: bool  # and in the same place, so that the two can share their integers
     refusal: str = ""  # why the call stays float
+    from_float: bool = False  # in QAT its weight comes from the float sources, as in calibration
 
     def to_tensor(self) -> Tensor:
         fields = asdict(self)
         if self.layout.window is None:
             del fields["layout"]["window"]
+        if not self.from_float:
+            del fields["from_float"]
         text = json.dumps(fields).encode()
         return torch.frombuffer(bytearray(text), dtype=torch.uint8).clone()
 
@@ -54,7 +57,7 @@ def _with_tuples(fields: dict[str, Any]) -> dict[str, Any]:
 class Replayer(Protocol):
     """Computes a value from a model's weights: see `weights.Registry`."""
 
-    def replay(self, recipe: str) -> Tensor: ...
+    def replay(self, recipe: str, rounded: bool = True) -> Tensor: ...
 
 
 class CallLayer(Layer):
@@ -108,7 +111,8 @@ class CallLayer(Layer):
         if recipe is None or self.description.refusal:
             return self.layout.to_matrix(torch.zeros(()).expand(self.layout.shape))  # for its size
         with eager.plain_tensors():
-            value = self.registry.replay(recipe) if self.given is None else self.given
+            rounded = not self.description.from_float
+            value = self.registry.replay(recipe, rounded) if self.given is None else self.given
             return self.layout.to_matrix(value.float())
 
     def adopt_graph(self, graph: Graph) -> None:

@@ -76,9 +76,10 @@ class Registry:
     def buffers(self) -> list["Buffer"]:
         return [source for source in self.sources.values() if isinstance(source, Buffer)]
 
-    def replay(self, recipe: str) -> Tensor:
-        """In QAT, from the rounded weights: those are what the converted model will have."""
-        return recipes.replay(recipe, lambda name: self.sources[name].rounded_values())
+    def replay(self, recipe: str, rounded: bool = True) -> Tensor:
+        """In QAT, `rounded` weights are what the converted model will have."""
+        values_of = Source.rounded_values if rounded else Source.float_values
+        return recipes.replay(recipe, lambda name: values_of(self.sources[name]))
 
     def calls_from(self, source: "Source") -> list[tuple[SourceOwner, CallLayer]]:
         """The calls whose weight is computed from `source`."""
@@ -297,13 +298,25 @@ class Source:
         return trainer is not None and trainer.precision != FLOAT
 
     def rounded_values(self) -> Tensor:
-        layer = self.layer
+        layer = self._layer_in_training()
         if layer is None or layer.layer_trainer is None:
             return self.read()
+        return layer.layer_trainer.fake_quantized(layer, self.attribute)
+
+    def float_values(self) -> Tensor:
+        layer = self._layer_in_training()
+        with eager.plain_tensors():
+            return self.read() if layer is None else layer.own_tensor(self.attribute)
+
+    def _layer_in_training(self) -> Layer | None:
+        """With its weight up to date."""
+        layer = self.layer
+        if layer is None or layer.layer_trainer is None:
+            return None
         if self._computed is not None:  # it is as old as the layer's last call
             with eager.plain_tensors():
                 eager.run_weight_hooks(layer)
-        return layer.layer_trainer.fake_quantized(layer, self.attribute)
+        return layer
 
     def shares_memory(self, tensor: Tensor) -> bool:
         return eager.is_alias(tensor, self.read())
