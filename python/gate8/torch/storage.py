@@ -145,11 +145,22 @@ def is_empty(layer: AbstractLayer) -> bool:
 
 
 def require_values(layer: AbstractLayer) -> None:
+    for weight in layer.weight_shapes:
+        assigned = vars(layer).get(weight, eager.own_parameters(layer).get(weight))
+        if assigned is not None and eager.is_traced(assigned):
+            raise varying_weight(layer, weight)
     if is_empty(layer):
         raise Error(
             f"{layer.layer_name} is on meta, and has no values yet. Load its weights first, with "
             "load_state_dict(checkpoint, assign=True)."
         )
+
+
+def varying_weight(layer: AbstractLayer, weight: str) -> Error:
+    return layer.layer_error(
+        f"the model sets {weight} to other values from call to call, and an exported layer has "
+        "fixed weights. Compute that product with torch.matmul, or set the weight once."
+    )
 
 
 def await_checkpoint(layer: AbstractLayer, precision: Precision) -> None:

@@ -60,6 +60,14 @@ def test_weight_dropout_exports_as_integers(form):
     assert_same_bits(small(x), exported(x))
 
 
+@pytest.mark.parametrize("form", FORMS)
+def test_weight_dropout_exports_in_float_without_its_last_mask(form):
+    model, x = Dropped(form), torch.randn(6, 2, 16)
+    if form != "absent":
+        model(x)
+    assert snr_db(gate8.export(model, x)(x), model.eval()(x)) > 100
+
+
 @pytest.mark.parametrize("form", ["attribute", "table", "absent", "functional"])
 def test_weight_dropout_trains(form):
     model, x = Dropped(form), torch.randn(20, 4, 16)
@@ -86,8 +94,9 @@ def test_weights_that_depend_on_the_input_are_followed_and_never_frozen():
     small = gate8.quantize(model, data[:3])
     assert gate8.report(small).layers[0].scheme == "dynamic"
     assert all(snr_db(model(x), small(x)) > 35 for x in data)
-    with pytest.raises(gate8.Error, match="layer: the model sets weight"):
-        gate8.export(small, data[0])
+    for one in (small, model):
+        with pytest.raises(gate8.Error, match="layer: the model sets weight"):
+            gate8.export(one, data[0])
 
 
 @torch.no_grad()

@@ -28,7 +28,7 @@ class _Owner:
 
     prefix: str
     tables: list[dict[str, Any]]  # `__dict__` first
-    # A quantized layer's integers and scales. It keeps those of a weight that the model assigns.
+    # A layer's weights, in any precision. It keeps those that the model assigns.
     not_state: frozenset[str] = frozenset()
 
     def attributes(self) -> Iterator[tuple[str, Any]]:
@@ -40,7 +40,8 @@ class _Owner:
                     yield self.prefix + key, value
 
     def put(self, key: str, value: Any) -> None:
-        next((table for table in self.tables if key in table), self.tables[0])[key] = value
+        if key not in self.not_state:
+            next((table for table in self.tables if key in table), self.tables[0])[key] = value
 
 
 def _is_plain_object(value: Any) -> bool:
@@ -49,13 +50,12 @@ def _is_plain_object(value: Any) -> bool:
     return isinstance(value, SimpleNamespace) or (own and plain and hasattr(value, "__dict__"))
 
 
-def _quantized_weights(module: nn.Module) -> frozenset[str]:
+def _weights_of(module: nn.Module) -> frozenset[str]:
     if not isinstance(module, Layer):
         return frozenset()
     slots = Slot.WEIGHT, Slot.SCALE
-    return frozenset(
-        storage.name_of(module, w, slot) for w in module.weight_shapes for slot in slots
-    )
+    stored = [storage.name_of(module, w, slot) for w in module.weight_shapes for slot in slots]
+    return frozenset((*module.weight_shapes, *stored))
 
 
 def _owners(model: nn.Module) -> dict[str, _Owner]:
@@ -63,7 +63,7 @@ def _owners(model: nn.Module) -> dict[str, _Owner]:
         _Owner(
             f"{path}." if path else "",
             [vars(module), eager.own_buffers(module), eager.own_parameters(module)],
-            _quantized_weights(module),
+            _weights_of(module),
         )
         for path, module in model.named_modules()
         if not isinstance(module, Layer) or hasattr(module, "float_class")
@@ -171,7 +171,9 @@ class ModuleState:
     def __init__(self, model: nn.Module, layout: StateLayout | None = None) -> None:
         self._owners = _owners(model)
         self._saved = [
-            (table, dict(table)) for owner in self._owners.values() for table in owner.tables
+            (table, dict(table), _BUILT_IN_ATTRIBUTES | owner.not_state)
+            for owner in self._owners.values()
+            for table in owner.tables
         ]
         self.layout = layout or StateLayout()
 
@@ -230,10 +232,10 @@ class ModuleState:
 
     def restore(self) -> None:
         """Put every attribute back as it was before the first call."""
-        for table, saved in self._saved:
-            for key in table.keys() - saved.keys() - _BUILT_IN_ATTRIBUTES:
+        for table, saved, left in self._saved:
+            for key in table.keys() - saved.keys() - left:
                 del table[key]
-            table.update({key: saved[key] for key in saved.keys() - _BUILT_IN_ATTRIBUTES})
+            table.update({key: saved[key] for key in saved.keys() - left})
         for name, value in self.layout.originals.items():
             self._put(name, map_named_leaves(name, value, _copy))
 

@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from gate8._core import ACTIVATION16_MAX, SCALE_FLOOR, WEIGHT_LIMITS
-from gate8.torch.internals import eager
 
 
 class _Substitute(torch.autograd.Function):
@@ -22,7 +21,7 @@ class _Substitute(torch.autograd.Function):
         return gradient if context.passes is None else gradient * context.passes, None, None
 
 
-_substitute = eager.direct_apply(_Substitute)
+_substitute: Any = _Substitute.apply
 
 
 def straight_through(source: Tensor, value: Tensor, passes: Tensor | None = None) -> Tensor:

@@ -53,7 +53,7 @@ def quantized(layer: Layer, weight: str, value: object, last: Assignment | None)
     if np.array_equal(integers, old_integers) and np.array_equal(scales, old_scales):
         return Assignment(bytearray(memory), held)
     if eager.is_capturing():
-        raise varies_in_capture(layer, weight)
+        raise storage.varying_weight(layer, weight)
     with torch.inference_mode(False):
         scale = nn.Parameter(torch.from_numpy(scales), held[1].requires_grad)
         return Assignment(bytearray(memory), (torch.from_numpy(integers), scale))
@@ -64,12 +64,5 @@ def _checked(layer: Layer, weight: str, value: object) -> Tensor:
     if not isinstance(value, Tensor) or value.shape != shape or not value.is_cpu:
         raise layer.layer_error(f"{weight} must be set to a tensor of shape {shape} on the CPU.")
     if eager.is_capturing() and eager.is_traced(value):
-        raise varies_in_capture(layer, weight)
+        raise storage.varying_weight(layer, weight)
     return value.detach().float()
-
-
-def varies_in_capture(layer: Layer, weight: str) -> Exception:
-    return layer.layer_error(
-        f"the model sets {weight} to other values from call to call, and an exported layer has "
-        "fixed weights. Compute that product with torch.matmul, or set the weight once."
-    )

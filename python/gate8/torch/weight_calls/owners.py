@@ -110,7 +110,7 @@ class Owner:
         if assignments.is_same(stored, held):
             return
         if is_capturing():
-            raise assignments.varies_in_capture(layer, attribute)
+            raise storage.varying_weight(layer, attribute)
         if source.owner is self:
             source.before_replacement()
         layer.replace_integers(attribute, *stored)
