@@ -69,6 +69,20 @@ class OpenLoop:
         parts = LoopBegin.of(begin)
         self.step, self.current, self.slices = parts.step, parts.current, parts.slices
 
+    def move_invariants_out(self) -> None:
+        """Puts the nodes that no step changes in front of the loop, where all may read them."""
+        nodes = self._builder.graph.nodes
+        start = next(index for index, node in enumerate(nodes) if node is self._begin)
+        varying: set[str] = set()
+        before, inside = [], []
+        for node in nodes[start:]:
+            if node.op == "LoopBegin" or not varying.isdisjoint(node.inputs):
+                varying.update(node.outputs)
+                inside.append(node)
+            else:
+                before.append(node)
+        nodes[start:] = [*before, *inside]
+
     def end(
         self, following: Sequence[str], items: Sequence[Scanned] = (), go_on: str = ""
     ) -> LoopEnd:

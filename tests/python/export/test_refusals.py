@@ -14,13 +14,6 @@ from exporting import Net, assert_agrees, shapes_of
 pytestmark = pytest.mark.filterwarnings("error::gate8.QuantizationWarning")
 
 
-def loops_by_index(net, x):
-    hidden = None
-    for step in range(x.size(1)):
-        hidden = net.cell(x[:, step], hidden)
-    return hidden
-
-
 def loops_by_iteration(net, x):
     return sum(net.cell(frame) for frame in x.unbind(1))
 
@@ -32,7 +25,6 @@ def loops_over_chunks(_, x):
 @pytest.mark.parametrize(
     ("forward", "line"),
     [
-        (loops_by_index, "for step in range"),
         (loops_by_iteration, "for frame in x.unbind"),
         (loops_over_chunks, "for chunk in x.split"),
     ],

@@ -19,6 +19,7 @@ from gate8.graph import Graph, Node, Port, operators
 from gate8.torch.capture.builder import Builder, dtype_name
 from gate8.torch.capture.formulas import describe
 from gate8.torch.capture.free_sizes import Cause
+from gate8.torch.capture.loops.whole_loops import collapse_loops, expand_loops
 from gate8.torch.capture.translation import Test, Translation, fingerprint
 
 Choice: TypeAlias = tuple[str, bool]  # a bool of the graph, and one of its two values
@@ -100,7 +101,7 @@ class _Combination:
         )
         self._graph.outputs = [replace(port, value=next(results)) for port in outputs]
         self._graph.states = [replace(port, next=next(results)) for port in states]
-        self._graph.nodes = self._guarded_in_order()
+        self._graph.nodes = list(expand_loops(self._guarded_in_order(), self._g.fresh))
         return self._graph
 
     def _adopt(self, translation: Translation) -> _Leaf:
@@ -116,7 +117,7 @@ class _Combination:
                 self._graph.constants[self._known[key]] = constant
                 self._dtypes[self._known[key]] = str(key[0])
             names[name] = self._known[key]
-        for node in graph.nodes:
+        for node in collapse_loops(graph.nodes):
             inputs = [names[name] for name in node.inputs]
             added = self._add(replace(node, inputs=inputs), is_first)
             for name, new in zip(node.outputs, added, strict=True):
@@ -211,10 +212,6 @@ class _Combination:
                     is_side = node.op == "If" and index > 0
                     needed = (*path, (node.inputs[0], index == 1)) if is_side else path
                     paths[name] = _shared_start([needed, paths.get(name, needed)])
-        if any(node.op == "If" for node, _ in guarded) and any(map(_is_loop, graph.nodes)):
-            raise CannotCombine
-        if any(map(_is_loop, graph.nodes)):
-            return [*graph.nodes, *self._requirements]
         guards = {id(node): self._guard(path) for node, path in guarded}
         ordered: dict[int, Node] = {}
         for root in (*self._requirements, *map(self._producers.get, results)):
@@ -236,10 +233,6 @@ class _Combination:
             for name in (guard, *node.inputs):
                 yield self._visit(self._producers.get(name), guards, ordered)
             ordered[id(node)] = replace(node, guard=guard)
-
-
-def _is_loop(node: Node) -> bool:
-    return node.op.startswith("Loop")
 
 
 def _kind(node: Node) -> tuple[Any, ...]:

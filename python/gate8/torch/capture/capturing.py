@@ -320,6 +320,12 @@ def _explain(specialized: Specialized, probe: ShapeProbe, sizes: Mapping[Axis, i
     shape = probe.example[axis.tensor].shape
     wanted = tuple(n if Axis(axis.tensor, i) in fixed else None for i, n in enumerate(shape))
     where, cure = f"axis {axis.number} of {axis.tensor}", f'shapes={{"{axis.tensor}": {wanted}}}'
+    if specialized.loop_fault:
+        raise Error(
+            f"{specialized.location}: this loop over {where} cannot be exported for every length: "
+            f"{specialized.loop_fault}. Otherwise export one step with method= and stream it, or "
+            f"fix that size with {cure}."
+        ) from None
     if specialized.cause is Cause.PYTHON:
         raise Error(
             f"{specialized.location}: Python loops or branches here on the size of {where}, and a "

@@ -11,6 +11,7 @@ from gate8.graph import Attribute
 from gate8.graph.size_formula import Step, bits_of
 from gate8.torch.capture.builder import Builder, Operand, Unsupported, Value, dtype_name
 from gate8.torch.capture.formulas import COMPARISONS, Expr, Formula, Symbol, value_of
+from gate8.torch.capture.loops.steps import steps_in
 
 _DTYPES = {bool: torch.bool, int: torch.int64, float: torch.float32}
 _OPERATORS = {"eq": "Equal", "le": "LessOrEqual", "lt": "Less", "truediv": "Div"}
@@ -69,6 +70,7 @@ class FormulaWriter:
     def _with_doubles(self, formula: Formula) -> Value | None:
         """One `SizeFormula` node, or None to compute in float32 like the rest of the graph."""
         from_data = [symbol for symbol in formula.symbols if symbol.depends_on_data]
+        from_data += steps_in(formula)
         is_float = isinstance(formula.value, float)
         if any(is_float or isinstance(symbol.value, float) for symbol in from_data):
             return None  # it would make each call plan afresh

@@ -14,6 +14,7 @@ from typing import Any, NoReturn
 from gate8.torch.capture import formulas
 from gate8.torch.capture.formulas import Expr, Formula, Size, Symbol, apply, resolve, value_of
 from gate8.torch.capture.locations import CallStack, Location
+from gate8.torch.capture.loops.steps import for_every_step, steps_in
 from gate8.torch.capture.shape_probing import Axis
 
 _FEW_VALUES = 8  # a number that has no more values than this may become a condition
@@ -56,6 +57,7 @@ class Specialized(TraceStopped):
 
     axes: Sequence[Axis]
     cause: Cause
+    loop_fault: str = ""  # why a loop over them cannot be a loop of the graph
 
 
 class DependsOnData(TraceStopped):
@@ -154,8 +156,9 @@ class FreeSizes:
         cause = Cause.PYTHON if self.cause is Cause.PYTHON else Cause.OPERATOR
         if any(symbol.depends_on_data for symbol in expr.symbols):
             self.stop(DependsOnData(self.locate()))
-        is_capped = expr.value == expr.high or expr.high - expr.low < _FEW_VALUES
-        if not is_capped and not isinstance(expr.value, bool):
+        if steps_in(expr):
+            self.refuse_loop(expr.symbols, "Python needs the step's number as a plain number")
+        if not may_be_listed(expr) and not isinstance(expr.value, bool):
             self.stop_if_varying(expr.symbols, cause)
         if self._may_bind and not any(axis in self._varying for axis in axes_behind(expr.symbols)):
             self._fix(expr.symbols)
@@ -169,14 +172,32 @@ class FreeSizes:
         self._keep(resolve(apply("eq", expr, expr.value)), cause)
         return expr.value
 
+    def varying_axes(self, symbols: Iterable[Symbol]) -> list[Axis]:
+        return [axis for axis in axes_behind(symbols) if axis in self._varying]
+
+    def refuse_loop(
+        self, symbols: Iterable[Symbol], fault: str, location: Location | None = None
+    ) -> NoReturn:
+        """For a loop whose count has these symbols. It can still be unrolled, at one size."""
+        location = location or self.locate()
+        if axes := self.varying_axes(symbols):
+            self.stop(Specialized(location, axes, Cause.PYTHON, fault))
+        self.stop(DependsOnData(location))
+
     def stop_if_varying(self, symbols: Iterable[Symbol], cause: Cause) -> None:
         """For code that holds at one value of these symbols only."""
-        varying = [axis for axis in axes_behind(symbols) if axis in self._varying]
+        varying = self.varying_axes(symbols)
         if varying and self._may_bind:
             self.stop(Specialized(self.locate(), varying, cause))
 
     def _keep(self, condition: Expr, cause: Cause) -> None:
-        if isinstance(condition, Formula) and condition not in self.conditions:
+        if isinstance(condition, Formula) and steps_in(condition):
+            if (implying := for_every_step(condition)) is None:
+                what = "Python branches on" if cause is Cause.PYTHON else "a shape depends on"
+                self.refuse_loop(condition.symbols, f"{what} the step's number")
+            for part in implying:
+                self.require(part)
+        elif isinstance(condition, Formula) and condition not in self.conditions:
             self.conditions[condition] = Condition(condition, self.locate(), cause)
 
     def _bind(self, condition: Any) -> bool:
@@ -212,6 +233,11 @@ class FreeSizes:
     def _fix(self, symbols: Iterable[Symbol]) -> None:
         for symbol in formulas.symbols_in(resolve(x) for one in symbols for x in one.inputs):
             symbol.bound_to = int(symbol.value)
+
+
+def may_be_listed(size: Formula) -> bool:
+    """Whether it has so few values, or so seldom another, that its value can be a condition."""
+    return size.value == size.high or size.high - size.low < _FEW_VALUES
 
 
 def tie(a: Symbol, b: Symbol) -> None:

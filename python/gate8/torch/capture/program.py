@@ -123,6 +123,7 @@ class Program:
 
     def __init__(self, locate: Callable[[], Location]) -> None:
         self.graph = fx.Graph()
+        self.written: list[Slot] = []  # the whole tensor of each write so far
         self._locate = locate
         self._snapshots: dict[int, dict[Slot, fx.Node]] = {}  # constants in use, by storage
         self._overwritten: dict[int, Slot] = {}  # constants that now hold traced values, likewise
@@ -186,6 +187,7 @@ class Program:
     def prepare_to_change(self, slot: Slot) -> None:
         """Keeps what the program has read of a constant that is about to be written to."""
         slot.root.version += 1
+        self.written.append(slot.root)
         for node in self._snapshots.pop(tracer.storage_of(slot.real), {}).values():
             node.meta["tensor"] = node.meta["tensor"].clone()
 

@@ -15,6 +15,7 @@ from gate8.nn_module import wrapped_of
 from gate8.torch.capture import formulas
 from gate8.torch.capture.formulas import Formula, Size, apply, maximum, minimum, product, value_of
 from gate8.torch.capture.free_sizes import Cause, FreeSizes
+from gate8.torch.capture.loops.steps import steps_in
 from gate8.torch.capture.program import TensorType, flatten
 
 Shape: TypeAlias = list[Size]
@@ -363,9 +364,14 @@ def _clamped(index: Size, size: Size) -> Size:
 
 @shape_rule("slice")
 def sliced(
-    _c: RuleContext, x: TensorType, dim: int, start: Size | None, end: Size | None, step: Size
+    c: RuleContext, x: TensorType, dim: int, start: Size | None, end: Size | None, step: Size
 ) -> Shape:
     size = x.shape[dim]
+    if start is not None and end is not None and steps_in(start) and not steps_in(end - start):
+        # A window that moves with a loop's steps keeps its width as long as it stays inside.
+        for smaller, larger in ((0, start), (start, end), (end, size)):
+            c.sizes.require(apply("le", smaller, larger))
+        return _with(x.shape, dim, (end - start + step - 1) // step)
     first = _clamped(start or 0, size)
     last = size if end is None or value_of(end) >= _ENDLESS else _clamped(end, size)
     if last is size and isinstance(start, int) and start < 0:

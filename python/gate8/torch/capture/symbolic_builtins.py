@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from gate8.torch.capture.loops import iterables
 from gate8.torch.capture.packed_sequences import TracedLengths
 from gate8.torch.capture.recorder import TracedTensor
 from gate8.torch.capture.traceable_functions import tensor_of
@@ -48,6 +49,8 @@ def _integer(value: Any) -> Any:
 
 
 def _length(value: Any, /) -> Any:
+    if (length := iterables.length_of(value)) is not None:
+        return length
     value = value.tensor if isinstance(value, TracedLengths) else value
     return value.shape[0] if isinstance(value, TracedTensor) and value.ndim else len(value)
 
@@ -117,6 +120,7 @@ _REPLACED: dict[Any, Callable[..., Any]] = {
     **{
         kind: partial(_typed_tensor, kind) for kind in (Tensor, torch.FloatTensor, torch.LongTensor)
     },
+    **iterables.BUILTINS,
     divmod: _divide_with_remainder,
     isinstance: _is_instance,
     len: _length,

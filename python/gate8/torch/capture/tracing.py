@@ -22,6 +22,8 @@ from gate8.torch.capture.free_sizes import (
     Untraceable,
 )
 from gate8.torch.capture.locations import CallStack, is_users
+from gate8.torch.capture.loops.iterables import TENSOR_FUNCTIONS
+from gate8.torch.capture.loops.loop_tracer import LoopTracer
 from gate8.torch.capture.packed_sequences import TracedLengths, traced_packing
 from gate8.torch.capture.recorder import Recorder, TracedTensor
 from gate8.torch.capture.shape_probing import Axis, axes_of
@@ -48,6 +50,7 @@ _MEMORY_READS = frozenset(
 )
 _READS = {*_MEMORY_READS, *_CONVERSIONS, "item", "tolist"}
 _READS |= {"__deepcopy__", "__format__", "__repr__", "contiguous"}
+_REPLACED = TRACEABLE_FUNCTIONS | TENSOR_FUNCTIONS
 
 
 @dataclass
@@ -107,8 +110,8 @@ class _FunctionMode(TorchFunctionMode):
             with self._sizes.asked_by(Cause.BOOKKEEPING):
                 return func(*prepare_subscript(self._recorder, *args[:2]), *args[2:])
         with self._sizes.asked_by(Cause.OPERATOR):
-            if name in TRACEABLE_FUNCTIONS and not getattr(func, "namespace", ""):
-                result = TRACEABLE_FUNCTIONS[name](*args, **kwargs)
+            if name in _REPLACED and not getattr(func, "namespace", ""):
+                result = _REPLACED[name](*args, **kwargs)
                 if result is not NotImplemented:
                     return result
             return func(*args, **kwargs)
@@ -199,6 +202,7 @@ class Tracer:
             least = 0 if first in self._growing else 1
             shapes |= dict.fromkeys([first, *others], Symbol(name, size, first, min(least, size)))
         recorder = Recorder(sizes, self._origins, self.example)
+        loops = LoopTracer(recorder)
         slots = {
             name: recorder.program.input(x.clone(), [shapes[axis] for axis in axes_of({name: x})])
             for name, x in sample.items()
@@ -213,12 +217,14 @@ class Tracer:
                 tracer.whole_operators(),
                 recorder,
                 _FunctionMode(recorder),
+                loops.active(),
             ):
                 result = self._entry.run(traced)
             tensors = [*result.outputs.values(), *result.states.values()]
             with tracer.without_function_modes():
                 results = [recorder.program.read(recorder.slot_of(x)) for x in tensors]
                 self._refuse_new_state(recorder)
+            loops.check_finished(results)
         except Exception as cause:
             location = stack.locate(cause)
             if sizes.stopped:

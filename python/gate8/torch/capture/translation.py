@@ -19,6 +19,7 @@ from gate8.torch.capture.formula_nodes import FormulaWriter
 from gate8.torch.capture.formulas import Formula, Size, Symbol, resolve
 from gate8.torch.capture.free_sizes import Condition
 from gate8.torch.capture.locations import Location
+from gate8.torch.capture.loops.body import loop_begin, loop_end
 from gate8.torch.capture.program import TensorType, flatten, map_items, symbols_of
 from gate8.torch.capture.shape_probing import Axis
 from gate8.torch.capture.tracing import Trace
@@ -193,6 +194,8 @@ class _ProgramTranslator:
         g.label = node.name
         several = isinstance(node.meta["val"], list)
         results = flatten(node.meta["val"])
+        if node.target is loop_begin:
+            self.steps.append(resolve(node.meta["count"]))
         if node.target is torch.ops.gate8.layer.default:
             values = self._inline(*arguments)
             if isinstance(layer := custom_ops.layer_of(arguments[0]), Sequences):
@@ -203,7 +206,9 @@ class _ProgramTranslator:
             dtype, g.results = results[0].dtype, [*map(_shape_of, results)]
             options = {key: x for key, x in options.items() if key not in _RESULT_KEYWORDS}
             try:
-                if is_complex_call(arguments, dtype):
+                if node.target in (loop_begin, loop_end):  # they pass any type on
+                    values = translator(g, *arguments)
+                elif is_complex_call(arguments, dtype):
                     name = tracer.names_of(node.target)[0]
                     values = translate_complex(name, translator, g, dtype, arguments, options)
                 else:

@@ -150,15 +150,6 @@ def median(g: Builder, x: Value, dim: int, keepdim: bool = False) -> list[Value]
     return kth_smallest(g, x, g.op("Div", g.size(x, dim) + 1, 2), dim, keepdim)
 
 
-@translates("cumprod")
-def cumulative_product(g: Builder, x: Value, dim: int) -> Value:
-    x, axis = g.cast(x, torch.float32), g.cast(dim, torch.int64)
-    negatives = g.op("CumSum", g.cast(g.test("Less", x, 0), torch.float32), axis)
-    size = g.op("Exp", g.op("CumSum", g.op("Log", g.op("Abs", x)), axis))
-    product = size * (1 - 2 * g.op("Mod", negatives, 2))
-    return product if g.dtype == torch.float32 else g.op("Round", product)
-
-
 @translates("cdist")
 def distances(g: Builder, a: Value, b: Value, order: float = 2, _mode: object = None) -> Value:
     gaps = g.op("Unsqueeze", a, [-2]) - g.op("Unsqueeze", b, [-3])
