@@ -3,6 +3,7 @@
 #ifndef G8_KERNELS_BODY_QUANTIZE_WINDOWS_H
 #define G8_KERNELS_BODY_QUANTIZE_WINDOWS_H
 
+#include "base/prefetch.h"
 #include "kernels/body/quantize_rows.h"
 
 enum { MOST_KEPT_COLUMNS = 16 };
@@ -145,9 +146,10 @@ round_each(const float *const *windows, const g8_taps *shared, g8_quantizer quan
 static inline void quantize_windows(const g8_taps *taps, const float *const *windows,
                                     g8_quantizer quantizer, const g8_rows *out) {
     const g8_taps joined = g8_join_taps(*taps);
+    const float *const *middle = windows + out->count / 2;
     const bool slides = taps->width > 1 && taps->width <= MOST_KEPT_COLUMNS &&
                         taps->length >= G8_LANES && taps->height * taps->length >= 4 * G8_LANES &&
-                        out->count > 1 && windows[0] + taps->column_step == windows[1];
+                        out->count > 1 && middle[-1] + taps->column_step == middle[0];
     sliding_window ring;
     ring.start = NULL;
     ring.oldest = 0;
@@ -158,6 +160,10 @@ static inline void quantize_windows(const g8_taps *taps, const float *const *win
             slide_over(windows + first, count, taps, &ring, &all);
         else
             scan_each(windows + first, count, &joined, &all);
+        if (slides && taps->height > 1) /* the row below, which the next line of windows reads */
+            g8_prefetch(windows[first + count / 2],
+                        taps->height * taps->row_step - count / 2 * taps->column_step,
+                        count * taps->column_step);
         row_scales scales;
         for (size_t at = 0; at < count; at += G8_LANES)
             compute_scales(vf_from_bits(vi_load(all.high + at)),

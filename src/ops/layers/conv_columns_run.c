@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "base/prefetch.h"
+
 typedef struct band {
     float *data;
     size_t pitch, plane; /* in floats */
@@ -69,6 +71,40 @@ static void write_lanes(const g8_convolution *conv, g8_conv_block block, size_t 
     }
 }
 
+static void multiply(const g8_convolution *conv, const g8_columns *job) {
+    if (conv->product->activations == 32)
+        conv->call->kernels->multiply_float_columns(job);
+    else
+        conv->call->kernels->multiply_columns(job);
+    g8_conv_epilogue(conv, job->out, (g8_strides){1, job->count}, job->count);
+}
+
+/* Pools the lines while their positions still lie along the lanes, so that fewer are transposed. */
+static void convolve_and_pool_lines(const g8_conv_columns_params *p, const g8_convolution *conv,
+                                    g8_conv_block block, const band *all, g8_columns job) {
+    const g8_conv_geometry *g = conv->geometry;
+    enum { MOST_LANES = 64 }; /* so that the output is asked for in small pieces */
+    const size_t lanes = g8_min(p->most_lanes, MOST_LANES);
+    float *pooled = job.out, *next = pooled + (size_t)p->most_lanes * conv->product->padded;
+    for (size_t line = 0; line < block.lines; line += g->pool_height)
+        for (size_t column = 0; column < block.columns; column += lanes) {
+            const size_t count = g8_min(block.columns - column, lanes);
+            job.count = g8_round_up(count, conv->call->kernels->lanes);
+            const float *output = g8_pooled_output(conv, block, line, column);
+            const size_t piece = count * g->out_channels / g->pool_width / g->pool_height;
+            for (size_t tap = 0; tap < g->pool_height; tap++) {
+                g8_prefetch(output, tap * piece, piece);
+                job.in = all->data + (line + tap) * all->pitch + column;
+                job.out = tap ? next : pooled;
+                multiply(conv, &job);
+                if (tap)
+                    g8_pool_line(conv, pooled, next, job.count * g->out_channels, tap);
+            }
+            g8_conv_write(conv, pooled, (g8_strides){1, job.count},
+                          g8_conv_position(conv, block, line) + column, count);
+        }
+}
+
 static void convolve_block(const void *params, const g8_convolution *conv, g8_conv_block block) {
     const g8_conv_columns_params *p = params;
     const g8_call *call = conv->call;
@@ -81,16 +117,16 @@ static void convolve_block(const void *params, const g8_convolution *conv, g8_co
                       .balance = g8_product_balance(conv->product, call),
                       .offsets = offsets,
                       .out = g8_scratch_at(call, p->results)};
+    if (p->blocks.pools_lines) {
+        convolve_and_pool_lines(p, conv, block, &all, job);
+        return;
+    }
     const size_t lanes =
         g8_round_up((block.lines - 1) * all.pitch + block.columns, call->kernels->lanes);
     for (size_t first = 0; first < lanes; first += job.count) {
         job.in = all.data + first;
         job.count = g8_min(lanes - first, p->most_lanes);
-        if (conv->product->activations == 32)
-            call->kernels->multiply_float_columns(&job);
-        else
-            call->kernels->multiply_columns(&job);
-        g8_conv_epilogue(conv, job.out, (g8_strides){1, job.count}, job.count);
+        multiply(conv, &job);
         write_lanes(conv, block, all.pitch, &job, first);
     }
 }

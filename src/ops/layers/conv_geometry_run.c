@@ -1,5 +1,7 @@
 #include "ops/layers/conv_geometry_run.h"
 
+#include <string.h>
+
 #include "base/sizes.h"
 
 /* No block reaches across a multiple of this many lines. */
@@ -27,17 +29,37 @@ static void pool_taps(const g8_convolution *conv, g8_binary_operands pair, size_
         g8_apply_number(kernels, G8_DIVIDE, pair.out, pair.rows * pair.columns, (float)count);
 }
 
-static void pool_tile(const g8_convolution *conv, g8_conv_block block) {
+void g8_pool_line(const g8_convolution *conv, float *pooled, const float *line, size_t count,
+                  size_t tap) {
+    const g8_elementwise_kernels *kernels = &conv->call->kernels->elementwise;
+    const g8_conv_geometry *g = conv->geometry;
+    const g8_binary_operands pair = {
+        {pooled, count, false}, {line, count, false}, pooled, 1, count};
+    g8_apply(kernels, g->pool_averages ? G8_ADD : G8_MAXIMUM, &pair);
+    if (g->pool_averages && tap + 1 == g->pool_height)
+        g8_apply_number(kernels, G8_DIVIDE, pooled, count, (float)g->pool_height);
+}
+
+float *g8_pooled_output(const g8_convolution *conv, g8_conv_block block, size_t line,
+                        size_t column) {
+    const g8_conv_geometry *g = conv->geometry;
+    const size_t position =
+        (block.line + line) / g->pool_height * g->width.output + block.column + column;
+    return (float *)conv->call->outputs[0] +
+           position / g->pool_width * g->out_channels * conv->product->groups;
+}
+
+static void pool_tile(const g8_convolution *conv, g8_conv_block block, bool pools_lines) {
     const g8_conv_geometry *g = conv->geometry;
     const size_t channels = (size_t)g->out_channels * conv->product->groups;
     const size_t line_size = block.columns * channels, window = g->pool_width * channels;
     for (size_t line = 0; line < block.lines; line += g->pool_height) {
-        const size_t position =
-            (block.line + line) / g->pool_height * g->width.output + block.column;
-        float *out = (float *)conv->call->outputs[0] + position / g->pool_width * channels;
+        float *out = g8_pooled_output(conv, block, line, 0);
         float *top = conv->tile + line * line_size;
         const g8_operand lines = {top, line_size, false}, windows = {top, window, false};
-        if (g->pool_height > 1)
+        if (pools_lines && g->pool_width == 1)
+            memcpy(out, top, line_size * sizeof *out);
+        else if (!pools_lines && g->pool_height > 1)
             pool_taps(
                 conv,
                 (g8_binary_operands){lines, lines, g->pool_width > 1 ? top : out, 1, line_size},
@@ -68,7 +90,7 @@ void g8_for_each_block(const void *params, const g8_conv_geometry *geometry,
         for (; conv.group < conv.product->groups; conv.group++)
             convolve(params, &conv, block);
         if (conv.tile)
-            pool_tile(&conv, block);
+            pool_tile(&conv, block, blocks->pools_lines);
     }
 }
 

@@ -39,6 +39,8 @@ typedef struct g8_conv_blocks {
     uint32_t shares_rows, shares_columns; /* with shared rows, a block lies within one item */
     uint32_t per_task;
     uint32_t tile; /* in scratch, for a pool */
+    uint32_t
+        pools_lines; /* the top line of each of the pool's windows arrives with the rest in it */
 } g8_conv_blocks;
 
 typedef struct g8_conv_block {
@@ -61,6 +63,14 @@ static inline uint64_t g8_conv_span(const g8_conv_axis *axis, size_t count) {
 }
 
 size_t g8_count_blocks(const g8_conv_geometry *geometry, const g8_conv_blocks *blocks);
+
+/* Takes the `count` floats of a pool's tap number `tap` into those of the taps before it. */
+void g8_pool_line(const g8_convolution *conv, float *pooled, const float *line, size_t count,
+                  size_t tap);
+
+/* Where the pool's result goes for the window at this line and column of the block. */
+float *g8_pooled_output(const g8_convolution *conv, g8_conv_block block, size_t line,
+                        size_t column);
 
 typedef void g8_conv_block_fn(const void *params, const g8_convolution *conv, g8_conv_block block);
 

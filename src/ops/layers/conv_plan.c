@@ -137,8 +137,9 @@ static g8_status plan_rows(g8_prepare *prepare, g8_conv_params *params) {
     const size_t rows = g8_max(most, column_unit(g));
     const size_t capacity = g8_mul(rows * line_unit(g), taps);
     params->most_rows = (uint32_t)rows;
-    params->in_place = g->channels_last_in && !has_padding(&g->height) && !has_padding(&g->width) &&
-                       !(g->depthwise && product->sanitizes);
+    const bool reads_input = g->channels_last_in && !(g->depthwise && product->sanitizes);
+    params->in_place = reads_input && !has_padding(&g->height) && !has_padding(&g->width);
+    params->copies_only_edges = reads_input && !params->in_place;
     params->skips_padding = g->depthwise && product->quantized && g->pad_mode == G8_PAD_ZEROS &&
                             has_padding(&g->height) && g->width.output >= NARROW;
     size_t total = 0;
@@ -219,9 +220,11 @@ static g8_status plan_columns(g8_prepare *prepare, g8_conv_columns_params *param
     size_t total = 0;
     params->offsets = g8_reserve_floats(&total, product->inputs, 1);
     params->band = g8_reserve_floats(&total, capacity * g->in_channels + lanes, 1);
-    params->results = g8_reserve_floats(&total, params->most_lanes, product->padded);
+    const size_t products = g->pool_height > 1 ? 2 : 1; /* a line, and the pool of those before */
+    params->results = g8_reserve_floats(&total, products * params->most_lanes, product->padded);
     reserve_tile(prepare, g, &params->blocks, &total);
     if (fit_column_blocks(prepare, g, capacity, &params->blocks)) {
+        params->blocks.pools_lines = g->pool_height > 1 && params->blocks.columns >= 4 * lanes;
         share_blocks(prepare, g, &params->blocks);
         prepare->runner = &BY_COLUMNS;
     }

@@ -2,15 +2,19 @@
 
 #include <string.h>
 
+#include "base/prefetch.h"
 #include "base/sizes.h"
 
 #define SEVERAL_LINES SIZE_MAX
 
 /* Where a block's windows lie. */
 typedef struct windows {
-    const float *first; /* NULL if they lie in the input */
+    const float *first; /* NULL if the whole input serves as the band */
     size_t line_step, column_step;
     g8_taps taps;
+    /* So many windows at each end of a line lie apart, in `edges`. `first` is the one after. */
+    size_t edge_counts[2];
+    const float *edges[2];
 } windows;
 
 static windows copy_band(const g8_conv_params *p, const g8_convolution *conv, g8_conv_block block) {
@@ -36,23 +40,83 @@ static windows copy_band(const g8_conv_params *p, const g8_convolution *conv, g8
     if (sanitizes && !copy.sanitizes)
         conv->call->kernels->sanitize(
             band, NULL, g8_band_rows(height, block.lines, shares_rows) * copy.row_stride, band);
-    return (windows){band,
-                     (shares_rows ? height->stride : 1) * copy.row_stride,
-                     (shares_columns ? width->stride : 1) * channels,
-                     {height->kernel, width->kernel,
-                      (shares_rows ? height->dilation : block.lines) * copy.row_stride,
-                      (shares_columns ? width->dilation : block.columns) * channels, channels}};
+    return (windows){.first = band,
+                     .line_step = (shares_rows ? height->stride : 1) * copy.row_stride,
+                     .column_step = (shares_columns ? width->stride : 1) * channels,
+                     .taps = {height->kernel, width->kernel,
+                              (shares_rows ? height->dilation : block.lines) * copy.row_stride,
+                              (shares_columns ? width->dilation : block.columns) * channels,
+                              channels}};
 }
 
 static windows use_input(const g8_convolution *conv) {
     const g8_conv_geometry *g = conv->geometry;
     const size_t position = (size_t)g->in_channels * conv->product->groups;
     const size_t row = position * g->width.input;
-    return (windows){NULL,
-                     g->height.stride * row,
-                     g->width.stride * position,
-                     {g->height.kernel, g->width.kernel, g->height.dilation * row,
-                      g->width.dilation * position, g->in_channels}};
+    return (windows){.line_step = g->height.stride * row,
+                     .column_step = g->width.stride * position,
+                     .taps = {g->height.kernel, g->width.kernel, g->height.dilation * row,
+                              g->width.dilation * position, g->in_channels}};
+}
+
+/* Reads a block of a padded convolution in place, but for the windows at the ends of its lines.
+ * Those are copied, as far apart from row to row as the input is. False if that cannot be done. */
+static bool use_input_but_edges(const g8_conv_params *p, const g8_convolution *conv,
+                                g8_conv_block block, windows *all) {
+    const g8_conv_axis *height = &p->geometry.height, *width = &p->geometry.width;
+    const int64_t top = (int64_t)(block.line % height->output) * height->stride - height->pad;
+    const int64_t left = (int64_t)block.column * width->stride - width->pad;
+    const int64_t room = width->input - (int64_t)g8_conv_span(width, 1) - left;
+    if (!p->copies_only_edges || (block.lines > 1 && !p->blocks.shares_rows) || room < 0 ||
+        top < 0 || top + (int64_t)g8_conv_span(height, block.lines) > height->input)
+        return false;
+    const size_t start = left < 0 ? g8_divide_up((size_t)-left, width->stride) : 0;
+    const size_t end = g8_min((size_t)room / width->stride + 1, block.columns);
+    if (start >= end)
+        return false;
+    const size_t counts[2] = {start, block.columns - end};
+    const size_t spans[2] = {counts[0] ? (size_t)g8_conv_span(width, counts[0]) : 0,
+                             counts[1] ? (size_t)g8_conv_span(width, counts[1]) : 0};
+    const bool band_fits = p->blocks.shares_rows && p->blocks.shares_columns &&
+                           width->input <= g8_conv_span(width, block.columns) &&
+                           2 * (spans[0] + spans[1]) <= width->input && conv->product->groups == 1;
+    if (spans[0] + spans[1] && !band_fits)
+        return false;
+
+    *all = use_input(conv);
+    g8_strides strides;
+    all->first = g8_conv_input(conv, block.line / height->output, &strides);
+    all->first += ((size_t)top * width->input + (size_t)(left + (int64_t)(start * width->stride))) *
+                  strides.row;
+    g8_band_copy copy = {g8_scratch_at(conv->call, p->band), strides, width->input * strides.row,
+                         true, false};
+    for (size_t side = 0; side < 2; side++) {
+        const int64_t first = left + (int64_t)(side * end * width->stride);
+        all->edge_counts[side] = counts[side];
+        all->edges[side] = copy.to;
+        if (counts[side])
+            g8_read_band(conv, block, (g8_strip){first, 1, spans[side]}, &copy);
+        copy.to += spans[side] * strides.row;
+    }
+    return true;
+}
+
+/* The next block's edges are the first of its rows to be read. */
+static void prefetch_edges(const windows *all, g8_conv_block block, size_t line) {
+    const size_t window = g8_min(all->taps.width * all->taps.column_step, 128);
+    const size_t row =
+        (block.lines + line) * all->line_step + (all->taps.height - 1) * all->taps.row_step;
+    const size_t last = (block.columns - all->edge_counts[0] - 1) * all->column_step;
+    g8_prefetch(all->first, row, window);
+    g8_prefetch(all->first, row + last, window);
+}
+
+static windows find_windows(const g8_conv_params *p, const g8_convolution *conv,
+                            g8_conv_block block) {
+    windows all;
+    if (p->in_place)
+        return use_input(conv);
+    return use_input_but_edges(p, conv, block, &all) ? all : copy_band(p, conv, block);
 }
 
 /* The first window of one of the block's lines. */
@@ -64,6 +128,23 @@ static const float *line_start(const g8_convolution *conv, const windows *all, g
     g8_strides strides;
     return g8_conv_input(conv, (block.line + line) / height, &strides) +
            (block.line + line) % height * all->line_step + block.column * all->column_step;
+}
+
+static const float **point_at(const float **rows, const float *window, size_t step, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        rows[i] = window + i * step;
+    return rows + count;
+}
+
+static void point_at_line(const g8_convolution *conv, const windows *all, g8_conv_block block,
+                          size_t line, const float **rows) {
+    const size_t *counts = all->edge_counts, step = all->column_step;
+    if (counts[0])
+        rows = point_at(rows, all->edges[0] + line * all->line_step, step, counts[0]);
+    rows = point_at(rows, line_start(conv, all, block, line), step,
+                    block.columns - counts[0] - counts[1]);
+    if (counts[1])
+        point_at(rows, all->edges[1] + line * all->line_step, step, counts[1]);
 }
 
 static void gather_window(const g8_taps *taps, const float *window, float *to) {
@@ -134,16 +215,17 @@ static void make_outputs(const g8_conv_params *p, const g8_convolution *conv, co
 
 static void convolve_block(const void *params, const g8_convolution *conv, g8_conv_block block) {
     const g8_conv_params *p = params;
-    const windows all = p->in_place ? use_input(conv) : copy_band(p, conv, block);
+    const windows all = find_windows(p, conv, block);
     const float **rows = g8_scratch_at(conv->call, p->pointers);
     const size_t at_once =
         g8_lines_adjoin(conv, block) && !p->skips_padding ? p->most_rows / block.columns : 1;
     for (size_t first = 0; first < block.lines; first += at_once) {
         size_t count = 0;
         for (size_t line = first; line < g8_min(first + at_once, block.lines); line++) {
-            const float *window = line_start(conv, &all, block, line);
-            for (size_t i = 0; i < block.columns; i++)
-                rows[count++] = window + i * all.column_step;
+            point_at_line(conv, &all, block, line, rows + count);
+            count += block.columns;
+            if (all.edges[0])
+                prefetch_edges(&all, block, line);
         }
         make_outputs(p, conv, &all.taps, p->skips_padding ? block.line + first : SEVERAL_LINES,
                      g8_conv_position(conv, block, first), count);

@@ -8,9 +8,10 @@
 typedef struct g8_conv_params {
     g8_conv_geometry geometry;
     g8_conv_blocks blocks;
-    uint32_t in_place; /* the input itself serves as the band */
-    uint32_t
-        skips_padding; /* of a depthwise product, above and below; it then takes a line at a time */
+    uint32_t in_place;          /* the input itself serves as the band */
+    uint32_t copies_only_edges; /* it does so where no padding is near */
+    /* Of a depthwise product, above and below. It then takes a line at a time. */
+    uint32_t skips_padding;
     uint32_t most_rows;                         /* of one product */
     uint32_t pointers, band, gathered, results; /* in scratch */
     g8_product_scratch scratch;

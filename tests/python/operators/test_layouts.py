@@ -62,6 +62,29 @@ def test_random_convolutional_networks(seed):
     assert_same_bits(example.run(x)[0], example.apart()[x])
 
 
+@pytest.mark.parametrize("seed", range(24))
+def test_images_of_many_blocks(seed):
+    """Inner blocks are read in place, and a thin layer pools its lines along the lanes."""
+    random, example = np.random.default_rng(seed), ExampleGraph(free=True)
+
+    def layer(x, inputs, outputs):
+        kernel, stride, dilation = (random.integers(1, most, 2).tolist() for most in (5, 3, 3))
+        weight = random.integers(-127, 128, (outputs, *kernel, inputs), np.int8)
+        constants = (weight, floats(outputs) / 100) if seed % 4 else (floats(*weight.shape),)
+        pads = random.integers(0, 4, 4).tolist()
+        strides = stride if inputs > 2 else [1, 1]
+        return example.node("Conv", x, *constants, pads=pads, strides=strides, dilations=dilation)
+
+    window = [int(random.integers(2, 4)), int(random.integers(1, 4))]
+    x = layer(
+        example.input(floats(2, 1 + seed % 2, 130, int(random.integers(50, 200)))), 1 + seed % 2, 24
+    )
+    pool = "AveragePool" if seed % 3 else "MaxPool"
+    x = example.node(pool, example.node("Relu", x), kernel_shape=window, strides=window)
+    x = layer(layer(x, 24, 20), 20, 17)
+    assert_same_bits(example.run(x)[0], example.apart()[x])
+
+
 def pooled_network(length):
     random, example = np.random.default_rng(0), ExampleGraph(free=True)
     x = convolve(example, random, example.input(floats(1, 24, length)), 24, 40, 1)
