@@ -1,6 +1,7 @@
 """Export depends on what the code does and not on how it is written, and nobody sees it at work."""
 
 import builtins
+import functools
 import logging
 import math
 import sys
@@ -106,3 +107,22 @@ def test_a_terminal_shows_progress(monkeypatch, capsys):
     monkeypatch.setenv("TERM", "xterm")
     gate8.export(nn.Linear(8, 8), torch.randn(2, 8))
     assert "Finding the state" in capsys.readouterr().err
+
+
+@functools.lru_cache
+def ramp(length):
+    return torch.arange(length) / 10
+
+
+@torch.jit.script
+def flat_sine(x):
+    return x.reshape(x.size(0), -1).sin()
+
+
+def test_cached_and_scripted_functions_and_a_scripted_child_are_traced():
+    def forward(net, x):
+        return net.child(flat_sine(x + ramp(x.size(1))[:, None])), ramp.cache_info().maxsize
+
+    module = Net(forward, child=torch.jit.script(nn.Tanh()))
+    exported, x = gate8.export(module, torch.randn(2, 3, 4)), torch.randn(5, 9, 4)
+    np.testing.assert_allclose(exported(x)[0], module(x)[0], atol=1e-6)

@@ -47,6 +47,13 @@ ARITHMETIC = {
     "sections": lambda _, x: x.tensor_split(3, -1),
     "the last frame": lambda _, x: x[len(x) - 1, :, x.size(2) - 1],
     "a list of sizes": lambda _, x: torch.tensor([*x.shape]) + torch.LongTensor([len(x)]),
+    "windows": lambda _, x: (torch.hann_window(x.size(2)), torch.hamming_window(x.size(2), False)),
+    "searches": lambda _, x: (
+        x.median(),
+        torch.isin(x.long(), torch.tensor([0, 2])),
+        torch.searchsorted(torch.linspace(-1, 1, 5), x),
+    ),
+    "a pool inside a function": lambda _, x: functional.local_response_norm(x, 2),
     "to a size": lambda _, x: functional.interpolate(x, 100),
     "nearest": lambda _, x: functional.interpolate(x, scale_factor=1.7),
     "nearest, 41 times": lambda _, x: functional.interpolate(x, scale_factor=41),

@@ -7,6 +7,7 @@ unless it is given something traced. Another thread may thus run the same functi
 """
 
 import dis
+import functools
 import gc
 import sys
 import threading
@@ -15,11 +16,16 @@ from contextlib import contextmanager
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, TypeAlias, cast
 
+from gate8.containers import leaves
+from gate8.torch.internals import tracer
+from gate8.torch.internals.size_node import SYMBOLIC
+
 Replacements: TypeAlias = Mapping[int, Callable[..., Any]]  # by the id of the original
 
 # Held while any function has borrowed code, so that two exports do not undo each other's.
 CODE_LOCK = threading.RLock()
 
+_CACHED = type(functools.cache(len))
 _ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
 
 
@@ -75,8 +81,16 @@ class CallHooks:
 
     def _may_replace(self, value: object, code: CodeType) -> bool:
         if type(value) is ModuleType:
-            return any(id(vars(value).get(name)) in self._replacements for name in code.co_names)
-        return id(value) in self._replacements
+            return any(self._replacement(vars(value).get(name)) for name in code.co_names)
+        return self._replacement(value) is not None
+
+    def _replacement(self, value: object) -> Callable[..., Any] | None:
+        """A cache cannot hash a free size, and TorchScript cannot take one: both are passed by."""
+        if type(value) is _CACHED:
+            return _Unwrapped(value, vars(value)["__wrapped__"])
+        if plain := tracer.python_behind(value):
+            return _Unwrapped(value, plain)
+        return self._replacements.get(id(value))
 
     def _sites(
         self, code: CodeType, values: Mapping[str, Any]
@@ -94,11 +108,24 @@ class CallHooks:
                 if type(value) is not ModuleType:
                     continue
                 attribute, value = following.argval, vars(value).get(following.argval)
-            replacement = self._replacements.get(id(value))
+            replacement = self._replacement(value)
             # A class may also be a dtype or a key, so it is replaced only where it is called.
-            if replacement and (not isinstance(value, type) or _start(load) in calls):
+            is_function = not isinstance(value, type) and not isinstance(replacement, _Unwrapped)
+            if replacement and (is_function or _start(load) in calls):
                 loaded = _OneAttribute(attribute, replacement) if attribute else replacement
                 yield load, ends[load.offset], loaded
+
+
+class _Unwrapped:
+    """Calls the function inside a wrapper if any argument is traced, and else the wrapper."""
+
+    def __init__(self, wrapper: Any, function: Callable[..., Any]) -> None:
+        self._wrapper, self._function = wrapper, function
+
+    def __call__(self, *arguments: Any, **named: Any) -> Any:
+        traced = (tracer.ShapeOnlyTensor, *SYMBOLIC)
+        is_traced = any(isinstance(leaf, traced) for _, leaf in leaves((arguments, named)))
+        return (self._function if is_traced else self._wrapper)(*arguments, **named)
 
 
 class _OneAttribute:

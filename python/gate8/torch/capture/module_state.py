@@ -67,6 +67,7 @@ def _owners(model: nn.Module) -> dict[str, _Owner]:
         )
         for path, module in model.named_modules()
         if not isinstance(module, Layer) or hasattr(module, "float_class")
+        if not isinstance(module, torch.jit.ScriptModule)  # its attributes lie in C++
     ]
     seen = set()
     for owner in found:  # grows on the way

@@ -17,6 +17,7 @@ from torch import Tensor
 
 from gate8.torch.capture.formulas import resolve
 from gate8.torch.capture.shape_rules import range_length
+from gate8.torch.capture.traceable_functions import POOLS
 from gate8.torch.internals.size_node import SYMBOLIC, expression_of, symbolic
 
 
@@ -66,6 +67,18 @@ def equal_sections(x: Tensor, count: int, dim: int = 0) -> list[Tensor]:
     size, rest = x.shape[dim] // count, x.shape[dim] % count
     starts = [section * size + torch.sym_min(section, rest) for section in range(count + 1)]
     return [torch.ops.aten.slice(x, dim, a, b) for a, b in zip(starts, starts[1:], strict=False)]
+
+
+def is_among(x: Tensor, members: Tensor, assume_unique: bool = False, invert: bool = False) -> Any:
+    found = (x[..., None] == members.flatten()).any(-1)
+    return ~found if invert else found
+
+
+def search_sorted(edges: Tensor, x: Tensor, right: bool = False, **options: Any) -> Any:
+    if edges.ndim != 1 or options.get("sorter") is not None:
+        return NotImplemented
+    right = right or options.get("side") == "right"
+    return torch.bucketize(x, edges, right=right, out_int32=options.get("out_int32", False))
 
 
 def as_strided(x: Tensor, sizes: Sequence[Any], strides: Sequence[Any], offset: Any = None) -> Any:
@@ -134,6 +147,11 @@ REWRITES: dict[str, Callable[..., Any]] = {
     "copy": copy,
     "eye": eye,
     "index": index,
+    "isin.Tensor_Tensor": is_among,
+    "median.default": lambda x: x.flatten().median(0).values,
+    "searchsorted.Tensor": search_sorted,
+    # PyTorch's own Python, such as `interpolate`, reaches these with no function mode.
+    **{name: pool for name, pool in POOLS.items() if not name.startswith("adaptive_max")},
     "tensor_split.sections": equal_sections,
     "upsample_bilinear2d.vec": partial(resample, "linear"),
     "upsample_linear1d.vec": partial(resample, "linear"),

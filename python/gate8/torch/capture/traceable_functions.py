@@ -140,6 +140,17 @@ def _linspace(start: Any, end: Any, steps: Any, **options: Any) -> Any:
     return (shares * (end - start) + start).to(options.get("dtype") or torch.float32)
 
 
+def _cosine_window(
+    alpha: float, length: Any, periodic: bool = True, *shape: float, **options: Any
+) -> Any:
+    """Hann's or Hamming's window."""
+    if not isinstance(length, torch.SymInt) or shape or options.keys() & {"alpha", "beta"}:
+        return NotImplemented
+    period = length if periodic else torch.sym_max(length - 1, 1)
+    window = alpha - (1 - alpha) * (torch.arange(length) * (2 * math.pi / period)).cos()
+    return window.masked_fill(torch.full((), length == 1), 1)
+
+
 def _take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Any:
     if dim is None:
         return NotImplemented
@@ -174,10 +185,13 @@ _POOLS: dict[str, Callable[..., Any]] = {
     "lp_pool": _power_pool,
     "max_pool": _max_pool,
 }
-# By the name of PyTorch's function. One that returns NotImplemented leaves the call to PyTorch.
-TRACEABLE_FUNCTIONS: dict[str, Callable[..., Any]] = {
+POOLS: dict[str, Callable[..., Any]] = {
     f"{name}{axes}d": partial(pool, axes) for name, pool in _POOLS.items() for axes in (1, 2, 3)
 }
+# By the name of PyTorch's function. One that returns NotImplemented leaves the call to PyTorch.
+TRACEABLE_FUNCTIONS = dict(POOLS)
+TRACEABLE_FUNCTIONS.update(hann_window=partial(_cosine_window, 0.5))
+TRACEABLE_FUNCTIONS.update(hamming_window=partial(_cosine_window, 0.54))
 TRACEABLE_FUNCTIONS.update(
     istft=torch.ops.gate8.istft, linspace=_linspace, take_along_dim=_take_along_dim
 )

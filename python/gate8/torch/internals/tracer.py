@@ -85,6 +85,13 @@ class ShapeOnlyTensor(Tensor):
         raise NotImplementedError
 
 
+def python_behind(scripted: object) -> Callable[..., Any] | None:
+    """The function that `torch.jit.script` compiled, if that is what this is."""
+    if type(scripted) is not torch.jit.ScriptFunction:
+        return None
+    return getattr(scripted, "_torchdynamo_inline", None)
+
+
 def storage_of(tensor: Tensor) -> int:
     """A number that tensors share if they lie in the same memory."""
     if tensor.layout != torch.strided:
