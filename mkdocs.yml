@@ -45,6 +45,7 @@ nav:
       - guides/checkpoints.md
       - guides/einsum.md
       - guides/export.md
+      - guides/loops.md
       - guides/audio.md
       - guides/running.md
       - guides/streaming.md
@@ -64,6 +65,7 @@ nav:
       - architecture.md
       - internals/adding-an-operator.md
       - internals/capture.md
+      - internals/loops.md
       - internals/streaming.md
       - internals/weight-calls.md
       - internals/data.md

@@ -80,7 +80,7 @@ def keras_gru() -> bytes:
     model = onnx.parser.parse_model(_KERAS_GRU)
     for name, value in (constants | fixed).items():
         model.graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(value), name))
-    return model.SerializeToString()
+    return bytes(model.SerializeToString())
 
 
 def _onnx_runtime(model: bytes, x: Tensor) -> dict[str, Call]:

@@ -154,7 +154,7 @@ class Body:
 
     def _take_in_first_step(self, changing: list[Carried]) -> dict[Carried, fx.Node]:
         """Lets the loop run the first step too, if the body can. Returns what it starts from."""
-        pairs = [(one.following, one.first) for one in changing]
+        pairs: list[tuple[Any, Any]] = [(one.following, one.first) for one in changing]
         pairs += [(each.item, each.first) for each in self.stacked]
         starts = find_starts(pairs, [one.current for one in changing], self.step)
         self.has_first_step = starts is not None
@@ -322,7 +322,8 @@ class Body:
         sequences = self._scan_inputs()
         is_implied = any(x.target is not aten.slice.Tensor for x, _, _ in sequences)
         count = None if is_implied else self.turns
-        self._begin.args = (count, [initial[one] for one in kept], sequences)
+        given: Any = (count, [initial[one] for one in kept], sequences)
+        self._begin.args = given
         self.nodes = list(nodes_after(self._begin))
 
         kinds = [_type_of(one.current) for one in kept]

@@ -292,7 +292,9 @@ class PythonLoop:
         is_sound = (written & self._known_roots) <= {*self._written, *own}
         is_sound &= written.isdisjoint(self._written.keys() & set(kept))
         for root in written & own.keys():
-            first, following = self._roots([own[root].first, own[root].following])
+            last = own[root].following
+            assert last is not None
+            first, following = self._roots([own[root].first, last])
             is_sound &= self._shares[first] == 1 and shares[following] == 1
         if not is_sound:
             self.refuse("a step writes in place to a tensor that other steps share. Use clone()")

@@ -62,7 +62,7 @@ class GlobalNames:
         """Adds each function that this thread calls meanwhile."""
         outer = sys.getprofile()
 
-        def notice(frame: FrameType, event: str, argument: Any) -> None:
+        def notice(frame: FrameType, event: Any, argument: Any) -> None:
             if event == "call":
                 self.add(frame)
             if callable(outer):
