@@ -106,6 +106,8 @@ class Origin:
     # While exporting: the batch is a symbol, so the tensor is `compact` until this is called.
     expansion: Callable[[], Tensor] | None = None
     memo: dict[object, Repeat] = field(default_factory=dict, init=False)  # by `call_key`
+    # The layer that is all there is to `function(x, weight)`, by the function and the rank of x.
+    direct: dict[tuple[object, int], CallLayer] = field(default_factory=dict, init=False)
 
     def remember(self, key: object, repeat: Repeat) -> None:
         """For the next such call. There is a limit, since a factor may keep changing."""

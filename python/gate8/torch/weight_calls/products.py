@@ -96,6 +96,9 @@ def serve(function: Any, args: Any, kwargs: dict[str, Any]) -> Tensor | None:
             route = TableRoute(layer, tracked[0])
         if first is not None and route is not None:
             first.remember(key, route)
+            is_direct = isinstance(route, Route) and route.is_direct
+            if is_direct and len(arguments) == len(args) == 2 and args[1] is weight.tensor:
+                first.direct[function, args[0].dim()] = layer
 
     result = _contract(product, terms, output, remember)
     return None if result is None else _finished(result, product, product.addend)

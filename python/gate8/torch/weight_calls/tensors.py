@@ -22,6 +22,7 @@ from gate8.torch.internals.eager import (
     PlainAsParameter,
     is_alias,
     is_capturing,
+    is_jit_tracing,
     plain_tensors,
     untraced,
 )
@@ -45,12 +46,20 @@ class Weight(Tracked, PlainAsParameter):
     def __torch_function__(
         cls, function: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        if not is_dynamo_compiling():
-            return serve(function, args, kwargs or _NO_KEYWORDS)
-        if function not in equations.READERS and all(kind is IdleWeight for kind in types):
-            with plain_tensors():
-                return function(*args, **(kwargs or {}))
-        return torch.compiler.disable(serve)(function, args, kwargs or {})
+        if is_dynamo_compiling():
+            if function not in equations.READERS and all(kind is IdleWeight for kind in types):
+                with plain_tensors():
+                    return function(*args, **(kwargs or {}))
+            return torch.compiler.disable(serve)(function, args, kwargs or {})
+        # `x @ weight` at each step of a loop cannot afford another Python call.
+        if len(args) == 2 and type(args[1]) is cls and type(x := args[0]) is Tensor and not kwargs:
+            layer = args[1].origin.direct.get((function, x.ndim))
+            executor = None if layer is None else layer.layer_executor
+            if executor and not (executor.is_float or is_grad_enabled() or is_jit_tracing()):
+                outputs = None if is_capturing() else executor.fast_path((x,))
+                if outputs:
+                    return outputs[0]
+        return serve(function, args, kwargs or _NO_KEYWORDS)
 
     def as_operand(self) -> Tensor:
         with plain_tensors():
