@@ -200,6 +200,19 @@ def by_windows(m, x):
     return h
 
 
+def in_blocks(m, x):
+    h, steps = zeros(x), []
+    for start in range(0, x.size(1), 4):
+        block = x[:, start : start + 4] + h[:, None]
+        h = step(m, block.mean(1), h)
+        steps.append(block)
+    return torch.cat(steps, 1)
+
+
+def in_pieces(m, x):
+    return torch.stack([m.mix(piece.amax(1)) for piece in x.split(16, 1)])
+
+
 def nested(m, x):
     h, rows = zeros(x)[0], []
     for clip in x:
@@ -226,7 +239,7 @@ def in_a_closure(m, x):
 
 OTHERS = [
     *(both_ways, first_step_differs, from_the_second_step, reads_what_it_wrote, uses_the_number),
-    *(by_windows, nested, in_a_closure),
+    *(by_windows, in_blocks, in_pieces, nested, in_a_closure),
 ]
 
 
@@ -234,7 +247,7 @@ OTHERS = [
 def test_a_loop_is_right_at_every_length(forward):
     model = net(forward)
     exported = gate8.export(model, clip(6))
-    for x in (clip(1, 1), clip(2), clip(3), clip(130, 3)):
+    for x in (clip(1, 1), clip(2), clip(7), clip(32), clip(130, 3)):
         assert_agrees(exported, model, x, tolerance=5e-4)
 
 

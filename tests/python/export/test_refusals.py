@@ -18,15 +18,10 @@ def loops_by_iteration(net, x):
     return sum(net.cell(frame) for frame in x.unbind(1))
 
 
-def loops_over_chunks(_, x):
-    return torch.stack([chunk.mean(1) for chunk in x.split(16, 1)]).amax(0)
-
-
 @pytest.mark.parametrize(
     ("forward", "line"),
     [
         (loops_by_iteration, "for frame in x.unbind"),
-        (loops_over_chunks, "for chunk in x.split"),
     ],
 )
 def test_python_that_depends_on_a_free_size_is_named_with_its_cure(forward, line):

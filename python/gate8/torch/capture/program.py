@@ -15,6 +15,7 @@ from torch import Tensor, fx
 from gate8.errors import Error
 from gate8.torch.capture.formulas import Formula, Size, Symbol, product, resolve
 from gate8.torch.capture.locations import Location
+from gate8.torch.capture.loops.steps import Step
 from gate8.torch.internals import tracer
 
 aten = torch.ops.aten
@@ -150,7 +151,7 @@ class Program:
             val=val,
             location=self._locate(),
             depends_on_data=is_random
-            or any(symbol.depends_on_data for symbol in symbols)
+            or any(symbol.depends_on_data or isinstance(symbol, Step) for symbol in symbols)
             or any(source.meta["depends_on_data"] for source in sources),
             inputs=frozenset().union(
                 *(symbol.inputs for symbol in symbols), *(x.meta["inputs"] for x in sources)

@@ -74,6 +74,15 @@ def _is_whole(start: Any, end: Any, stride: Any) -> bool:
     return not start and stride == 1 and (end is None or isinstance(end, int) and end >= _ENDLESS)
 
 
+def may_be_cut_short(node: fx.Node) -> bool:
+    """Whether it is a slice with an end, whose width depends on the size of its axis."""
+    if node.target is not aten.slice.Tensor:
+        return False
+    _, axis, start, end, _ = _arguments(node)
+    is_bounded = isinstance(start or 0, int) and isinstance(end, int) and end < _ENDLESS
+    return is_bounded and not isinstance(_type_of(node).shape[axis], int)
+
+
 def nodes_after(marker: fx.Node) -> Iterator[fx.Node]:
     while (marker := marker.next).op != "root":
         yield marker

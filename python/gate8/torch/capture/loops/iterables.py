@@ -4,6 +4,7 @@ Given nothing traced, each is the original.
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import reduce
 from typing import Any
 
@@ -31,14 +32,14 @@ def _range(*bounds: Any) -> Any:
             span = stop - start if stride > 0 else start - stop
             count = torch.sym_max((span + abs(stride) - 1) // abs(stride), 0)
             if tracer := tracer_for(count):
-                return Items(tracer, count, lambda i: start + i * stride)
+                return Items(tracer, count, lambda i: start + i * stride, (), abs(stride) > 1)
     return range(*bounds)
 
 
 def _enumerate(iterable: Any, start: Any = 0) -> Any:
     if (items := _items_of(iterable)) is None:
         return enumerate(iterable, start)
-    return Items(items.host, items.count, lambda i: (start + i, items.at(i)), items.tensors)
+    return replace(items, at=lambda i: (start + i, items.at(i)))
 
 
 def _zip(*iterables: Any, strict: bool = False) -> Any:
@@ -49,7 +50,8 @@ def _zip(*iterables: Any, strict: bool = False) -> Any:
         raise ValueError("zip() arguments differ in length")
     count = reduce(torch.sym_min, (items.count for items in columns))
     tensors = tuple(tensor for items in columns for tensor in items.tensors)
-    return Items(columns[0].host, count, lambda i: tuple(x.at(i) for x in columns), tensors)
+    host, is_strided = columns[0].host, any(items.is_strided for items in columns)
+    return Items(host, count, lambda i: tuple(x.at(i) for x in columns), tensors, is_strided)
 
 
 def _reversed(sequence: Any, /) -> Any:
@@ -91,12 +93,20 @@ def unbind(input: Tensor, dim: int = 0) -> Any:
 
 
 def split(tensor: Tensor, split_size: Any = None, dim: int = 0, **named: Any) -> Any:
-    """Only pieces of one frame are all alike at any length."""
     size = named.get("split_size_or_sections", split_size)
-    if expression_of(size) != 1 or not tensor.ndim or not tracer_for(tensor.shape[dim]):
+    if not isinstance(size, int) or size < 1 or not tensor.ndim:
         return NotImplemented
-    dim %= tensor.ndim
-    return unbind(tensor.unsqueeze(dim + 1), dim)
+    axis = dim % tensor.ndim
+    count = (tensor.shape[axis] + size - 1) // size
+    if not (tracer := tracer_for(count)):
+        return NotImplemented
+    if size == 1:
+        return unbind(tensor.unsqueeze(axis + 1), axis)
+
+    def piece(index: Any) -> Any:
+        return torch.ops.aten.slice(tensor, axis, index * size, (index + 1) * size)
+
+    return Items(tracer, count, piece, (tensor,), is_strided=True)
 
 
 def chunk(input: Tensor, chunks: Any, dim: int = 0) -> Any:

@@ -1,7 +1,7 @@
 """Lists of tensors whose length is free: what `unbind` gives, and what a loop appends to."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NoReturn, Protocol, Self
 
 import torch
@@ -26,6 +26,7 @@ class Items:
     count: Any  # a SymInt
     at: Callable[[Any], Any]  # the item at a step's number
     tensors: tuple[Tensor, ...] = ()  # that the items are views of
+    is_strided: bool = False  # each item moves on by more than one frame
 
     def __iter__(self) -> Iterator[Any]:
         return self.host.iterate(self)
@@ -34,7 +35,7 @@ class Items:
         return int(self.count)
 
     def __reversed__(self) -> "Items":
-        return Items(self.host, self.count, lambda i: self.at(self.count - 1 - i), self.tensors)
+        return replace(self, at=lambda i: self.at(self.count - 1 - i))
 
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, slice):

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 
 from torch import Tensor, fx
 
-from gate8.torch.capture.formulas import Formula, apply, symbols_in
+from gate8.torch.capture.formulas import Formula, apply, symbols_in, value_of
 from gate8.torch.capture.free_sizes import Cause, may_be_listed
 from gate8.torch.capture.locations import Location
 from gate8.torch.capture.loops import frames
@@ -104,27 +104,43 @@ class _Iterator:
     def _run(self) -> Iterator[Any]:
         tracer, items, frame = self._tracer, self._items, self._frame
         assert frame is not None
-        sizes, count = tracer.recorder.sizes, expression_of(items.count)
         statement = frames.for_statement(frame)
         if statement is None:
-            tracer.refuse(count, "it is in a generator. Write a `for` statement or a list")
-        from_data = any(symbol.depends_on_data for symbol in count.symbols)
-        cause = Cause.OPERATOR if from_data else Cause.PYTHON
-        has_a_step = apply("le", 1, count)
-        sizes.require(has_a_step if count.value else apply("not", has_a_step), cause)
-        if count.value < 2:  # there is no later step to trace
-            if count.value:
-                sizes.require(apply("eq", count, 1), cause)
-                yield items.at(0)
+            tracer.refuse(items.count, "it is in a generator. Write a `for` statement or a list")
+        if not self._has_steps(1):
             return
-
         loop = PythonLoop(tracer.recorder, frame, statement, items)
         with ExitStack() as first_step:
             tracer.cleanup.push(first_step)
             first_step.enter_context(loop.globals.collecting())
             yield items.at(0)
+        if items.is_strided and loop.takes_windows():
+            # The last window may be cut short, so that step too is traced by itself.
+            if self._has_steps(2):
+                if self._has_steps(3):
+                    yield from self._body(loop, items.count - 1)
+                yield items.at(items.count - 1)
+                loop.collect_last_item()
+        elif value_of(expression_of(items.count)) > 1:
+            yield from self._body(loop, items.count)
+        else:
+            self._has_steps(2)  # there is no later step to trace, so longer calls are refused
+
+    def _has_steps(self, least: int) -> bool:
+        """At the traced sizes. The answer becomes a condition."""
+        count = expression_of(self._items.count)
+        question = apply("le", least, count)
+        from_data = any(symbol.depends_on_data for symbol in symbols_in([count]))
+        self._tracer.recorder.sizes.require(
+            question if value_of(question) else apply("not", question),
+            Cause.OPERATOR if from_data else Cause.PYTHON,
+        )
+        return bool(value_of(question))
+
+    def _body(self, loop: PythonLoop, count: Any) -> Iterator[Any]:
+        tracer = self._tracer
         tracer.open.append(loop)
-        yield items.at(loop.begin_body())
+        yield self._items.at(loop.begin_body(count))
         if tracer.open.pop() is not loop:
             loop.refuse("a loop within it is left before its end")
         tracer.closed.append((loop.end_body(), loop.location))

@@ -18,7 +18,7 @@ from torch import Tensor, fx
 
 from gate8.errors import Error
 from gate8.torch.capture.formulas import apply, substitute, value_of
-from gate8.torch.capture.loops.body import Body, Carried, Stacked
+from gate8.torch.capture.loops.body import Body, Carried, Stacked, may_be_cut_short, nodes_after
 from gate8.torch.capture.loops.frames import ForStatement
 from gate8.torch.capture.loops.lists import Items, OpenStep, Slices, TracedList
 from gate8.torch.capture.loops.python_state import Entry, GlobalNames, Path, Snapshot, describe
@@ -78,12 +78,18 @@ class PythonLoop:
         self._written: dict[Slot, Carried] = {}
         self._counters: dict[Path, tuple[Any, Any]] = {}  # the first value and the increment
         self._lists: list[TracedList] = []
+        self._comprehensions: list[tuple[TracedList, list[Any]]] = []
 
     def refuse(self, reason: str) -> NoReturn:
         self._sizes.refuse_loop(expression_of(self._items.count).symbols, reason, self.location)
 
-    def begin_body(self) -> Any:
+    def takes_windows(self) -> bool:
+        """Whether the first step has taken a slice that the end of a free axis could cut short."""
+        return any(map(may_be_cut_short, nodes_after(self._last_node)))
+
+    def begin_body(self, count: Any) -> Any:
         """Makes the state stand for that of any later step, and returns the step's number."""
+        self._count = count
         with eager.untraced():
             self._trace_lists()
             state = self._snapshot()
@@ -105,7 +111,7 @@ class PythonLoop:
             self._shares = Counter(self._roots_in(state))
             self._candidates = self._lists_of_one() if self._statement.builds_list else []
 
-            self._body = Body(self._program, expression_of(self._items.count), self._last_node)
+            self._body = Body(self._program, expression_of(count), self._last_node)
             step = symbolic(self._sizes, self._body.step)
             variables = {path: self._carry(entry.value) for path, entry in tensors.items()}
             for root, first in firsts.items():
@@ -151,6 +157,12 @@ class PythonLoop:
                 self._extend(*result, stacked)
             self._restore_lists(state)
         return self._body
+
+    def collect_last_item(self) -> None:
+        """After a step that follows the body: a comprehension has appended to its plain list."""
+        for whole, plain in self._comprehensions:
+            whole.extend(plain[1:])
+            del plain[1:]
 
     def _snapshot(self, with_globals: bool = False) -> Snapshot:
         read, later = self._statement.live_in_body, self._statement.live_after
@@ -246,7 +258,7 @@ class PythonLoop:
         return before is after and any(before is whole for whole in self._lists)
 
     def _last_number(self, path: Path, before: Entry, after: Entry) -> Any:
-        step, count, value = self._body.step, self._items.count, expression_of(after.value)
+        step, count, value = self._body.step, self._count, expression_of(after.value)
         if path in self._counters:
             first, increment = self._counters[path]
             is_even = _is_integer(after.value) and expression_of(before.value + increment) == value
@@ -278,8 +290,10 @@ class PythonLoop:
                 self.refuse("a step counts a list that does not grow with each")
         for plain in self._candidates:
             if len(plain) == 2 and isinstance(plain[1], Tensor):
-                results.append((TracedList(self._items.host, plain[:1]), plain[1], False))
-                results[-1][0].stand_for(plain)
+                whole = TracedList(self._items.host, plain[:1])
+                results.append((whole, plain[1], False))
+                whole.stand_for(plain)
+                self._comprehensions.append((whole, plain))
         return results
 
     def _check_writes(self, state: Snapshot, items: list[Tensor]) -> None:

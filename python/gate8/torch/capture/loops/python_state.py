@@ -121,6 +121,8 @@ class Snapshot(dict[Path, Entry]):
                 with suppress(ValueError):  # the variable has no value yet
                     cell.cell_contents  # noqa: B018
                     yield f".{name}", _attribute(cell, "cell_contents")
+            for name in ("__defaults__", "__kwdefaults__", *vars(value)):
+                yield f".{name}", _attribute(value, name)
         else:
             yield from ((f".{name}", _attribute(value, name)) for name in self._names_in(value))
 
