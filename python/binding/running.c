@@ -222,11 +222,53 @@ static bool enter_and_borrow(const g8_model *model, PyObject *stream, PyObject *
 typedef struct stream_results {
     g8_tensor *tensors;
     size_t each;
+    PyObject *stacks; /* by output: an array that holds it for all streams, or None */
+    size_t streams;
 } stream_results;
+
+/* A view costs a fraction of an array of its own. It keeps its whole stack alive, so that is small.
+ */
+static PyObject *stack_at(const void *context, size_t output) {
+    enum { MOST_BYTES = 256 << 10 };
+    const stream_results *results = context;
+    const g8_tensor *first = &results->tensors[output];
+    if (results->streams < 4 || !first->rank || first->rank == G8_MAX_RANK ||
+        first->dtype == G8_INT4 || !g8_elements(first) ||
+        g8_mul(g8_bytes(first), results->streams) > MOST_BYTES)
+        Py_RETURN_NONE;
+    for (size_t stream = 1; stream < results->streams; stream++) {
+        const g8_tensor *other = first + stream * results->each;
+        if (other->dtype != first->dtype || !g8_same_shape(other, first))
+            Py_RETURN_NONE;
+    }
+    g8_tensor stack = {.dtype = first->dtype, .rank = first->rank + 1, .shape = {results->streams}};
+    memcpy(stack.shape + 1, first->shape, first->rank * sizeof *first->shape);
+    PyObject *array = g8_py_new_array(&stack);
+    const size_t bytes = g8_bytes(first);
+    for (size_t stream = 0; array && stream < results->streams; stream++)
+        memcpy((char *)stack.data + stream * bytes, first[stream * results->each].data, bytes);
+    return array;
+}
 
 static PyObject *results_at(const void *context, size_t stream) {
     const stream_results *results = context;
-    return tuple_of(copy_of, results->tensors + stream * results->each, results->each);
+    PyObject *tuple = PyTuple_New((Py_ssize_t)results->each);
+    for (size_t i = 0; tuple && i < results->each; i++) {
+        PyObject *stack = PyList_GetItem(results->stacks, (Py_ssize_t)i);
+        PyObject *made = stack == Py_None
+                             ? g8_py_copy_array(&results->tensors[stream * results->each + i])
+                             : PySequence_GetItem(stack, (Py_ssize_t)stream);
+        if (!made || PyTuple_SetItem(tuple, (Py_ssize_t)i, made) < 0)
+            Py_CLEAR(tuple);
+    }
+    return tuple;
+}
+
+static PyObject *list_results(stream_results results) {
+    results.stacks = g8_py_list(results.each, stack_at, &results);
+    PyObject *list = results.stacks ? g8_py_list(results.streams, results_at, &results) : NULL;
+    Py_XDECREF(results.stacks);
+    return list;
 }
 
 static PyObject *run_entered(g8_py_engine *engine, g8_session **sessions, size_t count,
@@ -235,7 +277,7 @@ static PyObject *run_entered(g8_py_engine *engine, g8_session **sessions, size_t
     if (!batch)
         return NULL;
     const stream_results results = {all->tensors + all->count,
-                                    g8_model_count(engine->model, G8_OUTPUT)};
+                                    g8_model_count(engine->model, G8_OUTPUT), NULL, count};
     g8_error error;
     g8_session_set_pool(batch, g8_py_pool());
     PyThreadState *thread = PyEval_SaveThread();
@@ -243,7 +285,7 @@ static PyObject *run_entered(g8_py_engine *engine, g8_session **sessions, size_t
         g8_run_streams(batch, sessions, count, all->tensors, results.tensors, &error);
     PyEval_RestoreThread(thread);
     return_idle(engine, batch);
-    return status == G8_OK ? g8_py_list(count, results_at, &results) : g8_py_raise(&error);
+    return status == G8_OK ? list_results(results) : g8_py_raise(&error);
 }
 
 /* Both arguments are tuples, so that no other thread can change them meanwhile. */
