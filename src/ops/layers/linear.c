@@ -1,5 +1,6 @@
 #include "ops/axes.h"
 #include "ops/layers/layers.h"
+#include "ops/layers/linear_columns_run.h"
 #include "ops/layers/linear_run.h"
 
 static g8_status pack_linear(g8_prepare *prepare) {
@@ -8,6 +9,29 @@ static g8_status pack_linear(g8_prepare *prepare) {
         return g8_fail(prepare->error, G8_ERROR_MODEL,
                        "the weight must have two axes, and the groups cannot be negative");
     return g8_pack_one_product(prepare, (g8_product_options){.groups = g8_max((size_t)groups, 1)});
+}
+
+/* Transposing the rows pays only for a small matrix, and on wide vectors. */
+static bool runs_by_columns(const g8_prepare *prepare, size_t rows) {
+    enum { LEAST_LANES = 8, LEAST_ROWS = 32, WIDEST = 32, MOST_WEIGHTS = 512 };
+    const g8_product *product = prepare->weights;
+    const bool is_plain = product->groups == 1 && product->activations == 8 &&
+                          product->planes == 1 && product->form == G8_DENSE_8;
+    return is_plain && prepare->kernels->multiply_columns &&
+           prepare->kernels->lanes >= LEAST_LANES && rows >= LEAST_ROWS &&
+           g8_max(product->inputs, product->outputs) <= WIDEST &&
+           product->inputs * product->outputs <= MOST_WEIGHTS;
+}
+
+static g8_status plan_columns(g8_prepare *prepare, g8_linear_columns_params *params) {
+    static const g8_runner BY_COLUMNS =
+        G8_RUNNER(g8_run_linear_columns, g8_linear_columns_params, "ops/layers/linear_columns_run");
+    const g8_product *product = prepare->weights;
+    size_t total = 0;
+    params->inputs = g8_reserve_floats(&total, G8_LINEAR_LANES, product->inputs);
+    params->results = g8_reserve_floats(&total, G8_LINEAR_LANES, product->padded);
+    prepare->runner = &BY_COLUMNS;
+    return g8_set_scratch(prepare, g8_max(prepare->scratch, total));
 }
 
 static g8_status prepare_linear(g8_prepare *prepare) {
@@ -27,10 +51,12 @@ static g8_status prepare_linear(g8_prepare *prepare) {
     prepare->outputs[0].data = NULL;
     prepare->outputs[0].shape[x->rank - 1] = product->outputs;
 
-    g8_linear_params *params = g8_params(prepare, sizeof *params);
+    const size_t rows = g8_extent(x, 0, x->rank - 1) / product->groups;
+    const bool by_columns = runs_by_columns(prepare, rows);
+    g8_linear_params *params =
+        g8_params(prepare, by_columns ? sizeof(g8_linear_columns_params) : sizeof *params);
     if (!params)
         return G8_ERROR_MEMORY;
-    const size_t rows = g8_extent(x, 0, x->rank - 1) / product->groups;
     const size_t most = g8_max(g8_min(rows, g8_product_block_rows(product, prepare->kernels)), 1);
     prepare->tasks = g8_worthwhile_tasks(prepare, rows, g8_mul(g8_elements(x), product->outputs));
     g8_count_product(prepare, product, rows);
@@ -40,7 +66,8 @@ static g8_status prepare_linear(g8_prepare *prepare) {
     size_t total = 0;
     params->pointers = (uint32_t)g8_append(&total, most * G8_POINTER_ROOM);
     params->scratch = g8_product_reserve(product, prepare->kernels, most, &total);
-    return g8_set_scratch(prepare, total);
+    G8_TRY(g8_set_scratch(prepare, total));
+    return by_columns ? plan_columns(prepare, (g8_linear_columns_params *)params) : G8_OK;
 }
 
 static g8_axis_use linear_axes(const g8_axis_query *query) {

@@ -32,6 +32,13 @@ def test_linear_gives_the_oracles_bits(kernel_set, rng, precision, rows, inputs,
     assert_same_bits(layer("Linear", X, [weights], precision).run(x)[0], weights(x))
 
 
+@settings(max_examples=40)
+@given(generators, precisions, st.integers(32, 200), st.integers(8, 32), st.integers(1, 16))
+def test_many_short_rows_give_the_oracles_bits(kernel_set, rng, precision, rows, inputs, outputs):
+    weights, x = product(rng, (outputs, inputs), precision), spoil(rng, floats(rng, rows, inputs))
+    assert_same_bits(layer("Linear", X, [weights], precision).run(x)[0], weights(x))
+
+
 @settings(max_examples=60)
 @given(generators, pruned_precisions, st.integers(1, 40), st.integers(1, 2))
 def test_packed_and_skipped_weights_give_the_oracles_bits(kernel_set, rng, precision, rows, groups):
