@@ -1,7 +1,7 @@
 """Einsum, a ranking model, loading a file, and a training step."""
 
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import partial
 from pathlib import Path
 
@@ -57,7 +57,8 @@ def others(wanted: str) -> Iterator[Row]:
 def _train(module: nn.Module, optimizer: torch.optim.Optimizer, x: Tensor) -> None:
     with torch.enable_grad():
         optimizer.zero_grad()
-        module(x)[0].square().mean().backward()
+        outputs = module(x)
+        (outputs[0] if isinstance(outputs, tuple) else outputs).square().mean().backward()
         optimizer.step()
 
 
@@ -68,6 +69,19 @@ def _torch_ao_qat(module: nn.Module) -> nn.Module:
     return prepared
 
 
+def _training_step(
+    name: str, ours: Mapping[str, nn.Module], others: Mapping[str, nn.Module], x: Tensor
+) -> Row:
+    steps = [
+        {
+            label: partial(_train, module, torch.optim.SGD(module.parameters(), 1e-3), x)
+            for label, module in side.items()
+        }
+        for side in (ours, others)
+    ]
+    return side_by_side(name, steps[0], steps[1], rounds=7)
+
+
 def training(wanted: str) -> Iterator[Row]:
     x = torch.randn(100, 32, 256)
     for kind in (kind for kind in (nn.GRU, nn.LSTM) if wanted in kind.__name__):
@@ -75,11 +89,8 @@ def training(wanted: str) -> Iterator[Row]:
         others: dict[str, nn.Module] = {"PyTorch float32": kind(256, 256)}
         if kind is nn.LSTM:  # torch.ao has no such GRU
             others["torch.ao QAT"] = _torch_ao_qat(kind(256, 256))
-        steps = [
-            {
-                name: partial(_train, module, torch.optim.SGD(module.parameters(), 1e-3), x)
-                for name, module in side.items()
-            }
-            for side in (ours, others)
-        ]
-        yield side_by_side(f"{kind.__name__} 256, 32 x 100", steps[0], steps[1], rounds=7)
+        yield _training_step(f"{kind.__name__} 256, 32 x 100", ours, others, x)
+    for batch in (32, 256) if wanted in "FwFM" else ():
+        module, index = cases.Fwfm(), torch.randint(1024, (batch, 39))
+        student: dict[str, nn.Module] = {"gate8 QAT": gate8.prepare_qat(module, [index])}
+        yield _training_step(f"FwFM, batch {batch}", student, {"PyTorch float32": module}, index)
