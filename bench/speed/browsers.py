@@ -2,7 +2,7 @@
 
 import statistics
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 
 from bench import web
@@ -25,9 +25,13 @@ return times.slice(10).sort((a, b) => a - b)[5];
 def against_native(wanted: str) -> Iterator[Row]:
     """Needs `make wasm`. The engines take turns, three times."""
     with web.example_page() as page:
-        engines = {"node": web.in_node, "Chromium": partial(web.in_page, page)}
+        engines: dict[str, Callable[..., float]] = {
+            "node": web.in_node,
+            "Chromium": partial(web.in_page, page),
+        }
         for network, frames in models.networks(wanted):
-            model, times = models.quantized(network), defaultdict(list)
+            model = models.quantized(network)
+            times: dict[str, list[float]] = defaultdict(list)
             calls = [{model.inputs[0].name: frame} for frame in frames[:25]]
             native = {"native": models.in_a_cycle(model.stream(), frames[:25])}
             for _ in range(3):

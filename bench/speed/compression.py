@@ -31,7 +31,7 @@ def against_peers(wanted: str) -> Iterator[Row]:
             partial(gate8.export(one, (x[:2],)), x.numpy())
             for one in (dense, small, gate8.quantize(module))
         ]
-        ours = {
+        ours: dict[str, Call] = {
             "4 bits": calls[1],
             "a quarter of the blocks": calls[2],
             "ONNX Runtime int8": partial(session.run, None, {"input0": x.numpy()}),

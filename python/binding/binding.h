@@ -100,6 +100,7 @@ int g8_py_add_files(PyObject *submodule);
 int g8_py_add_training(PyObject *submodule);
 int g8_py_add_contraction(PyObject *submodule);
 int g8_py_add_fourier(PyObject *submodule);
+int g8_py_add_sparsity(PyObject *submodule);
 int g8_py_add_firmware(PyObject *submodule);
 int g8_py_add_tensors(PyObject *submodule);
 int g8_py_add_profiling(PyObject *submodule);

@@ -126,7 +126,8 @@ static const struct {
     {"quantizing", g8_py_add_quantizing}, {"files", g8_py_add_files},
     {"training", g8_py_add_training},     {"contraction", g8_py_add_contraction},
     {"firmware", g8_py_add_firmware},     {"tensors", g8_py_add_tensors},
-    {"fourier", g8_py_add_fourier},       {"profiling", g8_py_add_profiling},
+    {"fourier", g8_py_add_fourier},       {"sparsity", g8_py_add_sparsity},
+    {"profiling", g8_py_add_profiling},
 };
 
 static PyObject *import_from(const char *module_name, const char *name) {

@@ -3,6 +3,7 @@
 #include "binding.h"
 
 #include "graph/fixed_tables.h"
+#include "ops/layers/sparsity.h"
 #include "quantize/quantize.h"
 #include "quantize/ranges.h"
 
@@ -152,16 +153,21 @@ static PyObject *take_fault(PyObject *Py_UNUSED(module), PyObject *handle) {
     return site < observer->sites.count ? PyLong_FromSize_t(site) : Py_NewRef(Py_None);
 }
 
+static PyObject *describe_constant(g8_id id, const g8_value *value) {
+    const g8_sparsity sparsity = g8_sparsity_of(&value->constant);
+    return Py_BuildValue("INnnd", id, g8_py_text(value->name),
+                         (Py_ssize_t)g8_stored_bytes(&value->constant, sparsity),
+                         (Py_ssize_t)g8_elements(&value->constant),
+                         sparsity.blocks ? (double)sparsity.kept / (double)sparsity.blocks : 1.0);
+}
+
 static PyObject *describe_slots(const g8_sites *sites, const g8_site *site) {
     PyObject *slots = PyTuple_New(G8_SLOTS);
     for (size_t slot = 0; slots && slot < G8_SLOTS; slot++) {
         const g8_id id = g8_slot_value(sites, site, slot);
         const g8_tensor *constant = g8_constant(sites->graph, id);
         PyObject *item =
-            constant
-                ? Py_BuildValue("INnn", id, g8_py_text(sites->graph->values[id].name),
-                                (Py_ssize_t)g8_bytes(constant), (Py_ssize_t)g8_elements(constant))
-                : Py_NewRef(Py_None);
+            constant ? describe_constant(id, &sites->graph->values[id]) : Py_NewRef(Py_None);
         if (!item || PyTuple_SetItem(slots, (Py_ssize_t)slot, item) < 0)
             Py_CLEAR(slots);
     }

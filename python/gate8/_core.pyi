@@ -103,7 +103,7 @@ class TransposedWeight:
     """Opaque: a weight, packed for the backward pass."""
 
 # id, name, bytes, elements
-_Stored: TypeAlias = tuple[int, str, int, int]
+_Stored: TypeAlias = tuple[int, str, int, int, float]
 # node, operator, index in the node, layer, kind, reason, bits of weights and activations,
 # depth, slots
 _Product: TypeAlias = tuple[
@@ -153,6 +153,15 @@ class _Files:
     def write(self, engine: Engine, /) -> bytes: ...
     def read(self, contents: bytes, /) -> Engine: ...
     def load(self, path: bytes, /) -> Engine: ...
+
+@type_check_only
+class _Sparsity:
+    BLOCK_OUTPUTS: int
+    BLOCK_INPUTS: int
+    def compress(self, dense: bytes, bits: int, outputs: int, inputs: int, /) -> bytes | None:
+        """None unless the sparse form is the one to store."""
+    def expand(self, sparse: bytes, bits: int, outputs: int, inputs: int, /) -> NDArray[Any] | None:
+        """None if the bytes are no sparse form of such a matrix."""
 
 @type_check_only
 class _Training:
@@ -239,4 +248,5 @@ training: _Training
 contraction: _Contraction
 firmware: _Firmware
 fourier: _Fourier
+sparsity: _Sparsity
 tensors: _Tensors

@@ -22,6 +22,7 @@ class LayerOptions(TypedDict, total=False):
     scheme: Scheme
     weights: WeightBits
     activations: ActivationBits
+    sparsity: float  # for `prepare_qat` only
 
 
 # The keys are globs of layer names, or classes. A union of both would refuse a dict of either.
@@ -44,6 +45,7 @@ _CHOICES: dict[str, tuple[Any, ...]] = {
     "activations": (8, 16),
 }
 _KEYWORDS = (*_CHOICES, "min_snr_db", "strict", "overrides")
+_PRUNING_KEYWORDS = ("sparsity", "sparsity_steps")
 
 
 @dataclass(frozen=True)
@@ -86,6 +88,7 @@ class Layer:
 class _Override:
     pattern: str | type
     settings: Mapping[str, Any] | None  # None keeps the layer in float
+    sparsity: float | None = None
 
     def matches(self, layer: Layer, weight: str = "") -> bool:
         """Whether it applies to the whole layer, or else to this one of its weights."""
@@ -120,15 +123,17 @@ class Options:
     strict: bool = False
     overrides: tuple[_Override, ...] = ()
     methods: Method = ALL_METHODS  # no keyword: the benchmark measures each by leaving it out
+    sparsity: float = 0.0
+    sparsity_steps: int = 0
 
     @staticmethod
     def parse(
         keywords: Mapping[str, object], *, calibrated: bool, training: bool = False
     ) -> "Options":
         """Check a user's keywords. `calibrated` says that data came with them."""
-        _check_names(keywords, _KEYWORDS, "")
+        _check_names(keywords, _KEYWORDS, "", _PRUNING_KEYWORDS, training)
         settings = _settings(keywords, "")
-        overrides = _overrides(keywords.get("overrides"))
+        overrides = _overrides(keywords.get("overrides"), training)
         target = keywords.get("min_snr_db")
         strict = keywords.get("strict", False)
         if strict not in (True, False):
@@ -155,6 +160,8 @@ class Options:
             None if target is None else float(target),
             bool(strict),
             overrides,
+            sparsity=_sparsity(keywords, "") or 0.0,
+            sparsity_steps=_sparsity_steps(keywords.get("sparsity_steps", 0)),
         )
 
     def precision(self, layer: Layer, weight: str = "") -> Precision:
@@ -167,6 +174,11 @@ class Options:
                 if "weights" in (override.settings or {}):
                     precision = replace(precision, rounds_tables=True)
         return FLOAT if keeps_float else precision
+
+    def own_sparsity(self, layer: Layer, weight: str = "") -> float | None:
+        """That of the last override which matches and sets one."""
+        matching = (one.sparsity for one in reversed(self.overrides) if one.matches(layer, weight))
+        return next((sparsity for sparsity in matching if sparsity is not None), None)
 
     def pinned(self, layers: Iterable[Layer]) -> dict[str, set[str]]:
         """For each product, the fields of its precision that the user chose, and that must stay."""
@@ -223,9 +235,20 @@ def _unmatched(pattern: str | type, layers: list[Layer]) -> str:
     return f"overrides: {label} matches no layer with weights. {hint}; correct it or remove it."
 
 
-def _check_names(given: Mapping[str, Any], allowed: Iterable[str], place: str) -> None:
-    allowed = list(allowed)
+def _check_names(
+    given: Mapping[str, Any],
+    always: Iterable[str],
+    place: str,
+    pruning: Iterable[str],
+    training: bool,
+) -> None:
+    allowed = [*always, *(pruning if training else ())]
     for name in given:
+        if name in pruning and not training:
+            raise Error(
+                f"{place}{name} is an option of gate8.prepare_qat, since pruning needs training. "
+                "gate8.quantize finds the blocks that are zero already."
+            )
         if name not in allowed:
             close = get_close_matches(str(name), allowed, 1)
             hint = f"Did you mean {close[0]}?" if close else f"The options: {', '.join(allowed)}."
@@ -246,7 +269,25 @@ def _settings(given: Mapping[str, Any], place: str) -> dict[str, Any]:
     return settings
 
 
-def _overrides(given: Any) -> tuple[_Override, ...]:
+def _sparsity(given: Mapping[str, Any], place: str) -> float | None:
+    value = given.get("sparsity")
+    if value is None:
+        return None
+    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not 0 <= float(value) < 1:
+        raise Error(
+            f"{place}sparsity is the share of blocks to prune, from 0 up to but not including 1, "
+            f"such as 0.66. It cannot be {value!r}."
+        )
+    return float(value)
+
+
+def _sparsity_steps(value: object) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or value < 0:
+        raise Error(f"sparsity_steps must be a count of training calls, such as 200, not {value!r}")
+    return int(value)
+
+
+def _overrides(given: Any, training: bool) -> tuple[_Override, ...]:
     if given is None:
         return ()
     if not isinstance(given, Mapping):
@@ -260,8 +301,8 @@ def _overrides(given: Any) -> tuple[_Override, ...]:
             )
         place = f"overrides[{getattr(pattern, '__name__', repr(pattern))}]: "
         if isinstance(value, Mapping):
-            _check_names(value, _CHOICES, place)
-            overrides.append(_Override(pattern, _settings(value, place)))
+            _check_names(value, _CHOICES, place, ["sparsity"], training)
+            overrides.append(_Override(pattern, _settings(value, place), _sparsity(value, place)))
         elif isinstance(value, str) and value == "float":
             overrides.append(_Override(pattern, None))
         else:

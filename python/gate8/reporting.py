@@ -4,6 +4,7 @@ import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from html import escape
+from itertools import compress
 
 from gate8 import _core
 from gate8.display.tables import Table
@@ -24,6 +25,7 @@ class LayerRecord:
     bytes: int  # weights, scales and biases as stored; a shared one counts where it is first used
     float_bytes: int
     reason: str | None = None  # why it did not get what was asked
+    density: float = 1.0  # the share of its blocks of integer weights that are not all zeros
 
 
 @dataclass(frozen=True)
@@ -75,16 +77,21 @@ class Report:
         return self._table().html() + "".join(f"<p>{escape(note)}</p>" for note in self.notes)
 
     def _table(self) -> Table:
+        """The last two columns appear only if a layer has something to show there."""
         rows = [
             [layer.name or "(model)", layer.kind, layer.scheme, str(layer.weights)]
-            + [str(layer.activations), *_sizes(layer), layer.reason or ""]
+            + [str(layer.activations), *_sizes(layer), f"{layer.density:.0%}", layer.reason or ""]
             for layer in self.layers
         ]
-        rows.append(["total", "", "", "", "", *_sizes(self), ""])
+        rows.append(["total", "", "", "", "", *_sizes(self), "", ""])
         headings = ["layer", "kind", "scheme", "weights", "activations", "bytes", "of float"]
-        if any(layer.reason for layer in self.layers):
-            headings.append("reason")
-        return Table(headings, [row[: len(headings)] for row in rows], range(3, 7))
+        shown = dict.fromkeys(headings, True) | {
+            "density": any(layer.density < 0.995 for layer in self.layers),
+            "reason": any(layer.reason for layer in self.layers),
+        }
+        cells = [list(compress(row, shown.values())) for row in rows]
+        numeric = range(3, 8 if shown["density"] else 7)
+        return Table(list(compress(shown, shown.values())), cells, numeric)
 
 
 def decibel_text(value: float | None) -> str:
@@ -130,9 +137,14 @@ def _record(
     main = min(products, key=lambda product: (product.activations, product.weights))
     reason = "; ".join(dict.fromkeys(one.reason for one in products if one.reason)) or None
     scheme = _scheme(main, products)
-    return LayerRecord(
-        name, main.kind, scheme, main.weights, main.activations, stored, in_float, reason
-    )
+    bits = main.weights, main.activations
+    return LayerRecord(name, main.kind, scheme, *bits, stored, in_float, reason, _density(products))
+
+
+def _density(products: list[Product]) -> float:
+    weights = [weight for product in products if (weight := product.slots[Slot.WEIGHT])]
+    total = sum(weight.elements for weight in weights)
+    return sum(weight.density * weight.elements for weight in weights) / total if total else 1.0
 
 
 def _differ(products: list[Product]) -> bool:

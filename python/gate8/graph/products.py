@@ -19,8 +19,9 @@ class Stored:
 
     id: int
     name: str
-    bytes: int
+    bytes: int  # in a file
     elements: int
+    density: float  # of an integer weight: the share of its blocks that are not all zeros
 
 
 @dataclass(frozen=True)
@@ -67,5 +68,5 @@ def products_of(engine: _core.Engine) -> list[Product]:
     return products
 
 
-def _stored(slots: Sequence[tuple[int, str, int, int] | None]) -> tuple[Stored | None, ...]:
+def _stored(slots: Sequence[tuple[int, str, int, int, float] | None]) -> tuple[Stored | None, ...]:
     return tuple(slot and Stored(*slot) for slot in slots)

@@ -21,6 +21,7 @@ from gate8.torch import quantizer, weight_calls
 from gate8.torch.copying import Model, copy_model, in_eval_mode
 from gate8.torch.internals import eager
 from gate8.torch.layers.base import Layer
+from gate8.torch.sparsity import start_pruning
 from gate8.torch.swap import (
     ADDED_LATER,
     layers,
@@ -45,6 +46,8 @@ def prepare_qat(
     scheme: Scheme | None = None,
     weights: WeightBits = 8,
     activations: ActivationBits = 8,
+    sparsity: float = 0.0,
+    sparsity_steps: int = 1000,
     min_snr_db: float | None = None,
     overrides: Overrides | None = None,
     strict: bool = False,
@@ -63,6 +66,9 @@ def prepare_qat(
         scheme: Unless given, "static" wherever `gate8.quantize` would leave it so.
         weights: The bits of each weight.
         activations: The bits of each activation that enters a product.
+        sparsity: The share of blocks of weights, 16 outputs by 4 inputs, to prune. It is spread
+            over the larger matrices. An override gives a layer a sparsity of its own.
+        sparsity_steps: The calls in train mode over which the sparsity rises to that.
         min_snr_db: As for `gate8.quantize`: the precisions are chosen before training.
         overrides: As for `gate8.quantize`.
         strict: Raise an error, not a warning, when a layer must stay float.
@@ -74,6 +80,8 @@ def prepare_qat(
         "scheme": scheme,
         "weights": weights,
         "activations": activations,
+        "sparsity": sparsity,
+        "sparsity_steps": sparsity_steps,
         "min_snr_db": min_snr_db,
         "overrides": overrides,
         "strict": strict,
@@ -98,6 +106,7 @@ def prepare_qat(
     weight_calls.train(student)
     if calibrated is not None:
         calibrated.start_training_from(student, precisions)
+    start_pruning(student, options)
     alarm = FrozenRangeAlarm()
     for trainer in _trainers(student).values():
         trainer.alarm = alarm
@@ -125,6 +134,8 @@ def convert(model: Model, *, inplace: Literal[False] = False) -> Model:
         if other.reason == ADDED_LATER:
             warn(f"{other.name} stays float: {other.reason}. Add it before gate8.prepare_qat.")
     trainers = _trainers(result)
+    for pruner in {trainer.pruner for trainer in trainers.values() if trainer.pruner}:
+        pruner.finish()
     with torch.inference_mode(False):
         for layer in trainers:
             make_weights_plain(layer)

@@ -83,8 +83,7 @@ bool g8_is_stored_sparse(const g8_tensor *weight, g8_sparsity sparsity) {
     return sparsity.blocks && g8_add(sparse, g8_max(dense / LEAST_SHARE, LEAST_BYTES)) <= dense;
 }
 
-size_t g8_stored_bytes(const g8_tensor *tensor) {
-    const g8_sparsity sparsity = g8_sparsity_of(tensor);
+size_t g8_stored_bytes(const g8_tensor *tensor, g8_sparsity sparsity) {
     return g8_is_stored_sparse(tensor, sparsity) ? sparsity.mask_bytes + sparsity.kept_bytes
                                                  : g8_bytes(tensor);
 }

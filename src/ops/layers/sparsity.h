@@ -27,7 +27,7 @@ g8_sparsity g8_sparsity_of(const g8_tensor *weight);
 /* Whether the sparse form saves enough to be the one that is stored. */
 bool g8_is_stored_sparse(const g8_tensor *weight, g8_sparsity sparsity);
 /* In the form in which it is stored. */
-size_t g8_stored_bytes(const g8_tensor *tensor);
+size_t g8_stored_bytes(const g8_tensor *tensor, g8_sparsity sparsity);
 
 /* Writes the two parts of the sparse form, with the sizes that g8_sparsity_of gives. */
 void g8_compress_blocks(const g8_tensor *weight, uint8_t *mask, void *kept);

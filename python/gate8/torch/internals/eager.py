@@ -136,6 +136,14 @@ class ModuleEvents(nn.Module):
     def before_loading(self, checkpoint: dict[str, Any], prefix: str) -> None:
         """`load_state_dict` is about to copy this module's tensors out of `checkpoint`."""
 
+    def after_saving(self, checkpoint: dict[str, Any], prefix: str) -> None:
+        """`state_dict` has put this module's tensors into `checkpoint`, for storing."""
+
+    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        if not keep_vars:  # a tracer wants the tensors themselves
+            self.after_saving(destination, prefix)
+
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         self.before_conversion(fn)
         cast(Any, super())._apply(fn, recurse)

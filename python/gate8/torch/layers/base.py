@@ -16,7 +16,7 @@ from gate8 import _core, old_names
 from gate8.errors import warn
 from gate8.graph import Graph, Slot
 from gate8.options import Precision
-from gate8.torch import custom_ops, execution, storage
+from gate8.torch import custom_ops, execution, sparse_checkpoints, storage
 from gate8.torch.abstract_layer import AbstractLayer
 from gate8.torch.deferred import resolved
 from gate8.torch.execution import Runner
@@ -266,9 +266,13 @@ class Layer(AbstractLayer):
     def before_loading(self, checkpoint: dict[str, Any], prefix: str) -> None:
         self._forget()
         if self.layer_trainer is None:
+            sparse_checkpoints.expand(self, checkpoint, prefix)
             storage.follow_checkpoint(self, checkpoint, prefix)
         else:
             self.layer_trainer.follow_checkpoint(self, checkpoint, prefix)
+
+    def after_saving(self, checkpoint: dict[str, Any], prefix: str) -> None:
+        sparse_checkpoints.compress(self, checkpoint, prefix)
 
     def extra_repr(self) -> str:
         trainer = self.layer_trainer

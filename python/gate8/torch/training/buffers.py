@@ -8,7 +8,7 @@
 - `qat_uses`: how often, in train mode or calibration, the layer ran and its weight was read.
 
 After calibration, the weight at position `n` also has its `Fit`, as `qat_offset_n` and
-`qat_balance_n`.
+`qat_balance_n`. Pruning adds those of `masks`.
 """
 
 from collections.abc import Sequence
@@ -21,6 +21,7 @@ from torch import Tensor
 from gate8.options import FLOAT, Precision
 from gate8.torch.abstract_layer import AbstractLayer
 from gate8.torch.internals import eager
+from gate8.torch.training import masks
 from gate8.torch.training.ranges import Range
 
 PRECISION, RANGES, USES = "qat_precision", "qat_ranges", "qat_uses"
@@ -77,7 +78,8 @@ def add_buffers(layer: AbstractLayer, precisions: Sequence[Precision]) -> None:
 
 def remove_buffers(layer: AbstractLayer) -> None:
     """All of them."""
-    for name in (PRECISION, RANGES, RANGE_WEIGHT, USES, *_all_fit_names(layer)):
+    optional = *_all_fit_names(layer), *masks.buffer_names(layer)
+    for name in (PRECISION, RANGES, RANGE_WEIGHT, USES, *optional):
         eager.own_buffers(layer).pop(name, None)
 
 
@@ -105,6 +107,8 @@ def follow_checkpoint(
 ) -> list[Precision] | None:
     """Makes the buffers and a checkpoint agree. Returns its precisions, if it has any."""
     own = eager.own_buffers(layer)
+    for name in masks.buffer_names(layer):  # pruning may start from a dense checkpoint
+        checkpoint.setdefault(prefix + name, own[name])
     if not any(prefix + name in checkpoint for name in (PRECISION, RANGES, USES)):
         _follow_float_checkpoint(layer, checkpoint, prefix)
         return None

@@ -18,9 +18,10 @@ from gate8.options import FLOAT, Precision
 from gate8.torch import execution, storage
 from gate8.torch.abstract_layer import AbstractLayer
 from gate8.torch.internals import eager
-from gate8.torch.training import buffers, ranges, simulation, through_time
+from gate8.torch.training import buffers, masks, ranges, simulation, through_time
 from gate8.torch.training.buffers import CALLS, READS, USES, Fit
 from gate8.torch.training.frozen_ranges import FrozenRangeAlarm
+from gate8.torch.training.pruning import Pruner
 from gate8.torch.training.rounding import Activations, round_weight, straight_through
 from gate8.torch.training.snapshot import Snapshot
 
@@ -45,6 +46,7 @@ class Trainer:
 
     follows_data = True  # False after `disable_observer`
     rounds = True  # False after `disable_fake_quant`
+    pruner: Pruner | None = None  # if a weight of the layer has a mask
 
     def __init__(self, layer: AbstractLayer) -> None:
         self.precisions = dict.fromkeys(layer.weight_shapes, FLOAT)  # asked for, by weight
@@ -63,6 +65,10 @@ class Trainer:
     def is_static(self) -> bool:
         """Whether any product was asked to be."""
         return any(one.scheme == "static" for one in self.precisions.values())
+
+    def sums_integers(self, weight: str) -> bool:
+        """Whether this weight meets integer activations."""
+        return self._bits[weight].activations != 32
 
     def forget(self) -> None:
         """Drop all that was computed from the layer's settings and tensors."""
@@ -166,6 +172,8 @@ class Trainer:
 
     def run(self, layer: AbstractLayer, inputs: Sequence[Any]) -> Sequence[Tensor]:
         """As `Layer.run_graph`."""
+        if self.pruner:
+            self.pruner.count_layer_call(layer)
         template = self._template = self._template or layer.graph_template()
         with eager.plain_tensors():
             values: Values = {n: layer.own_tensor(n) for n in storage.tensor_names(template)}
@@ -275,20 +283,29 @@ class Trainer:
             self._fits[name] = versions, Fit(offset, balance if (balance != 1).any() else None)
         return self._fits[name][1]
 
+    def _mask(self, layer: AbstractLayer, name: str) -> Tensor | None:
+        if self.pruner is None or name not in self._bits:
+            return None
+        return eager.own_buffers(layer).get(masks.mask_name(layer, name))
+
     def _fake_weight(self, layer: AbstractLayer, name: str, weight: Tensor, exact: bool) -> Tensor:
         if exact:
             stored = self._snapshot(layer, name, weight).values
         else:
             stored, fit = layer.to_stored_layout(weight.detach()), self._weight_fit(layer, name)
+            stored = masks.apply(self._mask(layer, name), stored)
             stored = round_weight(fit.apply(stored) if fit else stored, self._weight_bits(name))
             stored = fit.undo_balance(stored) if fit else stored
         return straight_through(weight, layer.from_stored_layout(stored))
 
     def _snapshot(self, layer: AbstractLayer, name: str, tensor: Tensor) -> Snapshot:
         snapshot, fit = self._snapshots.get(name), self._weight_fit(layer, name)
-        if snapshot is None or snapshot.fit is not fit or not snapshot.matches(tensor):
+        mask = self._mask(layer, name)
+        if snapshot is None or snapshot.fit is not fit or not snapshot.matches(tensor, mask):
             if name in self._bits:
-                snapshot = Snapshot(tensor, self._weight_bits(name), layer.to_stored_layout, fit)
+                snapshot = Snapshot(
+                    tensor, self._weight_bits(name), layer.to_stored_layout, fit, mask
+                )
             else:
                 snapshot = Snapshot(tensor, 32, Tensor.detach)
             self._snapshots[name] = snapshot
