@@ -51,16 +51,16 @@ g8_frames g8_frames_of(g8_streamer *s, g8_id id) {
 
 static bool length_fits(const g8_streamer *s, g8_size length, g8_length_rule rule) {
     for (int64_t r = 0; r < s->plan.chunk; r++)
-        if ((double)g8_apply_length_rule(rule, r) != length.offsets[r])
+        if ((double)g8_apply_length_rule(rule, r) != g8_size_offset(length, r))
             return false;
     return true;
 }
 
 /* If no rule fits every length, one that fits the whole chunks must do. */
 static g8_length_rule find_length_rule(g8_streamer *s, const g8_frames *frames) {
-    const int64_t chunk = s->plan.chunk, first = (int64_t)frames->length.offsets[0];
+    const int64_t chunk = s->plan.chunk, first = (int64_t)g8_size_offset(frames->length, 0);
     int64_t first_step = 1;
-    while (first_step < chunk && frames->length.offsets[first_step] == (double)first)
+    while (first_step < chunk && g8_size_offset(frames->length, first_step) == (double)first)
         first_step++;
     for (int64_t divisor = first_step; divisor <= chunk; divisor++) {
         const g8_length_rule rule = {(int32_t)(divisor - first_step), (int32_t)divisor,
@@ -230,13 +230,14 @@ g8_frames g8_plain_frames(g8_streamer *s, g8_frames frames) {
 }
 
 static void require_same_length(g8_streamer *s, const g8_frames *a, const g8_frames *b) {
-    if (a->rate != b->rate || a->length.offsets[0] != b->length.offsets[0] ||
+    if (a->rate != b->rate || g8_size_offset(a->length, 0) != g8_size_offset(b->length, 0) ||
         a->outer != b->outer || a->inner != b->inner)
         g8_refuse_stream(
             s, "its operands differ in length if the clip has whole chunks of %lld frames",
             (long long)s->plan.chunk);
     for (int64_t r = 0; r < s->plan.chunk; r++)
-        s->any_length = s->any_length && a->length.offsets[r] == b->length.offsets[r];
+        s->any_length =
+            s->any_length && g8_size_offset(a->length, r) == g8_size_offset(b->length, r);
 }
 
 g8_frames *g8_aligned(g8_streamer *s, const g8_id *ids, size_t count, bool without_extra) {
@@ -293,7 +294,7 @@ void g8_yield_uniform(g8_streamer *s, size_t output, g8_frames frames) {
 void g8_need_to_the_end(g8_streamer *s, const g8_frames *frames) {
     if (g8_has_failed(s))
         return;
-    const int64_t left[] = {(int64_t)frames->length.offsets[0] + frames->lag,
+    const int64_t left[] = {(int64_t)g8_size_offset(frames->length, 0) + frames->lag,
                             g8_greatest_offset(&s->algebra, frames->length) + frames->lag};
     for (size_t i = 0; i < G8_COUNT(left); i++)
         s->tail[i] = g8_larger(s->tail[i], (left[i] + frames->rate - 1) / frames->rate);

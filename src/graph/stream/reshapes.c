@@ -25,11 +25,11 @@ static g8_frames rescaled(g8_streamer *s, g8_frames frames, size_t behind, size_
         return frames;
     const int64_t lag = (frames.lag + over - 1) / over * over;
     frames = g8_reframe(s, frames, lag, (frames.extra + lag - frames.lag) / over * over);
-    if ((int64_t)frames.length.offsets[0] % over)
+    if ((int64_t)g8_size_offset(frames.length, 0) % over)
         g8_refuse_stream(s, "it cannot take a clip of whole chunks of %lld frames",
                          (long long)s->plan.chunk);
     for (int64_t r = 0; r < s->plan.chunk; r++)
-        s->any_length = s->any_length && (int64_t)frames.length.offsets[r] % over == 0;
+        s->any_length = s->any_length && (int64_t)g8_size_offset(frames.length, r) % over == 0;
     const g8_size groups = g8_size_floor(
         &s->algebra, g8_size_ratio(&s->algebra, frames.length, g8_fixed_size((double)over)));
     frames.length = g8_size_times(&s->algebra, groups, (double)times);

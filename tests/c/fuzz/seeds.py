@@ -55,7 +55,8 @@ def single_nodes():
         arrays, attributes = OTHERS.get(name, ([X] * operator.inputs, {}))
         ports = [Port(f"x{index}", array.dtype.name) for index, array in enumerate(arrays)]
         node = Node(name, [port.name for port in ports], ["y"], attributes)
-        graph, inputs = with_inputs(Graph(ports, [Port("y", "float32")], nodes=[node]), arrays)
+        result = Port("y", {"Require": "bool", "SizeFormula": "int64"}.get(name, "float32"))
+        graph, inputs = with_inputs(Graph(ports, [result], nodes=[node]), arrays)
         if name == "EmbeddingBag":
             graph.constants["x1"] = inputs.pop()
             graph.inputs.pop()
