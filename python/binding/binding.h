@@ -84,6 +84,10 @@ PyObject *g8_py_text(const char *text);
 PyObject *g8_py_list(size_t count, PyObject *(*item)(const void *context, size_t index),
                      const void *context);
 
+/* An engine's stored graph with all of its weights, which the caller frees; NULL once it has
+ * raised. */
+g8_graph *g8_py_copy_graph(PyObject *engine);
+
 PyObject *g8_py_build(PyObject *module, PyObject *arguments);
 PyObject *g8_py_describe(PyObject *engine, PyObject *with_constants);
 PyObject *g8_py_batch(PyObject *engine, PyObject *nothing);

@@ -1,17 +1,34 @@
 /* gate8._core.files: .g8 files; and a Session's methods for saved state. */
 #include "binding.h"
 
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
+
 #include "format/file.h"
 
 static PyObject *write_model(PyObject *Py_UNUSED(module), PyObject *arguments) {
-    g8_py_engine *engine;
+    PyObject *engine;
     if (!PyArg_ParseTuple(arguments, "O!", g8_py.engine_type, &engine))
         return NULL;
-    const g8_graph *graph = engine->model->graph;
+    g8_graph *graph = g8_py_copy_graph(engine);
+    if (!graph)
+        return NULL;
     PyObject *bytes = PyBytes_FromStringAndSize(NULL, (Py_ssize_t)g8_write_graph(graph, NULL));
     if (bytes)
         g8_write_graph(graph, PyBytes_AsString(bytes));
+    g8_graph_free(graph);
     return bytes;
+}
+
+/* Loading frees about as much as it keeps, and glibc holds on to such gaps until it is asked. */
+static void return_freed_memory(const g8_model *model) {
+#ifdef __GLIBC__
+    if (model && model->arena.taken > (size_t)1 << 19)
+        malloc_trim(0);
+#else
+    (void)model;
+#endif
 }
 
 /* `source` is a file's bytes, or with a `size` below 0 its path. */
@@ -26,6 +43,7 @@ static PyObject *load_engine(const char *source, Py_ssize_t size) {
     const g8_status status =
         size < 0 ? g8_model_load(source, &options, &model, &error)
                  : g8_model_load_memory(source, (size_t)size, &options, &model, &error);
+    return_freed_memory(model);
     PyEval_RestoreThread(thread);
     return status == G8_OK ? g8_py_wrap_model(model) : g8_py_raise(&error);
 }

@@ -2,6 +2,7 @@
 #include "binding.h"
 
 #include "graph/simplify/simplify.h"
+#include "runtime/weight_copies.h"
 
 typedef struct builder {
     g8_graph *graph;
@@ -280,11 +281,25 @@ static PyObject *ports_at(const void *context, size_t kind) {
     return g8_py_list(graph->port_count[kind], port_at, graph->ports[kind]);
 }
 
+g8_graph *g8_py_copy_graph(PyObject *engine) {
+    g8_graph *graph;
+    g8_error error;
+    if (g8_model_copy_graph(((g8_py_engine *)engine)->model, &graph, &error) != G8_OK)
+        g8_py_raise(&error);
+    return graph;
+}
+
+static PyObject *describe(const g8_graph *graph, PyObject *(*value)(const void *, size_t)) {
+    return Py_BuildValue("NNN", g8_py_list(graph->value_count, value, graph->values),
+                         g8_py_list(graph->node_count, node_at, graph->nodes),
+                         g8_py_list(3, ports_at, graph));
+}
+
 PyObject *g8_py_describe(PyObject *engine, PyObject *with_constants) {
-    const g8_graph *graph = ((g8_py_engine *)engine)->model->graph;
-    return Py_BuildValue(
-        "NNN",
-        g8_py_list(graph->value_count, with_constants == Py_True ? value_at : name_or_metadata_at,
-                   graph->values),
-        g8_py_list(graph->node_count, node_at, graph->nodes), g8_py_list(3, ports_at, graph));
+    if (with_constants != Py_True)
+        return describe(((g8_py_engine *)engine)->model->graph, name_or_metadata_at);
+    g8_graph *graph = g8_py_copy_graph(engine);
+    PyObject *description = graph ? describe(graph, value_at) : NULL;
+    g8_graph_free(graph);
+    return description;
 }

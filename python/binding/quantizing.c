@@ -6,6 +6,7 @@
 #include "ops/layers/sparsity.h"
 #include "quantize/quantize.h"
 #include "quantize/ranges.h"
+#include "runtime/weight_copies.h"
 
 static const char OBSERVER[] = "gate8.observer", SESSION_OBSERVER[] = "gate8.session_observer",
                   TUNER[] = "gate8.tuner";
@@ -13,6 +14,7 @@ static const char OBSERVER[] = "gate8.observer", SESSION_OBSERVER[] = "gate8.ses
 /* Sessions run without the GIL, perhaps in several threads, so the observer has its own lock. */
 typedef struct shared_observer {
     PyObject *engine;
+    g8_graph *graph; /* a copy of the engine's */
     g8_observer *observer;
     PyThread_type_lock lock;
 } shared_observer;
@@ -31,12 +33,9 @@ typedef struct shared_tuner {
     PyObject *handle; /* holds `shared` */
 } shared_tuner;
 
-static const g8_graph *graph_of(PyObject *engine) {
-    return ((g8_py_engine *)engine)->model->graph;
-}
-
 static void free_shared(shared_observer *shared) {
     g8_observer_free(shared->observer);
+    g8_graph_free(shared->graph);
     if (shared->lock)
         PyThread_free_lock(shared->lock);
     Py_DECREF(shared->engine);
@@ -57,11 +56,13 @@ static PyObject *new_observer(PyObject *Py_UNUSED(module), PyObject *arguments) 
     shared_observer *shared = PyMem_Malloc(sizeof *shared);
     if (!shared)
         return PyErr_NoMemory();
-    *shared = (shared_observer){Py_NewRef(engine), NULL, PyThread_allocate_lock()};
+    *shared = (shared_observer){Py_NewRef(engine), NULL, NULL, PyThread_allocate_lock()};
     g8_error error;
     if (!shared->lock)
         PyErr_NoMemory();
-    else if (g8_observer_create(graph_of(engine), options, &shared->observer, &error) != G8_OK)
+    else if (g8_model_copy_graph(((g8_py_engine *)engine)->model, &shared->graph, &error) !=
+                 G8_OK ||
+             g8_observer_create(shared->graph, options, &shared->observer, &error) != G8_OK)
         g8_py_raise(&error);
     else
         handle = PyCapsule_New(shared, OBSERVER, free_observer);
@@ -194,13 +195,17 @@ static PyObject *products(PyObject *Py_UNUSED(module), PyObject *arguments) {
     PyObject *engine;
     if (!PyArg_ParseTuple(arguments, "O!", g8_py.engine_type, &engine))
         return NULL;
+    g8_graph *graph = g8_py_copy_graph(engine);
+    if (!graph)
+        return NULL;
     g8_arena arena = {.memory = g8_memory_from(NULL)};
     g8_sites sites;
     g8_error error;
-    PyObject *list = g8_find_sites(graph_of(engine), &arena, &sites, &error) == G8_OK
+    PyObject *list = g8_find_sites(graph, &arena, &sites, &error) == G8_OK
                          ? g8_py_list(sites.count, site_at, &sites)
                          : g8_py_raise(&error);
     g8_arena_free(&arena);
+    g8_graph_free(graph);
     return list;
 }
 
@@ -258,6 +263,7 @@ static PyObject *new_tuner(PyObject *Py_UNUSED(module), PyObject *arguments) {
 /* The arguments of `quantize` and `noise`. */
 typedef struct parsed_job {
     g8_quantization job;
+    g8_graph *graph; /* the job's */
     g8_sites sites;
     PyThread_type_lock lock; /* NULL without a tuner */
     g8_arena arena;
@@ -277,7 +283,8 @@ static bool read_request(PyObject *item, g8_arena *arena, g8_request *request) {
     return request->reason || g8_py_raise(&error);
 }
 
-/* (engine, a list with a request for each product, tuner or None). The caller frees the arena. */
+/* (engine, a list with a request for each product, tuner or None). The caller frees the arena and
+ * the graph. */
 static bool parse_job(PyObject *arguments, parsed_job *parsed) {
     PyObject *engine, *requests, *capsule;
     *parsed = (parsed_job){.arena = {.memory = g8_memory_from(NULL)}};
@@ -294,7 +301,9 @@ static bool parse_job(PyObject *arguments, parsed_job *parsed) {
         job->tuner = held->tuner;
         parsed->lock = held->shared->lock;
     }
-    job->graph = graph_of(engine);
+    job->graph = parsed->graph = g8_py_copy_graph(engine);
+    if (!job->graph)
+        return false;
     job->kernels = ((g8_py_engine *)engine)->model->kernels;
     g8_error error;
     if (g8_find_sites(job->graph, &parsed->arena, &parsed->sites, &error) == G8_OK)
@@ -370,6 +379,7 @@ static PyObject *with_job(PyObject *arguments, PyObject *(*run)(const parsed_job
     parsed_job parsed;
     PyObject *result = parse_job(arguments, &parsed) ? run(&parsed) : NULL;
     g8_arena_free(&parsed.arena);
+    g8_graph_free(parsed.graph);
     return result;
 }
 

@@ -5,18 +5,28 @@
 #include "graph/state_pairs.h"
 #include "graph/stream/stream.h"
 
-PyObject *g8_py_batch(PyObject *engine, PyObject *Py_UNUSED(nothing)) {
+static PyObject *with_graph(PyObject *engine, PyObject *(*method)(const g8_graph *graph)) {
+    g8_graph *graph = g8_py_copy_graph(engine);
+    PyObject *result = graph ? method(graph) : NULL;
+    g8_graph_free(graph);
+    return result;
+}
+
+static PyObject *batch_name(const g8_graph *graph) {
     const char *name;
     g8_error error;
-    if (g8_find_batch(((g8_py_engine *)engine)->model->graph, &name, &error) != G8_OK)
+    if (g8_find_batch(graph, &name, &error) != G8_OK)
         return g8_py_raise(&error);
     if (!name)
         Py_RETURN_NONE;
     return g8_py_text(name);
 }
 
-PyObject *g8_py_carry(PyObject *engine, PyObject *Py_UNUSED(nothing)) {
-    const g8_graph *graph = ((g8_py_engine *)engine)->model->graph;
+PyObject *g8_py_batch(PyObject *engine, PyObject *Py_UNUSED(nothing)) {
+    return with_graph(engine, batch_name);
+}
+
+static PyObject *carry(const g8_graph *graph) {
     g8_graph *streaming;
     size_t refused;
     g8_error error;
@@ -31,6 +41,10 @@ PyObject *g8_py_carry(PyObject *engine, PyObject *Py_UNUSED(nothing)) {
     return Py_BuildValue("NNN", g8_py_text(node->name),
                          g8_py_text(graph->values[node->outputs[0]].name),
                          g8_py_text(error.message));
+}
+
+PyObject *g8_py_carry(PyObject *engine, PyObject *Py_UNUSED(nothing)) {
+    return with_graph(engine, carry);
 }
 
 static PyObject *port_timing_at(const void *ports, size_t index) {
@@ -58,11 +72,14 @@ static PyObject *state_pair_at(const void *pairs, size_t index) {
     return Py_BuildValue("nN", (Py_ssize_t)pair->output, PyBool_FromLong(pair->is_certain));
 }
 
-PyObject *g8_py_state_pairs(PyObject *engine, PyObject *Py_UNUSED(nothing)) {
-    const g8_graph *graph = ((g8_py_engine *)engine)->model->graph;
+static PyObject *state_pairs(const g8_graph *graph) {
     g8_state_pair pairs[G8_MAX_PORTS];
     g8_error error;
     if (g8_find_state_pairs(graph, pairs, &error) != G8_OK)
         return g8_py_raise(&error);
     return g8_py_list(graph->port_count[G8_INPUT], state_pair_at, pairs);
+}
+
+PyObject *g8_py_state_pairs(PyObject *engine, PyObject *Py_UNUSED(nothing)) {
+    return with_graph(engine, state_pairs);
 }

@@ -6,7 +6,7 @@
 #include "format/file.h"
 #include "format/header.h"
 #include "kernels/dispatch.h"
-#include "runtime/model.h"
+#include "runtime/weight_copies.h"
 
 /* A header may claim any size, so memory is taken only as fast as bytes arrive. */
 #define FIRST_READ ((size_t)64 << 20)
@@ -71,6 +71,18 @@ static g8_status start_loading(const void *source, const g8_options *options, g8
     return g8_choose_kernels(options ? options->isa : NULL, kernels, error);
 }
 
+/* Takes `graph` over, even if it fails. */
+static g8_status finish_loading(g8_graph *graph, const g8_kernels *kernels, g8_model **model,
+                                g8_error *error) {
+    G8_TRY(g8_model_create(graph, kernels, model, error));
+    const g8_status status = g8_drop_stored_weights(*model, error);
+    if (status != G8_OK) {
+        g8_model_free(*model);
+        *model = NULL;
+    }
+    return status;
+}
+
 g8_status g8_model_load(const char *path, const g8_options *options, g8_model **model,
                         g8_error *error) {
     const g8_kernels *kernels;
@@ -79,7 +91,7 @@ g8_status g8_model_load(const char *path, const g8_options *options, g8_model **
     g8_graph *graph;
     g8_status status = read_graph_file(path, &memory, &graph, error);
     if (status == G8_OK)
-        status = g8_model_create(graph, kernels, model, error);
+        status = finish_loading(graph, kernels, model, error);
     if (status != G8_OK)
         g8_locate_file(error, path);
     return status;
@@ -92,5 +104,5 @@ g8_status g8_model_load_memory(const void *bytes, size_t size, const g8_options 
     const g8_memory memory = g8_memory_from(options);
     g8_graph *graph;
     G8_TRY(g8_read_graph(bytes, size, &memory, &graph, error));
-    return g8_model_create(graph, kernels, model, error);
+    return finish_loading(graph, kernels, model, error);
 }

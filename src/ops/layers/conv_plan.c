@@ -50,8 +50,8 @@ static void flatten(g8_conv_geometry *g) {
  * result are multiples. The result is a multiple of `liked` too where that is allowed. */
 static size_t even_piece(size_t total, size_t most, size_t unit, size_t liked) {
     const size_t units = total / unit, most_units = g8_max(g8_min(most / unit, units), 1);
-    const size_t piece = g8_divide_up(units, g8_divide_up(units, most_units));
-    return g8_min(g8_round_up(piece, liked), most_units) * unit;
+    const size_t piece = g8_divide_up(units, g8_max(g8_divide_up(units, most_units), 1));
+    return g8_max(g8_min(g8_round_up(piece, liked), most_units) * unit, 1);
 }
 
 /* A block holds whole windows of a pool. */

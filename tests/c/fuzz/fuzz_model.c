@@ -11,6 +11,7 @@
 #include "graph/stream/stream.h"
 #include "kernels/dispatch.h"
 #include "ops/layers/sparsity.h"
+#include "runtime/weight_copies.h"
 
 enum { MOST_PORTS = 32, LARGEST_INPUT = 32 << 10, CALLERS = 8 };
 
@@ -114,7 +115,8 @@ static bool run_once(const g8_model *model, g8_session *session, const g8_tensor
 
 /* Runs twice. For the second run, the stored graph on portable C and the fused one on the best
  * kernels must both agree. `sources` has room for the state after the inputs. */
-static bool run_and_replay(const g8_model *model, g8_session *session, g8_tensor *sources) {
+static bool run_and_replay(const g8_model *model, const g8_model *whole, g8_session *session,
+                           g8_tensor *sources) {
     static g8_tensor outputs[MOST_PORTS];
     if (!run_once(model, session, sources, outputs))
         return false;
@@ -125,8 +127,8 @@ static bool run_and_replay(const g8_model *model, g8_session *session, g8_tensor
     }
     const bool ran = run_once(model, session, sources, outputs);
     if (ran && !refused && !listing) {
-        replay(model->graph, &g8_scalar_kernels, 1, sources, outputs);
-        replay(model->fused, model->kernels, 3, sources, outputs);
+        replay(whole->graph, &g8_scalar_kernels, 1, sources, outputs);
+        replay(whole->fused, model->kernels, 3, sources, outputs);
     }
     for (size_t i = 0; i < g8_model_count(model, G8_STATE); i++)
         free(states[i].data);
@@ -164,7 +166,8 @@ static void run_two_streams(const g8_model *model, g8_session *const *sessions,
             require(same_bits(&together[i], &alone[i % outputs]), "batching changes no bit");
 }
 
-static void run_model(const g8_model *model, uint64_t seed) {
+/* `whole` is the same model with its stored weights. */
+static void run_model(const g8_model *model, const g8_model *whole, uint64_t seed) {
     static g8_tensor sources[2 * MOST_PORTS];
     const size_t inputs = g8_model_count(model, G8_INPUT);
     const size_t output_count = g8_model_count(model, G8_OUTPUT);
@@ -179,7 +182,7 @@ static void run_model(const g8_model *model, uint64_t seed) {
         runs = runs && succeeded(g8_session_create(model, &sessions[i], &error), &error);
     if (runs && pick(&seed, 2))
         succeeded(g8_session_reserve(sessions[0], sources, inputs, &error), &error);
-    if (runs && run_and_replay(model, sessions[0], sources)) {
+    if (runs && run_and_replay(model, whole, sessions[0], sources)) {
         save_and_restore(sessions[0], &seed);
         run_two_streams(model, sessions, sources);
         static g8_tensor tails[MOST_PORTS];
@@ -206,7 +209,7 @@ static void stream_model(const g8_model *model, uint64_t seed) {
     size_t cause;
     if (succeeded(g8_make_streaming(model->graph, &graph, &cause, &error), &error) &&
         succeeded(g8_model_create(graph, model->kernels, &streaming, &error), &error)) {
-        run_model(streaming, seed);
+        run_model(streaming, streaming, seed);
         g8_model_free(streaming);
     }
 }
@@ -237,10 +240,16 @@ static void load_and_run(const unsigned char *bytes, size_t size, uint64_t seed)
     requests = 0;
     if (!succeeded(g8_model_load_memory(bytes, size, &options, &model, &error), &error))
         return;
-    require(is_saved_as(model->graph, bytes, size) || may_be_sparse(model->graph),
-            "a model is saved as it was loaded");
-    run_model(model, seed);
-    stream_model(model, seed);
+    g8_graph *graph;
+    g8_model *whole;
+    if (succeeded(g8_model_copy_graph(model, &graph, &error), &error) &&
+        succeeded(g8_model_create(graph, model->kernels, &whole, &error), &error)) {
+        require(is_saved_as(whole->graph, bytes, size) || may_be_sparse(whole->graph),
+                "a model is saved as it was loaded");
+        run_model(model, whole, seed);
+        stream_model(whole, seed);
+        g8_model_free(whole);
+    }
     g8_model_free(model);
 }
 
