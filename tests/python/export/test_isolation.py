@@ -126,3 +126,12 @@ def test_cached_and_scripted_functions_and_a_scripted_child_are_traced():
     module = Net(forward, child=torch.jit.script(nn.Tanh()))
     exported, x = gate8.export(module, torch.randn(2, 3, 4)), torch.randn(5, 9, 4)
     np.testing.assert_allclose(exported(x)[0], module(x)[0], atol=1e-6)
+
+
+def test_a_shortcut_that_code_skips_for_a_tracer_is_skipped():
+    def forward(_, x, mask):
+        return x if not torch.compiler.is_compiling() and mask.all() else x * mask
+
+    exported = gate8.export(Net(forward), (torch.randn(2, 3), torch.ones(2, 3).bool()))
+    assert_agrees(exported, Net(forward), torch.randn(2, 3), torch.eye(2, 3).bool())
+    assert not torch.compiler.is_compiling()

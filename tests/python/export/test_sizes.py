@@ -48,6 +48,12 @@ ARITHMETIC = {
     "the last frame": lambda _, x: x[len(x) - 1, :, x.size(2) - 1],
     "a list of sizes": lambda _, x: torch.tensor([*x.shape]) + torch.LongTensor([len(x)]),
     "windows": lambda _, x: (torch.hann_window(x.size(2)), torch.hamming_window(x.size(2), False)),
+    "a quantile": lambda _, x: x.quantile(0.3, -1) * math.pow(x.size(2), -0.5),
+    "a filled diagonal": lambda _, x: (x[0].T @ x[0]).fill_diagonal_(0),
+    "taps for each channel": lambda _, x: (
+        functional.conv1d(x, torch.ones(x.size(1), 1, 1).lgamma() + 1, groups=x.size(1))
+        + torch.ones(2, 1)
+    ),
     "searches": lambda _, x: (
         x.median(),
         torch.isin(x.long(), torch.tensor([0, 2])),
@@ -114,6 +120,28 @@ def test_every_side_of_a_branch_on_sizes_is_stored(forward, tmp_path):
         x = torch.randn(batch, length, 4)
         assert_agrees(exported, module, x)
         assert np.array_equal(session.run(None, {"x": x.numpy()})[0], exported(x))
+
+
+def test_each_level_of_a_u_net_may_pad_by_itself():
+    def forward(net, x):
+        for _ in range(4):
+            if x.size(2) % 2:
+                x = functional.pad(x, (0, 1))
+            x = net.down(x)
+        return x
+
+    module = Net(forward, down=nn.Conv1d(2, 2, 2, 2))
+    exported = gate8.export(module, torch.randn(1, 2, 64))
+    assert operators_in(exported).count("Conv") == 4
+    for length in range(1, 100):
+        assert_agrees(exported, module, torch.randn(2, 2, length))
+
+
+def test_a_branch_on_a_size_in_a_tensor_is_followed():
+    module = Net(lambda net, x: x * 2 if x.size(1) * net.rate < 7 else x, rate=torch.tensor(0.5))
+    exported = gate8.export(module, torch.randn(1, 100))
+    for length in (1, 13, 14, 1000):
+        assert_agrees(exported, module, torch.randn(2, length))
 
 
 def test_a_branch_on_equal_lengths_keeps_them_apart():

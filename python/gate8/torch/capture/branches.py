@@ -187,8 +187,6 @@ class _Combination:
         if _kind(a) != _kind(b) or len(a.inputs) != len(b.inputs):
             return False
         differing = [(x, y) for x, y in zip(a.inputs, b.inputs, strict=True) if x != y]
-        if a.op == "If" and a.inputs[0] != b.inputs[0]:
-            return False
         # Weights, axes and the like must stay constants.
         return all(
             x and y and self._dtypes.get(x) == self._dtypes.get(y)

@@ -12,7 +12,7 @@ import gc
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, TypeAlias, cast
 
@@ -23,7 +23,7 @@ from gate8.torch.internals.size_node import SYMBOLIC
 Replacements: TypeAlias = Mapping[int, Callable[..., Any]]  # by the id of the original
 
 # Held while any function has borrowed code, so that two exports do not undo each other's.
-CODE_LOCK = threading.RLock()
+_CODE_LOCK = threading.RLock()
 
 _CACHED = type(functools.cache(len))
 _ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
@@ -42,7 +42,7 @@ class CallHooks:
         new = {id(x): x for x in namespaces if id(x) not in self._namespaces}
         self._namespaces |= new
         count = len(self._code)
-        with CODE_LOCK:
+        with _CODE_LOCK:
             for function in gc.get_referrers(*new.values()) if new else ():
                 if type(function) is FunctionType and id(function.__globals__) in new:
                     code = self._redirected(function.__code__, function)
@@ -52,7 +52,7 @@ class CallHooks:
 
     @contextmanager
     def installed(self) -> Iterator[None]:
-        with CODE_LOCK:
+        with _CODE_LOCK:
             try:
                 for function, (_, redirected) in self._code.items():
                     function.__code__ = redirected
@@ -114,6 +114,32 @@ class CallHooks:
             if replacement and (is_function or _start(load) in calls):
                 loaded = _OneAttribute(attribute, replacement) if attribute else replacement
                 yield load, ends[load.offset], loaded
+
+
+@contextmanager
+def replaced_in_this_thread(replacements: Mapping[Any, Callable[..., Any]]) -> Iterator[None]:
+    """For Python functions of PyTorch's, which users hold under names of their own.
+
+    It is their code that is exchanged. For any other thread, that calls the original.
+    """
+    with _CODE_LOCK, ExitStack() as undo:
+        for function, replacement in replacements.items():
+            original = FunctionType(
+                function.__code__, function.__globals__, None, function.__defaults__
+            )
+            undo.callback(setattr, function, "__kwdefaults__", function.__kwdefaults__)
+            undo.callback(setattr, function, "__code__", function.__code__)
+            choose = functools.partial(_choose, threading.get_ident(), replacement, original)
+            function.__kwdefaults__, function.__code__ = {"_to": choose}, _forward.__code__
+        yield
+
+
+def _choose(thread: int, replacement: Any, original: Any, /, *arguments: Any, **named: Any) -> Any:
+    return (replacement if threading.get_ident() == thread else original)(*arguments, **named)
+
+
+def _forward(*arguments: Any, _to: Any, **named: Any) -> Any:
+    return _to(*arguments, **named)
 
 
 class _Unwrapped:

@@ -1,7 +1,5 @@
 """From a module to a graph that agrees with it: trace, follow the other branches, and verify."""
 
-import itertools
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -9,9 +7,9 @@ from gate8.display.progress import Progress
 from gate8.errors import Error, warn
 from gate8.nn_module import ModelModule
 from gate8.torch.capture import formulas, ports
+from gate8.torch.capture.branch_samples import Branch, SampleFinder
 from gate8.torch.capture.branches import CannotCombine, combine, refusal_for
 from gate8.torch.capture.entry_point import Tensors
-from gate8.torch.capture.formulas import Expr, Formula, Symbol
 from gate8.torch.capture.free_sizes import (
     Cause,
     Condition,
@@ -29,9 +27,10 @@ from gate8.torch.capture.translation import Test, Translation, translate
 from gate8.torch.capture.verification import FLOAT_TOLERANCE, QUANTIZED_TOLERANCE, Verification
 from gate8.torch.swap import layers, swap
 
-_MOST_TRACES = 12  # of other branches; sizes that need more are refused when they come
-_MOST_ELEMENTS = 2**22  # in the inputs of a sample that is made to reach another branch
-_MOST_TRIES = 4  # samples for one branch, where the module refuses the first
+# For the other sides of branches. Sizes that would need more are refused when they come.
+_MOST_TRACES = 40
+_MOST_TRACED_NODES = 60_000
+_MOST_FAILURES = 8
 
 
 @dataclass(frozen=True)
@@ -75,6 +74,9 @@ def capture(
             _explain(specialized, probe, sizes)
             probe.fixed.update(specialized.axes)
         except DependsOnData as stop:
+            if not tracer.announces_itself:  # libraries skip their shortcuts for a tracer
+                tracer.announces_itself = True
+                continue
             raise Error(
                 f"{stop.location}: Python needs a value here that depends on the data, for a "
                 "branch, a loop or a size, and a graph would freeze it. Use torch.where, or export "
@@ -84,35 +86,6 @@ def capture(
             if not undecided.difference(probe.growing):
                 raise _untraceable(stop) from stop.__cause__
             probe.fixed.update(undecided.difference(probe.growing))
-
-
-@dataclass(frozen=True)
-class _Branch:
-    """One way through the model's code."""
-
-    trace: Trace
-    translation: Translation
-
-    def holds(self, formula: Expr, sample: Tensors) -> bool | None:
-        """None if it takes a run to tell."""
-        return self.holds_at(formula, self.sizes_in(sample))
-
-    def sizes_in(self, sample: Tensors) -> dict[Symbol, int]:
-        return {symbol: axes[0].size_in(sample) for symbol, axes in self.trace.free_axes().items()}
-
-    @staticmethod
-    def holds_at(formula: Expr, sizes: Mapping[Symbol, int]) -> bool | None:
-        try:
-            result = formulas.substitute(formula, sizes)
-        except (ArithmeticError, ValueError):
-            return False
-        return None if isinstance(result, Formula) else bool(result)
-
-    def forks(self) -> list[Condition]:
-        return [x.condition for x in self.translation.tests if x.condition.cause is Cause.PYTHON]
-
-    def is_taken_at(self, sample: Tensors) -> bool:
-        return all(self.holds(fork.formula, sample) is not False for fork in self.forks())
 
 
 class _Branches:
@@ -129,23 +102,20 @@ class _Branches:
     ) -> None:
         self._probe, self._tracer, self._groups = probe, tracer, groups
         self._tolerance, self._may_branch, self._progress = tolerance, may_branch, progress
-        self._branches: list[_Branch] = []
-        self._traces_left = _MOST_TRACES
+        self._branches: list[Branch] = []
+        self._finder = SampleFinder(probe, groups)
 
     def follow(self, trace: Trace) -> Capture:
         self._tie_equal_sizes(trace)
         first, stepped = self._translate(trace)
         self._progress.advance("Comparing with the module")
         self._check = self._verification([first])
-        if fault := self._check.disagreement(
-            trace.sample, repeats=not first.is_taken_at(self._probe.example)
-        ):
+        is_apart = not first.may_be_taken_at(first.sizes_in(self._probe.example))
+        if fault := self._check.disagreement(trace.sample, repeats=is_apart):
             raise self._check.mismatch(trace.sample, fault)
         self._branches.append(first)
         self._cover_example()
-        for branch in self._branches:  # grows on the way
-            for index in range(len(branch.forks())):
-                self._follow_other_side(branch, index)
+        self._follow_other_sides()
         self._verify_further(first)
         first.translation.builder.graph = self._check.graph
         if narrowed := [x for branch in self._branches for x in branch.translation.narrowed]:
@@ -155,7 +125,7 @@ class _Branches:
             )
         return Capture(first.translation, stepped)
 
-    def _verification(self, branches: Sequence[_Branch]) -> Verification:
+    def _verification(self, branches: Sequence[Branch]) -> Verification:
         graph = combine([branch.translation for branch in branches])
         if not self._may_branch and any(node.op == "If" for node in graph.nodes):
             raise CannotCombine
@@ -173,10 +143,10 @@ class _Branches:
                 if not any(trials):
                     tie(a, b)
 
-    def _translate(self, trace: Trace) -> tuple[_Branch, list[str]]:
+    def _translate(self, trace: Trace) -> tuple[Branch, list[str]]:
         translation = translate(trace)
         stepped = ports.add_ports(translation, trace, self._probe, self._groups)
-        branch = _Branch(trace, translation)
+        branch = Branch(trace, translation)
         squeezes = [test for test in translation.tests if test.condition.cause is Cause.SQUEEZE]
         if squeezes:
             unchecked = Verification(self._probe, translation.builder.graph, self._tolerance)
@@ -184,11 +154,12 @@ class _Branches:
             translation.tests = [test for test in translation.tests if test not in harmless]
         return branch, stepped
 
-    def _is_harmless(self, branch: _Branch, squeeze: Test, unchecked: Verification) -> bool:
+    def _is_harmless(self, branch: Branch, squeeze: Test, unchecked: Verification) -> bool:
         """Whether the results stay the same if a free axis of size 1 is not squeezed away."""
         broken, example = squeeze.condition.formula, self._probe.example
-        samples = [*itertools.islice(self._samples_against(branch, broken, branch.forks()), 1)]
-        if branch.holds(broken, example) is False and branch.is_taken_at(example):
+        found = self._finder.breaking(branch, broken, branch.forks)
+        samples, sizes = [found] if found else [], branch.sizes_in(example)
+        if branch.holds(broken, sizes) is False and branch.may_be_taken_at(sizes):
             samples.append(example)
         return bool(samples) and not any(map(unchecked.disagreement, samples))
 
@@ -210,65 +181,51 @@ class _Branches:
         tests = (test for branch in self._branches for test in branch.translation.tests)
         return next((test.condition for test in tests if refusal_for(test) in fault), None)
 
-    def _follow_other_side(self, branch: _Branch, index: int) -> None:
-        *earlier, fork = branch.forks()[: index + 1]
-        if self._traces_left > 0:
-            sample = next(self._samples_against(branch, fork.formula, earlier, is_new=True), None)
-            if sample is not None:
-                self._add_branch(sample)
+    def _follow_other_sides(self) -> None:
+        first = self._branches[0]
+        allowed = min(_MOST_TRACES, _MOST_TRACED_NODES // len(first.trace.graph.nodes) + 1)
+        failures = 0
+        for count, sample in enumerate(self._other_sides()):
+            if count == allowed:
+                broken = self._broken_by(self._check.refusal(sample))
+                warn(
+                    f"{broken.location if broken else 'the model'}: there are too many ways "
+                    "through the branches on sizes to store them all, so some sizes will be "
+                    "refused. Pad the input to a multiple of the strides first, or pass shapes=."
+                )
+                return
+            failures += not self._add_branch(sample)
+            if failures == _MOST_FAILURES:
+                return
+
+    def _other_sides(self) -> Iterator[Tensors]:
+        """Samples that no branch takes yet. Each new branch may lead to more."""
+        for branch in self._branches:  # grows on the way
+            for index, fork in enumerate(forks := branch.forks):
+                if sample := self._finder.breaking(branch, fork, forks[:index], self._branches):
+                    yield sample
+        yield from self._finder.refused(self._branches[0], self._lacks_a_branch)
+
+    def _lacks_a_branch(self, sample: Tensors) -> bool:
+        broken = self._broken_by(self._check.refusal(sample))
+        return broken is not None and broken.cause is Cause.PYTHON
 
     def _add_branch(self, sample: Tensors) -> bool:
         """False if the sample's way through the code cannot be exported, and so stays refused."""
         self._progress.advance("Tracing another branch")
-        self._traces_left -= 1
         try:
             branch, _ = self._translate(self._tracer.trace_like(self._branches[0].trace, sample))
             check = self._verification([*self._branches, branch])
         except (TraceStopped, CannotCombine, Error):
             return False
-        samples = [sample, *(other.trace.sample for other in self._branches)]
-        if check.disagreement(sample, repeats=True) or any(map(check.refusal, samples[1:])):
+        earlier = [other.trace.sample for other in self._branches]
+        if check.disagreement(sample, repeats=True) or any(map(check.refusal, earlier)):
             return False
         self._branches.append(branch)
         self._check = check
         return True
 
-    def _samples_against(
-        self, branch: _Branch, broken: Formula, kept: Sequence[Condition], is_new: bool = False
-    ) -> Iterator[Tensors]:
-        """Samples that the module takes, and that break one condition but keep the others."""
-        sample, axes = branch.trace.sample, branch.trace.free_axes()
-        sizes, tries = branch.sizes_in(sample), _MOST_TRIES
-        symbols = sorted(broken.symbols & axes.keys(), key=lambda symbol: symbol.serial)
-        for symbol, size in itertools.product(symbols, _boundary_sizes(broken)):
-            # Alone if the module lets it, and else with the axes that probing moved with it.
-            group = {x for group in self._groups if axes[symbol][0] in group for x in group}
-            followers = [other for other in axes if other is symbol or group & {*axes[other]}]
-            for moved in [[symbol], followers] if len(followers) > 1 else [[symbol]]:
-                changed = sizes | dict.fromkeys(moved, size)
-                if branch.holds_at(broken, changed) is not False or not all(
-                    branch.holds_at(one.formula, changed) is not False for one in kept
-                ):
-                    continue
-                moving = [axis for one in moved for axis in axes[one]]
-                if _elements_at(sample, moving, size) > _MOST_ELEMENTS:
-                    continue
-                if is_new and any(self._is_taken(other, axes, changed) for other in self._branches):
-                    return
-                if accepted := self._probe.attempt(sample, moving, size):
-                    yield accepted.sample
-                if not (tries := tries - 1):
-                    return
-
-    @staticmethod
-    def _is_taken(
-        branch: _Branch, axes: Mapping[Symbol, list[Axis]], sizes: Mapping[Symbol, int]
-    ) -> bool:
-        by_axis = {axes[symbol][0]: size for symbol, size in sizes.items()}
-        own = {symbol: by_axis[group[0]] for symbol, group in branch.trace.free_axes().items()}
-        return all(branch.holds_at(fork.formula, own) is not False for fork in branch.forks())
-
-    def _verify_further(self, first: _Branch) -> None:
+    def _verify_further(self, first: Branch) -> None:
         """A second check, beside the conditions: from the initial state, and at other sizes."""
         probe, check = self._probe, self._check
         if check.graph.states and (fault := check.disagreement(probe.example, from_the_start=True)):
@@ -286,29 +243,6 @@ class _Branches:
         fault = check.disagreement(sample) if sample is not first.trace.sample else ""
         if fault and not self._broken_by(fault):
             raise check.mismatch(sample, fault)
-
-
-def _elements_at(sample: Tensors, axes: Sequence[Axis], size: int) -> int:
-    return sum(
-        math.prod(size if Axis(name, number) in axes else n for number, n in enumerate(x.shape))
-        for name, x in sample.items()
-    )
-
-
-def _boundary_sizes(condition: Formula) -> list[int]:
-    """Sizes at which a condition is likely to turn."""
-    parts, numbers = [condition], set()
-    for part in parts:  # grows on the way
-        parts += [arg for arg in part.args if isinstance(arg, Formula) and arg not in parts]
-        numbers |= {abs(int(x)) for x in part.args if not isinstance(x, Formula) and abs(x) < 2**31}
-    now = sorted(int(symbol.value) for symbol in condition.symbols)
-    near = [n + step for n in sorted(numbers) for step in (1, -1, 0)]
-    near += [size + step for size in now for step in (1, -1, 0, 2, 3)]
-    near += [
-        size - size % n + n + rest for size in now for n in numbers if n for rest in (0, *numbers)
-    ]
-    near += [*(size << shift >> 3 for size in now for shift in range(15)), *range(1, 129)]
-    return [size for size in dict.fromkeys(near) if size >= 1]
 
 
 def _explain(specialized: Specialized, probe: ShapeProbe, sizes: Mapping[Axis, int]) -> None:

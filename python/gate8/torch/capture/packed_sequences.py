@@ -9,7 +9,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from types import FunctionType
 from typing import Any
 
 import torch
@@ -18,7 +17,7 @@ from torch.nn.utils import rnn
 from torch.nn.utils.rnn import PackedSequence
 
 from gate8.errors import Error
-from gate8.torch.capture.call_hooks import CODE_LOCK
+from gate8.torch.capture.call_hooks import replaced_in_this_thread
 from gate8.torch.internals import eager
 from gate8.torch.layers.recurrent import Sequences
 
@@ -116,25 +115,6 @@ def _fit_length(x: Tensor, axis: int, length: int) -> Tensor:
     return nn.functional.pad(x, pads).clone()
 
 
-def _copy_function(function: Any) -> FunctionType:
-    return FunctionType(function.__code__, function.__globals__, None, function.__defaults__)
-
-
-# For each of PyTorch's functions: a twin that keeps its code, and what stands in for it.
-_VERSIONS = {
-    rnn.pack_padded_sequence: (_copy_function(rnn.pack_padded_sequence), _pack),
-    rnn.pad_packed_sequence: (_copy_function(rnn.pad_packed_sequence), _unpack),
-}
-
-
-def _choose(original: Any, traced: Any, *arguments: Any, **named: Any) -> Any:
-    return (original if _TRACING.batches is None else traced)(*arguments, **named)
-
-
-def _forward(*arguments: Any, _to: Any, **named: Any) -> Any:
-    return _to(*arguments, **named)
-
-
 def take_traced_sequences(model: nn.Module) -> None:
     """Change a copy's recurrent layers, for good, to take packed sequences in this form."""
     for layer in model.modules():
@@ -147,20 +127,11 @@ def take_traced_sequences(model: nn.Module) -> None:
 
 @contextmanager
 def traced_packing() -> Iterator[None]:
-    """Let packing and unpacking be traced in this thread.
-
-    Users hold PyTorch's two functions under names of their own, and no hook reaches them, so it is
-    their code that is exchanged. For any other thread it does what it did.
-    """
-    with CODE_LOCK:
-        _TRACING.batches = {}
-        try:
-            for function, versions in _VERSIONS.items():
-                function.__kwdefaults__ = {"_to": partial(_choose, *versions)}
-                function.__code__ = _forward.__code__
+    """Let packing and unpacking be traced in this thread."""
+    replacements = {rnn.pack_padded_sequence: _pack, rnn.pad_packed_sequence: _unpack}
+    _TRACING.batches = {}
+    try:
+        with replaced_in_this_thread(replacements):
             yield
-        finally:
-            _TRACING.batches = None
-            for function, (original, _) in _VERSIONS.items():
-                function.__code__ = original.__code__
-                function.__kwdefaults__ = None
+    finally:
+        _TRACING.batches = None

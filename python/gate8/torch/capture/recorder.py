@@ -28,6 +28,8 @@ from gate8.torch.internals.tracer import Operator
 
 aten = torch.ops.aten
 
+_CONVOLUTIONS = ("conv1d", "conv2d", "conv_transpose1d", "conv_transpose2d", "convolution")
+
 Shapes = list[list[Size | None]]  # of each result; None where only the result itself can tell
 
 
@@ -160,7 +162,7 @@ class Recorder(tracer.OperatorMode):
                 with self:
                     return self._special[name](*args, **kwargs)
             with self.sizes.asked_by(Cause.OPERATOR):
-                if tracer.written_by(operator):
+                if tracer.written_by(operator) and not _lookup(REWRITES, operator):
                     return self._write(operator, args, kwargs)
                 result = self._decompose(operator, args, kwargs)
                 return self._record(operator, args, kwargs) if result is NotImplemented else result
@@ -204,6 +206,8 @@ class Recorder(tracer.OperatorMode):
 
     def _decompose(self, operator: Operator, args: Any, kwargs: Any) -> Any:
         """The result by way of other operators, or NotImplemented to record the call itself."""
+        if tracer.names_of(operator)[0] in _CONVOLUTIONS:
+            self._require_fixed_taps(args[1])
         if rewrite := _lookup(REWRITES, operator):
             with self:
                 if (result := rewrite(*args, **kwargs)) is not NotImplemented:
@@ -219,6 +223,13 @@ class Recorder(tracer.OperatorMode):
         except Exception:  # it needs plain sizes, so the operator is unsupported if it is used
             self.sizes.conditions, self.sizes.stopped = conditions, stopped
             return NotImplemented
+
+    def _require_fixed_taps(self, weight: Tensor) -> None:
+        """Taps that follow from the sizes become constants if those sizes are fixed."""
+        slot = self.slot_of(weight)
+        if not slot.is_constant and not (taps := self.program.read(slot).meta)["depends_on_data"]:
+            for symbol in taps["inputs"]:
+                self.sizes.specialize(symbol)
 
     def _in_program(self, item: Any) -> Any:
         if isinstance(item, Tensor):

@@ -15,6 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from gate8.errors import Error
 from gate8.torch.capture.formulas import resolve
 from gate8.torch.capture.shape_rules import range_length
 from gate8.torch.capture.traceable_functions import POOLS
@@ -79,6 +80,27 @@ def search_sorted(edges: Tensor, x: Tensor, right: bool = False, **options: Any)
         return NotImplemented
     right = right or options.get("side") == "right"
     return torch.bucketize(x, edges, right=right, out_int32=options.get("out_int32", False))
+
+
+def fill_diagonal(x: Tensor, value: Any, wrap: bool = False) -> Tensor:
+    if wrap or x.ndim != 2:
+        raise Error("fill_diagonal_ can be exported for a matrix only, and without wrap")
+    x.diagonal().fill_(value)
+    return x
+
+
+def quantile(
+    x: Tensor, share: float, dim: int | None = None, keepdim: bool = False, **how: str
+) -> Any:
+    if how.get("interpolation", "linear") != "linear" or (dim is None and keepdim):
+        return NotImplemented
+    values, axis = (x.flatten(), 0) if dim is None else (x, dim)
+    rank = torch.full((1,), values.shape[axis] - 1) * share
+    ordered = values.sort(axis).values
+    below, above = (ordered.index_select(axis, at.long()) for at in (rank.floor(), rank.ceil()))
+    result = below + (above - below) * (rank - rank.floor())
+    result = result.masked_fill(values.isnan().any(axis, keepdim=True), math.nan)
+    return result if keepdim else result.select(axis, 0)
 
 
 def as_strided(x: Tensor, sizes: Sequence[Any], strides: Sequence[Any], offset: Any = None) -> Any:
@@ -146,7 +168,9 @@ REWRITES: dict[str, Callable[..., Any]] = {
     "as_strided": as_strided,
     "copy": copy,
     "eye": eye,
+    "fill_diagonal_": fill_diagonal,
     "index": index,
+    "quantile.scalar": quantile,
     "isin.Tensor_Tensor": is_among,
     "median.default": lambda x: x.flatten().median(0).values,
     "searchsorted.Tensor": search_sorted,

@@ -57,7 +57,7 @@ def randomized(sample: Mapping[str, Tensor], seed: int) -> Tensors:
     return {name: vary(x) if x.is_floating_point() else x for name, x in sample.items()}
 
 
-def _resizings(sample: Tensors, group: Group, size: int) -> Iterator[Tensors]:
+def resizings(sample: Tensors, group: Group, size: int) -> Iterator[Tensors]:
     """The sample at another size: first with whatever may be lengths made to fit, then without."""
     had, plain = group[0].size_in(sample), dict(sample)
     for name, number in group:
@@ -145,7 +145,7 @@ class ShapeProbe:
 
     def attempt(self, sample: Tensors, group: Group, size: int) -> AcceptedSample | None:
         """The sample with these axes at `size`, if the module accepts that."""
-        for resized in _resizings(sample, group, size):
+        for resized in resizings(sample, group, size):
             if result := self.accepts(resized):
                 return AcceptedSample(resized, group, result)
         return None

@@ -90,6 +90,11 @@ def _divide_with_remainder(a: Any, b: Any, /) -> Any:
     return (a // b, a % b) if isinstance(a, SYMBOLIC) or isinstance(b, SYMBOLIC) else divmod(a, b)
 
 
+def _power(a: Any, b: Any, /) -> Any:
+    is_traced = isinstance(a, SYMBOLIC) or isinstance(b, SYMBOLIC)
+    return torch.sym_float(a) ** torch.sym_float(b) if is_traced else math.pow(a, b)
+
+
 def _typed_tensor(kind: Any, *arguments: Any, **named: Any) -> Any:
     """`torch.LongTensor([size])` and its kin, which pass no function mode."""
     if len(arguments) == 1 and type(arguments[0]) in (list, tuple):
@@ -123,6 +128,7 @@ _REPLACED: dict[Any, Callable[..., Any]] = {
     **iterables.BUILTINS,
     divmod: _divide_with_remainder,
     isinstance: _is_instance,
+    math.pow: _power,
     len: _length,
     max: partial(_extreme, max),
     min: partial(_extreme, min),

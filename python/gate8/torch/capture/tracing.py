@@ -10,9 +10,9 @@ from torch import Tensor, fx, nn
 from torch.overrides import TorchFunctionMode
 
 from gate8.errors import Error
-from gate8.torch.capture.call_hooks import CallHooks
+from gate8.torch.capture.call_hooks import CallHooks, replaced_in_this_thread
 from gate8.torch.capture.entry_point import EntryPoint, Tensors
-from gate8.torch.capture.formulas import Formula, Size, Symbol, resolve
+from gate8.torch.capture.formulas import Formula, Size, Symbol, resolve, symbols_in
 from gate8.torch.capture.free_sizes import (
     Cause,
     Condition,
@@ -51,6 +51,10 @@ _MEMORY_READS = frozenset(
 _READS = {*_MEMORY_READS, *_CONVERSIONS, "item", "tolist"}
 _READS |= {"__deepcopy__", "__format__", "__repr__", "contiguous"}
 _REPLACED = TRACEABLE_FUNCTIONS | TENSOR_FUNCTIONS
+
+_ANNOUNCEMENT = dict.fromkeys(
+    (torch.compiler.is_compiling, torch.compiler.is_exporting), lambda: True
+)
 
 
 @dataclass
@@ -162,14 +166,18 @@ class Tracer:
         with eager.plain_tensors():
             named = [*model.named_parameters(), *model.named_buffers()]
             self._origins = {tracer.storage_of(tensor): name for name, tensor in reversed(named)}
+        self.announces_itself = False  # through `torch.compiler.is_exporting` and `is_compiling`
         self._hooks = CallHooks(REPLACEMENTS)
         self._hooks.cover(_namespaces_of(model, entry.method))
 
     def trace(self, sample: Tensors, varying: Collection[Axis], free: Collection[Axis]) -> Trace:
         """At the sample's sizes. Axes in `free` may vary, and those in `varying` must."""
-        return self._trace(
-            sample, [[axis] for axis in axes_of(sample) if axis in free], varying, True
-        )
+        groups = [[axis] for axis in axes_of(sample) if axis in free]
+        trace = self._trace(sample, groups, varying, True)
+        if any(map(_has_become_constant, trace.graph.nodes)):
+            groups = [group for group in groups if isinstance(trace.size_of(group[0]), Symbol)]
+            return self._trace(sample, groups, varying, True)
+        return trace
 
     def trace_like(self, first: Trace, sample: Tensors) -> Trace:
         """With the signature of an earlier trace. Whatever else it needs is a condition."""
@@ -212,6 +220,7 @@ class Tracer:
         try:
             with (
                 self._hooks.installed(),
+                replaced_in_this_thread(_ANNOUNCEMENT if self.announces_itself else {}),
                 traced_packing(),
                 capturing(True),
                 tracer.whole_operators(),
@@ -248,6 +257,14 @@ class Tracer:
                     f"{name} keeps data between calls, but not at the example's sizes. Pass an "
                     "example at which it does, or fix the sizes with shapes=."
                 )
+
+
+def _has_become_constant(node: fx.Node) -> bool:
+    """Whether it comes from sizes that have turned out fixed. Any operator will do for those."""
+    inputs = node.meta["inputs"]
+    return (
+        bool(inputs) and not node.meta["depends_on_data"] and not symbols_in(map(resolve, inputs))
+    )
 
 
 def _namespaces_of(model: nn.Module, method: object) -> Iterator[dict[str, Any]]:

@@ -67,9 +67,9 @@ class Verification:
         self.engine = graph.build(simplify=True)
 
     def refusal(self, sample: Tensors) -> str:
-        """The graph's error for this sample, if it has one."""
+        """The graph's error for a sample of these sizes, if it has one. Nothing runs."""
         try:
-            run_stream(self.engine, self.graph, [sample], sample)
+            self.engine.shapes(*(sample[port.name] for port in self.graph.inputs))
         except Error as refusal:
             return str(refusal)
         return ""
