@@ -287,11 +287,13 @@ static bool read_request(PyObject *item, g8_arena *arena, g8_request *request) {
  * the graph. */
 static bool parse_job(PyObject *arguments, parsed_job *parsed) {
     PyObject *engine, *requests, *capsule;
+    int keeps_grids = 0;
     *parsed = (parsed_job){.arena = {.memory = g8_memory_from(NULL)}};
-    if (!PyArg_ParseTuple(arguments, "O!O!O", g8_py.engine_type, &engine, &PyList_Type, &requests,
-                          &capsule))
+    if (!PyArg_ParseTuple(arguments, "O!O!O|p", g8_py.engine_type, &engine, &PyList_Type, &requests,
+                          &capsule, &keeps_grids))
         return false;
     g8_quantization *job = &parsed->job;
+    job->keeps_grids = keeps_grids;
     if (capsule != Py_None) {
         const shared_tuner *held = PyCapsule_GetPointer(capsule, TUNER);
         if (!held || held->shared->engine != engine) {

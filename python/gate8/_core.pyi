@@ -131,7 +131,12 @@ class _Quantizing:
     ) -> TunerHandle:
         """It leaves out `spans` of the rows, float32 [n, 2], and perhaps the loudest."""
     def quantize(
-        self, engine: Engine, requests: list[_Request], tuner: TunerHandle | None, /
+        self,
+        engine: Engine,
+        requests: list[_Request],
+        tuner: TunerHandle | None,
+        keeps_grids: bool = False,
+        /,
     ) -> tuple[Engine, list[tuple[str, str, bool]]]:
         """Takes a request for each product.
 

@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Literal, NoReturn, TypeAlias, TypeVar, cast, overload
 
 from numpy.typing import ArrayLike
@@ -127,6 +128,7 @@ def quantize(
     else:
         if is_onnx(model):
             whole = _read_onnx(model, state, fixed, for_quantizing=True)
+            options = replace(options, keeps_grids=True)
         else:
             whole = _as_model(model, "quantize", state, fixed)
         quantized = (_quantize_carried if carry else quantize_with)(whole, calibration, options)

@@ -122,6 +122,7 @@ class Options:
     min_snr_db: float | None = None
     strict: bool = False
     overrides: tuple[_Override, ...] = ()
+    keeps_grids: bool = False  # no keyword: for ONNX files, whose weights may be integers in floats
     methods: Method = ALL_METHODS  # no keyword: the benchmark measures each by leaving it out
     sparsity: float = 0.0
     sparsity_steps: int = 0

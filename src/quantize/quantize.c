@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "quantize/grid.h"
 #include "quantize/noise.h"
 #include "quantize/ranges.h"
 
@@ -222,6 +223,8 @@ static g8_status quantize_weight(rewrite *work, size_t index) {
     if (!work->plans[index].tuned) {
         G8_TRY(g8_arena_rewind(&work->scratch, 0, work->error));
         G8_TRY(g8_round_nearest(job->kernels, &weights, &out, &work->scratch, work->error));
+        if (job->keeps_grids)
+            g8_keep_grids(&weights, &out);
         return add_quantizer(work, index, range_of(work, index));
     }
     g8_input_scaling scaling;

@@ -22,6 +22,7 @@ typedef struct g8_quantization {
     g8_request *requests; /* by site */
     /* For an observer of this graph. With NULL, weights round to nearest and nothing is static. */
     g8_tuner *tuner;
+    bool keeps_grids; /* for weights that are not tuned: see g8_keep_grids */
 } g8_quantization;
 
 /* Products that share a weight go on sharing it, if they ask for the same bits. */

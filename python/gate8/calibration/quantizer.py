@@ -158,18 +158,22 @@ def quantize_engine(
     *,
     strict: bool = False,
     quiet: bool = False,
+    keeps_grids: bool = False,
 ) -> _core.Engine:
     """A copy of a float engine with its products quantized. Nodes keep their order and names.
 
     Given a tuner, it fits them to the observed rows. Given an engine, it rounds to nearest. A
     static product with no rows becomes dynamic and warns; a layer that must stay float warns, or
-    raises if `strict`. `quiet` drops the warnings and keeps the reasons.
+    raises if `strict`. `quiet` drops the warnings and keeps the reasons. With `keeps_grids`,
+    weights that were 8-bit integers once get those back in place of the nearest ones.
     """
     if isinstance(source, Tuner):
         engine, products, tuner = source.observer.engine, source.observer.products, source.handle
     else:
         engine, products, tuner = source, products_of(source), None
-    result, complaints = _core.quantizing.quantize(engine, _requests(products, precisions), tuner)
+    result, complaints = _core.quantizing.quantize(
+        engine, _requests(products, precisions), tuner, keeps_grids
+    )
     for layer, reason, stays_float in dict.fromkeys(complaints):
         if stays_float:
             complain_of_float(layer, reason, strict=strict, quiet=quiet)

@@ -57,5 +57,12 @@ class GraphQuantizer:
     def build(self, precisions: Mapping[str, Precision]) -> GraphFrontEnd:
         source = self._tuner or self._engine
         return GraphFrontEnd(
-            Model(quantize_engine(source, precisions, strict=self._options.strict))
+            Model(
+                quantize_engine(
+                    source,
+                    precisions,
+                    strict=self._options.strict,
+                    keeps_grids=self._options.keeps_grids,
+                )
+            )
         )

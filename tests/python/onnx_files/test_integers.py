@@ -101,3 +101,15 @@ def test_quantizing_a_qdq_file_drops_its_pairs_and_keeps_the_relu_in_them(qdq):
     assert {one.op for one in Graph.of(quantized.engine).nodes} == {"Clip", "Conv", "Linear"}
     assert [layer.weights for layer in gate8.report(quantized).layers] == [8, 8]
     assert snr_db(run_ort(source, {"x": FRAMES[0]})[0], quantized(FRAMES[0])) > 30
+
+
+def test_the_integer_weights_of_a_qdq_file_are_taken_as_they_are(qdq):
+    _, path = qdq
+    stored = {
+        one.name: onnx.numpy_helper.to_array(one) for one in onnx.load(path).graph.initializer
+    }
+    graph = Graph.of(gate8.quantize(path).engine)
+    (dense,) = (one for one in graph.nodes if one.op == "Linear")
+    integers, scales = (graph.constants[name] for name in dense.inputs[1:3])
+    np.testing.assert_array_equal(integers.T, stored["v_quantized"])
+    np.testing.assert_allclose(scales, np.broadcast_to(stored["v_scale"], 12), rtol=1e-6)
