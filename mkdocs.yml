@@ -64,6 +64,7 @@ nav:
   - Internals:
       - architecture.md
       - internals/adding-an-operator.md
+      - internals/calibration.md
       - internals/capture.md
       - internals/loops.md
       - internals/streaming.md

@@ -78,7 +78,6 @@ TABLES: dict[str, dict[str, Column]] = {
         "`min_snr_db=40`": partial(ours, min_snr_db=40),
     },
     "peers": {
-        "gate8": ours,
         "PyTorch dynamic": accuracy_peers.torch_dynamic,
         "ONNX Runtime dynamic": partial(accuracy_peers.ort, static=False),
         "ONNX Runtime static": partial(accuracy_peers.ort, static=True),
@@ -90,10 +89,8 @@ TABLES: dict[str, dict[str, Column]] = {
     },
 }
 HOUR_SCHEMES = {
-    "no data": Options.parse({}, calibrated=False),
-    "default": Options.parse({}, calibrated=True),
+    "dynamic": Options.parse({}, calibrated=False),
     "static": Options.parse({"scheme": "static"}, calibrated=True),
-    "`min_snr_db=40`": Options.parse({"min_snr_db": 40}, calibrated=True),
 }
 
 
@@ -150,7 +147,7 @@ def stream_for_an_hour(tasks: Iterator[tuple[str, Task]], data: Path) -> None:
         floats = [gate8.load(data / one.file, **one.options) for one in task.networks]
         expected = _minutes(system, floats, audio)
         for scheme, options in HOUR_SCHEMES.items():
-            actual = _minutes(system, _quantize(task, data, scheme != "no data", options), audio)
+            actual = _minutes(system, _quantize(task, data, scheme == "static", options), audio)
             _row(name, scheme, *(f"{one:.1f} dB" for one in map(snr_db, expected, actual)))
 
 
