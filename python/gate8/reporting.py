@@ -46,6 +46,9 @@ class Report:
     snr_db: dict[str, float] = field(default_factory=dict, compare=False)
     notes: tuple[str, ...] = field(default=(), compare=False)  # the lines below the table
 
+    def __setstate__(self, state: dict[str, object]) -> None:
+        vars(self).update({"snr_db": {}} | state)  # a pickle of gate8 0.1 has none
+
     @staticmethod
     def of(layers: list[LayerRecord], measurement: Measurement | None) -> "Report":
         """A float model's has no notes."""

@@ -72,7 +72,10 @@ def swap(model: Model, *, for_training: bool = False) -> Model:
             eager.leave_fused_paths(module)
             family = _family(module)
             if family is not None and not isinstance(module, Layer):
-                if not for_training:
+                if for_training:
+                    with torch.no_grad():  # a pruned weight is as old as the module's last call
+                        eager.run_weight_hooks(module)
+                else:
                     make_weights_plain(module)
                 _change_class(module, family, name)
                 if not for_training:
