@@ -3,6 +3,7 @@
 
 #ifdef __GLIBC__
 #include <malloc.h>
+#include <time.h>
 #endif
 
 #include "format/file.h"
@@ -21,11 +22,16 @@ static PyObject *write_model(PyObject *Py_UNUSED(module), PyObject *arguments) {
     return bytes;
 }
 
-/* Loading frees about as much as it keeps, and glibc holds on to such gaps until it is asked. */
+/* Loading frees about as much as it keeps, and glibc holds on to such gaps until it is asked. It
+ * then walks the whole heap, and the next load must fault those pages in again, so loads that
+ * follow one another ask once a second. The GIL guards `last`. */
 static void return_freed_memory(const g8_model *model) {
 #ifdef __GLIBC__
-    if (model && model->arena.taken > (size_t)1 << 19)
+    static time_t last;
+    if (model && model->arena.taken > (size_t)1 << 19 && time(NULL) != last) {
+        last = time(NULL);
         malloc_trim(0);
+    }
 #else
     (void)model;
 #endif
@@ -43,8 +49,8 @@ static PyObject *load_engine(const char *source, Py_ssize_t size) {
     const g8_status status =
         size < 0 ? g8_model_load(source, &options, &model, &error)
                  : g8_model_load_memory(source, (size_t)size, &options, &model, &error);
-    return_freed_memory(model);
     PyEval_RestoreThread(thread);
+    return_freed_memory(model);
     return status == G8_OK ? g8_py_wrap_model(model) : g8_py_raise(&error);
 }
 
