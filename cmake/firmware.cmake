@@ -2,7 +2,7 @@
 # always matches the code that planned it. This file is also the script that writes the table.
 if(NOT CMAKE_SCRIPT_MODE_FILE)
   file(GLOB_RECURSE embedded CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} include/*.h
-       src/base/*.h src/kernels/*.h src/ops/*.h src/*_run.[ch])
+       src/base/*.h src/kernels/*.h src/ops/*.h src/*_run.[ch] src/firmware/float_check.h)
   list(FILTER embedded EXCLUDE REGEX "^src/kernels/(x86|arm64|simd128)/")
   list(TRANSFORM embedded PREPEND ${PROJECT_SOURCE_DIR}/ OUTPUT_VARIABLE embedded_paths)
   add_custom_command(

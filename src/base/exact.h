@@ -4,8 +4,9 @@
 #ifndef G8_BASE_EXACT_H
 #define G8_BASE_EXACT_H
 
-#if defined(__FAST_MATH__) || (defined(__FINITE_MATH_ONLY__) && __FINITE_MATH_ONLY__)
-#error "gate8 needs IEEE arithmetic: compile it without -ffast-math, -Ofast or -ffinite-math-only"
+#if defined(__FAST_MATH__) || (defined(__FINITE_MATH_ONLY__) && __FINITE_MATH_ONLY__) ||           \
+    defined(__ASSOCIATIVE_MATH__) || defined(__RECIPROCAL_MATH__) || defined(__NO_SIGNED_ZEROS__)
+#error "gate8 needs IEEE arithmetic: compile it without -ffast-math, -Ofast or any of their parts"
 #endif
 #if defined(__FLT_EVAL_METHOD__) && __FLT_EVAL_METHOD__ > 0 && __FLT_EVAL_METHOD__ < 16
 #error "gate8 needs float operations to round to float: on 32-bit x86, use -msse2 -mfpmath=sse"

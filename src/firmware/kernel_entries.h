@@ -16,6 +16,7 @@
     G8_PLAIN_ENTRY(X, products[form].pack, pack_##name, PACK)                                      \
     G8_PLAIN_ENTRY(X, products[form].unpack, unpack_##name, UNPACK)                                \
     X(name##_workspace, products[form].workspace_size, workspace, SIZE)                            \
+    G8_PLAIN_ENTRY(X, products[form].skip, skip_##name, SKIP)                                      \
     G8_PLAIN_ENTRY(X, products[form].multiply, multiply_##name, signature)
 #define G8_GATE_ENTRIES(X, prefix)                                                                 \
     G8_PLAIN_ENTRY(X, prefix##_gates.gru, prefix##_gru, STEP)                                      \

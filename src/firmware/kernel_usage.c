@@ -33,6 +33,8 @@ static uint64_t work_of(const g8_matrix *matrix, size_t rows) {
 #define G8_RECORD_SIZE(id, body) G8_RECORD_VALUE(id, body, size_t, (size_t a, size_t b), (a, b))
 #define G8_RECORD_PACKED_SIZE(id, body) G8_RECORD_VALUE(id, body, size_t, \
     (size_t a, size_t b, size_t c), (a, b, c))
+#define G8_RECORD_SKIP(id, body) G8_RECORD_VALUE(id, body, const void *, \
+    (const void *a, size_t b, size_t c), (a, b, c))
 #define G8_RECORD_ROUND(id, body) G8_RECORD_VALUE(id, body, float, \
     (const float *a, size_t b, int32_t c, int16_t *d), (a, b, c, d))
 #define G8_RECORD_PACK(id, body) G8_RECORD_VOID(id, body, \

@@ -5,6 +5,7 @@
 
 #include <string.h>
 
+#include "firmware/tied_weights.h"
 #include "ops/control/loop.h"
 #include "ops/layers/product.h"
 
@@ -17,7 +18,7 @@ typedef struct span {
 } span;
 
 typedef struct state_use {
-    size_t reads_end;   /* one past the last step that reads the old value */
+    bool spoils_a_read; /* some of the old value is read after the next has been written there */
     size_t first_write; /* of the next value, or NEVER */
     g8_address next;    /* where that is put together */
 } state_use;
@@ -79,8 +80,6 @@ static size_t take_gap(lowerer *l, size_t bytes, size_t first, size_t last) {
 
 static void note_read(const lowerer *l, g8_id id, size_t step) {
     const g8_place place = l->plan->places[id];
-    if (place.region == G8_IN_STATE)
-        l->uses[place.index].reads_end = step + 1;
     /* It reads what was written there last. */
     for (size_t i = l->span_count; place.region == G8_IN_ARENA && i-- > 0;)
         if (l->spans[i].start <= place.offset && place.offset < l->spans[i].end) {
@@ -98,6 +97,36 @@ static void note_write(lowerer *l, g8_id id, size_t step, size_t last) {
         take_span(l, (span){place.offset, g8_add(place.offset, bytes), step, last});
 }
 
+/* Whether `old` is a part of some state that `next`, a part of its next value, would lie on. */
+static bool lies_under(const lowerer *l, g8_id old, g8_id next) {
+    const g8_place *places = l->plan->places;
+    return old != G8_NONE && places[old].region == G8_IN_STATE &&
+           places[old].index == places[next].index &&
+           places[old].offset < places[next].offset + g8_bytes(tensor_of(l, next)) &&
+           places[next].offset < places[old].offset + g8_bytes(tensor_of(l, old));
+}
+
+/* For an output of step `writer`, in a loop from step `first` on or in none. */
+static bool spoils_a_read(const lowerer *l, size_t writer, size_t output, size_t first) {
+    const g8_plan *plan = l->plan;
+    const g8_id next = node_at(l, writer)->outputs[output];
+    const size_t updated = output < G8_MOST_UPDATES && first == writer
+                               ? plan->inference.nodes[plan->steps[writer]].updates[output]
+                               : 0;
+    for (size_t step = first; step < plan->step_count; step++)
+        for (size_t i = 0; i < node_at(l, step)->input_count; i++) {
+            const g8_id old = node_at(l, step)->inputs[i];
+            const bool is_update = step == writer && i && i == updated;
+            if (lies_under(l, old, next) &&
+                !(is_update && plan->places[old].offset == plan->places[next].offset))
+                return true;
+        }
+    for (size_t i = 0; i < plan->transfer_count; i++)
+        if (lies_under(l, plan->transfers[i].value, next))
+            return true;
+    return false;
+}
+
 static void find_lifetimes(lowerer *l) {
     const g8_plan *plan = l->plan;
     for (size_t i = 0; i < l->graph->port_count[G8_STATE]; i++)
@@ -112,8 +141,12 @@ static void find_lifetimes(lowerer *l) {
         for (size_t i = 0; i < node->input_count; i++)
             if (node->inputs[i] != G8_NONE)
                 note_read(l, node->inputs[i], last);
-        for (size_t i = 0; i < node->output_count; i++)
+        for (size_t i = 0; i < node->output_count; i++) {
+            const g8_place place = plan->places[node->outputs[i]];
             note_write(l, node->outputs[i], first, last);
+            if (place.region == G8_IN_NEXT && spoils_a_read(l, step, i, first))
+                l->uses[place.index].spoils_a_read = true;
+        }
     }
     for (const g8_transfer *t = plan->transfers; t < plan->transfers + plan->transfer_count; t++) {
         note_read(l, t->value, plan->step_count);
@@ -138,7 +171,7 @@ static void place_next_state(lowerer *l) {
     for (size_t i = 0; i < l->graph->port_count[G8_STATE]; i++) {
         state_use *use = &l->uses[i];
         use->next = (g8_address){port_base(l, G8_STATE, i), 0};
-        if (use->first_write == copying || use->first_write < g8_max(use->reads_end, failures_end))
+        if (use->first_write == copying || use->spoils_a_read || use->first_write < failures_end)
             use->next = (g8_address){G8_BASE_ARENA, (uint32_t)take_gap(l, g8_bytes(&l->state[i]),
                                                                        use->first_write, copying)};
     }
@@ -183,7 +216,7 @@ static bool is_packed(const g8_node *node, size_t input) {
 
 static void add_operands(const lowerer *l, g8_lowered_step *step) {
     const g8_node *node = step->node;
-    size_t inputs = node->input_count;
+    size_t inputs = step->runner == &g8_tied_table_runner ? 1 : node->input_count;
     while (inputs && is_packed(node, inputs - 1))
         inputs--;
     for (size_t i = 0; i < inputs + node->output_count; i++) {
@@ -217,6 +250,36 @@ static g8_status record_usage(const lowerer *l, size_t at, g8_kernel_usage *usag
     return G8_OK;
 }
 
+static uint32_t add_block(const lowerer *l, size_t step) {
+    const g8_prepared *prepared = &l->plan->inference.nodes[l->plan->steps[step]];
+    const g8_firmware_constant block = {prepared->weights, prepared->weights_size, 0, "weights",
+                                        node_at(l, step)->name};
+    return (uint32_t)add_constant(l, block);
+}
+
+/* A tied Linear keeps what lies ahead of its matrix: its own header, bias, scales and balance. */
+static g8_status add_weights(const lowerer *l, size_t at, g8_lowered_step *step) {
+    const g8_prepared *nodes = l->plan->inference.nodes;
+    const size_t holder = g8_step_holding_matrix(l->plan, at);
+    const g8_product *own = nodes[l->plan->steps[at]].weights,
+                     *held = nodes[l->plan->steps[holder]].weights;
+    step->fields.weights = add_block(l, holder);
+    if (holder != at && !own)
+        step->runner = &g8_tied_table_runner;
+    if (!own || own == held)
+        return G8_OK;
+    g8_product *head = g8_arena_take(l->arena, own->weights_at, 1, l->error);
+    if (!head)
+        return G8_ERROR_MEMORY;
+    memcpy(head, own, own->weights_at);
+    const size_t matrix = step->fields.weights + held->weights_at;
+    head->weights_shift =
+        (int32_t)((int64_t)matrix - (int64_t)(l->out->constant_bytes + own->weights_at));
+    step->fields.weights = (uint32_t)add_constant(
+        l, (g8_firmware_constant){head, own->weights_at, 0, "weights", step->node->name});
+    return G8_OK;
+}
+
 static g8_status add_step(lowerer *l, size_t at) {
     const size_t index = l->plan->steps[at];
     const g8_prepared *prepared = &l->plan->inference.nodes[index];
@@ -226,9 +289,7 @@ static g8_status add_step(lowerer *l, size_t at) {
                                          prepared->runner->params, step->node->name};
     step->fields.params = (uint32_t)add_constant(l, params);
     step->fields.tasks = (uint32_t)prepared->tasks;
-    const g8_firmware_constant weights = {prepared->weights, prepared->weights_size, 0, "weights",
-                                          step->node->name};
-    step->fields.weights = (uint32_t)add_constant(l, weights);
+    G8_TRY(add_weights(l, at, step));
     add_operands(l, step);
 
     const size_t lasting = l->span_count;

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "firmware/float_check.h"
+
 #if __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
 #error "gate8 needs a little-endian machine"
 #endif
@@ -22,6 +24,7 @@ int g8_run_program(const g8_program *program, void *const *bases) {
     char *arena = bases[G8_BASE_ARENA];
     const g8_address *operand = program->operands;
     g8_fault fault;
+    g8_require_ieee_floats(program->step_count);
     g8_jump jump = {0};
     for (size_t index = 0; index < program->step_count; index = g8_next_step(index, &jump)) {
         if (jump.arriving)

@@ -274,6 +274,7 @@ static g8_status prepare_node(g8_inference *inference, size_t index, g8_knowledg
         .views = prepare.views,
         .overwrites = prepare.overwrites,
     };
+    memcpy(inference->nodes[index].updates, prepare.updates, sizeof prepare.updates);
     return G8_OK;
 }
 

@@ -32,6 +32,7 @@ typedef struct g8_prepared {
     g8_work work;
     const g8_view *views;
     uint64_t overwrites;
+    uint8_t updates[G8_MOST_UPDATES];
 } g8_prepared;
 
 /* A node's weights in a kernel set's layout; NULL if it has none, or they are not constants. */

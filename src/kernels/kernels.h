@@ -75,6 +75,9 @@ typedef struct g8_product_kernels {
     size_t (*workspace_size)(size_t rows, size_t inputs);
     /* out = (sum * row_scale) * weight_scale + bias, as floats, unless the job is `raw`. */
     void (*multiply)(const g8_gemm *gemm);
+    /* The rest of the packed weights, past their first `outputs`, which are whole blocks. A set
+     * that has it gets recurrent layers in sections, to save memory; in others it is NULL. */
+    const void *(*skip)(const void *packed, size_t outputs, size_t inputs);
 } g8_product_kernels;
 
 /* The most inputs of a product by columns. */
@@ -110,6 +113,23 @@ typedef struct g8_cell_step {
 } g8_cell_step;
 
 typedef void g8_cell_step_fn(const g8_cell_step *step);
+
+/* The widest layer that `run_sequence` takes. */
+#define G8_SEQUENCE_WIDTH 48
+
+/* Steps of one sequence through a GRU or an LSTM with fast gates, whose hidden product is in the
+ * form G8_DENSE_8 and takes 8-bit activations. `hidden` and `cell` are read, then overwritten. */
+typedef struct g8_sequence_job {
+    g8_matrix matrix;
+    g8_quantizer quantizer;
+    const float *balance;    /* or NULL */
+    const float *input_sums; /* a dense row for each step */
+    size_t steps;
+    float *hidden;
+    float *cell; /* NULL for a GRU */
+    float *y;    /* takes each step's hidden state, `y_step` floats after the last; or NULL */
+    ptrdiff_t y_step;
+} g8_sequence_job;
 
 /* The gates of the recurrent layers, in one accuracy. */
 typedef struct g8_gate_kernels {
@@ -176,6 +196,8 @@ typedef struct g8_kernels {
     /* `quantize`, of rows that lie in pieces. `out->data` has room for one more row. */
     void (*quantize_windows)(const g8_taps *taps, const float *const *windows,
                              g8_quantizer quantizer, const g8_rows *out);
+    /* The hidden product and the gates of many steps in one; NULL in a set without panels. */
+    void (*run_sequence)(const g8_sequence_job *job);
 
     g8_product_kernels products[G8_FORM_COUNT];
 

@@ -14,6 +14,7 @@
 #include "ops/attributes.h"
 
 #define G8_MANY ((size_t)4096) /* the most inputs or outputs of a node */
+#define G8_MOST_UPDATES 4
 #define G8_BIT(index) ((uint64_t)1 << (index))
 
 /* An output that is a contiguous part of an input, and so costs nothing. */
@@ -68,6 +69,9 @@ typedef struct g8_prepare {
     /* Inputs whose memory output 0 may take over if nothing needs them later. Set it only for
      * inputs of the output's size, and let `run` allow both. */
     uint64_t overwrites;
+    /* For each of the first outputs, an input past input 0 in whose very place `run` can write it;
+     * else 0. Firmware updates state in place by this. */
+    uint8_t updates[G8_MOST_UPDATES];
 } g8_prepare;
 
 /* Where an operator keeps weights that can be quantized: `count` products (see

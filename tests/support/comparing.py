@@ -1,6 +1,6 @@
 """The two ways in which tests compare results. Neither needs PyTorch.
 
-A result is an array, a tensor, a packed sequence, or any nesting of them in lists and tuples.
+A result is an array, a tensor, a packed sequence, or lists, tuples and dicts of them.
 """
 
 import math

@@ -4,7 +4,7 @@ import re
 import subprocess
 from collections import Counter
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, dropwhile, takewhile
 from pathlib import Path
 
 import numpy as np
@@ -25,6 +25,8 @@ class Target:
     compiler: tuple[str, ...]
     machine: str = ""
     linker: tuple[str, ...] = ()
+    libraries: tuple[str, ...] = ("-lc_nano", "-lgcc")
+    emulator: tuple[str, ...] = ("qemu-system-arm",)
 
     def __str__(self):
         return self.name
@@ -37,12 +39,28 @@ def _board(name, machine, *flags):
     return Target(name, ("arm-none-eabi-gcc", *cpu), machine, ("arm-none-eabi-gcc", *cpu, *bare))
 
 
+def _riscv():
+    """RV32IMAC, which has no FPU. picolibc brings the start-up code and files."""
+    gcc = ("riscv64-unknown-elf-gcc", "-march=rv32imac", "-mabi=ilp32", "--specs=picolibc.specs")
+    sizes = {"flash": 0x80000000, "flash_size": 1 << 21, "ram": 0x80200000, "ram_size": 1 << 22}
+    memory = (f"-Wl,--defsym=__{name}={value}" for name, value in sizes.items())
+    linker = (
+        *gcc,
+        "--oslib=semihost",
+        "--crt0=semihost",
+        "-Wl,--defsym=__stack_size=65536",
+        *memory,
+    )
+    return Target("rv32", gcc, "virt", linker, (), ("qemu-system-riscv32", "-bios", "none"))
+
+
 GCC = Target("gcc", ("gcc",))
 CLANG = Target("clang", ("clang",))
-M0 = _board("m0", "mps2-an385", "-mfloat-abi=soft")  # no FPU and no DSP; the board's M3 runs it
+M0 = _board("m0plus", "mps2-an385", "-mfloat-abi=soft")  # no FPU or DSP; the board's M3 runs it
 M4 = _board("m4", "mps2-an386", "-mfloat-abi=hard", "-mfpu=fpv4-sp-d16")
 M7 = _board("m7", "mps2-an500", "-mfloat-abi=hard", "-mfpu=fpv5-d16")
 M55 = _board("m55", "mps3-an547", "-mfloat-abi=hard")
+RISCV = _riscv()
 
 
 def with_clang(board):
@@ -66,14 +84,14 @@ def build(target, sources, into, *flags):
     call(*target.compiler, *WARNINGS, *flags, "-c", *sources, cwd=into)
     objects = [f"{Path(source).stem}.o" for source in sources]
     linker = (*target.linker, "-O1") if target.machine else (*target.compiler, *flags)
-    libraries = ("-lc_nano", "-lgcc") if target.machine else ()
+    libraries = target.libraries if target.machine else ()
     call(*linker, *objects, *libraries, "-Wl,-Map=map", "-o", "program", cwd=into)
     return into / "program"
 
 
 def execute(target, program, *options):
     """Fails unless the program's `main` returns 0."""
-    emulator = ("qemu-system-arm", "-M", target.machine, "-nographic", "-semihosting", *options)
+    emulator = (*target.emulator, "-M", target.machine, "-nographic", "-semihosting", *options)
     command = (*emulator, "-monitor", "none", "-serial", "none", "-kernel")
     call("timeout", 120, *(command if target.machine else ()), program, cwd=program.parent)
 
@@ -101,6 +119,8 @@ static file open_file(const char *name, int writing) {
 static void move(file handle, int writing, void *data, unsigned bytes) {
     if ((writing ? fwrite(data, 1, bytes, handle) : fread(data, 1, bytes, handle)) != bytes)
         __builtin_trap();
+    if (writing)
+        fflush(handle);
 }
 #define STACK_POINTER(to) to = 0
 #endif
@@ -205,10 +225,10 @@ def count_instructions(target, run):
     given.write_bytes((1).to_bytes(4, "little") + given.read_bytes()[4:])
     execute(target, run.program, "-singlestep", "-d", "exec,nochain", "-D", trace)
     with trace.open() as lines:
-        counts = Counter(line.rpartition("] ")[2].strip() for line in lines)
+        functions = (line.rpartition("] ")[2].strip() for line in lines)
+        from_call = dropwhile(lambda name: name != "net_run", functions)
+        counts = Counter(takewhile(lambda name: name != "main", from_call))
     trace.unlink()
-    for name in ("reset", "main", "open_file", "move", "semihost", "net_init"):
-        del counts[name]
     return counts
 
 

@@ -14,6 +14,14 @@ def cell(**options):
     return gate8.export(quantized, (frames[0],)), [(frame,) for frame in frames.numpy()]
 
 
+def lstm():
+    """An LSTM of 128, frame by frame."""
+    torch.manual_seed(0)
+    frames = torch.randn(40, 1, 1, 128)
+    model = gate8.export(gate8.quantize(torch.nn.LSTM(128, 128)), (frames[0],), carry=True)
+    return model, [(frame,) for frame in frames.numpy()]
+
+
 def digits(density=1):
     """The spoken-digit GRU, case 1, frame by frame. Its sizes and counts need no training."""
     torch.manual_seed(0)

@@ -67,7 +67,7 @@ static void multiply_4_bits(const g8_gemm *gemm) {
 const g8_kernels g8_i8mm_kernels = {
     .name = "i8mm",
     .block_costs = {100, 99, 220, 250},
-    .multiply_columns = multiply_columns,
+    G8_THIN_KERNELS,
     G8_DENSE_8_BY(no_workspace, multiply),
     G8_DENSE_4_BY(widening_workspace, multiply_4_bits),
     G8_SPARSE_KERNELS,

@@ -6,7 +6,8 @@
  *   dense_size(outputs, inputs, bits)           a multiple of 4 bytes
  *   pack_dense(from, bits, packed)              `from` is read with chosen_weight
  *   dense_weight(packed, inputs, bits, output, input)
- *   dense_workspace(rows, inputs), multiply_bytes(gemm) and multiply_nibbles(gemm) */
+ *   dense_workspace(rows, inputs) and multiply_dense(gemm, bits)
+ * and G8_GATHERED_ROWS, the rows that its product takes at once. */
 #ifndef G8_KERNELS_BODY_GATHERED_H
 #define G8_KERNELS_BODY_GATHERED_H
 
@@ -73,6 +74,12 @@ G8_INLINE void unpack_records(const sparse_record *record, size_t outputs, size_
     }
 }
 
+G8_INLINE const void *skip_records(const sparse_record *record, size_t outputs, unsigned bits) {
+    for (size_t first = 0; first < outputs; first += G8_BLOCK_OUTPUTS)
+        record = next_record(record, bits);
+    return record;
+}
+
 /* The weights that a sparse product multiplies by. */
 G8_INLINE size_t kept_weights(const g8_matrix *matrix, unsigned bits) {
     const sparse_record *record = matrix->weights;
@@ -88,33 +95,49 @@ G8_INLINE size_t kept_weights(const g8_matrix *matrix, unsigned bits) {
 enum { GATHERED_UNIT = 16 };
 
 static inline size_t gathering_workspace(size_t rows, size_t inputs) {
-    return g8_add(g8_mul(rows, g8_round_up(inputs, GATHERED_UNIT)), dense_workspace(rows, inputs));
+    return g8_add(g8_mul(g8_min(rows, G8_GATHERED_ROWS), g8_round_up(inputs, GATHERED_UNIT)),
+                  dense_workspace(rows, inputs));
 }
 
-G8_INLINE void multiply_records(const g8_gemm *gemm, unsigned bits,
-                                void (*multiply_dense)(const g8_gemm *)) {
+/* `height` rows from `row` on. */
+G8_INLINE void multiply_some_records(const g8_gemm *gemm, size_t row, size_t height,
+                                     unsigned bits) {
     const g8_matrix *whole = &gemm->matrix;
+    const size_t stride = g8_round_up(whole->inputs, GATHERED_UNIT);
+    const uint8_t *bytes = gemm->rows.data + row * gemm->rows.stride;
     const sparse_record *record = whole->weights;
-    g8_gemm part = *gemm;
-    part.rows.data = gemm->workspace;
-    part.rows.stride = g8_round_up(whole->inputs, GATHERED_UNIT);
-    part.workspace = part.rows.data + part.rows.count * part.rows.stride;
-    for (size_t first = 0; first < whole->outputs; first += G8_BLOCK_OUTPUTS) {
+    g8_gemm part = {.matrix = *whole,
+                    .rows = {gemm->workspace, stride, height, gemm->rows.scale + row,
+                             gemm->rows.zero_point + row},
+                    .out = (float *)gemm->out + row * gemm->out_stride,
+                    .out_stride = gemm->out_stride,
+                    .workspace = (uint8_t *)gemm->workspace + height * stride,
+                    .raw = gemm->raw};
+    for (size_t left = whole->outputs; left; left -= part.matrix.outputs) {
         const size_t count = record->count;
-        for (size_t row = 0; row < part.rows.count; row++) {
-            const four_bytes *from =
-                (const four_bytes *)(gemm->rows.data + row * gemm->rows.stride);
-            four_bytes *to = (four_bytes *)(part.rows.data + row * part.rows.stride);
+        for (size_t r = 0; r < height; r++) {
+            const four_bytes *from = (const four_bytes *)(bytes + r * gemm->rows.stride);
+            four_bytes *to = (four_bytes *)(part.rows.data + r * stride);
             for (size_t i = 0; i < count; i++)
                 to[i] = from[record->blocks[i]];
         }
-        part.matrix =
-            (g8_matrix){record_matrix(record), whole->scale + first, whole->bias + first,
-                        record_inputs(record), g8_min(whole->outputs - first, G8_BLOCK_OUTPUTS)};
-        part.out = (float *)gemm->out + first;
-        multiply_dense(&part);
+        part.matrix.weights = record_matrix(record);
+        part.matrix.inputs = G8_BLOCK_INPUTS * count;
+        part.matrix.outputs = g8_min(left, G8_BLOCK_OUTPUTS);
         record = next_record(record, bits);
+        multiply_dense(&part, bits);
+        part.matrix.scale += part.matrix.outputs;
+        part.matrix.bias += part.matrix.outputs;
+        part.out = (float *)part.out + part.matrix.outputs;
     }
+}
+
+G8_INLINE void multiply_records(const g8_gemm *gemm, unsigned bits) {
+    size_t row = 0;
+    for (; row + G8_GATHERED_ROWS <= gemm->rows.count; row += G8_GATHERED_ROWS)
+        multiply_some_records(gemm, row, G8_GATHERED_ROWS, bits);
+    for (; G8_GATHERED_ROWS > 1 && row < gemm->rows.count; row++)
+        multiply_some_records(gemm, row, 1, bits);
 }
 
 #define G8_DEFINE_FORMS(name, bits)                                                                \
@@ -142,17 +165,28 @@ G8_INLINE void multiply_records(const g8_gemm *gemm, unsigned bits,
                                             int8_t *weights) {                                     \
         unpack_records(packed, outputs, inputs, bits, weights);                                    \
     }                                                                                              \
+    static inline void multiply_##name(const g8_gemm *gemm) {                                      \
+        multiply_dense(gemm, bits);                                                                \
+    }                                                                                              \
+    static inline const void *skip_##name(const void *packed, size_t outputs, size_t inputs) {     \
+        return (const char *)packed + dense_size(outputs, inputs, bits);                           \
+    }                                                                                              \
+    static inline const void *skip_sparse_##name(const void *packed, size_t outputs,               \
+                                                 size_t inputs) {                                  \
+        (void)inputs;                                                                              \
+        return skip_records(packed, outputs, bits);                                                \
+    }                                                                                              \
     static inline void multiply_sparse_##name(const g8_gemm *gemm) {                               \
-        multiply_records(gemm, bits, multiply_##name);                                             \
+        multiply_records(gemm, bits);                                                              \
     }
 
 G8_DEFINE_FORMS(bytes, 8)
 G8_DEFINE_FORMS(nibbles, 4)
 
 #define G8_FORM_KERNELS(name, workspace)                                                           \
-    { name##_size, pack_##name, unpack_##name, workspace, multiply_##name }
+    { name##_size, pack_##name, unpack_##name, workspace, multiply_##name, NULL }
 
-/* The `products` of g8_kernels. */
+/* The `products` of g8_kernels, for a set with memory to spare. */
 #define G8_GATHERING_PRODUCTS                                                                      \
     {                                                                                              \
         G8_FORM_KERNELS(bytes, dense_workspace), G8_FORM_KERNELS(nibbles, dense_workspace),        \

@@ -5,20 +5,23 @@
 
 #include "kernels/body/columns.h"
 #include "kernels/body/nibbles.h"
+#include "kernels/body/sequence.h"
 #include "kernels/body/sparse.h"
 #include "kernels/body/tiles.h"
 
 /* Each takes the form's `workspace_size` and `multiply`. */
 #define G8_DENSE_8_BY(...)                                                                         \
-    .products[G8_DENSE_8] = {panels_size, pack_panels, unpack_panels, __VA_ARGS__}
+    .products[G8_DENSE_8] = {panels_size, pack_panels, unpack_panels, __VA_ARGS__, NULL}
 #define G8_DENSE_4_BY(...)                                                                         \
-    .products[G8_DENSE_4] = {nibbles_size, pack_nibbles, unpack_nibbles, __VA_ARGS__}
+    .products[G8_DENSE_4] = {nibbles_size, pack_nibbles, unpack_nibbles, __VA_ARGS__, NULL}
 #define G8_SPARSE_8_BY(...)                                                                        \
     .products[G8_SPARSE_8] = {sparse_bytes_size, pack_sparse_bytes, unpack_sparse_bytes,           \
-                              __VA_ARGS__}
+                              __VA_ARGS__, NULL}
 #define G8_SPARSE_4_BY(...)                                                                        \
     .products[G8_SPARSE_4] = {sparse_nibbles_size, pack_sparse_nibbles, unpack_sparse_nibbles,     \
-                              __VA_ARGS__}
+                              __VA_ARGS__, NULL}
+
+#define G8_THIN_KERNELS .multiply_columns = multiply_columns, .run_sequence = run_sequence
 
 #define G8_SPARSE_KERNELS                                                                          \
     G8_SPARSE_8_BY(no_workspace, multiply_sparse_bytes),                                           \
@@ -26,7 +29,7 @@
 
 /* For a set that has nothing but vi_dot. */
 #define G8_PANEL_KERNELS                                                                           \
-    .block_costs = {100, 90, 150, 170}, .multiply_columns = multiply_columns,                      \
+    .block_costs = {100, 90, 150, 170}, G8_THIN_KERNELS,                                           \
     G8_DENSE_8_BY(no_workspace, multiply_by_dots),                                                 \
     G8_DENSE_4_BY(nibbles_workspace, multiply_nibbles), G8_SPARSE_KERNELS
 

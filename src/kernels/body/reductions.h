@@ -5,25 +5,24 @@
 #include "kernels/body/functions.h"
 #include "kernels/elementwise.h"
 
-/* A partial result starts as `identity`, and takes x as join(partial, term(x)). */
-typedef struct reduction_rule {
-    vf (*term)(vf);
-    vf (*join)(vf, vf);
-    float identity;
-} reduction_rule;
+/* A partial result starts as `identity`, and takes x as join(partial, term(x)). These are no
+ * struct, because at -Og gcc would find the functions in it too late to inline them, and stop. */
+typedef vf reduction_term(vf);
+typedef vf reduction_join(vf, vf);
 
 /* The partial results lie along the lanes. Leaves G8_LANES of them. */
-G8_INLINE vf reduce_along(reduction_rule rule, const float *in, size_t count) {
+G8_INLINE vf reduce_along(reduction_term *term, reduction_join *join, float identity,
+                          const float *in, size_t count) {
     static const float LANE[G8_PARTIALS] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
     enum { VECTORS = G8_PARTIALS / G8_LANES }; // NOLINT(misc-redundant-expression): 16 lanes
     vf partial[VECTORS];
 #pragma GCC unroll 4
     for (size_t v = 0; v < VECTORS; v++)
-        partial[v] = vf_set(rule.identity);
+        partial[v] = vf_set(identity);
     for (; count >= G8_PARTIALS; count -= G8_PARTIALS, in += G8_PARTIALS) {
 #pragma GCC unroll 4
         for (size_t v = 0; v < VECTORS; v++)
-            partial[v] = rule.join(partial[v], rule.term(vf_load(in + v * G8_LANES)));
+            partial[v] = join(partial[v], term(vf_load(in + v * G8_LANES)));
     }
 #pragma GCC unroll 4
     for (size_t v = 0; v < VECTORS; v++) {
@@ -32,50 +31,51 @@ G8_INLINE vf reduce_along(reduction_rule rule, const float *in, size_t count) {
         const size_t left = count - v * G8_LANES;
         const vf x = vf_load_part(in + v * G8_LANES, g8_min(left, G8_LANES));
         partial[v] = vf_select(vf_less(vf_load(LANE), vf_set((float)left)),
-                               rule.join(partial[v], rule.term(x)), partial[v]);
+                               join(partial[v], term(x)), partial[v]);
     }
 #pragma GCC unroll 4
     for (size_t half = VECTORS / 2; half; half /= 2)
 #pragma GCC unroll 4
         for (size_t v = 0; v < half; v++)
-            partial[v] = rule.join(partial[v], partial[v + half]);
+            partial[v] = join(partial[v], partial[v + half]);
     return partial[0];
 }
 
 /* Joins `count` vectors, whose lanes belong to different results. */
-G8_INLINE vf reduce_halves(reduction_rule rule, vf *partial, size_t count) {
+G8_INLINE vf reduce_halves(reduction_join *join, vf *partial, size_t count) {
     for (size_t half = count / 2; half; half /= 2)
         for (size_t v = 0; v < half; v++)
-            partial[v] = rule.join(partial[v], partial[v + half]);
+            partial[v] = join(partial[v], partial[v + half]);
     return partial[0];
 }
 
-G8_INLINE void reduce_rows(reduction_rule rule, const float *in, size_t rows, size_t count,
-                           float *out) {
+G8_INLINE void reduce_rows(reduction_term *term, reduction_join *join, float identity,
+                           const float *in, size_t rows, size_t count, float *out) {
     for (size_t first = 0; first < rows; first += G8_LANES) {
         const size_t group = g8_min(rows - first, G8_LANES);
         vf square[G8_LANES];
         for (size_t row = 0; row < G8_LANES; row++)
-            square[row] = row < group ? reduce_along(rule, in + (first + row) * count, count)
-                                      : vf_set(rule.identity);
+            square[row] =
+                row < group ? reduce_along(term, join, identity, in + (first + row) * count, count)
+                            : vf_set(identity);
         vf_transpose(square);
-        vf_store_part(out + first, reduce_halves(rule, square, G8_LANES), group);
+        vf_store_part(out + first, reduce_halves(join, square, G8_LANES), group);
     }
 }
 
-G8_INLINE void reduce_columns(reduction_rule rule, const float *in, size_t count, size_t inner,
-                              float *out) {
+G8_INLINE void reduce_columns(reduction_term *term, reduction_join *join, float identity,
+                              const float *in, size_t count, size_t inner, float *out) {
     for (size_t first = 0; first < inner; first += G8_LANES) {
         const size_t lanes = g8_min(inner - first, G8_LANES);
         vf partial[G8_PARTIALS];
         for (size_t v = 0; v < G8_PARTIALS; v++)
-            partial[v] = vf_set(rule.identity);
+            partial[v] = vf_set(identity);
         for (size_t i = 0; i < count; i++) {
             const float *at = in + i * inner + first;
             const vf x = vf_load_some(at, lanes);
-            partial[i % G8_PARTIALS] = rule.join(partial[i % G8_PARTIALS], rule.term(x));
+            partial[i % G8_PARTIALS] = join(partial[i % G8_PARTIALS], term(x));
         }
-        vf_store_part(out + first, reduce_halves(rule, partial, G8_PARTIALS), lanes);
+        vf_store_part(out + first, reduce_halves(join, partial, G8_PARTIALS), lanes);
     }
 }
 
@@ -86,12 +86,12 @@ G8_INLINE vf vf_square(vf x) {
 #define G8_DEFINE_REDUCTION(name, ...)                                                             \
     static inline void name(const float *in, size_t outer, size_t count, size_t inner,             \
                             float *out) {                                                          \
-        const reduction_rule rule = {__VA_ARGS__};                                                 \
         if (inner == 1)                                                                            \
-            reduce_rows(rule, in, outer, count, out);                                              \
+            reduce_rows(__VA_ARGS__, in, outer, count, out);                                       \
         else                                                                                       \
             for (size_t i = 0; i < outer; i++)                                                     \
-                reduce_columns(rule, in + i * count * inner, count, inner, out + i * inner);       \
+                reduce_columns(__VA_ARGS__, in + i * count * inner, count, inner,                  \
+                               out + i * inner);                                                   \
     }
 
 G8_DEFINE_REDUCTION(reduce_sum, vf_same, vf_add, 0.0f)

@@ -56,20 +56,30 @@ G8_INLINE void dot_quad(const quad *weights, weight_form form, size_t length, qu
     }
 }
 
+G8_INLINE const quad *dot_chunk(const quad *weights, weight_form form, size_t length,
+                                const quad *activations, int32_t sums[G8_PANEL]) {
+    G8_UNROLL
+    for (size_t i = 0; i < length; i++)
+        dot_quad(weights + i, form, length, activations[i], sums);
+    return weights + form * length;
+}
+
+/* Each length of the last chunk has code of its own, since there is no register left for it. */
 G8_INLINE const int8_t *dot_panel(const int8_t *chunks, weight_form form, const int8_t *row,
                                   size_t depth, int32_t sums[G8_PANEL]) {
     enum { QUADS = G8_CHUNK / 4 };
     const quad *weights = (const quad *)chunks, *activations = (const quad *)row;
     for (const quad *end = activations + depth / G8_CHUNK * QUADS; activations != end;
-         activations += QUADS, weights += (size_t)form * QUADS) {
-        G8_UNROLL
-        for (size_t i = 0; i < QUADS; i++)
-            dot_quad(weights + i, form, QUADS, activations[i], sums);
-    }
+         activations += QUADS)
+        weights = dot_chunk(weights, form, QUADS, activations, sums);
     const size_t left = depth / 4 % QUADS;
-    for (size_t i = 0; i < left; i++)
-        dot_quad(weights + i, form, left, activations[i], sums);
-    return (const int8_t *)(weights + form * left);
+    if (!left)
+        return (const int8_t *)weights;
+    if (left == 1)
+        return (const int8_t *)dot_chunk(weights, form, 1, activations, sums);
+    if (left == 2)
+        return (const int8_t *)dot_chunk(weights, form, 2, activations, sums);
+    return (const int8_t *)dot_chunk(weights, form, 3, activations, sums);
 }
 
 #endif

@@ -21,10 +21,8 @@
 /* The value is the count of lines in a chunk. */
 typedef enum weight_form { NIBBLES = 2, BYTES = 4 } weight_form;
 
-/* A total is 256 * high + low: 127 * G8_MAX_DEPTH fits in 24 bits. */
 typedef struct __attribute__((may_alias)) panel {
-    int16_t high[G8_PANEL];
-    uint8_t low[G8_PANEL];
+    int32_t totals[G8_PANEL];
     int8_t chunks[];
 } panel;
 
@@ -77,8 +75,7 @@ G8_INLINE void pack_dense(chosen_inputs from, unsigned bits, void *packed) {
                 total += weight;
             }
         }
-        to->high[lane] = (int16_t)(total >> 8);
-        to->low[lane] = (uint8_t)total;
+        to->totals[lane] = total;
     }
 }
 

@@ -19,14 +19,14 @@ G8_INLINE void sum_row(const g8_matrix *matrix, weight_form form, const int8_t *
         int32_t sums[G8_PANEL];
         G8_UNROLL
         for (size_t i = 0; i < G8_PANEL; i++)
-            sums[i] = offset * (256 * from->high[i] + from->low[i]);
+            sums[i] = offset * from->totals[i];
         from = (const panel *)dot_panel(from->chunks, form, row, depth, sums);
         G8_UNROLL
-        for (size_t i = 0; i < G8_PANEL; i++) {
-            out[i] = sums[i] >> shift;
-            if (left == i + 1)
-                return;
-        }
+        for (size_t i = 0; i < G8_PANEL; i++)
+            if (left >= G8_PANEL || i < left)
+                out[i] = sums[i] >> shift;
+        if (left <= G8_PANEL)
+            return;
     }
 }
 
@@ -39,45 +39,48 @@ G8_INLINE void scale_some(const g8_matrix *matrix, vf row_scale, size_t at, size
 
 G8_INLINE void scale_row(g8_matrix matrix, float row_scale, float *out) {
     size_t at = 0;
-    for (; at + G8_LANES <= matrix.outputs; at += G8_LANES)
-        scale_some(&matrix, vf_set(row_scale), at, G8_LANES, out);
-    if (at < matrix.outputs)
-        scale_some(&matrix, vf_set(row_scale), at, matrix.outputs - at, out);
+    for (; at + G8_PANEL <= matrix.outputs; at += G8_PANEL) {
+        G8_UNROLL
+        for (size_t i = 0; i < G8_PANEL; i += G8_LANES)
+            scale_some(&matrix, vf_set(row_scale), at + i, G8_LANES, out);
+    }
+    for (; at < matrix.outputs; at += G8_LANES)
+        scale_some(&matrix, vf_set(row_scale), at, g8_min(matrix.outputs - at, G8_LANES), out);
 }
 
 typedef void sum_row_fn(const g8_matrix *matrix, const int8_t *row, int32_t zero_point,
                         sum_word *out);
 
-G8_INLINE void multiply_rows(const g8_gemm *gemm, sum_row_fn *sum) {
-    for (size_t row = 0; gemm->matrix.outputs && row < gemm->rows.count; row++) {
-        float *out = (float *)gemm->out + row * gemm->out_stride;
-        sum(&gemm->matrix, (const int8_t *)gemm->rows.data + row * gemm->rows.stride,
-            gemm->rows.zero_point[row], (sum_word *)out);
-        if (!gemm->raw)
-            scale_row(gemm->matrix, gemm->rows.scale[row], out);
-    }
+static inline void sum_bytes(const g8_matrix *matrix, const int8_t *row, int32_t zero_point,
+                             sum_word *out) {
+    sum_row(matrix, BYTES, row, zero_point, out);
 }
 
-/* The dense products. The sums need every register, so a
- * volatile pointer keeps them from being inlined: `noinline` would keep them when unused, too. */
-#define G8_DEFINE_PRODUCTS(suffix, form)                                                           \
-    static inline void sum_##suffix(const g8_matrix *matrix, const int8_t *row,                    \
-                                    int32_t zero_point, sum_word *out) {                           \
-        sum_row(matrix, form, row, zero_point, out);                                               \
-    }                                                                                              \
-    static inline void multiply_##suffix(const g8_gemm *gemm) {                                    \
-        sum_row_fn *volatile apart = sum_##suffix;                                                 \
-        multiply_rows(gemm, apart);                                                                \
-    }
+static inline void sum_nibbles(const g8_matrix *matrix, const int8_t *row, int32_t zero_point,
+                               sum_word *out) {
+    sum_row(matrix, NIBBLES, row, zero_point, out);
+}
 
-G8_DEFINE_PRODUCTS(bytes, BYTES)
-G8_DEFINE_PRODUCTS(nibbles, NIBBLES)
+/* The sums need every register, so a volatile pointer keeps them from being inlined: `noinline`
+ * would keep them when unused, too. */
+G8_INLINE void multiply_dense(const g8_gemm *gemm, unsigned bits) {
+    sum_row_fn *volatile sum = bits == 4 ? sum_nibbles : sum_bytes;
+    const g8_matrix matrix = gemm->matrix;
+    for (size_t row = 0; matrix.outputs && row < gemm->rows.count; row++) {
+        float *out = (float *)gemm->out + row * gemm->out_stride;
+        sum(&matrix, (const int8_t *)gemm->rows.data + row * gemm->rows.stride,
+            gemm->rows.zero_point[row], (sum_word *)out);
+        if (!gemm->raw)
+            scale_row(matrix, gemm->rows.scale[row], out);
+    }
+}
 
 static inline size_t dense_workspace(size_t rows, size_t inputs) {
     (void)rows, (void)inputs;
     return 0;
 }
 
+#define G8_GATHERED_ROWS 1
 #include "kernels/body/gathered.h"
 
 #endif

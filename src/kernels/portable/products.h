@@ -13,10 +13,11 @@
 #include "base/int4.h"
 #include "kernels/body/kept_blocks.h"
 
-#define G8_PANEL ((size_t)1)
+#define G8_PANEL ((size_t)4)
 #define G8_BYTE_FLIP 0
+#define G8_GATHERED_ROWS 2
 
-enum { UNIT = 16, TILE_ROWS = 2, TILE_OUTPUTS = 4 };
+enum { UNIT = 16, TILE_ROWS = G8_GATHERED_ROWS, TILE_OUTPUTS = 4 };
 
 /* The bytes of one output's weights. */
 G8_INLINE size_t line_size(size_t inputs, unsigned bits) {
@@ -119,21 +120,13 @@ G8_INLINE void multiply_rows(const g8_gemm *gemm, size_t row, size_t height, uns
     }
 }
 
-G8_INLINE void multiply_plain(const g8_gemm *shared, unsigned bits) {
+G8_INLINE void multiply_dense(const g8_gemm *shared, unsigned bits) {
     const g8_gemm gemm = *shared;
     size_t row = 0;
     for (; row + TILE_ROWS <= gemm.rows.count; row += TILE_ROWS)
         multiply_rows(&gemm, row, TILE_ROWS, bits);
     for (; row < gemm.rows.count; row++)
         multiply_rows(&gemm, row, 1, bits);
-}
-
-static inline void multiply_bytes(const g8_gemm *gemm) {
-    multiply_plain(gemm, 8);
-}
-
-static inline void multiply_nibbles(const g8_gemm *gemm) {
-    multiply_plain(gemm, 4);
 }
 
 #include "kernels/body/gathered.h"

@@ -63,8 +63,16 @@ G8_INLINE void vi_largest_of_each(vi a, vi b, int32_t largest[2]) { largest[0] =
 /* Stores the lanes of four vectors as bytes, in order, each clamped to [-128, 127] and then
  * combined with `flip` by exclusive or. */
 G8_INLINE void vi_store_bytes(uint8_t *p, const vi x[4], uint8_t flip) {
-    for (size_t i = 0; i < 4; i++)
-        p[i] = (uint8_t)(x[i] < -128 ? -128 : x[i] > 127 ? 127 : x[i]) ^ flip;
+    G8_UNROLL
+    for (size_t i = 0; i < 4; i++) {
+#if defined(__ARM_FEATURE_SAT) && defined(__thumb2__)
+        int32_t clamped;
+        __asm__("ssat %0, #8, %1" : "=r"(clamped) : "r"(x[i]));
+#else
+        const int32_t clamped = x[i] < -128 ? -128 : x[i] > 127 ? 127 : x[i];
+#endif
+        p[i] = (uint8_t)clamped ^ flip;
+    }
 }
 /* Transposes a square of G8_LANES vectors. */
 G8_INLINE void vf_transpose(vf *square) { (void)square; }

@@ -129,7 +129,7 @@ static void multiply_4_bits(const g8_gemm *gemm) {
 const g8_kernels g8_amx_kernels = {
     .name = "amx",
     .block_costs = {100, 99, 250, 280},
-    .multiply_columns = multiply_columns,
+    G8_THIN_KERNELS,
     G8_DENSE_8_BY(reserve, multiply),
     G8_DENSE_4_BY(reserve_4_bits, multiply_4_bits),
     G8_SPARSE_KERNELS,

@@ -89,7 +89,7 @@ static void multiply(const g8_gemm *given) {
 const g8_kernels g8_avx2_kernels = {
     .name = "avx2",
     .block_costs = {100, 72, 130, 140},
-    .multiply_columns = multiply_columns,
+    G8_THIN_KERNELS,
     G8_DENSE_8_BY(workspace_size, multiply),
     G8_DENSE_4_BY(halves_workspace, multiply_4_bits),
     G8_SPARSE_8_BY(sparse_workspace, multiply_sparse_bytes),

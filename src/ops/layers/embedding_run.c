@@ -34,16 +34,13 @@ void g8_table_row(const g8_table *table, const void *weights, const float *scale
 bool g8_run_embedding(const void *params, const g8_call *call) {
     const g8_embedding_params *embedding = params;
     const g8_table *table = &embedding->table;
-    const int64_t rows = table->rows, least = embedding->wraps ? -rows : 0;
     const float *scales = table->bits == 32 ? NULL : call->inputs[2];
     float *out = call->outputs[0];
     for (size_t i = 0; i < embedding->count; i++, out += table->width) {
-        const int64_t index = embedding->index_bits == 64 ? ((const int64_t *)call->inputs[0])[i]
-                                                          : ((const int32_t *)call->inputs[0])[i];
-        if (index < least || index >= rows)
-            return g8_report_fault(call, (g8_fault){"index", index, least, rows - 1});
-        g8_table_row(table, call->inputs[1], scales, (size_t)(index < 0 ? index + rows : index),
-                     out);
+        size_t row;
+        if (!g8_read_table_index(embedding, call, i, &row))
+            return false;
+        g8_table_row(table, call->inputs[1], scales, row, out);
     }
     return true;
 }

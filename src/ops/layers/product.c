@@ -115,6 +115,7 @@ g8_status g8_product_layout(const g8_prepare *prepare, size_t index, g8_product_
         .planes = activations != 32 && weight->dtype == G8_INT16 ? 2 : 1,
         .sanitizes = balanced || (activations == 32 && (quantized || options.sanitizes)),
         .flipped = options.flipped,
+        .gates = (uint32_t)options.gates,
         .has_bias = !options.omits_bias && g8_input(prepare, first + G8_SLOT_BIAS),
     };
     G8_TRY(read_quantizer(prepare, product));

@@ -47,6 +47,9 @@ typedef struct g8_product_options {
     /* For a transposed convolution that runs as a direct one: a channel's weights are one row of
      * the matrix, back to front. */
     bool flipped;
+    /* Unless 0, the outputs are this many gates of a recurrent layer, and are packed in sections:
+     * all gates of the first G8_SECTION_UNITS units, then all of the next, and so on. */
+    size_t gates;
 } g8_product_options;
 
 /* Checks product `index` of the node and fills in its header, for a place at the end of a block of

@@ -8,6 +8,13 @@
 /* The row of the stored weight behind an output. A transposed convolution has several rows to a
  * channel, one for each tap: they are stored by channel, and packed by tap. */
 static size_t stored_row(const g8_product *product, size_t taps, size_t group, size_t output) {
+    if (product->gates) {
+        const size_t width = product->outputs / product->gates,
+                     section = product->gates * G8_SECTION_UNITS;
+        const size_t first = output / section * G8_SECTION_UNITS,
+                     units = g8_min(width - first, G8_SECTION_UNITS);
+        return output % section / units * width + first + output % section % units;
+    }
     const size_t channels = product->outputs / taps;
     return group * product->outputs +
            (taps == 1 ? output : output % channels * taps + output / channels);

@@ -2,12 +2,13 @@
 
 g8_matrix g8_product_matrix(const g8_product *product, const g8_call *call, size_t group) {
     const char *block = call->weights;
-    return (g8_matrix){
-        .weights = block + product->weights_at + group * product->planes * product->plane_size,
-        .scale = (const float *)(block + product->scale_at) + group * product->padded,
-        .bias = (const float *)(block + product->bias_at) + group * product->padded,
-        .inputs = product->inputs,
-        .outputs = product->outputs};
+    return (g8_matrix){.weights = block + product->weights_shift + product->weights_at +
+                                  group * product->planes * product->plane_size,
+                       .scale =
+                           (const float *)(block + product->scale_at) + group * product->padded,
+                       .bias = (const float *)(block + product->bias_at) + group * product->padded,
+                       .inputs = product->inputs,
+                       .outputs = product->outputs};
 }
 
 static const float *const *sanitize_rows(const g8_product *product,
@@ -47,40 +48,53 @@ static void multiply_planes(const g8_product *product, int32_t *sums, const g8_c
     }
 }
 
-void g8_product_run(const g8_product *product, const g8_product_scratch *scratch,
-                    const g8_call *call, const g8_product_job *job) {
-    const g8_kernels *kernels = call->kernels;
+/* Shows the rows to the observer, and returns them as the product takes them. */
+static inline const float *const *take_rows(const g8_product *product,
+                                            const g8_product_scratch *scratch, const g8_call *call,
+                                            const g8_product_job *job) {
     if (call->observer) {
         const g8_observed_rows observed = {product->index, job->group, job->rows, job->count,
                                            product->inputs};
         call->observer->observe(call->observer, &observed);
     }
-    const float *const *rows =
-        product->sanitizes ? sanitize_rows(product, scratch, call, job) : job->rows;
-    const g8_matrix matrix = g8_product_matrix(product, call, job->group);
+    return product->sanitizes ? sanitize_rows(product, scratch, call, job) : job->rows;
+}
+
+void g8_product_quantize(const g8_product *product, const g8_product_scratch *scratch,
+                         const g8_call *call, const g8_product_job *job, g8_gemm *gemm) {
+    const g8_kernels *kernels = call->kernels;
+    const float *const *rows = take_rows(product, scratch, call, job);
+    const size_t spare = kernels->row_unit - 1; /* the unit is a power of two */
+    *gemm = (g8_gemm){.matrix = g8_product_matrix(product, call, job->group),
+                      .rows = {.data = g8_scratch_at(call, scratch->bytes),
+                               .stride = (product->inputs + spare) & ~spare,
+                               .count = job->count * (product->activations / 8),
+                               .scale = g8_scratch_at(call, scratch->scales),
+                               .zero_point = g8_scratch_at(call, scratch->zero_points)},
+                      .out = job->out,
+                      .out_stride = job->out_stride,
+                      .workspace = g8_scratch_at(call, scratch->workspace),
+                      .backward = job->backward};
+    if (job->taps)
+        kernels->quantize_windows(job->taps, rows, product->quantizer, &gemm->rows);
+    else if (product->activations == 8)
+        kernels->quantize(rows, product->inputs, product->quantizer, &gemm->rows);
+    else
+        kernels->quantize_16(rows, product->inputs, product->quantizer, &gemm->rows);
+}
+
+void g8_product_run(const g8_product *product, const g8_product_scratch *scratch,
+                    const g8_call *call, const g8_product_job *job) {
     if (product->activations == 32) {
-        kernels->multiply_float(&matrix, rows, job->count, job->out, job->out_stride);
+        const g8_matrix matrix = g8_product_matrix(product, call, job->group);
+        call->kernels->multiply_float(&matrix, take_rows(product, scratch, call, job), job->count,
+                                      job->out, job->out_stride);
         return;
     }
-    const size_t spare = kernels->row_unit - 1; /* the unit is a power of two */
-    g8_gemm gemm = {.matrix = matrix,
-                    .rows = {.data = g8_scratch_at(call, scratch->bytes),
-                             .stride = (product->inputs + spare) & ~spare,
-                             .count = job->count * (product->activations / 8),
-                             .scale = g8_scratch_at(call, scratch->scales),
-                             .zero_point = g8_scratch_at(call, scratch->zero_points)},
-                    .out = job->out,
-                    .out_stride = job->out_stride,
-                    .workspace = g8_scratch_at(call, scratch->workspace),
-                    .backward = job->backward};
-    if (job->taps)
-        kernels->quantize_windows(job->taps, rows, product->quantizer, &gemm.rows);
-    else if (product->activations == 8)
-        kernels->quantize(rows, product->inputs, product->quantizer, &gemm.rows);
-    else
-        kernels->quantize_16(rows, product->inputs, product->quantizer, &gemm.rows);
+    g8_gemm gemm;
+    g8_product_quantize(product, scratch, call, job, &gemm);
     if (product->activations == 8 && product->planes == 1)
-        kernels->products[product->form].multiply(&gemm);
+        call->kernels->products[product->form].multiply(&gemm);
     else
         multiply_planes(product, g8_scratch_at(call, scratch->sums), call, job, &gemm);
 }

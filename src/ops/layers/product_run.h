@@ -4,6 +4,9 @@
 
 #include "ops/run.h"
 
+/* The units of a recurrent layer in one section: see g8_product_options. */
+#define G8_SECTION_UNITS ((size_t)32)
+
 /* Offsets count bytes from the start of the node's packed weights. */
 typedef struct g8_product {
     uint32_t index; /* among the node's products */
@@ -18,9 +21,11 @@ typedef struct g8_product {
     uint32_t sanitizes;   /* whether rows go through the `sanitize` kernel first */
     uint32_t has_bias;
     uint32_t flipped; /* see g8_product_options */
+    uint32_t gates;   /* likewise */
     g8_quantizer quantizer;
     uint32_t plane_size;
     uint32_t weights_at, scale_at, bias_at;
+    int32_t weights_shift; /* added to `weights_at` in firmware, where they lie in another block */
     uint32_t balance_at;   /* 0 without one */
     uint32_t kept_bias_at; /* a bias by channel that the product leaves to its operator; or 0 */
 } g8_product;
@@ -62,6 +67,10 @@ static inline bool g8_product_takes_windows(const g8_product *product, const g8_
 
 /* One group's weights: the low plane, if there are two. */
 g8_matrix g8_product_matrix(const g8_product *product, const g8_call *call, size_t group);
+
+/* The first half of g8_product_run, for a product of integers: the job, ready to be multiplied. */
+void g8_product_quantize(const g8_product *product, const g8_product_scratch *scratch,
+                         const g8_call *call, const g8_product_job *job, g8_gemm *gemm);
 
 void g8_product_run(const g8_product *product, const g8_product_scratch *scratch,
                     const g8_call *call, const g8_product_job *job);

@@ -2,6 +2,8 @@
 #include "ops/layers/layers.h"
 #include "ops/layers/recurrent_columns_run.h"
 #include "ops/layers/recurrent_run.h"
+#include "ops/layers/recurrent_sections_run.h"
+#include "ops/layers/sparsity.h"
 
 /* An operator's variant is its count of gates, plus CELL if it makes one step. */
 enum { RNN = 1, GRU = 3, LSTM = 4, CELL = 8 };
@@ -54,9 +56,28 @@ static g8_tensor expected_weight(const g8_prepare *prepare, const g8_recurrent_w
     return (g8_tensor){.rank = 2, .shape = {shapes[which][0], shapes[which][1]}};
 }
 
+/* Sections of a width that is no multiple of a block would mix pruned blocks with kept ones. */
+static bool suits_sections(const g8_prepare *prepare, const g8_recurrent_weights *layer) {
+    bool suits = prepare->kernels->products[G8_DENSE_8].skip && gate_count(prepare) != RNN &&
+                 !weight_of(prepare, 2) && layer->width > G8_SECTION_UNITS;
+    for (size_t i = 0; suits && i < PRODUCTS; i++) {
+        const g8_tensor *weight = weight_of(prepare, i);
+        if (weight)
+            suits = (weight->dtype == G8_INT8 || weight->dtype == G8_INT4) &&
+                    g8_product_activations(prepare->op, prepare->attributes, weight) == 8 &&
+                    (layer->width % G8_BLOCK_OUTPUTS == 0 ||
+                     !g8_is_stored_sparse(weight, g8_sparsity_of(weight)));
+    }
+    return suits;
+}
+
 static g8_status pack_recurrent(g8_prepare *prepare) {
     g8_recurrent_weights layer = {0};
     G8_TRY(read_layer(prepare, &layer));
+    const g8_product_options options = {
+        .groups = 1,
+        .sanitizes = true,
+        .gates = suits_sections(prepare, &layer) ? gate_count(prepare) : 0};
     size_t total = sizeof layer;
     for (size_t i = 0; i < PRODUCTS; i++) {
         const g8_tensor expected = expected_weight(prepare, &layer, i),
@@ -70,8 +91,7 @@ static g8_status pack_recurrent(g8_prepare *prepare) {
         /* The gates bound the state, so it needs no sanitizing, unless a ReLU lets it grow. */
         const bool is_hidden = i % G8_PRODUCTS_PER_DIRECTION == 1 && layer.cell != G8_CELL_RELU;
         g8_product *product = &layer.products[i / 3][i % 3];
-        G8_TRY(g8_product_layout(prepare, i, (g8_product_options){.groups = 1, .sanitizes = true},
-                                 product, &total));
+        G8_TRY(g8_product_layout(prepare, i, options, product, &total));
         if (is_hidden && !product->balance_at)
             product->sanitizes = false;
     }
@@ -156,17 +176,19 @@ static void shape_outputs(g8_prepare *prepare, g8_recurrent_params *params) {
     params->tape_at = add_output(prepare, &count, rows);
 }
 
-/* Whether the layer is one that recurrent_columns_run.h can take, given a full enough batch. */
-static bool suits_columns(const g8_prepare *prepare, const g8_recurrent_params *params) {
+/* Whether the kernels for thin layers can take the layer's gates, and its products from `first` on
+ * in each direction. */
+static bool is_thin(const g8_prepare *prepare, const g8_recurrent_params *params, size_t most_width,
+                    size_t first) {
     const g8_recurrent_weights *layer = prepare->weights;
-    bool suits = prepare->kernels->multiply_columns && !params->length_bits &&
-                 params->tape_at == G8_NO_OUTPUT && gate_count(prepare) != RNN &&
-                 layer->width <= MOST_COLUMN_WIDTH && !layer->products[0][2].outputs;
-    for (size_t i = 0; i < 2 * (size_t)layer->directions; i++) {
-        const g8_product *product = &layer->products[i / 2][i % 2];
-        suits = suits && product->activations == 8 && product->planes == 1 &&
-                product->form == G8_DENSE_8 && product->inputs <= MOST_COLUMN_DEPTH;
-    }
+    bool suits = params->tape_at == G8_NO_OUTPUT && gate_count(prepare) != RNN &&
+                 layer->width <= most_width && !layer->products[0][2].outputs;
+    for (size_t direction = 0; direction < layer->directions; direction++)
+        for (size_t i = first; i < 2; i++) {
+            const g8_product *product = &layer->products[direction][i];
+            suits = suits && product->activations == 8 && product->planes == 1 &&
+                    product->form == G8_DENSE_8 && product->inputs <= MOST_COLUMN_DEPTH;
+        }
     return suits;
 }
 
@@ -194,7 +216,10 @@ static g8_status plan_scratch(g8_prepare *prepare, g8_recurrent_params *params) 
     const size_t sums = layer->products[0][0].padded;
     /* The sums of a narrow layer stay in the first-level cache; a wide one shares its weights. */
     const size_t most_rows = g8_cap_rows(prepare->kernels, sums <= 128 ? 32 : 64);
-    const bool columns = suits_columns(prepare, params);
+    const bool columns = prepare->kernels->multiply_columns && !params->length_bits &&
+                         is_thin(prepare, params, MOST_COLUMN_WIDTH, 0);
+    params->by_sequence = prepare->kernels->run_sequence && params->steps > 1 &&
+                          is_thin(prepare, params, G8_SEQUENCE_WIDTH, 1);
     const size_t lanes = columns ? prepare->kernels->lanes : 1;
     const size_t rows = g8_min(g8_round_up(g8_max(params->batch, 1), lanes), most_rows);
     static const g8_runner BY_COLUMNS = G8_RUNNER(g8_run_recurrent_columns, g8_recurrent_params,
@@ -227,6 +252,43 @@ static g8_status plan_scratch(g8_prepare *prepare, g8_recurrent_params *params) 
     return g8_set_scratch(prepare, most);
 }
 
+static g8_status plan_sections(g8_prepare *prepare, g8_recurrent_params *params) {
+    static const g8_runner IN_SECTIONS = G8_RUNNER(g8_run_recurrent_sections, g8_recurrent_params,
+                                                   "ops/layers/recurrent_sections_run");
+    const g8_recurrent_weights *layer = prepare->weights;
+    if (params->tape_at != G8_NO_OUTPUT)
+        return g8_fail(prepare->error, G8_ERROR_UNSUPPORTED,
+                       "exported C keeps no tape for training");
+    prepare->runner = &IN_SECTIONS;
+    prepare->tasks = layer->directions;
+    const bool lacks_cell = layer->cell == G8_CELL_LSTM && params->cell_at == G8_NO_OUTPUT;
+    size_t total = 0;
+    params->hidden = g8_reserve_floats(&total, params->hidden_at == G8_NO_OUTPUT, layer->width);
+    params->cell = g8_reserve_floats(&total, lacks_cell, layer->width);
+    size_t most = total;
+    for (size_t direction = 0; direction < layer->directions; direction++) {
+        size_t end = total;
+        for (size_t i = 0; i < 2; i++) {
+            g8_product product = layer->products[direction][i];
+            product.sanitizes = false;
+            params->scratch[direction][i] = g8_product_reserve(&product, prepare->kernels, 1, &end);
+        }
+        most = g8_max(most, end);
+    }
+    /* A balanced row is needed only until it is quantized, so it lies where the sums will. */
+    const uint32_t pointer = (uint32_t)g8_append(&most, G8_POINTER_ROOM);
+    params->input_sums = g8_reserve_floats(&most, gate_count(prepare), G8_SECTION_UNITS);
+    params->hidden_sums = g8_reserve_floats(&most, gate_count(prepare), G8_SECTION_UNITS);
+    for (size_t i = 0; i < 2 * (size_t)layer->directions; i++) {
+        const g8_product *product = &layer->products[i / 2][i % 2];
+        params->scratch[i / 2][i % 2].pointers = pointer;
+        params->scratch[i / 2][i % 2].sanitized = params->input_sums;
+        if (product->sanitizes)
+            most = g8_max(most, params->input_sums + product->inputs * sizeof(float));
+    }
+    return g8_set_scratch(prepare, most);
+}
+
 static g8_status prepare_recurrent(g8_prepare *prepare) {
     g8_recurrent_params *params = g8_params(prepare, sizeof *params);
     if (!params)
@@ -237,7 +299,13 @@ static g8_status prepare_recurrent(g8_prepare *prepare) {
     for (size_t i = 0; i < PRODUCTS; i++)
         g8_count_product(prepare, &layer->products[i / 3][i % 3],
                          (size_t)params->steps * params->batch);
-    return plan_scratch(prepare, params);
+    /* Every run half reads a sequence's state before it writes it. */
+    if (params->hidden_at != G8_NO_OUTPUT)
+        prepare->updates[params->hidden_at] = G8_RECURRENT_HIDDEN;
+    if (params->cell_at != G8_NO_OUTPUT)
+        prepare->updates[params->cell_at] = G8_RECURRENT_CELL;
+    return layer->products[0][0].gates ? plan_sections(prepare, params)
+                                       : plan_scratch(prepare, params);
 }
 
 static g8_axis_use recurrent_axes(const g8_axis_query *query) {

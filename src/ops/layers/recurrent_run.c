@@ -18,19 +18,14 @@ typedef struct slice {
 } slice;
 
 static bool sort_sequences(slice *s, size_t first) {
-    const g8_recurrent_params *p = s->params;
     for (size_t i = 0; i < s->count; i++) {
-        int64_t length = p->steps;
-        if (p->length_bits)
-            length = p->length_bits == 64
-                         ? ((const int64_t *)s->call->inputs[G8_RECURRENT_LENGTHS])[first + i]
-                         : ((const int32_t *)s->call->inputs[G8_RECURRENT_LENGTHS])[first + i];
-        if (length < 0 || length > p->steps)
-            return g8_report_fault(s->call, (g8_fault){"length", length, 0, p->steps});
+        uint32_t length;
+        if (!g8_read_length(s->params, s->call, first + i, &length))
+            return false;
         size_t at = i;
         for (; at > 0 && s->sequences[at - 1].length < length; at--)
             s->sequences[at] = s->sequences[at - 1];
-        s->sequences[at] = (g8_sequence){(uint32_t)(first + i), (uint32_t)length};
+        s->sequences[at] = (g8_sequence){(uint32_t)(first + i), length};
     }
     return true;
 }
@@ -159,6 +154,25 @@ static void advance(const slice *s, float *input_sums, size_t running, size_t st
         record(s, &gates, step);
 }
 
+/* Steps [first, end) of the only sequence that still runs. */
+static void advance_alone(const slice *s, const float *input_sums, size_t first, size_t end) {
+    const g8_recurrent_params *p = s->params;
+    const g8_product *product = &s->layer->products[s->direction][HIDDEN_PRODUCT];
+    const size_t width = s->layer->width;
+    const ptrdiff_t y_step = (ptrdiff_t)(p->step_rows * width * s->layer->directions);
+    const g8_sequence_job job = {
+        .matrix = g8_product_matrix(product, s->call, 0),
+        .quantizer = product->quantizer,
+        .balance = g8_product_balance(product, s->call),
+        .input_sums = input_sums,
+        .steps = end - first,
+        .hidden = s->hidden,
+        .cell = s->layer->cell == G8_CELL_LSTM ? s->cell : NULL,
+        .y = p->y_at == G8_NO_OUTPUT ? NULL : output_row(s, p->y_at, width, 0, first),
+        .y_step = s->direction >= p->reversed ? -y_step : y_step};
+    s->call->kernels->run_sequence(&job);
+}
+
 static void run_steps(const slice *s) {
     const g8_product *input = &s->layer->products[s->direction][INPUT_PRODUCT];
     const float *x = s->call->inputs[G8_RECURRENT_X];
@@ -171,6 +185,11 @@ static void run_steps(const slice *s) {
                 s->rows[rows++] = x + row_of(s, i, end) * input->inputs;
         float *sums = g8_scratch_at(s->call, s->params->input_sums);
         multiply(s, INPUT_PRODUCT, rows, sums, false);
+        if (running == 1 && s->params->by_sequence && !s->call->observer) {
+            advance_alone(s, sums, step, end);
+            step = end;
+            running = running_at(s, step, running);
+        }
         for (; step < end; running = running_at(s, ++step, running)) {
             advance(s, sums, running, step);
             sums += running * input->outputs;

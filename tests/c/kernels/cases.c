@@ -310,6 +310,62 @@ static void check_gates(trial *t, const g8_gate_kernels *kernels) {
     hand_in_floats(t, step.cell, units);
 }
 
+/* A set without the entry answers step by step. */
+static void run_steps(trial *t, const g8_sequence_job *job) {
+    const size_t width = job->matrix.inputs, outputs = job->matrix.outputs;
+    float *sums = guarded_block(t, (2 * outputs + width) * sizeof *sums),
+          *balanced = sums + 2 * outputs;
+    const size_t workspace = g8_round_up(product_of(t)->workspace_size(1, width), G8_ALIGNMENT);
+    const g8_gemm gemm = {
+        job->matrix, room_for_rows(t), sums + outputs, outputs, guarded_block(t, workspace), false,
+        false};
+    const g8_cell_step step = {sums, gemm.out, job->hidden, job->cell, 1, width, false};
+    for (size_t i = 0; i < job->steps; i++) {
+        t->kernels->sanitize(job->hidden, job->balance, width, balanced);
+        quantize(t, (const float *[]){balanced}, &gemm.rows);
+        product_of(t)->multiply(&gemm);
+        memcpy(sums, job->input_sums + i * outputs, outputs * sizeof *sums);
+        (job->cell ? t->kernels->fast_gates.lstm : t->kernels->fast_gates.gru)(&step);
+        memcpy(job->y + (ptrdiff_t)i * job->y_step, job->hidden, width * sizeof *sums);
+    }
+}
+
+static float *sanitized_floats(trial *t, size_t count, float size) {
+    float *values = guarded_floats(t, count, size);
+    t->kernels->sanitize(values, NULL, count, values);
+    return values;
+}
+
+static void check_run_sequence(trial *t) {
+    const bool has_cell = t->outputs % 2, backward = random_bits(t) % 2;
+    const size_t steps = t->rows, width = 1 + (t->inputs - 1) % G8_SEQUENCE_WIDTH;
+    t->rows = 1;
+    t->inputs = width;
+    t->outputs = (has_cell ? 4 : 3) * width;
+    g8_sequence_job job = {.matrix = {packed_weights(t), NULL, NULL, width, t->outputs},
+                           .quantizer = QUANTIZERS[t->variant],
+                           .steps = steps,
+                           .y_step = backward ? -(ptrdiff_t)width : (ptrdiff_t)width};
+    job.matrix.scale = by_output(t, 0.01f);
+    job.matrix.bias = by_output(t, 1.0f);
+    job.balance = random_bits(t) % 2 ? guarded_floats(t, width, 2.0f) : NULL;
+    job.input_sums = guarded_floats(t, steps * t->outputs, 3.0f);
+    job.hidden = sanitized_floats(t, width, 1.0f);
+    job.cell = has_cell ? sanitized_floats(t, width, 4.0f) : NULL;
+    float *y = guarded_block(t, steps * width * sizeof *y);
+    job.y = backward ? y + (steps - 1) * width : y;
+    if (!t->kernels->run_sequence)
+        t->repeats = 1;
+    while (timing(t))
+        if (t->kernels->run_sequence)
+            t->kernels->run_sequence(&job);
+        else
+            run_steps(t, &job);
+    hand_in_floats(t, y, steps * width);
+    hand_in_floats(t, job.hidden, width);
+    hand_in_floats(t, job.cell, has_cell ? width : 0);
+}
+
 static void check_fast_gates(trial *t) {
     check_gates(t, &t->kernels->fast_gates);
 }
@@ -412,6 +468,7 @@ const kernel_case CASES[] = {
     {"butterflies", check_butterflies, 2, 5},
     {"complex_product", check_complex_product, 0, 1},
     {"complex_copy", check_complex_copy, 0, 1},
+    {"run_sequence", check_run_sequence, DYNAMIC, EXTREME},
     {"fast_gates", check_fast_gates, 0, 5},
     {"precise_gates", check_precise_gates, 0, 5},
     {"unary", check_unary, 0, G8_UNARY_END - 1},

@@ -35,7 +35,7 @@ def test_case_6_keeps_its_bits_within_the_bars(cell, board, most_per_multiply_ad
     assert found.code <= 16 * KB and found.weights <= 108 * KB and found.ram <= 6 * KB
     assert report.weights == pytest.approx(found.weights, rel=0.001)
     assert report.flash == pytest.approx(found.code + found.weights, rel=0.05)
-    assert report.ram == pytest.approx(found.ram, rel=0.05)
+    assert report.ram == pytest.approx(found.ram, abs=256)  # the stack is an estimate
     if (board, level) == (harness.M4, "-O2"):
         stale = "run scripts/firmware_sizes.py"
         assert report.code == pytest.approx(found.code, rel=0.05), stale
@@ -47,7 +47,14 @@ def test_case_6_keeps_its_bits_within_the_bars(cell, board, most_per_multiply_ad
 
 @pytest.mark.parametrize(
     "board, flags",
-    [(harness.M0, ["-Os"]), (harness.M7, ["-O3"]), (harness.M4, ["-O0"]), (harness.M55, ["-O0"])],
+    [
+        (harness.M0, ["-Os"]),
+        (harness.RISCV, ["-O2"]),
+        (harness.M4, ["-Og"]),
+        (harness.M7, ["-O3"]),
+        (harness.M4, ["-O0"]),
+        (harness.M55, ["-O0"]),
+    ],
     ids=str,
 )
 def test_other_cores_and_levels_give_the_same_bits(cell, board, flags):
@@ -65,6 +72,27 @@ def test_the_spoken_digit_gru_streams_with_the_desktops_bits(board, tmp_path):
     model, calls = firmware_models.digits()
     model.export_c(tmp_path / "c")
     harness.run_stream(model, tmp_path / "c", board, calls, "-O1")
+
+
+def test_a_sparse_gru_takes_half_the_instructions_and_flash(tmp_path):
+    costs = []
+    for density in (1, 0.34):
+        model, calls = firmware_models.digits(density)
+        report = model.export_c(tmp_path / str(density))
+        run = harness.run_stream(model, tmp_path / str(density), harness.M4, calls[:5], "-O2")
+        found = harness.footprint(run)
+        instructions, _ = harness.instructions(harness.M4, run)
+        costs.append([instructions, found.code + found.weights, report.multiply_adds])
+    instructions, flash, multiply_adds = np.divide(costs[1], costs[0])
+    assert instructions <= 0.55 and flash <= 0.5
+    assert multiply_adds == pytest.approx(0.34, abs=0.01)
+
+
+def test_an_lstm_of_128_takes_little_more_ram_than_its_state(tmp_path):
+    model, calls = firmware_models.lstm()
+    model.export_c(tmp_path / "c")
+    run = harness.run_stream(model, tmp_path / "c", harness.M4, calls[:5], "-O2")
+    assert harness.footprint(run).ram - run.stack <= 3 * KB
 
 
 @pytest.mark.parametrize("board", [harness.M0, harness.M4, harness.M55], ids=str)

@@ -7,6 +7,7 @@ from graphlib import TopologicalSorter
 
 import numpy as np
 import pytest
+import torch
 
 import firmware_harness as harness
 import gate8
@@ -66,6 +67,72 @@ def test_fast_math_does_not_compile(compiler, tmp_path):
     for source in set(tmp_path.glob("*.c")) - {tmp_path / "net_test.c"}:
         with pytest.raises(AssertionError, match="without -ffast-math"):
             harness.call(compiler, "-ffast-math", "-E", source)
+
+
+@pytest.mark.parametrize("compiler", ["gcc", "clang"])
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "-funsafe-math-optimizations",
+        "-ffast-math -fno-finite-math-only",
+        "-fassociative-math -fno-signed-zeros -fno-trapping-math",
+        "-freciprocal-math",
+        "-fno-signed-zeros",
+        "-fno-honor-nans",
+        "-fno-honor-infinities",
+    ],
+)
+def test_no_part_of_fast_math_builds(compiler, flags, tmp_path):
+    small().export_c(tmp_path)
+    command = (
+        compiler,
+        "-O1",
+        *flags.split(),
+        "-S",
+        "-o-",
+        tmp_path / "net_g8_firmware_program_run.c",
+    )
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode or "remove_fast_math_flags" in done.stdout
+
+
+def test_every_layer_builds_for_debugging(tmp_path):
+    sample_graphs.model(precisions=["float", "dynamic"]).export_c(tmp_path / "c")
+    assert self_test(harness.GCC, tmp_path / "c", "-Og") == 0
+    harness.compile_runtime(tmp_path, "-Og")  # also the kernels that no sample calls
+
+
+class TiedDecoders(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.table = torch.nn.Embedding(502, 70)
+        self.heads = torch.nn.ModuleList(torch.nn.Linear(70, 502) for _ in range(2))
+        self.heads[0].weight = self.heads[1].weight = self.table.weight
+
+    def forward(self, words):
+        return [head(self.table(words)) for head in self.heads]
+
+
+@pytest.mark.parametrize("weights", [8, 4])
+def test_a_tied_weight_takes_flash_once(weights, tmp_path):
+    words = torch.tensor([0, 501, 7])
+    model = gate8.export(gate8.quantize(TiedDecoders(), weights=weights), words)
+    report = model.export_c(tmp_path / "c")
+    assert report.weights < 502 * (72 * weights / 8 + 24)
+    calls = [(words.numpy(),), (words.numpy() + 1,)]
+    assert harness.run_stream(model, tmp_path / "c", harness.GCC, calls, *SANITIZED).statuses[1]
+
+
+@pytest.mark.parametrize("kind", [torch.nn.GRU, torch.nn.LSTM])
+@pytest.mark.parametrize("options", [{"num_layers": 2}, {"bidirectional": True}])
+def test_wide_layers_go_through_their_gates_in_sections(kind, options, tmp_path):
+    x = torch.randn(3, 2, 300) * torch.logspace(-1, 1, 300)
+    quantized = gate8.quantize(kind(300, 70, **options), [x] * 9, scheme="static")
+    model = gate8.export(quantized, x, carry="bidirectional" not in options)
+    report = model.export_c(tmp_path / "c")
+    assert "net_g8_ops_layers_recurrent_sections_run.c" in report.files
+    calls = [(x.numpy() * gain,) for gain in (1, -0.5, 2)]
+    harness.run_stream(model, tmp_path / "c", harness.GCC, calls, *SANITIZED)
 
 
 def test_the_self_test_notices_a_changed_weight(tmp_path):
