@@ -18,7 +18,9 @@ def make_streaming(translation: Translation, sizes: Mapping[Axis, int]) -> list[
 
     def locate(node: str, value: str) -> str:
         place = translation.locations.get(value)
-        return str(place) if place and place.module else f"{node}, {place or 'the model'}"
+        if place and place.module:
+            return str(place)
+        return ", ".join(filter(None, (node, str(place or "the model"))))
 
     g = translation.builder
     engine = carry(g.graph.build(simplify=True), locate)
