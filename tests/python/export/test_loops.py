@@ -1,7 +1,7 @@
 """Python loops over a free size: right at every length, or refused with the reason."""
 
 import itertools
-from collections import deque
+from collections import defaultdict, deque
 
 import numpy as np
 import pytest
@@ -143,10 +143,34 @@ def complex_state(m, x):
     return torch.stack(steps, 1)
 
 
+def lists_made_on_the_way(m, x):
+    h, results = zeros(x), defaultdict(list)
+    for frame in x.unbind(1):
+        h = step(m, frame, h)
+        results["h"].append(h)
+    return torch.stack(results["h"], 1)
+
+
+def growing(m, x):
+    h, out = zeros(x), None
+    for frame in x.unbind(1):
+        h = step(m, frame, h)
+        out = h[:, None] if out is None else torch.cat([out, h[:, None]], dim=1)
+    return out
+
+
+def starts_from_the_first_frame(m, x):
+    h, steps = None, []
+    for t in range(x.size(1)):
+        h = x[:, t].cos() if h is None else step(m, x[:, t], h)
+        steps.append(h)
+    return torch.stack(steps, 1)
+
+
 STREAMING = [
     *(by_index, by_frame, into_a_slice, by_windows_of_one, from_none, made_in_the_first_step),
     *(from_a_number, in_place, from_the_last_result, layer_by_layer, step_by_step, comprehension),
-    complex_state,
+    *(complex_state, lists_made_on_the_way, growing, starts_from_the_first_frame),
 ]
 
 
@@ -237,9 +261,19 @@ def in_a_closure(m, x):
     return h
 
 
+def changes_after_the_first_step(m, x):
+    h, out, steps = zeros(x), torch.empty(0), [x[:, 0]]
+    for t, frame in enumerate(x.unbind(1)):
+        if t > 0:
+            h = step(m, frame, h)
+            steps.append(h)
+        out = torch.cat((out, h + frame), -1)
+    return out, torch.stack(steps)
+
+
 OTHERS = [
     *(both_ways, first_step_differs, from_the_second_step, reads_what_it_wrote, uses_the_number),
-    *(by_windows, in_blocks, in_pieces, nested, in_a_closure),
+    *(by_windows, in_blocks, in_pieces, nested, in_a_closure, changes_after_the_first_step),
 ]
 
 

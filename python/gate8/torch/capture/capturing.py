@@ -50,7 +50,7 @@ def capture(
     """
     swapped = swap(probe.entry.model)
     take_traced_sequences(swapped)
-    tracer = Tracer(probe.entry.on(swapped), probe.example, probe.growing)
+    tracer = Tracer(probe.entry.on(swapped), probe.example, probe.growing, streams=not may_branch)
     quantized = any(layer.is_quantized() for layer in layers(swapped).values())
     quantized |= any(isinstance(module, ModelModule) for module in swapped.modules())
     tolerance = QUANTIZED_TOLERANCE if quantized else FLOAT_TOLERANCE

@@ -22,6 +22,7 @@ from gate8.torch.capture.free_sizes import (
     Untraceable,
 )
 from gate8.torch.capture.locations import CallStack, is_users
+from gate8.torch.capture.loops.hints import Hints
 from gate8.torch.capture.loops.iterables import TENSOR_FUNCTIONS
 from gate8.torch.capture.loops.loop_tracer import LoopTracer
 from gate8.torch.capture.packed_sequences import TracedLengths, traced_packing
@@ -158,7 +159,9 @@ class _FunctionMode(TorchFunctionMode):
 class Tracer:
     """Traces one method of one copy of the model, as often as is needed."""
 
-    def __init__(self, entry: EntryPoint, example: Tensors, growing: Collection[Axis]) -> None:
+    def __init__(
+        self, entry: EntryPoint, example: Tensors, growing: Collection[Axis], streams: bool
+    ) -> None:
         """`growing` are the axes of state that may be empty at first."""
         self._entry, self.example, self._growing = entry, example, growing
         model = entry.model
@@ -167,6 +170,7 @@ class Tracer:
             named = [*model.named_parameters(), *model.named_buffers()]
             self._origins = {tracer.storage_of(tensor): name for name, tensor in reversed(named)}
         self.announces_itself = False  # through `torch.compiler.is_exporting` and `is_compiling`
+        self._loop_hints = Hints(streams)
         self._hooks = CallHooks(REPLACEMENTS)
         self._hooks.cover(_namespaces_of(model, entry.method))
 
@@ -187,14 +191,16 @@ class Tracer:
     def _trace(
         self, sample: Tensors, groups: list[list[Axis]], varying: Collection[Axis], may_bind: bool
     ) -> Trace:
-        """Tries again if code that has no hooks yet has taken a size for a plain number."""
+        """Tries again if code that has no hooks yet has taken a size for a plain number,
+        or if a loop has turned out to change more than its first step did."""
         while True:
-            stack = CallStack(self._names)
+            stack, hints = CallStack(self._names), self._loop_hints.count()
             sizes = FreeSizes(varying, may_bind, stack)
             try:
                 trace = self._record(sample, groups, sizes, stack)
             except TraceStopped:
-                if not self._hooks.cover(stack.namespaces.values()):
+                has_hint = self._loop_hints.count() > hints
+                if not (has_hint or self._hooks.cover(stack.namespaces.values())):
                     raise
             else:
                 branches = any(x.cause is Cause.PYTHON for x in trace.conditions())
@@ -210,7 +216,7 @@ class Tracer:
             least = 0 if first in self._growing else 1
             shapes |= dict.fromkeys([first, *others], Symbol(name, size, first, min(least, size)))
         recorder = Recorder(sizes, self._origins, self.example)
-        loops = LoopTracer(recorder)
+        loops = LoopTracer(recorder, self._loop_hints)
         slots = {
             name: recorder.program.input(x.clone(), [shapes[axis] for axis in axes_of({name: x})])
             for name, x in sample.items()

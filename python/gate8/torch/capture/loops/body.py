@@ -5,13 +5,15 @@ The first step has been recorded by itself, and the body stands for each later o
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from itertools import takewhile
+from typing import Any, NamedTuple
 
 import torch
 from torch import fx
 
 from gate8.torch.capture.formulas import Formula, Size, apply, resolve, substitute, truth_of
-from gate8.torch.capture.loops.first_step import find_starts
+from gate8.torch.capture.loops.first_step import find_starts, repeat_at_any_step
+from gate8.torch.capture.loops.hints import Growth
 from gate8.torch.capture.loops.steps import Step, slope_of, steps_in
 from gate8.torch.capture.program import Program, TensorType, flatten, symbols_of
 from gate8.torch.internals import tracer
@@ -19,6 +21,8 @@ from gate8.torch.internals import tracer
 aten = torch.ops.aten
 
 _NUMBER = TensorType((), torch.int64)
+_FLAG = TensorType((), torch.bool)
+_CONCATENATIONS = (aten.cat.default, aten.concat.default, aten.concatenate.default)
 _ENDLESS = 2**62  # as a slice's end
 
 
@@ -41,6 +45,7 @@ class Carried:
     current: fx.Node
     following: fx.Node | None = None
     final: fx.Node | None = None
+    growth: Growth | None = None
 
 
 @dataclass(eq=False)
@@ -52,6 +57,13 @@ class Stacked:
     reverse: bool = False
     axis: int = 0
     stack: fx.Node | None = None
+
+
+class Appended(NamedTuple):
+    """A tensor that each step makes longer with `cat`."""
+
+    stacked: Stacked
+    before_first: list[fx.Node]  # what stands in front of `stacked.first`
 
 
 def _type_of(node: fx.Node) -> TensorType:
@@ -72,6 +84,14 @@ def _arguments(node: fx.Node) -> list[Any]:
 
 def _is_whole(start: Any, end: Any, stride: Any) -> bool:
     return not start and stride == 1 and (end is None or isinstance(end, int) and end >= _ENDLESS)
+
+
+def _joined_along(node: fx.Node, axis: int) -> list[fx.Node]:
+    """The node's pieces if it is a `cat` along this axis; else itself."""
+    if node.target not in _CONCATENATIONS:
+        return [node]
+    pieces, dim = _arguments(node)
+    return list(pieces) if dim % len(_type_of(node).shape) == axis else [node]
 
 
 def may_be_cut_short(node: fx.Node) -> bool:
@@ -106,10 +126,32 @@ class Body:
         self.step = Step(self.count, (self._number, None))
         self.nodes: list[fx.Node] = []  # once closed: those that change from step to step
 
-    def carry(self, first: fx.Node) -> Carried:
-        self.carried.append(Carried(first, self._add_output(_type_of(first))))
+    def carry(self, first: fx.Node, growth: Growth | None = None) -> Carried:
+        kind = _type_of(first)
+        if growth:
+            size = kind.shape[growth.axis] + (self.step - 1) * growth.width
+            kind = _with_size(kind, growth.axis, size)
+        self.carried.append(Carried(first, self._add_output(kind), growth=growth))
         self.carried[-1].current.meta["inputs"] |= first.meta["inputs"]
         return self.carried[-1]
+
+    def collect(self, one: Carried) -> Appended | None:
+        """Stacks what a growing value gains instead of carrying it; None if anything reads it."""
+        assert one.growth is not None and one.following is not None
+        (axis, width), longer = one.growth, one.following
+        pieces = _joined_along(longer, axis)
+        if len(pieces) != 2 or pieces[0] is not one.current or pieces[1] is one.current:
+            return None
+        if longer.users or len(one.current.users) > 1 or _type_of(pieces[1]).shape[axis] != width:
+            return None
+        if _type_of(pieces[1]).dtype != _type_of(longer).dtype:
+            return None
+        self.carried.remove(one)
+        for node in (longer, one.current):
+            self.program.graph.erase_node(node)
+        *before, first = _joined_along(one.first, axis)
+        self.stacked.append(Stacked(pieces[1], first))
+        return Appended(self.stacked[-1], before)
 
     def changes_shape(self) -> fx.Node | None:
         """A node whose shape depends on the step, if there is one."""
@@ -119,7 +161,7 @@ class Body:
                 return node
         return None
 
-    def close(self) -> None:
+    def close(self, streams: bool) -> None:
         """Sets each `final` and `stack`. The carried values have their `following` by now."""
         self._drop_whole_slices()
         for one in self.carried:
@@ -127,12 +169,12 @@ class Body:
                 self._replace(one.current, one.first)
                 one.final = one.first
         changing = [one for one in self.carried if one.final is None]
-        initial = self._take_in_first_step(changing)
+        initial = self._take_in_first_step(changing, streams)
         self.first, self.turns = (0, self.count) if self.has_first_step else (1, self.count - 1)
         self._move_invariants_out()
         self._index_by_position()
-        filled = {one: found for one in changing if (found := self._filled_by_steps(one))}
-        self._end({one: initial[one] for one in changing if one not in filled})
+        filled = {one: found for one in initial if (found := self._filled_by_steps(one))}
+        self._end({one: initial[one] for one in initial if one not in filled})
         for one, (stacked, start) in filled.items():
             one.final = self._filled(initial[one], stacked, start)
 
@@ -161,11 +203,13 @@ class Body:
             elif node.target is aten.slice_scatter.default and _is_whole(*_arguments(node)[3:]):
                 self._replace(node, _arguments(node)[1])
 
-    def _take_in_first_step(self, changing: list[Carried]) -> dict[Carried, fx.Node]:
+    def _take_in_first_step(self, changing: list[Carried], streams: bool) -> dict[Carried, fx.Node]:
         """Lets the loop run the first step too, if the body can. Returns what it starts from."""
         pairs: list[tuple[Any, Any]] = [(one.following, one.first) for one in changing]
         pairs += [(each.item, each.first) for each in self.stacked]
         starts = find_starts(pairs, [one.current for one in changing], self.step)
+        if starts is None and streams and (flag := self._choose_first_step(changing)):
+            changing, starts = [*changing, flag], {flag.current: True}
         self.has_first_step = starts is not None
         if starts is None:
             with self.program.graph.inserting_after(self._number):
@@ -173,6 +217,34 @@ class Body:
             return {one: one.first for one in changing}
         with self.program.graph.inserting_before(self._begin):
             return {one: self._shaped(starts.get(one.current, 0), one.current) for one in changing}
+
+    def _choose_first_step(self, changing: list[Carried]) -> Carried | None:
+        """Has each step compute a first step too, and keep that while a carried flag is set."""
+        pairs: list[Any] = [(one.following, one.first) for one in changing]
+        pairs += [(each.item, each.first) for each in self.stacked]
+        if any(
+            first is None or _type_of(own).shape != _type_of(first).shape for own, first in pairs
+        ):
+            return None
+        if any(_type_of(own).dtype != _type_of(first).dtype for own, first in pairs):
+            return None
+        first_step = takewhile(lambda node: node is not self._begin, nodes_after(self.before_first))
+        if (copies := repeat_at_any_step(self.program, list(first_step), self.step)) is None:
+            return None
+        is_later = self._call(aten.full.default, _FLAG, [], False, dtype=torch.bool)
+        flag = self.carry(is_later)
+        flag.following = is_later
+        chosen = {
+            (own, first): self._call(
+                aten.where.self, _type_of(own), flag.current, copies.get(first, first), own
+            )
+            for own, first in pairs
+        }
+        for one in changing:
+            one.following = chosen[one.following, one.first]
+        for each in self.stacked:
+            each.item = chosen[each.item, each.first]
+        return flag
 
     def _shaped(self, start: Any, like: fx.Node) -> fx.Node:
         kind = _type_of(like)

@@ -4,7 +4,7 @@ The first step is traced by itself, since it often differs: it starts from None,
 If the two records match call for call, the loop can run every step, and so stream or be a layer.
 """
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 import torch
@@ -13,9 +13,14 @@ from torch import fx
 from gate8.torch import custom_ops
 from gate8.torch.capture.formulas import Formula, resolve, substitute, symbols_in, value_of
 from gate8.torch.capture.loops.steps import Step
-from gate8.torch.capture.program import flatten
+from gate8.torch.capture.program import Program, flatten, map_items
 from gate8.torch.layers.recurrent import Recurrence
 
+# The arguments, after the axis, with which each takes a first frame.
+_TAKE_FRAMES: dict[Any, list[int]] = {
+    torch.ops.aten.select.int: [0],
+    torch.ops.aten.slice.Tensor: [0, 1],
+}
 _COMMUTATIVE = (torch.ops.aten.add.Tensor, torch.ops.aten.mul.Tensor)
 
 
@@ -32,6 +37,29 @@ def find_starts(
         if not matcher.match(*matcher.pending.pop()):
             return None
     return matcher.starts
+
+
+def repeat_at_any_step(
+    program: Program, nodes: Sequence[fx.Node], step: Step
+) -> dict[fx.Node, fx.Node] | None:
+    """Appends copies of the first step's nodes that read this step's frames in place of the first.
+
+    Returns them by their originals; None if the first step has a loop or reads a number.
+    """
+    if any("count" in node.meta or "symbol" in node.meta for node in nodes):
+        return None
+    copies: dict[fx.Node, fx.Node] = {}
+    for node in nodes:
+        args = list(
+            map_items(node.args, lambda x: copies.get(x, x) if isinstance(x, fx.Node) else x)
+        )
+        takes_first = args[2:] == _TAKE_FRAMES.get(node.target)
+        if takes_first and args[0].meta["val"].shape[args[1]] is resolve(step.count):
+            args[2:] = [step + index for index in args[2:]]
+        if args != list(node.args):
+            copies[node] = program.call(node.target, args, node.kwargs, node.meta["val"])
+            copies[node].meta["location"] = node.meta["location"]
+    return copies
 
 
 def _sample_types(node: fx.Node) -> list[Any]:

@@ -14,6 +14,7 @@ from gate8.torch.capture.free_sizes import Cause, may_be_listed
 from gate8.torch.capture.locations import Location
 from gate8.torch.capture.loops import frames
 from gate8.torch.capture.loops.body import Body, nodes_after
+from gate8.torch.capture.loops.hints import Hints
 from gate8.torch.capture.loops.lists import Items, TracedList
 from gate8.torch.capture.loops.python_loop import PythonLoop
 from gate8.torch.capture.program import symbols_of
@@ -40,8 +41,8 @@ def tracer_for(count: object) -> "LoopTracer | None":
 
 
 class LoopTracer:
-    def __init__(self, recorder: Recorder) -> None:
-        self.recorder = recorder
+    def __init__(self, recorder: Recorder, hints: Hints) -> None:
+        self.recorder, self.hints = recorder, hints
         self.cleanup = ExitStack()  # of what a loop that is left early does not undo
         self.open: list[PythonLoop] = []  # those whose bodies are being traced
         self.closed: list[tuple[Body, Location]] = []
@@ -109,7 +110,7 @@ class _Iterator:
             tracer.refuse(items.count, "it is in a generator. Write a `for` statement or a list")
         if not self._has_steps(1):
             return
-        loop = PythonLoop(tracer.recorder, frame, statement, items)
+        loop = PythonLoop(tracer.recorder, tracer.hints, frame, statement, items)
         with ExitStack() as first_step:
             tracer.cleanup.push(first_step)
             first_step.enter_context(loop.globals.collecting())

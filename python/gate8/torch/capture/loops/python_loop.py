@@ -18,8 +18,16 @@ from torch import Tensor, fx
 
 from gate8.errors import Error
 from gate8.torch.capture.formulas import apply, substitute, value_of
-from gate8.torch.capture.loops.body import Body, Carried, Stacked, may_be_cut_short, nodes_after
+from gate8.torch.capture.loops.body import (
+    Appended,
+    Body,
+    Carried,
+    Stacked,
+    may_be_cut_short,
+    nodes_after,
+)
 from gate8.torch.capture.loops.frames import ForStatement
+from gate8.torch.capture.loops.hints import Growth, Hints, growth_between
 from gate8.torch.capture.loops.lists import Items, OpenStep, Slices, TracedList
 from gate8.torch.capture.loops.python_state import Entry, GlobalNames, Path, Snapshot, describe
 from gate8.torch.capture.loops.steps import steps_in
@@ -63,11 +71,17 @@ class PythonLoop:
     """Made just before the first step."""
 
     def __init__(
-        self, recorder: Recorder, frame: FrameType, statement: ForStatement, items: Items
+        self,
+        recorder: Recorder,
+        hints: Hints,
+        frame: FrameType,
+        statement: ForStatement,
+        items: Items,
     ) -> None:
         self._recorder, self._program, self._sizes = recorder, recorder.program, recorder.sizes
         self._frame, self._statement, self._items = frame, statement, items
         self.location = self._sizes.locate()
+        self._hints, self._streams = hints.at(self.location), hints.streams
         self.globals = GlobalNames()
         self.globals.add(frame)
         self._before = self._snapshot()
@@ -104,7 +118,7 @@ class PythonLoop:
                 path: entry
                 for path, entry in state.items()
                 if isinstance(entry.value, Tensor)
-                if path in changed or id(entry.value) in replaced
+                if path in changed or path in self._hints.changing or id(entry.value) in replaced
             }
             written = dict.fromkeys(self._program.written[self._write_count :])
             firsts = {root: self._program.read(root) for root in written}
@@ -113,7 +127,10 @@ class PythonLoop:
 
             self._body = Body(self._program, expression_of(count), self._last_node)
             step = symbolic(self._sizes, self._body.step)
-            variables = {path: self._carry(entry.value) for path, entry in tensors.items()}
+            growing = self._hints.growing
+            variables = {
+                path: self._carry(x.value, growing.get(path)) for path, x in tensors.items()
+            }
             for root, first in firsts.items():
                 self._written[root] = self._body.carry(first)
                 self._program.write(root, self._written[root].current)
@@ -132,7 +149,9 @@ class PythonLoop:
         """Checks the body, closes the loop, and gives the state its values after the last step."""
         with eager.untraced(), tracer.real_arithmetic():
             state = self._snapshot(with_globals=True)
+            self._take_hints(state)
             numbers = self._check_state(state)
+            grown = self._take_out_grown()
             if node := self._body.changes_shape():
                 self.location = node.meta["location"]
                 self.refuse("a tensor's shape changes from step to step")
@@ -143,7 +162,7 @@ class PythonLoop:
             for root, carried in self._written.items():
                 carried.following = self._program.read(root)
             stacks = [self._stacked(*result) for result in results]
-            self._body.close()
+            self._body.close(self._streams)
 
             for root, carried in self._written.items():
                 assert carried.final is not None
@@ -155,7 +174,9 @@ class PythonLoop:
                 state[path].place.set(number)
             for result, stacked in zip(results, stacks, strict=True):
                 self._extend(*result, stacked)
-            self._restore_lists(state)
+            pieces = {path: self._pieces(*parts) for path, parts in grown.items()}
+        for path, whole in pieces.items():
+            state[path].place.set(whole.cat(self._hints.growing[path].axis))
         return self._body
 
     def collect_last_item(self) -> None:
@@ -191,19 +212,18 @@ class PythonLoop:
     # Entering the body.
 
     def _trace_lists(self) -> None:
-        """Those that the first step has added to, and empty ones, which a later step may."""
+        """Those that the first step has added to, or that a later one is known to."""
         state, traced = self._snapshot(), {}
         for path, entry in state.items():
             whole, before = entry.value, self._before.get(path)
-            if not isinstance(whole, list) or before is None or before.value is not whole:
+            has_grown = before and before.value is whole and before.summary != entry.summary
+            if not has_grown and path not in self._hints.changing:
                 continue
-            has_changed = entry.summary != before.summary
-            may_grow = has_changed or (len(path) == 1 and entry.summary == (list, 0))
-            if isinstance(whole, TracedList) and has_changed:
+            if isinstance(whole, TracedList):
                 if whole.open:
                     self.refuse("it adds to a list that an outer loop adds to")
                 traced[id(whole)] = whole
-            elif type(whole) is list and may_grow and all(isinstance(x, Tensor) for x in whole):
+            elif type(whole) is list and all(isinstance(x, Tensor) for x in whole):
                 traced[id(whole)] = TracedList(self._items.host, whole)
         self._lists = list(traced.values())
         for entry in state.values():
@@ -217,8 +237,8 @@ class PythonLoop:
         lists = (x for x in gc.get_objects() if type(x) is list and len(x) == 1)
         return [x for x in lists if issubclass(type(x[0]), Tensor)]
 
-    def _carry(self, first: Tensor) -> _Variable:
-        carried = self._body.carry(self._node(first))
+    def _carry(self, first: Tensor, growth: Growth | None = None) -> _Variable:
+        carried = self._body.carry(self._node(first), growth)
         current = self._tensor(carried.current, self._recorder.slot_of(first).real)
         return _Variable(carried, first, current)
 
@@ -238,6 +258,42 @@ class PythonLoop:
         return path[0] not in self._statement.live_after - self._statement.live_in_body
 
     # Leaving it.
+
+    def _take_hints(self, state: Snapshot) -> None:
+        """Notes what should have been made general. The checks fail, and a new trace starts."""
+        for path, after in state.items():
+            before = self._state[path].value if path in self._state else None
+            if type(before) is list and before is after.value:
+                if self._state[path].summary != after.summary:
+                    self._hints.changing.add(path)
+            elif isinstance(before, Tensor) and isinstance(after.value, Tensor):
+                if before is not after.value and path not in self._variables:
+                    self._hints.changing.add(path)
+                reals = (self._recorder.slot_of(x).real for x in (before, after.value))
+                if path in self._variables and (growth := growth_between(*reals)):
+                    self._hints.growing.setdefault(path, growth)
+
+    def _take_out_grown(self) -> dict[Path, tuple[Tensor, Appended]]:
+        """The variables that `torch.cat` makes longer are collected, not carried."""
+        grown = {}
+        for path, variable in list(self._variables.items()):
+            if variable.carried.growth and variable.following is not None:
+                variable.carried.following = self._node(variable.following)
+                if not (appended := self._body.collect(variable.carried)):
+                    self.refuse(
+                        f"`{describe(path)}` grows with each step, and not by `torch.cat` alone"
+                    )
+                grown[path] = self._variables.pop(path).first, appended
+        return grown
+
+    def _pieces(self, first: Tensor, appended: Appended) -> TracedList:
+        def blank(node: fx.Node | None) -> Tensor:
+            assert node is not None
+            kind = node.meta["val"]
+            return self._tensor(node, torch.ones([*map(value_of, kind.shape)], dtype=kind.dtype))
+
+        earlier = map(blank, appended.before_first) if self._body.has_first_step else [first]
+        return TracedList(self._items.host, [*earlier, Slices(blank(appended.stacked.stack))])
 
     def _check_state(self, state: Snapshot) -> dict[Path, Any]:
         """Returns the value after the loop of each number that follows the step."""
@@ -327,17 +383,6 @@ class PythonLoop:
             )
         for a, b in zip(first.shape, later.shape, strict=True):
             self._sizes.require(apply("eq", a, b))
-
-    def _restore_lists(self, state: Snapshot) -> None:
-        """Those whose length has stayed fixed become plain again."""
-        for entry in state.values():
-            whole = entry.value
-            is_own = any(whole is one for one in self._lists)
-            if is_own and not any(isinstance(part, Slices) for part in whole.parts):
-                plain = whole.placeholder.holders[-1]
-                if plain is not whole:
-                    plain[:] = whole.parts
-                    entry.place.set(plain)
 
     def _stacked(self, whole: TracedList, item: Tensor, at_front: bool) -> Stacked:
         edge = whole.parts[0 if at_front else -1] if whole.parts else None
