@@ -34,7 +34,7 @@ class Measurement:
 
     snr_db: Mapping[str, float]  # by output; empty if nothing was measured
     notes: tuple[str, ...] = ()  # the first says why, if nothing was
-    is_held_back: bool = True  # False if there was too little data, and the model is fitted to it
+    is_held_back: bool = True  # False if the figures are from data that the model was fitted to
 
 
 @dataclass(frozen=True, repr=False)

@@ -74,7 +74,8 @@ static double share_of(energies sums) {
 }
 
 static double mean_share(const noise_model *model, const g8_observation *rows) {
-    const size_t count = g8_min(rows->sampled, g8_max(LEAST_ROWS, MOST_VALUES / model->depth));
+    const size_t count =
+        g8_min(rows->sampled, g8_max(LEAST_ROWS, MOST_VALUES / g8_max(model->depth, 1)));
     energies all = {0, noise_of_extremes(model, rows) * (double)count / (double)rows->rows};
     double shares = 0;
     for (size_t index = 0; index < count; index++) {

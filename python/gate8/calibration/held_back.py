@@ -17,6 +17,7 @@ from gate8.containers import arrays_in
 
 _LAST_SHARE = 1 / 4  # of the data, at most
 _LOUD_SHARE = 1 / 32  # on each side of the loudest call, at most
+_OTHER_SHARE = 1 / 3  # before the last, for a second opinion
 _LEAST_FITTED_SHARE = 0.3
 # What stays in memory: of the latest calls, and of those on each side of the loudest.
 _LAST_CALLS, _LAST_BYTES = 512, 1 << 20
@@ -29,6 +30,7 @@ class HeldBack:
 
     calls: dict[int, RecordedCall]
     rows: HoldBack
+    others: tuple[RecordedCall, ...] = ()  # kept too, but fitted to
 
 
 @dataclass(frozen=True)
@@ -100,7 +102,10 @@ class CallLog:
         spans = tuple(
             (part[0].begin / self._end, part[-1].end / self._end) for part in (loud, last) if part
         )
-        return HeldBack({one.number: one.call for one in (*loud, *last)}, HoldBack(spans))
+        calls = {one.number: one.call for one in (*loud, *last)}
+        since = last[0].begin - _OTHER_SHARE * self._end
+        others = tuple(k.call for k in self._last if k.number not in calls and k.end > since)
+        return HeldBack(calls, HoldBack(spans), others)
 
     def _loud_passage(self) -> list[_Kept]:
         if not self._up_to_loudest:

@@ -6,6 +6,7 @@ measured leave the held-back rows out. The one that the user gets is then fitted
 
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -23,6 +24,7 @@ from gate8.precision.trials import Mix, ProductUse, Quantizer, Trials
 from gate8.reporting import Measurement
 
 GOOD_DB = 33  # static scales that leave every output this close stay
+_SURE_DB = 39  # a model that lies further off, or had to be changed, is measured on more calls
 POOR_DB = 20  # a model with an output further off gets a warning
 _LEAST_ROWS_TO_SPLIT = 32  # that some product must have had, for any to be held back
 _LEAST_ROWS_FOR_RANGES = 8  # a static range from fewer is a guess, and gets a warning
@@ -73,8 +75,13 @@ def self_check(
         reference = _reference(partial(quantizer.run_on, {}), held_back, data)
     except Error as error:
         return _unmeasured(mix, str(error), bool(static))
-    check = _SelfCheck(trials, reference, uses)
-    verdict = check.judge(mix, static, [name for name in static if name not in fixed_schemes])
+    free = [name for name in static if name not in fixed_schemes]
+    verdict = _SelfCheck(trials, reference, uses).judge(mix, static, free)
+    is_sure = verdict.mix == mix and min(verdict.measurement.snr_db.values()) >= _SURE_DB
+    if held_back.others and not is_sure:
+        with suppress(Exception):  # as in `_reference`
+            others = ReferenceRun.of_calls(partial(quantizer.run_on, {}), held_back.others)
+            verdict = _SelfCheck(trials, others, uses).confirm(verdict, static, free)
     if verdict.warning and not reference.repeats():
         return _unmeasured(mix, "the float model does not repeat its own outputs", bool(static))
     if rows >= _LEAST_ROWS_TO_SPLIT:
@@ -123,6 +130,7 @@ class _SelfCheck:
         self, trials: Trials, reference: ReferenceRun, uses: Mapping[str, ProductUse]
     ) -> None:
         self._trials, self._reference, self._uses = trials, reference, uses
+        self._measured: dict[object, Closeness] = {}
 
     def judge(self, asked: Mix, static: Sequence[str], free: Sequence[str]) -> Verdict:
         """`free` names the static products that may become dynamic."""
@@ -143,6 +151,16 @@ class _SelfCheck:
         dynamic_cures = dynamic is not None and min(dynamic.values()) >= POOR_DB
         warning = self._warning(mix, closeness, dynamic_cures)
         return Verdict(mix, Measurement(closeness, tuple(notes)), warning)
+
+    def confirm(self, first: Verdict, static: Sequence[str], free: Sequence[str]) -> Verdict:
+        """A few calls can flatter a model, so more calls may overrule them."""
+        if min(self._closeness(first.mix).values()) >= GOOD_DB:
+            return first
+        static = [name for name in static if self._precision(first.mix, name).scheme == "static"]
+        second = self.judge(first.mix, static, [name for name in free if name in static])
+        if second.mix != first.mix or (second.warning and not first.warning):
+            return replace(second, measurement=replace(second.measurement, is_held_back=False))
+        return first
 
     def _relieve(
         self, asked: Mix, free: Sequence[str], dynamic: Closeness
@@ -197,8 +215,11 @@ class _SelfCheck:
         return totals
 
     def _closeness(self, mix: Mix) -> Closeness:
-        deviations = self._reference.measure(self._trials.build(mix))
-        return {name: one.snr_db for name, one in deviations.items()}
+        key = tuple(mix.items())
+        if key not in self._measured:
+            deviations = self._reference.measure(self._trials.build(mix))
+            self._measured[key] = {name: one.snr_db for name, one in deviations.items()}
+        return self._measured[key]
 
     def _warning(self, mix: Mix, closeness: Closeness, dynamic_cures: bool) -> str | None:
         if min(closeness.values()) >= POOR_DB:

@@ -144,6 +144,14 @@ def test_any_nan_is_warned_of(shift, message):
         gate8.quantize(Root(shift), list(torch.randn(4, 50, 16)))
 
 
+def test_a_model_that_the_held_back_calls_flatter_is_measured_on_more():
+    """Static scales drown the quiet calls, none of which is held back."""
+    calls = normal(12, 100, 32)
+    calls[1:9] /= 300
+    quantized = gate8.quantize(chain(normal(16, 32), normal(16, 16), bias=False), list(calls))
+    assert schemes(quantized) == ["dynamic", "dynamic"]
+
+
 def test_one_frame_is_too_little_to_judge():
     model, frame = streaming_gru(), normal(1, 16)
     with pytest.warns(gate8.QuantizationWarning, match="1 row, too little to judge"):
@@ -252,8 +260,8 @@ def test_a_decoder_is_judged_only_until_a_choice_differs():
     assert gate8.compare(model, quantized, drive).snr_db["head"] > 20
 
 
-def test_the_check_runs_less_data_than_calibration_did():
+def test_the_check_at_most_triples_the_calls():
     model, calls = linear(normal(16, 32)), []
     model[0].register_forward_hook(lambda *_: calls.append(None))
     gate8.quantize(model, list(normal(64, 10, 32)))
-    assert 64 < len(calls) < 2 * 64
+    assert 64 < len(calls) < 3 * 64
