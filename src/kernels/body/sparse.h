@@ -8,8 +8,6 @@
 #ifndef G8_KERNELS_BODY_SPARSE_H
 #define G8_KERNELS_BODY_SPARSE_H
 
-#include <stdlib.h>
-
 #include "base/int4.h"
 #include "kernels/body/kept_blocks.h"
 #include "kernels/body/nibbles.h"
@@ -61,11 +59,16 @@ G8_INLINE size_t sparse_size(size_t outputs, size_t blocks, block_lines lines) {
     return g8_add(directory_size(panels, pairs), g8_mul(panels + pairs * lines, LINE));
 }
 
-static inline int compare_sparse_panels(const void *first, const void *second) {
-    const sparse_panel *a = first, *b = second;
-    if (a->pairs != b->pairs)
-        return a->pairs < b->pairs ? -1 : 1;
-    return a->first < b->first ? -1 : 1;
+/* A Shell sort by the number of blocks: qsort may allocate, and orders equals as it likes. */
+static inline void sort_sparse_panels(sparse_panel *panels, size_t count) {
+    for (size_t gap = count / 2; gap; gap /= 2)
+        for (size_t next = gap; next < count; next++) {
+            const sparse_panel moved = panels[next];
+            size_t place = next;
+            for (; place >= gap && panels[place - gap].pairs > moved.pairs; place -= gap)
+                panels[place] = panels[place - gap];
+            panels[place] = moved;
+        }
 }
 
 static inline void write_directory(plain_weights all, sparse_directory *directory) {
@@ -77,7 +80,7 @@ static inline void write_directory(plain_weights all, sparse_directory *director
         pairs += directory->panels[i].pairs;
     }
     directory->lines_at = directory_size(panels, pairs);
-    qsort(directory->panels, panels, sizeof *directory->panels, compare_sparse_panels);
+    sort_sparse_panels(directory->panels, panels);
 }
 
 /* The byte that holds a weight of a panel's block. */

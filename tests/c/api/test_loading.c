@@ -66,7 +66,7 @@ static void each_kind_of_damage_has_its_own_message(void **unused) {
         bytes[at] ^= 16;
     }
     assert_refused(bytes, size + 1, "corrupt");
-    bytes[8]++;
+    bytes[8] = 200;
     assert_refused(bytes, size, "newer");
     assert_refused("some other kind of file", 23, "not a gate8 model");
     free(bytes);
