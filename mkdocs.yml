@@ -42,6 +42,7 @@ nav:
   - Guides:
       - guides/accuracy.md
       - guides/training.md
+      - guides/compression.md
       - guides/checkpoints.md
       - guides/einsum.md
       - guides/export.md
@@ -50,6 +51,7 @@ nav:
       - guides/running.md
       - guides/streaming.md
       - guides/onnx.md
+      - guides/browser.md
       - guides/microcontrollers.md
   - Reference:
       - reference/api.md

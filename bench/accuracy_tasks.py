@@ -207,9 +207,13 @@ class Pronouncer(nn.Module):
             for parameter, key in zip(self.parameters(), [*keys, "fc_w", "fc_b"], strict=True):
                 parameter.data = torch.tensor(saved[key])
 
-    def forward(self, words: list[str]) -> list[list[int]]:
+    def encode(self, words: list[str]) -> Any:
         spelled = [torch.tensor([*(ord(c) - ord("a") + 3 for c in word), 2]) for word in words]
-        hidden = self.encoder(_pack([self.letters(one) for one in spelled]))[1][0]
+        letters = self.letters(torch.cat(spelled)).split([len(one) for one in spelled])
+        return self.encoder(_pack(list(letters)))[1][0]
+
+    def forward(self, words: list[str]) -> list[list[int]]:
+        hidden = self.encode(words)
         spoken: list[list[int]] = [[] for _ in words]
         speaking, phones = torch.arange(len(words)), torch.full((len(words),), 2)
         for _ in range(20):
@@ -223,20 +227,26 @@ class Pronouncer(nn.Module):
         return spoken
 
 
-def g2p(data: Path, _cache: Path) -> Task:
+def pronunciations(data: Path) -> dict[str, list[int]]:
+    """The words of CMUdict that are all letters, with their phones as the network numbers them."""
     entries = {}
     for line in (data / "cmudict" / "cmudict.dict").read_text().splitlines():
         word, *sounds = line.partition(" #")[0].split()
         if set(word) <= set("abcdefghijklmnopqrstuvwxyz"):
             entries[word] = sounds
     # The network's phones are the dictionary's and a bare "UW", in order, after four marks.
-    phones = ["", "", "", "", *sorted({"UW"}.union(*entries.values()))]
+    phones = {one: 4 + place for place, one in enumerate(sorted({"UW"}.union(*entries.values())))}
+    return {word: [phones[one] for one in sounds] for word, sounds in entries.items()}
+
+
+def g2p(data: Path, _cache: Path) -> ModuleTask:
+    entries = pronunciations(data)
     tuning, scored = list(entries)[1::400], list(entries)[::40]
 
     @torch.no_grad()
     def evaluate(candidate: Any) -> Outcome:
         said = zip(scored, candidate(scored), strict=True)
-        right = [[phones[index] for index in one] == entries[word] for word, one in said]
+        right = [one == entries[word] for word, one in said]
         return Outcome(100 * float(np.mean(right)), None)
 
     model = Pronouncer(data / "g2p" / "checkpoint20.npz").eval()
