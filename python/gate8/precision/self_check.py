@@ -16,7 +16,7 @@ from gate8.calibration.attribution import attribute
 from gate8.calibration.data import DataSet
 from gate8.calibration.front_end import FrontEnd
 from gate8.calibration.held_back import HeldBack
-from gate8.calibration.reference_run import ReferenceRun, error_shares
+from gate8.calibration.reference_run import ReferenceRun, decibels, error_shares
 from gate8.errors import Error
 from gate8.graph import Array, Slot
 from gate8.options import FLOAT, Precision, precision_of
@@ -30,6 +30,7 @@ _LEAST_ROWS_TO_SPLIT = 32  # that some product must have had, for any to be held
 _LEAST_ROWS_FOR_RANGES = 8  # a static range from fewer is a guess, and gets a warning
 _NO_WORSE_DB = 1  # a smaller difference is chance
 _NOTABLE_GAIN_DB = 6
+_JUMP_DB = 15  # by which an output may gain more than any product, and still count as smooth
 _NOISIEST_SHARE = 0.9  # of the noise that static scales add
 _AFFECTED = 3  # times the noise of its own that a layer has with dynamic scales
 _BLAME_RUNS = 6
@@ -144,6 +145,11 @@ class _SelfCheck:
             best = dynamic if is_all else self._closeness(self._with_dynamic(asked, free))
             if not _holds_up(closeness, best):
                 notes.append(f"With static scales throughout, {_worst(closeness)}.")
+                if jumping := self._jumping_output(asked, free, closeness, best):
+                    mix = self._with_dynamic(asked, free, _MADE_DYNAMIC)
+                    notes.append(f"{jumping} moves in jumps, so its SNR is partly luck.")
+                    caution = self._warning(mix, best, False) or _warning_of_jumps(jumping)
+                    return Verdict(mix, Measurement(best, tuple(notes)), caution)
                 mix, closeness = self._relieve(asked, free, best)
         gain = min(dynamic.values()) - min(closeness.values()) if dynamic else 0
         if gain >= _NOTABLE_GAIN_DB:
@@ -161,6 +167,17 @@ class _SelfCheck:
         if second.mix != first.mix or (second.warning and not first.warning):
             return replace(second, measurement=replace(second.measurement, is_held_back=False))
         return first
+
+    def _jumping_output(
+        self, asked: Mix, free: Sequence[str], static: Closeness, dynamic: Closeness
+    ) -> str | None:
+        """A poor one that gains far more than any product does, as behind a threshold or argmax."""
+        poor = [name for name, snr_db in static.items() if snr_db < POOR_DB]
+        if not poor:
+            return None
+        before, after = map(self._trials.noise, (asked, self._with_dynamic(asked, free)))
+        most_db = max((decibels(before[n], after[n]) for n in free if before[n]), default=math.inf)
+        return next((one for one in poor if dynamic[one] - static[one] > most_db + _JUMP_DB), None)
 
     def _relieve(
         self, asked: Mix, free: Sequence[str], dynamic: Closeness
@@ -250,6 +267,14 @@ class _SelfCheck:
             return next(iter(noise))
         blame = attribute(noise, measure, _BLAME_RUNS)
         return max(blame, key=lambda layer: blame[layer].errors.max())
+
+
+def _warning_of_jumps(output: str) -> str:
+    return (
+        f"{output} moves in jumps: a little noise can ruin it, so the calibration data may flatter "
+        "the quantized model. Check it with gate8.compare on more data, or pass weights=16 and "
+        "activations=16."
+    )
 
 
 def _holds_up(closeness: Closeness, dynamic: Closeness) -> bool:

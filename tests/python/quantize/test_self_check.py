@@ -152,6 +152,21 @@ def test_a_model_that_the_held_back_calls_flatter_is_measured_on_more():
     assert schemes(quantized) == ["dynamic", "dynamic"]
 
 
+class Threshold(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.fc = linear(np.eye(16, dtype=np.float32))
+
+    def forward(self, x):
+        return ((self.fc(x) - x).abs() < 0.012).float()
+
+
+def test_an_output_that_moves_in_jumps_is_warned_of():
+    with pytest.warns(gate8.QuantizationWarning, match="output_0 moves in jumps"):
+        quantized = gate8.quantize(Threshold(), list(normal(4, 100, 16)))
+    assert schemes(quantized) == ["dynamic"] and "luck" in str(gate8.report(quantized))
+
+
 def test_one_frame_is_too_little_to_judge():
     model, frame = streaming_gru(), normal(1, 16)
     with pytest.warns(gate8.QuantizationWarning, match="1 row, too little to judge"):
