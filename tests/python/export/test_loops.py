@@ -329,8 +329,9 @@ class HandWrittenGru(nn.Module):
 
 def over_a_cell(m, x):
     state, steps = None, []
-    for t in range(x.size(1)):
-        state = m.cell(x[:, t], state)
+    frames = x.transpose(0, 1)
+    for t in range(len(frames)):
+        state = m.cell(frames[t], state)
         steps.append(m.mix(state[0]))
     return torch.stack(steps, 1)
 
@@ -346,7 +347,8 @@ def test_a_plain_cell_in_a_loop_becomes_its_layer(build, layer, scheme):
     if scheme != "float":
         model = gate8.quantize(model, [x] if scheme == "static" else None)
     exported = gate8.export(model, clip(6))
-    assert layer in operators(exported) and "LoopBegin" not in operators(exported)
+    assert layer in operators(exported)
+    assert not {"LoopBegin", "LSTMCell", "Tanh"} & set(operators(exported))
     assert snr_db(model(x), exported(x)) > (100 if scheme == "float" else 45)
 
 

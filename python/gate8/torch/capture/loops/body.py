@@ -163,7 +163,7 @@ class Body:
 
     def close(self, streams: bool) -> None:
         """Sets each `final` and `stack`. The carried values have their `following` by now."""
-        self._drop_whole_slices()
+        self._drop_identities()
         for one in self.carried:
             if one.following is one.current:
                 self._replace(one.current, one.first)
@@ -195,10 +195,12 @@ class Body:
             each.item = new if each.item is old else each.item
             each.first = new if each.first is old else each.first
 
-    def _drop_whole_slices(self) -> None:
-        """The `:` of `x[:, t]` would hide what is read and written."""
+    def _drop_identities(self) -> None:
+        """They would hide what is read and written, as the `:` of `x[:, t]` does."""
         for node in nodes_after(self.before_first):
-            if node.target is aten.slice.Tensor and _is_whole(*_arguments(node)[2:]):
+            if node.target in (aten.alias.default, aten.detach.default):
+                self._replace(node, _arguments(node)[0])
+            elif node.target is aten.slice.Tensor and _is_whole(*_arguments(node)[2:]):
                 self._replace(node, _arguments(node)[0])
             elif node.target is aten.slice_scatter.default and _is_whole(*_arguments(node)[3:]):
                 self._replace(node, _arguments(node)[1])

@@ -79,8 +79,6 @@ class _Matcher:
         if isinstance(own, fx.Node):
             if own in self._currents:
                 return self._bind(own, first, reader)
-            if first is None and own.target is torch.ops.aten.detach.default:
-                return self.match(own.args[0], None, reader)
             return isinstance(first, fx.Node) and self._match_nodes(own, first)
         if isinstance(own, Formula):
             return self._match_formulas(own, first)
