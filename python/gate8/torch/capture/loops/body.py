@@ -198,9 +198,8 @@ class Body:
     def _drop_identities(self) -> None:
         """They would hide what is read and written, as the `:` of `x[:, t]` does."""
         for node in nodes_after(self.before_first):
-            if node.target in (aten.alias.default, aten.detach.default):
-                self._replace(node, _arguments(node)[0])
-            elif node.target is aten.slice.Tensor and _is_whole(*_arguments(node)[2:]):
+            takes_all = node.target is aten.slice.Tensor and _is_whole(*_arguments(node)[2:])
+            if takes_all or node.target in (aten.alias.default, aten.detach.default):
                 self._replace(node, _arguments(node)[0])
             elif node.target is aten.slice_scatter.default and _is_whole(*_arguments(node)[3:]):
                 self._replace(node, _arguments(node)[1])
