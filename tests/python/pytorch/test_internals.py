@@ -42,6 +42,22 @@ def test_the_backward_pass_is_noticed():
     assert answers == [False, True]
 
 
+def test_a_functions_body_runs_with_its_subclasses():
+    called = []
+
+    class Logged(torch.Tensor):
+        @classmethod
+        def __torch_function__(cls, function, types, args, kwargs=None):
+            called.append(function.__name__)
+            return super().__torch_function__(function, types, args, kwargs)
+
+    x, weight = torch.ones(2, 1, 4).as_subclass(Logged), torch.ones(12, 4)
+    arguments = (x, x, x, 4, 1, weight, None, None, None, False, 0.0, weight[:4], None)
+    eager.call_without_dispatch(nn.functional.multi_head_attention_forward, arguments, {})
+    assert called.count("linear") == 2 and "multi_head_attention_forward" not in called
+
+
+@pytest.mark.skipif(torch.__version__ < "2.13", reason="older releases go through NumPy")
 def test_dlpack_exchange_is_a_capsule():
     assert type(eager.DLPACK_EXCHANGE).__name__ == "PyCapsule"
 

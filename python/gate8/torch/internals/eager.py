@@ -6,6 +6,7 @@ This module imports only what `import torch` has already loaded.
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from operator import attrgetter
+from types import FunctionType
 from typing import Any, Self, TypeVar, cast
 
 import torch
@@ -292,3 +293,12 @@ def assume_equal(size: Any, other: Any) -> bool:
     except RuntimeError:
         return False
     return True
+
+
+def call_without_dispatch(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """Runs the body of a function of `torch.nn.functional`, with tensor subclasses as they are.
+
+    The calls inside it still reach `__torch_function__`.
+    """
+    names = function.__globals__ | {"has_torch_function": lambda _tensors: False}
+    return FunctionType(function.__code__, names, argdefs=function.__defaults__)(*args, **kwargs)

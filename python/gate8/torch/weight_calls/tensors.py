@@ -14,12 +14,12 @@ from typing import Any
 import torch
 from torch import Tensor, is_grad_enabled, nn
 from torch.compiler import is_dynamo_compiling
-from torch.overrides import redispatch_function
 
 from gate8.containers import instances_in, map_instances
 from gate8.torch.deferred import Deferred, resolved
 from gate8.torch.internals.eager import (
     PlainAsParameter,
+    call_without_dispatch,
     is_alias,
     is_capturing,
     is_jit_tracing,
@@ -216,7 +216,7 @@ def _on_layers(
     if role is Role.HOLDS_PRODUCTS:
         if not all(one.origin.sources[0].has_new_calls for one in tracked):
             return None
-        return redispatch_function(function, (Weight,), tuple(args), kwargs)
+        return call_without_dispatch(function, args, kwargs)
     result = None
     with plain_tensors():
         if function in layer_functions.RUNNERS:
