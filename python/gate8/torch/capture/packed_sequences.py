@@ -128,7 +128,10 @@ def take_traced_sequences(model: nn.Module) -> None:
 @contextmanager
 def traced_packing() -> Iterator[None]:
     """Let packing and unpacking be traced in this thread."""
-    replacements = {rnn.pack_padded_sequence: _pack, rnn.pad_packed_sequence: _unpack}
+    replacements: dict[Any, Any] = {
+        rnn.pack_padded_sequence: _pack,
+        rnn.pad_packed_sequence: _unpack,
+    }
     _TRACING.batches = {}
     try:
         with replaced_in_this_thread(replacements):

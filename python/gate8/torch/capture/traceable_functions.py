@@ -144,10 +144,11 @@ def _cosine_window(
     alpha: float, length: Any, periodic: bool = True, *shape: float, **options: Any
 ) -> Any:
     """Hann's or Hamming's window."""
-    if not isinstance(length, torch.SymInt) or shape or options.keys() & {"alpha", "beta"}:
+    if type(length) is not torch.SymInt or shape or options.keys() & {"alpha", "beta"}:
         return NotImplemented
-    period = length if periodic else torch.sym_max(length - 1, 1)
-    window = alpha - (1 - alpha) * (torch.arange(length) * (2 * math.pi / period)).cos()
+    size: Any = length
+    period = size if periodic else torch.sym_max(size - 1, 1)
+    window = alpha - (1 - alpha) * (torch.arange(size) * (2 * math.pi / period)).cos()
     return window.masked_fill(torch.full((), length == 1), 1)
 
 
