@@ -119,7 +119,7 @@ class _Combination:
             names[name] = self._known[key]
         for node in collapse_loops(graph.nodes):
             inputs = [names[name] for name in node.inputs]
-            added = self._add(replace(node, inputs=inputs), is_first)
+            added = self._add(replace(node, inputs=inputs), keep_names=is_first)
             for name, new in zip(node.outputs, added, strict=True):
                 names[name] = new
                 self._dtypes[new] = dtype_name(translation.builder.dtypes.get(name, torch.float32))
@@ -127,9 +127,12 @@ class _Combination:
         tests = [replace(test, value=names[test.value]) for test in translation.tests]
         return _Leaf([names[name] for name in results], tests)
 
-    def _add(self, node: Node, keep_names: bool = False) -> list[str]:
-        """The outputs of this node, or of an earlier one that computes the same."""
-        if (key := (_kind(node), *node.inputs)) not in self._known:
+    def _add(self, node: Node, purpose: str = "", keep_names: bool = False) -> list[str]:
+        """The outputs of this node, or of an earlier one that computes the same.
+
+        Nodes for another `purpose` are not shared: those of guards must not get guards themselves.
+        """
+        if (key := (purpose, _kind(node), *node.inputs)) not in self._known:
             outputs = [
                 name and (name if keep_names else self._g.fresh(name)) for name in node.outputs
             ]
@@ -217,11 +220,12 @@ class _Combination:
         return list(ordered.values())
 
     def _guard(self, path: Route) -> str:
-        if len(path) < 2:
-            return self._literal(path[0]) if path else ""
-        return self._add(Node("And", [self._guard(path[:-1]), self._literal(path[-1])], ["size"]))[
-            0
-        ]
+        guard = ""
+        for test, side in path:
+            chosen = test if side else self._add(Node("Not", [test], ["guard"]), "guard")[0]
+            both = Node("And", [guard, chosen], ["guard"])
+            guard = self._add(both, "guard")[0] if guard else chosen
+        return guard
 
     def _visit(
         self, node: Node | None, guards: dict[int, str], ordered: dict[int, Node]

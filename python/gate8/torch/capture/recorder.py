@@ -12,7 +12,7 @@ from torch import Tensor, fx
 
 from gate8.errors import Error
 from gate8.torch import custom_ops, execution
-from gate8.torch.capture import formulas
+from gate8.torch.capture import formulas, layer_shapes  # noqa: F401 (it enters its rules)
 from gate8.torch.capture.aten.table import translator_of
 from gate8.torch.capture.formulas import Formula, Size, Symbol, apply, value_of
 from gate8.torch.capture.free_sizes import Cause, FreeSizes, TraceStopped

@@ -11,7 +11,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar
 
-from gate8.nn_module import wrapped_of
 from gate8.torch.capture import formulas
 from gate8.torch.capture.formulas import Formula, Size, apply, maximum, minimum, product, value_of
 from gate8.torch.capture.free_sizes import Cause, FreeSizes
@@ -44,7 +43,7 @@ def shape_rule(names: str) -> Callable[[Rule], Rule]:
     return enter
 
 
-def _with(shape: Sequence[Size], dim: int, size: Size) -> Shape:
+def with_size(shape: Sequence[Size], dim: int, size: Size) -> Shape:
     changed = list(shape)
     changed[dim] = size
     return changed
@@ -144,12 +143,12 @@ def reduction(c: RuleContext, x: TensorType, *_rest: Any) -> Shape:
 
 @shape_rule("topk")
 def top(_c: RuleContext, x: TensorType, count: Size, dim: int, *_rest: Any) -> Shape:
-    return _with(x.shape, dim, count)
+    return with_size(x.shape, dim, count)
 
 
 @shape_rule("glu")
 def halved(_c: RuleContext, x: TensorType, dim: int) -> Shape:
-    return _with(x.shape, dim, x.shape[dim] // 2)
+    return with_size(x.shape, dim, x.shape[dim] // 2)
 
 
 # New tensors.
@@ -241,7 +240,7 @@ def permuted(_c: RuleContext, x: TensorType, dims: Sequence[int]) -> Shape:
 
 @shape_rule("mT swapaxes swapdims transpose")
 def transposed(_c: RuleContext, x: TensorType, first: int = -2, second: int = -1) -> Shape:
-    return _with(_with(x.shape, first, x.shape[second]), second, x.shape[first])
+    return with_size(with_size(x.shape, first, x.shape[second]), second, x.shape[first])
 
 
 @shape_rule("numpy_T t")
@@ -275,7 +274,9 @@ def repeated(_c: RuleContext, x: TensorType, counts: Shape) -> Shape:
 
 @shape_rule("repeat_interleave.self_int")
 def interleaved(_c: RuleContext, x: TensorType, count: Size, dim: int | None, *_rest: Any) -> Shape:
-    return [product(x.shape) * count] if dim is None else _with(x.shape, dim, x.shape[dim] * count)
+    return (
+        [product(x.shape) * count] if dim is None else with_size(x.shape, dim, x.shape[dim] * count)
+    )
 
 
 def _agreed(c: RuleContext, pieces: Sequence[TensorType], but: int | None = None) -> Shape:
@@ -293,7 +294,7 @@ def _agreed(c: RuleContext, pieces: Sequence[TensorType], but: int | None = None
 def concatenated(c: RuleContext, pieces: Sequence[TensorType], dim: int) -> Shape:
     pieces = [piece for piece in pieces if len(piece.shape) == len(c.results[0])]
     dim %= len(c.results[0])
-    return _with(_agreed(c, pieces, dim), dim, sum(piece.shape[dim] for piece in pieces))
+    return with_size(_agreed(c, pieces, dim), dim, sum(piece.shape[dim] for piece in pieces))
 
 
 @shape_rule("stack")
@@ -305,7 +306,7 @@ def stacked(c: RuleContext, pieces: Sequence[TensorType], dim: int) -> Shape:
 @shape_rule("split_with_sizes unsafe_split_with_sizes split.sizes")
 def pieces_of(c: RuleContext, x: TensorType, sizes: Shape, dim: int) -> tuple[Shape, ...]:
     c.sizes.check_equal(x.shape[dim], sum(sizes))
-    return tuple(_with(x.shape, dim, size) for size in sizes)
+    return tuple(with_size(x.shape, dim, size) for size in sizes)
 
 
 @shape_rule("split unsafe_split")
@@ -344,7 +345,7 @@ def padded(_c: RuleContext, x: TensorType, pads: Shape, *_rest: Any) -> Shape:
     return shape
 
 
-def _window_count(size: Size, span: Size, step: Size) -> Size:
+def window_count(size: Size, span: Size, step: Size) -> Size:
     count = (size - span) // step + 1
     formulas.assume_at_least(count, 1)
     return count
@@ -352,7 +353,7 @@ def _window_count(size: Size, span: Size, step: Size) -> Size:
 
 @shape_rule("unfold")
 def unfolded(_c: RuleContext, x: TensorType, dim: int, size: Size, step: Size) -> Shape:
-    return [*_with(x.shape, dim, _window_count(x.shape[dim], size, step)), size]
+    return [*with_size(x.shape, dim, window_count(x.shape[dim], size, step)), size]
 
 
 # Indexing.
@@ -371,7 +372,7 @@ def sliced(
         # A window that moves with a loop's steps keeps its width as long as it stays inside.
         for smaller, larger in ((0, start), (start, end), (end, size)):
             c.sizes.require(apply("le", smaller, larger))
-        return _with(x.shape, dim, (end - start + step - 1) // step)
+        return with_size(x.shape, dim, (end - start + step - 1) // step)
     first = _clamped(start or 0, size)
     last = size if end is None or value_of(end) >= _ENDLESS else _clamped(end, size)
     if last is size and isinstance(start, int) and start < 0:
@@ -379,14 +380,14 @@ def sliced(
     else:
         span = last if first == 0 else maximum(last - first, 0)
     formulas.assume_at_least(span, 0)
-    return _with(x.shape, dim, (span + step - 1) // step)
+    return with_size(x.shape, dim, (span + step - 1) // step)
 
 
 @shape_rule("narrow")
 def narrowed(c: RuleContext, x: TensorType, dim: int, start: Size, length: Size) -> Shape:
     room = formulas.if_negative(start, -start, x.shape[dim] - start)
     c.sizes.require(apply("le", length, room))  # a graph's slice would be cut short
-    return _with(x.shape, dim, length)
+    return with_size(x.shape, dim, length)
 
 
 @shape_rule("select")
@@ -396,7 +397,7 @@ def selected(_c: RuleContext, x: TensorType, dim: int, _index: Size = 0) -> Shap
 
 @shape_rule("index_select")
 def rows(_c: RuleContext, x: TensorType, dim: int, index: TensorType) -> Shape:
-    return _with(x.shape, dim, product(index.shape))
+    return with_size(x.shape, dim, product(index.shape))
 
 
 @shape_rule("gather")
@@ -442,199 +443,3 @@ def one_hot(_c: RuleContext, x: TensorType, classes: Size) -> list[Size | None]:
 @shape_rule("nonzero")
 def positions(_c: RuleContext, x: TensorType) -> list[Size | None]:
     return [None, len(x.shape)]
-
-
-# Products and windows.
-
-
-@shape_rule("bmm matmul mm mv")
-def matmul(c: RuleContext, a: TensorType, b: TensorType) -> Shape:
-    c.sizes.check_equal(a.shape[-1], b.shape[-2:][0])
-    columns = b.shape[-1:] if len(b.shape) > 1 else ()
-    return [*broadcast(c, a.shape[:-2], b.shape[:-2]), *a.shape[-2:-1], *columns]
-
-
-@shape_rule("addmm baddbmm")
-def add_product(c: RuleContext, bias: TensorType, a: TensorType, b: TensorType, *_: Any) -> Shape:
-    return expand(c, bias, matmul(c, a, b))
-
-
-@shape_rule("linear")
-def linear(c: RuleContext, x: TensorType, weight: TensorType, *_rest: Any) -> Shape:
-    c.sizes.check_equal(x.shape[-1], weight.shape[-1])
-    return [*x.shape[:-1], *weight.shape[:-1]]
-
-
-@shape_rule("bilinear")
-def bilinear(c: RuleContext, a: TensorType, b: TensorType, weight: TensorType, *_: Any) -> Shape:
-    c.sizes.check_equal(a.shape[-1], weight.shape[1])
-    c.sizes.check_equal(b.shape[-1], weight.shape[2])
-    return [*broadcast(c, a.shape[:-1], b.shape[:-1]), weight.shape[0]]
-
-
-@shape_rule("cdist")
-def distances(c: RuleContext, a: TensorType, b: TensorType, *_rest: Any) -> Shape:
-    return matmul(c, a, TensorType(tuple(transposed(c, b)), b.dtype))
-
-
-@shape_rule("einsum")
-def einsum(c: RuleContext, equation: str, operands: Sequence[TensorType], *_rest: Any) -> Shape:
-    terms, arrow, result = equation.replace(" ", "").replace("...", ".").partition("->")
-    sizes: dict[str, Shape] = {}
-    for term, operand in zip(terms.split(","), operands, strict=True):
-        shape = list(operand.shape)
-        for letter in term:
-            count = len(operand.shape) - len(term) + 1 if letter == "." else 1
-            sizes[letter] = broadcast(c, sizes.get(letter, []), shape[:count])
-            del shape[:count]
-    if not arrow:
-        result = "." + "".join(sorted(x for x in sizes if x != "." and terms.count(x) == 1))
-    return [size for letter in result for size in sizes.get(letter, [])]
-
-
-@shape_rule("scaled_dot_product_attention")
-def attention(
-    c: RuleContext, query: TensorType, key: TensorType, value: TensorType, *_: Any
-) -> Shape:
-    c.sizes.check_equal(query.shape[-1], key.shape[-1])
-    c.sizes.check_equal(key.shape[-2], value.shape[-2])
-    shared = [
-        (*x.shape[:-3], 1) if c.keywords["enable_gqa"] else x.shape[:-2] for x in (key, value)
-    ]
-    leading = broadcast(c, query.shape[:-2], *shared)
-    if mask := c.keywords["attn_mask"]:
-        expand(c, mask, [*leading, query.shape[-2], key.shape[-2]])
-    return [*leading, query.shape[-2], value.shape[-1]]
-
-
-@shape_rule("conv1d conv2d conv_transpose1d conv_transpose2d convolution")
-def convolved(c: RuleContext, x: TensorType, weight: TensorType, *_rest: Any) -> Shape:
-    settings, axes = c.keywords, len(weight.shape) - 2
-    is_transposed = settings.get("transposed", "output_padding" in settings)
-    groups, padding = settings["groups"], settings["padding"]
-    inputs = weight.shape[0] if is_transposed else weight.shape[1] * groups
-    c.sizes.check_equal(x.shape[-axes - 1], inputs)
-    shape = [*x.shape[: -axes - 1], weight.shape[1] * groups if is_transposed else weight.shape[0]]
-    for axis in range(-axes, 0):
-        stride, gap = (_along(settings[name], axis) for name in ("stride", "dilation"))
-        size, span = x.shape[axis], (weight.shape[axis] - 1) * gap + 1
-        pad = 0 if isinstance(padding, str) else 2 * _along(padding, axis)
-        if is_transposed:
-            shape.append(
-                (size - 1) * stride + span - pad + _along(settings["output_padding"], axis)
-            )
-        else:
-            shape.append(size if padding == "same" else _window_count(size + pad, span, stride))
-    return shape
-
-
-def _along(setting: Sequence[Size], axis: int) -> Size:
-    return setting[axis if len(setting) > 1 else 0]
-
-
-@shape_rule("""
-    upsample_bilinear2d.vec upsample_linear1d.vec upsample_nearest1d.vec upsample_nearest2d.vec
-""")
-def resized(c: RuleContext, x: TensorType, sizes: Shape | None, *_rest: Any) -> Shape:
-    """`rewrites.resample` leaves only whole factors."""
-    factors = zip(x.shape[2:], c.keywords["scale_factors"] or (), strict=False)
-    return [*x.shape[:2], *(sizes or [size * int(factor) for size, factor in factors])]
-
-
-@shape_rule("gate8.operator")
-def as_stated(c: RuleContext, *_arguments: Any) -> Shape:
-    for size in c.keywords["sizes"][2:]:
-        formulas.assume_at_least(size, 1)
-    return list(c.keywords["sizes"])
-
-
-@shape_rule("gate8.model")
-def as_declared(c: RuleContext, key: str, arguments: Sequence[TensorType | None]) -> Any:
-    """A size that the model's ports do not tie to an input's is read from the result."""
-    signature = wrapped_of(key).signature
-    named: dict[object, Size] = {}
-    for spec, x in zip((*signature.inputs, *signature.states), arguments, strict=True):
-        for declared, size in zip(spec.shape or (), x.shape if x else (), strict=False):
-            if declared is not None:
-                wanted = declared if isinstance(declared, int) else named.setdefault(declared, size)
-                c.sizes.check_equal(size, wanted)
-    given = flatten([x.shape for x in arguments if x])
-    if not formulas.symbols_in(map(formulas.resolve, given)):
-        return tuple(map(list, c.results))
-    return tuple(
-        [size if isinstance(size, int) else named.get(size) for size in spec.shape]
-        if spec.shape is not None
-        else [None] * len(result)
-        for spec, result in zip((*signature.outputs, *signature.states), c.results, strict=True)
-    )
-
-
-@shape_rule("gate8.fit_length")
-def fitted(_c: RuleContext, x: TensorType, axis: int, length: Size) -> Shape:
-    formulas.assume_at_least(length, 1)
-    return _with(x.shape, axis, length)
-
-
-# Transforms.
-
-
-@shape_rule("view_as_real view_as_real_copy")
-def as_pairs(_c: RuleContext, x: TensorType) -> Shape:
-    return [*x.shape, 2]
-
-
-@shape_rule("view_as_complex view_as_complex_copy")
-def from_pairs(c: RuleContext, x: TensorType) -> Shape:
-    c.sizes.check_equal(x.shape[-1], 2)
-    return list(x.shape[:-1])
-
-
-@shape_rule("fft_fft fft_ifft")
-def complex_transform(_c: RuleContext, x: TensorType, n: Size | None, dim: int, *_: Any) -> Shape:
-    return _with(x.shape, dim, n or x.shape[dim])
-
-
-@shape_rule("fft_ihfft fft_rfft")
-def half_spectrum(_c: RuleContext, x: TensorType, n: Size | None, dim: int, *_: Any) -> Shape:
-    return _with(x.shape, dim, (n or x.shape[dim]) // 2 + 1)
-
-
-@shape_rule("fft_hfft fft_irfft")
-def real_signal(_c: RuleContext, x: TensorType, n: Size | None, dim: int, *_: Any) -> Shape:
-    return _with(x.shape, dim, n or 2 * (x.shape[dim] - 1))
-
-
-@shape_rule("stft")
-def spectrogram(c: RuleContext, x: TensorType, length: int, hop: int | None, *_: Any) -> Shape:
-    padding = 2 * (length // 2) if c.keywords.get("center") else 0
-    frames = _window_count(x.shape[-1] + padding, length, hop or length // 4)
-    return _with([*x.shape[:-1], *c.results[0][len(x.shape) - 1 :]], len(x.shape), frames)
-
-
-@shape_rule("gate8.istft istft")
-def signal(c: RuleContext, x: TensorType, length: int, hop: int | None, *_: Any) -> Shape:
-    c.sizes.check_equal(x.shape[-2], value_of(x.shape[-2]))
-    padding = 2 * (length // 2) if c.keywords["center"] else 0
-    samples = (x.shape[-1] - 1) * (hop or length // 4) + length - padding
-    return [*x.shape[:-2], c.keywords["length"] or samples]
-
-
-def _window_counts(c: RuleContext, image: Sequence[Size]) -> Shape:
-    names = ("kernel_size", "dilation", "padding", "stride")
-    settings = ([_along(c.keywords[name], axis) for name in names] for axis in (0, 1))
-    return [
-        _window_count(size + 2 * pad, (taps - 1) * gap + 1, stride)
-        for size, (taps, gap, pad, stride) in zip(image, settings, strict=True)
-    ]
-
-
-@shape_rule("im2col")
-def columns(c: RuleContext, x: TensorType, kernel: Shape, *_rest: Any) -> Shape:
-    taps = _along(kernel, 0) * _along(kernel, 1)
-    return [*x.shape[:-3], x.shape[-3] * taps, product(_window_counts(c, x.shape[-2:]))]
-
-
-@shape_rule("col2im")
-def image(_c: RuleContext, x: TensorType, size: Shape, kernel: Shape, *_rest: Any) -> Shape:
-    taps = _along(kernel, 0) * _along(kernel, 1)
-    return [*x.shape[:-2], x.shape[-2] // taps, _along(size, 0), _along(size, 1)]
