@@ -22,6 +22,7 @@ SOURCES = {
     "ops/layers/conv_run.c": (3146, 832),
     "ops/layers/conv_transpose_run.c": (884, 528),
     "ops/layers/embedding_run.c": (472, 56),
+    "ops/layers/linear_columns_run.c": (356, 528),
     "ops/layers/linear_run.c": (214, 408),
     "ops/layers/product_run.c": (944, 320),
     "ops/layers/recurrent_columns_run.c": (812, 864),
