@@ -121,7 +121,8 @@ def layer_records(
     seen: set[int] = set()
     placed = [(own[0].node, _record(name, own, counted, seen)) for name, own in rows.items()]
     for one in transforms_of(engine):
-        record = LayerRecord(one.layer, one.kind, "float", 32, 32, one.bytes, one.bytes, one.reason)
+        sizes = one.bytes, one.float_bytes
+        record = LayerRecord(one.layer, one.kind, "float", 32, 32, *sizes, one.reason)
         placed.append((one.node, record))
     return [record for _, record in sorted(placed, key=lambda pair: pair[0])]
 

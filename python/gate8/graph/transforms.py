@@ -14,7 +14,8 @@ class Transform:
     layer: str
     kind: str
     reason: str
-    bytes: int  # of a filterbank's weights
+    bytes: int  # of a filterbank's bands
+    float_bytes: int  # of the matrix that they came from, zeros included
 
 
 def transforms_of(engine: _core.Engine) -> list[Transform]:
@@ -23,7 +24,8 @@ def transforms_of(engine: _core.Engine) -> list[Transform]:
     for index, node in enumerate(nodes_of(engine)):
         if node.op in ("DFT", "Filterbank") and "reason" in node.attributes:
             kind, reason = (str(node.attributes.get(key, node.op)) for key in ("kind", "reason"))
-            size = 4 * sum(node.ints("bands")[1::2])
+            widths = node.ints("bands")[1::2]
+            sizes = 4 * sum(widths), 4 * len(widths) * sum(node.ints("bins"))
             for name in filter(None, (node.name, str(node.attributes.get("partner", "")))):
-                found[name] = Transform(index, name, kind, reason, size)
+                found[name] = Transform(index, name, kind, reason, *sizes)
     return list(found.values())

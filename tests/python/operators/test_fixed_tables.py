@@ -151,6 +151,7 @@ def test_a_mel_matrix_keeps_its_quiet_bands_and_skips_its_zeros():
     result, snr = quantized(nodes, power, w=mel().T)
     assert snr > 120
     assert len(result.to_bytes()) < mel().size
+    assert gate8.report(result).float_bytes == 4 * mel().size
 
 
 def trained(module):
