@@ -138,8 +138,8 @@ static void check_layer(const g8_kernels *kernels, g8_recurrence kind, size_t di
                               .d_hidden = new_floats(BATCH * WIDTH, 0),
                               .d_cell = new_floats(BATCH * WIDTH, 0),
                               .d_input_sums = new_floats(ROWS * gates, 9),
-                              .hidden = {weight, -INFINITY, INFINITY, new_floats(ROWS * WIDTH, 9),
-                                         new_floats(ROWS * gates, 9)}};
+                              .hidden = {weight, NULL, -INFINITY, INFINITY,
+                                         new_floats(ROWS * WIDTH, 9), new_floats(ROWS * gates, 9)}};
     assert_int_equal(g8_run_backward(&pass, NULL, &memory, NULL), G8_OK);
     const float *d_sums = kind == G8_RECURRENCE_GRU ? pass.d_input_sums : pass.hidden.d_sums;
     check_slopes(&net, net.input_sums, d_sums, ROWS, gates);
