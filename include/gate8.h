@@ -23,7 +23,7 @@
 extern "C" {
 #endif
 
-#define G8_VERSION "0.1.0"
+#define G8_VERSION "0.2.0"
 #define G8_MAX_RANK 8
 #define G8_MAX_THREADS 256
 #define G8_ANY_RANK ((size_t)-1)
