@@ -1,6 +1,6 @@
 #include "ops/axes.h"
 
-const char *const G8_PADDING_NAMES[4] = {"constant", "reflect", "edge", "wrap"};
+const char *const g8_padding_names[4] = {"constant", "reflect", "edge", "wrap"};
 
 static size_t from_the_front(int64_t axis, size_t rank) {
     return (size_t)(axis < 0 ? axis + (int64_t)rank : axis);

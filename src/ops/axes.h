@@ -28,7 +28,7 @@ typedef enum g8_padding {
 } g8_padding;
 
 /* The names of g8_padding's values in an attribute, as ONNX's Pad has them. */
-extern const char *const G8_PADDING_NAMES[4];
+extern const char *const g8_padding_names[4];
 
 typedef struct g8_axis_window {
     int64_t span, stride;

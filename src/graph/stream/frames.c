@@ -79,7 +79,7 @@ g8_id g8_emit_stream_pad(g8_streamer *s, const char *op, const g8_frames *frames
         return G8_NONE;
     const g8_length_rule rule = find_length_rule(s, frames);
     const int64_t length[] = {rule.shift, rule.divisor, rule.factor, rule.offset};
-    const char *mode_name = G8_PADDING_NAMES[mode];
+    const char *mode_name = g8_padding_names[mode];
     const g8_attribute attributes[] = {G8_INT_ATTRIBUTE("axis", frames->axis),
                                        G8_INT_ATTRIBUTE("chunk", s->plan.chunk),
                                        G8_INT_ATTRIBUTE("rate", frames->rate),

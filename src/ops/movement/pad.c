@@ -95,8 +95,8 @@ static g8_status read_pads(const g8_prepare *prepare, int64_t *before, int64_t *
 
 static g8_status prepare_pad(g8_prepare *prepare) {
     const g8_tensor *x = prepare->inputs[0];
-    const int mode = g8_choice_attribute(prepare->attributes, "mode", G8_PADDING_NAMES,
-                                         G8_COUNT(G8_PADDING_NAMES));
+    const int mode = g8_choice_attribute(prepare->attributes, "mode", g8_padding_names,
+                                         G8_COUNT(g8_padding_names));
     if (mode < 0)
         return g8_reject(prepare, "the mode must be constant, reflect, edge or wrap");
     G8_TRY(g8_expect_dtype(prepare, VALUE, x->dtype, "value, like the input,"));

@@ -51,7 +51,7 @@ static g8_status prepare_pad(g8_prepare *prepare) {
     G8_TRY(g8_expect_dtype(prepare, G8_STREAM_CLOCK, G8_INT64, "clock"));
     G8_TRY(g8_expect_dtype(prepare, G8_STREAM_FILL, x->dtype, "fill, like the input,"));
     const int mode =
-        g8_choice_attribute(prepare->attributes, "mode", G8_PADDING_NAMES, G8_PADDING_WRAP);
+        g8_choice_attribute(prepare->attributes, "mode", g8_padding_names, G8_PADDING_WRAP);
     if (mode < 0 || g8_elements(clock) != G8_CLOCK_FIELDS || (fill && g8_elements(fill) != 1))
         return g8_reject(prepare, "it needs a clock of two numbers, at most one to fill with, and "
                                   "the mode constant, reflect or edge");
