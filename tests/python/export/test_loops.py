@@ -1,5 +1,6 @@
 """Python loops over a free size: right at every length, or refused with the reason."""
 
+import gc
 import itertools
 from collections import defaultdict, deque
 
@@ -283,6 +284,28 @@ def test_a_loop_is_right_at_every_length(forward):
     exported = gate8.export(model, clip(6))
     for x in (clip(1, 1), clip(2), clip(7), clip(32), clip(130, 3)):
         assert_agrees(exported, model, x, tolerance=5e-4)
+
+
+COLLECTIONS = []
+
+
+def test_what_a_garbage_collection_calls_is_no_state_of_the_loop():
+    def count(phase, details):
+        COLLECTIONS.append(phase)
+
+    def forward(m, x):
+        h = zeros(x)
+        for frame in x.unbind(1):
+            gc.collect(0)
+            h = step(m, frame, h)
+        return h
+
+    model = net(forward)
+    gc.callbacks.append(count)
+    try:
+        assert_agrees(gate8.export(model, clip(6)), model, clip(9), tolerance=5e-4)
+    finally:
+        gc.callbacks.remove(count)
 
 
 @pytest.mark.parametrize("forward", STREAMING, ids=lambda f: f.__name__)

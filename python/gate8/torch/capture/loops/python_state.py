@@ -1,6 +1,8 @@
 """All that one step of a Python loop can hand to the next: its variables, and what they reach."""
 
+import gc
 import sys
+import threading
 from collections import deque
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -59,20 +61,32 @@ class GlobalNames:
 
     @contextmanager
     def collecting(self) -> Iterator[None]:
-        """Adds each function that this thread calls meanwhile."""
+        """Adds each function that this thread calls meanwhile, but for a garbage collection's."""
         outer = sys.getprofile()
+        in_collection: set[int] = set()  # threads
+
+        def before_collection(phase: str, _details: object) -> None:
+            if phase == "start":
+                in_collection.add(threading.get_ident())
+
+        def after_collection(phase: str, _details: object) -> None:
+            if phase == "stop":
+                in_collection.discard(threading.get_ident())
 
         def notice(frame: FrameType, event: Any, argument: Any) -> None:
-            if event == "call":
+            if event == "call" and threading.get_ident() not in in_collection:
                 self.add(frame)
             if callable(outer):
                 outer(frame, event, argument)
 
+        gc.callbacks[:] = before_collection, *gc.callbacks, after_collection
         sys.setprofile(notice)
         try:
             yield
         finally:
             sys.setprofile(outer)
+            gc.callbacks.remove(before_collection)
+            gc.callbacks.remove(after_collection)
 
 
 class Snapshot(dict[Path, Entry]):
