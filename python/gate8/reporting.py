@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import InitVar, dataclass, field, replace
 from html import escape
 from itertools import compress
+from typing import TYPE_CHECKING
 
 from gate8 import _core
 from gate8.display.tables import Table
@@ -25,7 +26,15 @@ class LayerRecord:
     bytes: int  # weights, scales and biases as stored; a shared one counts where it is first used
     float_bytes: int
     reason: str | None = None  # why it did not get what was asked
-    density: float = 1.0  # the share of its blocks of integer weights that are not all zeros
+    # The share of its blocks of integer weights that are not all zeros. It is no field, because
+    # programs unpack the eight above.
+    if TYPE_CHECKING:
+        density: float = 1.0
+    else:
+        density: InitVar[float] = 1.0
+
+        def __post_init__(self, density: float) -> None:
+            vars(self)["density"] = density
 
 
 @dataclass(frozen=True)

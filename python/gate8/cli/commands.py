@@ -236,7 +236,8 @@ def _written(path: Path) -> Result:
 def _layers(model: Model) -> Result:
     report = gate8.report(model)
     totals = {"bytes": report.bytes, "float_bytes": report.float_bytes}
-    return Result(str(report), {"layers": [asdict(layer) for layer in report.layers], **totals})
+    layers = [{**asdict(layer), "density": layer.density} for layer in report.layers]
+    return Result(str(report), {"layers": layers, **totals})
 
 
 def _counts_calls(model: Model, inputs: Mapping[str, Array], paths: Iterable[str]) -> bool:
