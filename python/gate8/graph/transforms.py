@@ -15,7 +15,7 @@ class Transform:
     kind: str
     reason: str
     bytes: int  # of a filterbank's bands
-    float_bytes: int  # of the matrix that they came from, zeros included
+    float_bytes: int  # of the matrix that it replaced
 
 
 def transforms_of(engine: _core.Engine) -> list[Transform]:
@@ -24,8 +24,7 @@ def transforms_of(engine: _core.Engine) -> list[Transform]:
     for index, node in enumerate(nodes_of(engine)):
         if node.op in ("DFT", "Filterbank") and "reason" in node.attributes:
             kind, reason = (str(node.attributes.get(key, node.op)) for key in ("kind", "reason"))
-            widths = node.ints("bands")[1::2]
-            sizes = 4 * sum(widths), 4 * len(widths) * sum(node.ints("bins"))
+            sizes = 4 * sum(node.ints("bands")[1::2]), 4 * sum(node.ints("replaced"))
             for name in filter(None, (node.name, str(node.attributes.get("partner", "")))):
                 found[name] = Transform(index, name, kind, reason, *sizes)
     return list(found.values())

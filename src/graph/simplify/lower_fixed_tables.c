@@ -65,7 +65,9 @@ static g8_id emit_joined(g8_emitter *emitter, g8_id first, g8_id second) {
 static g8_id emit_dft(lowering *work, g8_id x, const g8_fourier_layout *layout, int64_t inverse,
                       const char *partner) {
     const int64_t length = (int64_t)layout->length, onesided = !g8_is_two_sided(layout);
+    const int64_t replaced = (int64_t)(work->table.rows * work->table.columns);
     const g8_attribute attributes[] = {{"onesided", G8_INTS, 1, &onesided},
+                                       {"replaced", G8_INTS, 1, &replaced},
                                        {"inverse", G8_INTS, 1, &inverse},
                                        text("kind", work->kind),
                                        text("reason", "a Fourier table, computed as an FFT"),
@@ -225,9 +227,10 @@ static g8_status lower_filterbank(lowering *work) {
         for (size_t i = 0; i < band.width; i++)
             weights[count++] = g8_table_at(table, row, band.start + i);
     }
-    const int64_t bins = (int64_t)table->columns;
+    const int64_t bins = (int64_t)table->columns, replaced = bins * (int64_t)table->rows;
     const g8_attribute attributes[] = {{"bands", G8_INTS, 2 * table->rows, bands},
                                        {"bins", G8_INTS, 1, &bins},
+                                       {"replaced", G8_INTS, 1, &replaced},
                                        text("kind", work->kind),
                                        text("reason", "a filterbank, stored without its zeros")};
     const g8_id rows = g8_emit_rows(emitter, &work->layer);

@@ -9,8 +9,9 @@
  * Filterbank  x [..., bins] -> [..., bands]. "bands" lists each band's first bin and its width,
  *             and input 1 holds the weights of one band after another.
  *
- * A DFT or a Filterbank that took the place of a layer has that layer's "kind", and a "reason".
- * A DFT that took the place of two names the second as its "partner". */
+ * A DFT or a Filterbank that took the place of a layer has that layer's "kind", a "reason", and
+ * the count of weights that it "replaced". A DFT that took the place of two names the second as its
+ * "partner". */
 #include "ops/axes.h"
 #include "ops/movement/copy.h"
 #include "ops/spectral/fft_plan.h"
@@ -220,7 +221,7 @@ static const g8_op OPS[] = {
      .inputs = 2,
      .outputs = 1,
      .value_inputs = G8_BIT(1),
-     .attributes = "inverse kind onesided partner reason",
+     .attributes = "inverse kind onesided partner reason replaced",
      .pack = pack_dft,
      .prepare = prepare_dft,
      .axes = dft_axes,
@@ -228,7 +229,7 @@ static const g8_op OPS[] = {
     {.name = "Filterbank",
      .inputs = 2,
      .outputs = 1,
-     .attributes = "bands bins kind reason",
+     .attributes = "bands bins kind reason replaced",
      .prepare = prepare_filterbank,
      .axes = filterbank_axes,
      .runner = G8_RUNNER(g8_run_filterbank, g8_filterbank_params, "ops/spectral/filterbank_run")},
