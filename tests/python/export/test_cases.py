@@ -29,7 +29,9 @@ def in_scheme(case, scheme):
         return gate8.convert(gate8.prepare_qat(module, case.calibration(2)))
     if scheme == "float":
         return module
-    return gate8.quantize(module, case.calibration(2) if scheme == "static" else None)
+    return gate8.quantize(
+        module, case.calibration(2) if scheme == "static" else None, scheme=scheme
+    )
 
 
 @pytest.mark.parametrize("scheme", ["float", "dynamic", "static", "qat"])
