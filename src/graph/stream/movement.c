@@ -222,7 +222,7 @@ static bool stream_pad(g8_streamer *s) {
         frames.starts_blank = frames.starts_blank && fill_of(s) == 0;
     }
     const g8_padding mode = (g8_padding)g8_choice_attribute(
-        s->node->attributes, "mode", g8_padding_names, G8_COUNT(G8_PADDING_NAMES));
+        s->node->attributes, "mode", g8_padding_names, G8_COUNT(g8_padding_names));
     const g8_time_padding padding = {amount_in_front(s, element(s, PADS, place)),
                                      element(s, PADS, count + place), mode,
                                      mode == G8_PADDING_CONSTANT ? fill_of(s) : 0};
