@@ -20,6 +20,7 @@ from gate8.errors import Error, warn
 from gate8.files import as_path
 from gate8.graph import Array, streaming
 from gate8.graph.einsum import einsum_of_arrays
+from gate8.graph.products import products_of
 from gate8.graph.state import find_pairs, note_on_unpaired_state
 from gate8.model import Model, is_onnx
 from gate8.options import ActivationBits, Options, Overrides, Scheme, WeightBits, refuse_inplace
@@ -134,9 +135,11 @@ def quantize(
         quantized = (_quantize_carried if carry else quantize_with)(whole, calibration, options)
         if state is None and is_onnx(model) and (note := note_on_unpaired_state(whole.engine)):
             warn(note)
+        del whole  # measuring a file takes memory too
     if calibration is not None:
         result = _front_end(quantized)
-        warn_if_larger(result.layer_records(), result.stored_bytes(), _stored_bytes(model))
+        stored = result.stored_bytes()
+        warn_if_larger(result.layer_records(), stored, _stored_bytes(model, enough=stored))
     return quantized
 
 
@@ -332,8 +335,12 @@ def _as_model(
     return load(cast(ModelFile, source), state, fixed)
 
 
-def _stored_bytes(model: object) -> int:
-    """Of what the user passed. An ONNX file may keep its weights in other files."""
+def _stored_bytes(model: object, enough: int) -> int:
+    """Of what the user passed; past `enough`, counting may stop. ONNX may have several files."""
+    if isinstance(model, Model):
+        slots = (slot for product in products_of(model.engine) for slot in product.slots)
+        if (least := sum({slot.id: slot.bytes for slot in slots if slot}.values())) >= enough:
+            return least
     if is_module(model) or isinstance(model, Model):
         return _front_end(model).stored_bytes()
     if isinstance(model, bytes | bytearray | memoryview):

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
 
 from gate8 import _core
 from gate8.calibration.counters import Counters
@@ -65,7 +66,7 @@ class GraphFrontEnd:
 
     def pair(self, quantized: FrontEnd, replay: Callable[[FrontEnd], None]) -> "GraphPair":
         assert isinstance(quantized.model, Model)
-        return GraphPair(Graph.of(self.model.engine), Graph.of(quantized.model.engine))
+        return GraphPair(partial(Graph.of, self.model.engine), quantized.model.engine)
 
     def layer_records(self, *, by_product: bool = False) -> list[LayerRecord]:
         return layer_records(self.model.engine, by_product=by_product)
@@ -83,31 +84,34 @@ class GraphFrontEnd:
 class GraphPair:
     """The `Pair` of two graphs whose layers have the same names."""
 
-    def __init__(self, reference: Graph, quantized: Graph) -> None:
-        self._reference = reference
-        self._counterparts = match_layers(reference, [quantized])
-        self.names = {reference.nodes[index].name for index in self._counterparts}
+    def __init__(self, reference: Callable[[], Graph], quantized: _core.Engine) -> None:
+        """`reference` makes the same graph at each call, so that its weights need not be kept."""
+        self._reference, self._quantized = reference, quantized
+        graph = reference()
+        self._nodes = graph.nodes
+        self._matched = set(match_layers(graph, [Graph.of(quantized)]))
+        self.names = {graph.nodes[index].name for index in self._matched}
 
     def alone(self, names: Collection[str]) -> GraphFrontEnd:
-        nodes = self._reference.nodes
-        chosen = {
-            index: counterpart
-            for index, counterpart in self._counterparts.items()
-            if nodes[index].name in names
-        }
-        return GraphFrontEnd(Model(with_substitutes(self._reference, chosen).build()))
+        return GraphFrontEnd(Model(self._substituted(names).build(release=True)))
 
     def side_by_side(self, listener: LayerListener) -> GraphFrontEnd:
-        graph = with_substitutes(self._reference, self._counterparts)
+        graph = self._substituted(self.names)
         counterparts, graph.nodes = graph.nodes, []
         compared = {}
-        for index, node in enumerate(self._reference.nodes):
+        for index, node in enumerate(self._nodes):
             graph.nodes.append(node)
-            if index in self._counterparts:
+            if index in self._matched:
                 compared[f"counterpart {index}"] = node
                 graph.nodes.append(replace(counterparts[index], outputs=[f"counterpart {index}"]))
-        engine = graph.build()
+        engine = graph.build(release=True)
         return GraphFrontEnd(Model(engine, _SideBySide(engine, compared, listener)))
+
+    def _substituted(self, names: Collection[str]) -> Graph:
+        graph = self._reference()
+        matched = match_layers(graph, [Graph.of(self._quantized)])
+        chosen = {index: one for index, one in matched.items() if self._nodes[index].name in names}
+        return with_substitutes(graph, chosen)
 
 
 class _SideBySide:
@@ -117,6 +121,7 @@ class _SideBySide:
         self, engine: _core.Engine, compared: Mapping[str, Node], listener: LayerListener
     ) -> None:
         self._engine, self._compared, self._listener = engine, compared, listener
+        self._inner = InnerValues(engine, [*compared, *(n.outputs[0] for n in compared.values())])
         self._stateless = self.session()
         self._needs_flush = Timing.of(engine).needs_flush
 
@@ -127,7 +132,7 @@ class _SideBySide:
         return self._stateless.run(*inputs)
 
     def session(self) -> "_SideBySideSession":
-        return _SideBySideSession(self._engine, self._compared, self._listener)
+        return _SideBySideSession(self._inner.another(), self._compared, self._listener)
 
     def run_streams(
         self, sessions: Sequence[Session], inputs: Sequence[Sequence[object]]
@@ -139,10 +144,9 @@ class _SideBySideSession:
     """`compared` gives the node that each counterpart's output is compared with."""
 
     def __init__(
-        self, engine: _core.Engine, compared: Mapping[str, Node], listener: LayerListener
+        self, inner: InnerValues, compared: Mapping[str, Node], listener: LayerListener
     ) -> None:
-        self._compared, self._listener = compared, listener
-        self._inner = InnerValues(engine, [*compared, *(n.outputs[0] for n in compared.values())])
+        self._inner, self._compared, self._listener = inner, compared, listener
         session = self._inner.session
         self.reset, self.flush = session.reset, session.flush
         self.get_state, self.set_state = session.get_state, session.set_state

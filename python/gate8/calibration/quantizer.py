@@ -39,17 +39,17 @@ class Observer:
         self.precisions = precisions
         self.handle = _core.quantizing.observer(engine, sample, tally)
         self.runs = 0  # of all its sessions
-        self._idle: list[ObservedSession] = []
+        self._idle: list[_core.Session] = []
 
     def run(self, *inputs: object) -> tuple[Array, ...]:
         """Run once from the initial state."""
-        session = self._idle.pop() if self._idle else self.session()
+        session = self._idle.pop() if self._idle else _core.quantizing.session(self.handle)
         session.reset()
         if self._needs_flush:  # a stream's outputs would lag
-            session.flush(*inputs)
+            self.counted(session.flush(*inputs))
             outputs = self.engine.run(*inputs)
         else:
-            outputs = session.run(*inputs)
+            outputs = self.counted(session.run(*inputs))
         self._idle.append(session)
         return outputs
 
@@ -73,14 +73,16 @@ class Observer:
         counts: Array = _core.quantizing.counts(self.handle)
         return counts
 
-    def check(self) -> None:
-        """Raise if a static layer has met a NaN or an infinity since the last check."""
+    def counted(self, outputs: tuple[Array, ...]) -> tuple[Array, ...]:
+        """Pass a run's outputs on, or raise if a static layer has met a NaN or an infinity."""
+        self.runs += 1
         faulty = []
         while (index := _core.quantizing.take_fault(self.handle)) is not None:
             faulty.append(self.products[index])
         for product in faulty:
             if _precision_of(self.precisions, product).scheme == "static":
                 raise NotFiniteError(product.layer)
+        return outputs
 
     @cached_property
     def _needs_flush(self) -> bool:
@@ -106,16 +108,11 @@ class ObservedSession:
 
     def run(self, *inputs: object) -> tuple[Array, ...]:
         """Run once and carry the state on."""
-        return self._counted(self._session.run(*inputs))
+        return self._observer.counted(self._session.run(*inputs))
 
     def flush(self, *inputs: object) -> tuple[Array, ...]:
         """End the signal."""
-        return self._counted(self._session.flush(*inputs))
-
-    def _counted(self, outputs: tuple[Array, ...]) -> tuple[Array, ...]:
-        self._observer.runs += 1
-        self._observer.check()
-        return outputs
+        return self._observer.counted(self._session.flush(*inputs))
 
 
 @dataclass(frozen=True)
@@ -141,9 +138,17 @@ class Tuner:
         """A tuner like this one that leaves those rows out. For None, this very one."""
         return self if hold_back is None else Tuner(self.observer, self.methods, hold_back)
 
+    def live(self) -> "Tuner":
+        """Itself: see `replaying.ReplayingTuner`."""
+        return self
+
+    def trial(self, precisions: Mapping[str, Precision]) -> _core.Engine:
+        """A quantized engine that is only to be measured."""
+        return quantize_engine(self, precisions, quiet=True)
+
     def noise(self, precisions: Precisions) -> list[float]:
         """For each product, the share of noise in its sums: see `src/quantize/noise.h`."""
-        requests = _requests(self.observer.products, precisions)
+        requests = requests_for(self.observer.products, precisions)
         shares = _core.quantizing.noise(self.observer.engine, requests, self.handle).tolist()
         # Without rows there is only the rounding of weights, whose peak is taken as 3.5 sigma.
         return [
@@ -172,7 +177,7 @@ def quantize_engine(
     else:
         engine, products, tuner = source, products_of(source), None
     result, complaints = _core.quantizing.quantize(
-        engine, _requests(products, precisions), tuner, keeps_grids
+        engine, requests_for(products, precisions), tuner, keeps_grids
     )
     for layer, reason, stays_float in dict.fromkeys(complaints):
         if stays_float:
@@ -208,9 +213,10 @@ def static_quantizer(low: float, high: float, bits: int) -> Array:
     return np.array(_core.quantizing.static_quantizer(low, high, bits), np.float32)
 
 
-def _requests(
+def requests_for(
     products: Sequence[Product], precisions: Precisions
 ) -> list[tuple[int, int, bool, str]]:
+    """For each product: the bits of weights and activations, whether it is static, and why."""
     asked = (_precision_of(precisions, product) for product in products)
     return [(one.weights, one.activations, one.scheme == "static", one.reason) for one in asked]
 

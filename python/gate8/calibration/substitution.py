@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from gate8.graph import Graph, Node, Slot
+from gate8.graph.names import Names
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,10 @@ def match_layers(graph: Graph, others: Iterable[Graph]) -> dict[int, Substitute]
 def with_substitutes(graph: Graph, substitutes: Mapping[int, Substitute]) -> Graph:
     """A copy in which some nodes have the products and precision of their substitutes."""
     result = replace(graph, nodes=list(graph.nodes), constants=dict(graph.constants))
+    computed = (name for node in graph.nodes for name in node.outputs)
+    given = (port.value for port in (*graph.inputs, *graph.states))
+    names = Names([*graph.constants, *computed, *given])
+    copied: dict[tuple[int, str], str] = {}  # by the graph that a constant comes from, and its name
     for index, substitute in substitutes.items():
         node = graph.nodes[index]
         inputs = list(node.inputs)
@@ -52,8 +57,10 @@ def with_substitutes(graph: Graph, substitutes: Mapping[int, Substitute]) -> Gra
                 if not name:
                     inputs[first + slot] = ""
                 elif name in substitute.graph.constants:
-                    inputs[first + slot] = copied = f"{name} from {id(substitute.graph)}"
-                    result.constants[copied] = substitute.graph.constants[name]
+                    if (key := (id(substitute.graph), name)) not in copied:
+                        copied[key] = names.fresh(name)
+                        result.constants[copied[key]] = substitute.graph.constants[name]
+                    inputs[first + slot] = copied[key]
         attributes = {
             **node.attributes,
             "activations": substitute.node.attributes.get("activations", 8),

@@ -112,8 +112,7 @@ def compare(
         progress.advance()
         streams = isinstance(quantized.model, Model) and bool(quantized.model.states)
         meter = _DriftMeter([] if streams else errors.sequences)
-        counted, counters = quantized.copy().count()
-        whole = run.measure(counted, meter.add)
+        whole, counts = _measure_whole(quantized, run, meter)
 
         def measure(names: Sequence[str]) -> Array:
             progress.advance(f"Comparing {names[0]}")
@@ -121,12 +120,19 @@ def compare(
 
         noise = {name: min(errors.own.get(name, Deviation()).share, 1) for name in judged}
         effects = attribute(noise, measure, max_runs or len(judged))
-    counts = counters.counts()
     layers = [
         _layer(one, errors.own.get(one.name), effects.get(one.name), counts.get(one.name, Counts()))
         for one in records
     ]
     return Comparison({name: one.snr_db for name, one in whole.items()}, layers, meter.drift())
+
+
+def _measure_whole(
+    quantized: FrontEnd, run: ReferenceRun, meter: "_DriftMeter"
+) -> tuple[dict[str, Deviation], dict[str, Counts]]:
+    """The error of each output, and what entered each layer."""
+    counted, counters = quantized.copy().count()
+    return run.measure(counted, meter.add), counters.counts()
 
 
 def _layer(

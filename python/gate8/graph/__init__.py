@@ -186,6 +186,11 @@ class Graph:
         return Graph(inputs, outputs, states, constants, decoded, _decode_metadata(values))
 
 
+def packed_only(engine: _core.Engine) -> _core.Engine:
+    """The same engine in half the memory. Reading its weights then means unpacking them."""
+    return _core.files.read(_core.files.write(engine))
+
+
 def _decode_nodes(nodes: Sequence["_core._Node"], names: Sequence[str]) -> list[Node]:
     return [
         Node(

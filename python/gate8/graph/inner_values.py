@@ -1,5 +1,6 @@
 """Reads the values inside a graph as it runs, through the C core's node hook."""
 
+import copy
 from collections.abc import Iterable
 
 from gate8 import _core
@@ -14,8 +15,15 @@ class InnerValues:
     """
 
     def __init__(self, engine: _core.Engine, names: Iterable[str] | None = None) -> None:
-        self.session = _core.profiling.unfused(engine).session()
+        self._unfused = _core.profiling.unfused(engine)
+        self.session = self._unfused.session()
         self._names = None if names is None else frozenset(names)
+
+    def another(self) -> "InnerValues":
+        """A new stream, on the same packed weights."""
+        other = copy.copy(self)
+        other.session = self._unfused.session()
+        return other
 
     def run(self, *inputs: object) -> tuple[tuple[Array, ...], list[tuple[str, Array]]]:
         """One call: the model's outputs, and the inner values by name, in the order computed.

@@ -7,7 +7,8 @@ from typing import Protocol, TypeAlias
 from gate8 import _core
 from gate8.calibration.data import DataSet
 from gate8.calibration.front_end import CallListener, FrontEnd
-from gate8.calibration.quantizer import HoldBack, Tuner, quantize_engine
+from gate8.calibration.quantizer import HoldBack
+from gate8.calibration.replaying import AnyTuner
 from gate8.graph.products import Product, products_of
 from gate8.options import FLOAT, Layer, Precision, precision_of
 
@@ -26,7 +27,7 @@ class Quantizer(Protocol):
     def observe(self, data: DataSet, listener: CallListener) -> bool:
         """Drive an observing float copy with the data, once. Says whether any layer ran."""
 
-    def tuners(self, hold_back: HoldBack | None = None) -> Mapping[str, Tuner]:
+    def tuners(self, hold_back: HoldBack | None = None) -> Mapping[str, AnyTuner]:
         """For each observed engine. With no `hold_back`, they are the ones that `build` uses."""
 
     def run_on(self, engines: Mapping[str, _core.Engine]) -> FrontEnd:
@@ -81,4 +82,4 @@ class Trials:
             ):
                 yield key, tuner.observer.engine
             else:
-                yield key, quantize_engine(tuner, mix, quiet=True)
+                yield key, tuner.trial(mix)

@@ -14,6 +14,7 @@ from torch.nn.utils import parametrize
 from torch.overrides import TorchFunctionMode
 
 from gate8.old_names import OWNER
+from gate8.torch.borrowed import Borrowed
 from gate8.torch.internals import eager
 from gate8.torch.layers.base import swapped_class
 
@@ -30,17 +31,20 @@ class _CutHistory(TorchFunctionMode):
         return func(*args, **(kwargs or {}))
 
 
-def copy_model(model: Model, sharing: Iterable[Tensor] = ()) -> Model:
+def copy_model(
+    model: Model, sharing: Iterable[Tensor] = (), borrowing: Iterable[Tensor] = ()
+) -> Model:
     """A deep copy, in which closures over the model's modules refer to their copies.
 
     Hooks are shared, so that they report to whoever registered them, and so is whatever cannot be
     copied, such as a lock or an open file. The copies of the tensors in `sharing` use their
-    memory.
+    memory. So do those of the parameters in `borrowing`, until something may write to them.
     """
     modules = {id(module) for module in model.modules()}
     hooks = [hook for one in model.modules() for t in eager.hook_tables(one) for hook in t.values()]
     shared: list[object] = [hook for hook in hooks if not _belongs_to(modules, hook)]
-    aliases = {id(tensor): _alias_of(tensor) for tensor in sharing}
+    aliases = {id(tensor): _alias_of(tensor, type(tensor) is Borrowed) for tensor in sharing}
+    aliases |= {id(tensor): _alias_of(tensor, True) for tensor in borrowing}
     with torch.inference_mode(False), _CutHistory():
         try:
             result, copies = _deep_copy(model, shared, aliases)
@@ -64,8 +68,10 @@ def in_eval_mode(model: Model) -> Model:
 
 
 @torch.inference_mode(False)
-def _alias_of(tensor: Tensor) -> Tensor:
+def _alias_of(tensor: Tensor, borrows: bool) -> Tensor:
     with eager.plain_tensors():
+        if borrows:
+            return Borrowed(tensor.data, tensor.requires_grad)
         is_parameter = isinstance(tensor, nn.Parameter)
         return nn.Parameter(tensor.data, tensor.requires_grad) if is_parameter else tensor.data
 

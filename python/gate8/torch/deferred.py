@@ -14,7 +14,7 @@ from gate8.torch.internals import eager
 _PROPERTIES = "shape ndim dtype device layout is_cpu is_cuda is_meta is_sparse is_quantized"
 _METHODS = "size dim numel nelement element_size is_floating_point is_complex __len__ __hash__"
 # What can be asked of a tensor that has no values.
-_METADATA = frozenset(
+METADATA = frozenset(
     [getattr(Tensor, name).__get__ for name in _PROPERTIES.split()]
     + [getattr(Tensor, name) for name in _METHODS.split()]
 )
@@ -25,7 +25,7 @@ _TAKES_TYPE_FROM = {
     Tensor.to: 1,
     Tensor.type_as: 1,
 }
-_NEEDS_NO_VALUES = frozenset({*_METADATA, *_TAKES_TYPE_FROM})
+_NEEDS_NO_VALUES = frozenset({*METADATA, *_TAKES_TYPE_FROM})
 
 
 class WeightLike(Tensor):
@@ -72,7 +72,7 @@ class Deferred(WeightLike):
         if index < len(args) and isinstance(args[index], Deferred):
             example = torch.empty(0, dtype=torch.float32, device=args[index].device)
             return function(*args[:index], example, *args[index + 1 :], **kwargs)
-        if function in _METADATA:
+        if function in METADATA:
             with eager.plain_tensors():
                 return function(*args, **kwargs)
         return cls.compute(function, args, kwargs)

@@ -2,8 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -11,7 +10,7 @@ from torch import Tensor, from_numpy, is_grad_enabled
 
 from gate8 import _core
 from gate8.errors import Error
-from gate8.graph import Array, Port
+from gate8.graph import Array, Graph, Port, packed_only
 from gate8.torch import storage
 from gate8.torch.abstract_layer import AbstractLayer
 from gate8.torch.deferred import WeightLike
@@ -47,23 +46,26 @@ def _watch(layer: AbstractLayer, name: str) -> _Watched:
 class Executor:
     """Runs a layer's engine, or a `runner` in its place, until one of its tensors changes."""
 
-    def __init__(self, layer: AbstractLayer, runner: Runner | None) -> None:
-        self._graph = layer.to_graph()
-        self.names = frozenset(self._graph.constants) - set(layer.graph_template().constants)
+    def __init__(self, layer: AbstractLayer, runner: Runner | None, lean: bool = False) -> None:
+        """With `lean`, the engine keeps its weights only as they are packed."""
+        graph = layer.to_graph()
+        self._ports, self._node_count = graph.inputs, len(graph.nodes)
+        self.names = frozenset(graph.constants) - set(layer.graph_template().constants)
         tensors = [layer.own_tensor(name) for name in self.names]
         self._parameters = [tensor for tensor in tensors if tensor.is_floating_point()]
         self._watched = tuple(_watch(layer, name) for name in {*self.names, *layer.weight_shapes})
         self._versions = self._versions_now()
         self._variants: dict[tuple[str, ...], FastPath] = {}
         self.is_float = not storage.has_integers(layer) and runner is None
-        self._runner = runner or self.engine.run
+        self.engine: _core.Engine | None = None
         # `Layer.run_graph` without gradients, all in C. It gives None unless the inputs are dense
         # and of the right type, and the layer's tensors are unchanged.
-        self.fast_path: FastPath = _no_fast_path if runner else self._make_fast_path(self.engine)
-
-    @cached_property
-    def engine(self) -> _core.Engine:
-        return self._graph.build()
+        self.fast_path: FastPath = _no_fast_path
+        if runner is None:
+            self.engine = packed_only(graph.build()) if lean else graph.build()
+            runner, self.fast_path = self.engine.run, self._make_fast_path(self.engine)
+        self._runner = runner
+        self._has_variants = not lean and self.fast_path is not _no_fast_path
 
     def is_stale(self) -> bool:
         """Whether a tensor was written to, or replaced as `torch.func.functional_call` does it."""
@@ -72,10 +74,11 @@ class Executor:
 
     def fast_path_with(self, *flags: str) -> FastPath:
         """`fast_path`, with these attributes of each node set to 1."""
-        if flags not in self._variants and self.fast_path is not _no_fast_path:
-            ones = dict.fromkeys(flags, 1)
-            nodes = [replace(one, attributes=one.attributes | ones) for one in self._graph.nodes]
-            self._variants[flags] = self._make_fast_path(replace(self._graph, nodes=nodes).build())
+        if flags not in self._variants and self._has_variants and self.engine is not None:
+            graph = Graph.of(self.engine)
+            for node in graph.nodes:
+                node.attributes |= dict.fromkeys(flags, 1)
+            self._variants[flags] = self._make_fast_path(graph.build(release=True))
         return self._variants.get(flags, _no_fast_path)
 
     def needs_gradients(self, inputs: Sequence[object]) -> bool:
@@ -84,7 +87,7 @@ class Executor:
 
     def run(self, layer: AbstractLayer, inputs: Sequence[Any]) -> Sequence[Tensor]:
         """Checks and converts the inputs that `fast_path` declines, and runs on those."""
-        arrays = to_arrays(check_inputs(layer, self._graph.inputs, inputs))
+        arrays = to_arrays(check_inputs(layer, self._ports, inputs))
         try:
             outputs = tuple(map(from_numpy, self._runner(*arrays)))
         except Error as error:
@@ -111,7 +114,7 @@ class Executor:
     def _make_fast_path(self, engine: _core.Engine) -> FastPath:
         caller = _core.tensors.caller(
             engine.session(),
-            len(self._graph.nodes),
+            self._node_count,
             Tensor,
             eager.DLPACK_EXCHANGE,
             eager.VERSION,

@@ -100,7 +100,7 @@ class ModulePair:
         self._reference = reference
         ours = _layers_by_name(self._reference)
         self._counterparts = {
-            name: layer.to_graph().build()
+            name: layer
             for name, layer in _layers_by_name(quantized).items()
             if name in ours and ours[name].weight_shapes == layer.weight_shapes
         }
@@ -108,12 +108,12 @@ class ModulePair:
         self.names = set(self._counterparts)
 
     def alone(self, names: Collection[str]) -> ModuleFrontEnd:
-        engines = self._originals | {name: self._counterparts[name] for name in names}
+        engines = self._originals | {name: self._counterpart(name) for name in names}
         return ModuleFrontEnd(running_on(self._reference, engines))
 
     def side_by_side(self, listener: LayerListener) -> ModuleFrontEnd:
         def both(name: str, layer: Layer) -> Callable[..., tuple[Array, ...]]:
-            engine, counterpart = self._originals[name], self._counterparts[name]
+            engine, counterpart = self._originals[name], self._counterpart(name)
             node = [node for node in layer.graph_template().nodes if any(node.products())][-1]
             node.name = name
 
@@ -129,6 +129,9 @@ class ModulePair:
             if name in self._counterparts:
                 layer.run_through(both(name, layer))
         return ModuleFrontEnd(model)
+
+    def _counterpart(self, name: str) -> _core.Engine:
+        return self._counterparts[name].to_graph().build()
 
 
 def copy_sharing_weights(model: nn.Module) -> nn.Module:
@@ -189,7 +192,7 @@ def layer_records(model: nn.Module, by_product: bool) -> list[LayerRecord]:
     """A record for each layer with weights of a float, QAT or quantized model, in its order."""
     model = eager.unwrap(model)
     if not layers(model):
-        model = swap(model)
+        model = swap(model, borrows=True)
     others = {other.module: other for other in unsupported_layers(model)}
     counted: set[int] = set()
     records = []
@@ -220,7 +223,9 @@ def _layers_by_name(model: nn.Module) -> dict[str, Layer]:
 
 def _swapped(module: nn.Module, replay: Callable[[FrontEnd], None]) -> nn.Module:
     """A copy with our layers, and with one for each call that takes a weight over the data."""
-    model = swap(module)
+    model = swap(module, borrows=True)
+    for layer in weighted_layers(model):
+        layer.layer_is_lean = True
     if not layers(module):
         weight_calls.attach(model)
         probe = ModuleFrontEnd(in_eval_mode(copy_sharing_weights(model)))
@@ -232,8 +237,12 @@ def _swapped(module: nn.Module, replay: Callable[[FrontEnd], None]) -> nn.Module
 
 def _pair_with_export(reference: nn.Module, exported: Model) -> GraphPair:
     """The reference is the exported graph with the module's weights put back, if all fit."""
-    graph = Graph.of(exported.engine)
-    originals = match_layers(graph, [layer.to_graph() for layer in weighted_layers(reference)])
-    if len(originals) < sum(any(node.products()) for node in graph.nodes):
-        return GraphPair(Graph(), graph)
-    return GraphPair(with_substitutes(graph, originals), graph)
+
+    def in_float() -> Graph:
+        graph = Graph.of(exported.engine)
+        originals = match_layers(graph, [layer.to_graph() for layer in weighted_layers(reference)])
+        if len(originals) < sum(any(node.products()) for node in graph.nodes):
+            return Graph()
+        return with_substitutes(graph, originals)
+
+    return GraphPair(in_float, exported.engine)

@@ -1,5 +1,6 @@
 """Quantizing a module, layer by layer."""
 
+import weakref
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
@@ -14,14 +15,16 @@ from gate8.calibration.quantizer import (
     HoldBack,
     Observer,
     Precisions,
-    Tuner,
     complain_of_float,
     quantize_engine,
 )
+from gate8.calibration.replaying import AnyTuner, CallKeeper, tuner_of
+from gate8.calibration.spool import Spool
 from gate8.errors import Error
 from gate8.graph import Graph
 from gate8.options import ALL_METHODS, FLOAT, Method, Options, Precision, precision_of
 from gate8.torch import storage, weight_calls
+from gate8.torch.borrowed import Borrowed, make_own
 from gate8.torch.front_end import (
     ModuleFrontEnd,
     copy_sharing_weights,
@@ -36,17 +39,18 @@ from gate8.torch.swap import layers, swap, unsupported_layers
 from gate8.torch.training.calibrated_start import start_from
 from gate8.torch.weight_calls.call_layer import CallLayer
 
+_RESULT_BYTES = 1 << 20  # of quantized layers that a search has tried; the rest go to a file
+
 
 class ModuleQuantizer:
     """The `Quantizer` of a `torch.nn.Module`."""
 
     def __init__(self, model: nn.Module, chosen: Options) -> None:
         require_float(model, "quantize")
-        self._model = swap(model)
+        self._model = swap(model, borrows=True)
         weight_calls.attach(self._model)
         self._options = chosen
-        self._observers: dict[str, Observer] = {}
-        self._tuners: dict[str, Tuner] = {}
+        self._tuners: dict[str, AnyTuner] = {}
 
     def layers(self) -> list[options.Layer]:
         return matchable_layers(self._model)
@@ -55,8 +59,13 @@ class ModuleQuantizer:
         precisions = self._options.assign(self.layers())
         observing = copy_sharing_weights(self._model)
 
+        # Keeping calls saves memory and costs time, of which a search has to spend much anyway.
+        kind = Observer if self._options.min_snr_db is None else CallKeeper
+        observers: dict[str, Observer | CallKeeper] = {}
+        results = Spool[bytes](_RESULT_BYTES)
+
         def start_observing(layer: Layer, precision: Precisions) -> None:
-            observer = self._observers[layer.layer_name] = Observer(layer.to_engine(), precision)
+            observer = observers[layer.layer_name] = kind(layer.to_engine(), precision)
             layer.run_through(observer.run)
 
         for layer in weighted_layers(observing):
@@ -67,31 +76,35 @@ class ModuleQuantizer:
         take_findings(observing, self._model)
         ModuleFrontEnd(observing).discard()
         for layer in weighted_layers(self._model):
-            if observer := self._observers.get(layer.layer_name):
+            if observer := observers.get(layer.layer_name):
                 # What the data says about rounding differs from layer to layer, and would undo a
                 # tie. A weight that the model assigns is rounded to nearest each time.
                 rounds_to_nearest = layer.tied_layers or layer.weights_are_assigned
                 methods = self._options.methods & (
                     Method.CLIP if rounds_to_nearest else ALL_METHODS
                 )
-                self._tuners[layer.layer_name] = Tuner(observer, methods)
-        return any(observer.runs for observer in self._observers.values())
+                self._tuners[layer.layer_name] = tuner_of(observer, methods, results)
+        return any(tuner.observer.runs for tuner in self._tuners.values())
 
-    def tuners(self, hold_back: HoldBack | None = None) -> dict[str, Tuner]:
+    def tuners(self, hold_back: HoldBack | None = None) -> dict[str, AnyTuner]:
         return {name: tuner.holding_back(hold_back) for name, tuner in self._tuners.items()}
 
     def run_on(self, engines: Mapping[str, _core.Engine]) -> ModuleFrontEnd:
-        floats = {name: observer.engine for name, observer in self._observers.items()}
+        floats = {name: tuner.observer.engine for name, tuner in self._tuners.items()}
         return ModuleFrontEnd(running_on(self._model, {**floats, **engines}))
 
     def build(self, precisions: Mapping[str, Precision]) -> ModuleFrontEnd:
         complain_of_unsupported(self._model, precisions, self._options.strict)
         result, originals = copy_sharing_weights(self._model), weighted_layers(self._model)
+        borrowed = [weakref.ref(one) for one in result.parameters() if type(one) is Borrowed]
         for original, layer in zip(originals, weighted_layers(result), strict=True):
             if storage.is_empty(original):
                 storage.await_checkpoint(layer, precisions.get(layer.layer_name, FLOAT))
             else:
                 layer.adopt_graph(self._quantize(original, precisions))
+        for reference in borrowed:
+            if (still_in_use := reference()) is not None:
+                make_own(still_in_use)
         weight_calls.set_precisions(result, precisions, self._options.strict)
         weight_calls.quantize(result)
         return ModuleFrontEnd(result)
@@ -108,7 +121,7 @@ class ModuleQuantizer:
                 return quantize_in_blocks(layer.to_graph(), quantize)
             return Graph.of(quantize(layer.to_graph().build()))
         if not (is_static and self._is_only_read(layer)):
-            return Graph.of(quantize_engine(tuner, own, strict=strict))
+            return Graph.of(quantize_engine(tuner.live(), own, strict=strict))
         graph = Graph.of(quantize_engine(tuner.observer.engine, _dynamic(own), strict=strict))
         for node in graph.nodes:
             node.attributes["activations"] = 32
@@ -128,11 +141,11 @@ class ModuleQuantizer:
                 layer.start_training(list(own.values()), self._options.strict)
             if isinstance(layer, CallLayer) and not layer.description.same_matrix:
                 layer.description = replace(layer.description, from_float=True)
-            start_from(layer, tuner, own, layer.layer_name in read)
+            start_from(layer, tuner.live(), own, layer.layer_name in read)
 
     def _is_only_read(self, layer: Layer) -> bool:
         """Whether the data never called the layer, but the model read its weight."""
-        return layer.weight_was_read and not self._observers[layer.layer_name].counts().any()
+        return layer.weight_was_read and not self._tuners[layer.layer_name].observer.counts().any()
 
 
 def own_precisions(layer: Layer, precisions: Mapping[str, Precision]) -> dict[str, Precision]:

@@ -11,6 +11,7 @@ from torch.nn.utils import parametrize
 
 from gate8.errors import Error
 from gate8.torch import whole_checkpoints
+from gate8.torch.borrowed import can_borrow
 from gate8.torch.copying import Model, copy_model, in_eval_mode
 from gate8.torch.internals import eager
 from gate8.torch.layers import attention, convolution, embedding, linear, normalization, recurrent
@@ -54,11 +55,12 @@ class Unsupported:
     reason: str
 
 
-def swap(model: Model, *, for_training: bool = False) -> Model:
+def swap(model: Model, *, for_training: bool = False, borrows: bool = False) -> Model:
     """A copy of `model` in eval mode, in which every layer that we know is one of ours.
 
     Layers that are ours already stay as they are. Pruning and `weight_norm` are made permanent,
-    unless the copy is `for_training`; then it may also be on any device.
+    unless the copy is `for_training`; then it may also be on any device. A copy that
+    `borrows` its layers' weights from `model` must not reach the user.
     """
     if not isinstance(model, nn.Module):
         raise Error(f"the model must be a torch.nn.Module, not {type(model).__name__}")
@@ -66,7 +68,9 @@ def swap(model: Model, *, for_training: bool = False) -> Model:
     for name, module in _named_modules(inner):
         _check(name, module, for_training)
     _require_swappable(inner)
-    swapped = in_eval_mode(copy_model(inner))
+    known = [module for module in inner.modules() if borrows and _family(module)]
+    weights = (one for module in known for one in module.parameters(recurse=False))
+    swapped = in_eval_mode(copy_model(inner, borrowing=filter(can_borrow, weights)))
     with torch.inference_mode(False):
         for name, module in _named_modules(swapped):
             eager.leave_fused_paths(module)

@@ -378,3 +378,35 @@ def test_train_and_apply_need_not_return_the_module(quantize):
 
     model, x = Forgetful(nn.Linear(16, 16)), torch.randn(9, 16)
     assert snr_db(model(x), quantize(model, [x])(x)) > 30
+
+
+@pytest.mark.filterwarnings("ignore::gate8.QuantizationWarning")
+@pytest.mark.parametrize(
+    "weight_of",
+    [lambda net: net.layer.weight, lambda net: next(net.parameters()), lambda net: net.listed[0]],
+    ids=["attribute", "parameters", "list"],
+)
+def test_code_that_writes_to_a_weight_never_reaches_the_users_own(weight_of):
+    class Clamping(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layer = nn.Linear(32, 32)
+            self.listed = [self.layer.weight]
+
+        def forward(self, x):
+            weight_of(self).data.clamp_(-0.1, 0.1)
+            return self.layer(x)
+
+    model, data = Clamping(), list(torch.randn(4, 16, 32))
+    before = model.layer.weight.detach().clone()
+    gate8.compare(model, gate8.quantize(model, data, min_snr_db=10), data)
+    assert torch.equal(model.layer.weight, before)
+
+
+def test_the_result_shares_no_memory_with_the_float_model():
+    model = nn.Sequential(nn.Linear(32, 32), nn.Linear(32, 32))
+    model.listed = [model[1].weight]
+    quantized = gate8.quantize(model, overrides={"0": "float"})
+    held = [*quantized.parameters(), *quantized.listed]
+    assert all(type(one) is nn.Parameter for one in held)
+    assert {one.data_ptr() for one in held}.isdisjoint(x.data_ptr() for x in model.parameters())

@@ -10,6 +10,7 @@ import gate8
 from bench.cases import CASES, GruWithHidden, tensors_in
 from comparing import snr_db
 from gate8.calibration import spool
+from gate8.calibration.quantizer import Observer
 from small_graphs import chain, normal, streaming_gru
 
 
@@ -109,6 +110,32 @@ def test_long_data_is_spilled(monkeypatch):
     for data in (iter(batches), list(batches)):
         quantized = gate8.quantize(model, data, min_snr_db=50)
         assert snr_db(model(np.concatenate(batches)), quantized(np.concatenate(batches))) >= 50
+
+
+@pytest.mark.parametrize("calls", [2, 40])
+def test_keeping_a_layers_calls_in_place_of_an_observer_changes_no_bit(calls, monkeypatch):
+    class Stacked(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.lstm, self.head = nn.LSTM(64, 64, 2), nn.Linear(64, 256)
+
+        def forward(self, x):
+            return self.head(self.lstm(x)[0])
+
+    model, data = Stacked(), list(torch.randn(calls, 30, 1, 64))
+    monkeypatch.setattr("gate8.torch.quantizer._RESULT_BYTES", 30_000)
+    kept = gate8.quantize(model, data, min_snr_db=50)
+    monkeypatch.setattr("gate8.torch.quantizer.CallKeeper", Observer)
+    observed = gate8.quantize(model, data, min_snr_db=50)
+    assert str(gate8.report(kept)) == str(gate8.report(observed))
+    torch.testing.assert_close(kept.state_dict(), observed.state_dict(), rtol=0, atol=0)
+
+
+def test_a_search_names_the_input_that_holds_nan():
+    data = list(torch.randn(4, 2, 256))
+    data[2][0, 0] = torch.nan
+    with pytest.raises(gate8.Error, match="calibration input 2"):
+        gate8.quantize(nn.Linear(256, 256), data, scheme="static", min_snr_db=30)
 
 
 def test_state_that_a_function_passes_back_is_each_models_own():

@@ -1,5 +1,6 @@
-"""What a loaded model, an idle stream and the quantizing of a large table cost in memory."""
+"""What a loaded model, an idle stream, a large table, `compare` and the search cost in memory."""
 
+import platform
 import subprocess
 import sys
 
@@ -33,6 +34,35 @@ def growth(path, streams=0):
     """The bytes by which a fresh process grows: from loading, and from that many streams."""
     printed = subprocess.check_output([sys.executable, "-c", GROWTH, path, str(streams)])
     return map(int, printed.split())
+
+
+PEAK = """
+import ctypes, gc, sys, torch, gate8
+from torch import nn
+def status(key):
+    return 1024 * next(int(x.split()[1]) for x in open("/proc/self/status") if x.startswith(key))
+def job(layers, width):
+    torch.manual_seed(0)
+    model = nn.Sequential(*(nn.Linear(width, width, bias=False) for _ in range(layers)))
+    for layer in model:
+        nn.init.normal_(layer.weight, std=width**-0.5)
+    data = list(torch.randn(4, 12, width))
+    if sys.argv[1] == "graph":
+        model = gate8.export(model, (data[0],))
+    if sys.argv[2] == "search":
+        return lambda: gate8.quantize(model, data, min_snr_db=27)
+    quantized = gate8.quantize(model)
+    return lambda: gate8.compare(model, quantized, data)
+job(2, 32)()  # for the imports
+run = job(32, 512)
+gc.collect()
+ctypes.CDLL(None).malloc_trim(0)
+with open("/proc/self/clear_refs", "w") as file:
+    file.write("5")  # resets the peak
+before = status("VmRSS")
+run()
+print((status("VmHWM") - before) / (32 * 512 * 512 * 4))
+"""
 
 
 class Mixed(nn.Module):
@@ -101,6 +131,20 @@ def test_an_idle_stream_holds_little_more_than_its_state(tmp_path):
     gate8.export(gru, (torch.ones(1, 3, 64),), carry=True).save(tmp_path / "net.g8")
     _, streams = growth(tmp_path / "net.g8", 3000)
     assert streams / 3000 < 6000
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="reads /proc, and trims the heap")
+@pytest.mark.parametrize(
+    ("kind", "job", "sizes"),
+    [
+        ("module", "compare", 2),
+        ("module", "search", 2),
+        ("graph", "search", 2),
+        ("graph", "compare", 4),  # each engine that Python builds has its own float weights, twice
+    ],
+)
+def test_the_peak_is_a_few_times_the_float_models_size(kind, job, sizes):
+    assert float(subprocess.check_output([sys.executable, "-c", PEAK, kind, job])) < sizes
 
 
 @pytest.mark.parametrize("bits", [4, 8, 16, "float"])

@@ -61,6 +61,7 @@ class Layer(AbstractLayer):
     layer_executor: _Executor | None  # made on first use
     # What calibration found: the model's code sets a weight, and to other values from call to call.
     weights_are_assigned = weights_vary = False
+    layer_is_lean = False  # in a copy that is only measured: its engine saves memory, and not time
 
     def become_layer(self, name: str) -> None:
         """Stands in for `__init__`, once the module has its new class."""
@@ -135,7 +136,8 @@ class Layer(AbstractLayer):
 
     def to_engine(self) -> _core.Engine:
         """The built `to_graph()`."""
-        return self.to_graph().build() if self.layer_trainer else self._current_executor().engine
+        engine = None if self.layer_trainer else self._current_executor().engine
+        return engine or self.to_graph().build()
 
     def run_through(self, runner: Runner | None) -> None:
         """Run on `runner` in place of the engine; None undoes that."""
@@ -210,7 +212,7 @@ class Layer(AbstractLayer):
         if self.layer_executor is None or self.layer_executor.is_stale():
             self._follow_weights()
         if self.layer_executor is None or self.layer_executor.is_stale():
-            self.layer_executor = _Executor(self, self.layer_runner)
+            self.layer_executor = _Executor(self, self.layer_runner, self.layer_is_lean)
         return self.layer_executor
 
     def _has_assigned_weights(self) -> bool:

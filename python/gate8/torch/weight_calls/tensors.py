@@ -16,6 +16,7 @@ from torch import Tensor, is_grad_enabled, nn
 from torch.compiler import is_dynamo_compiling
 
 from gate8.containers import instances_in, map_instances
+from gate8.torch.borrowed import make_own
 from gate8.torch.deferred import Deferred, resolved
 from gate8.torch.internals.eager import (
     PlainAsParameter,
@@ -94,6 +95,7 @@ _OURS = ("origin", "is_parameter")
 
 def track(tensor: Tensor, origin: Origin, kind: type[Weight] = Weight) -> Tensor:
     """Makes the tensor itself a `Weight`, unless it is of a class of the user's."""
+    make_own(tensor)
     if type(tensor) is nn.Parameter:
         vars(tensor)["is_parameter"] = True
     elif type(tensor) not in (Tensor, Weight, IdleWeight):
