@@ -416,3 +416,23 @@ def test_a_bias_is_left_plain_once_it_has_met_activations():
     small = gate8.quantize(Calling(lambda w, v, x: (x + v) @ w.t(), bare=True))
     small(rows())
     assert type(small.v) is type(copy.deepcopy(small).v) is nn.Parameter
+
+
+def test_a_call_that_is_repeated_takes_the_short_way(monkeypatch):
+    class Indexing(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.decay, self.conv = nn.Parameter(torch.randn(16, 8)), nn.Conv1d(16, 16, 3)
+
+        def forward(self, x, start):
+            x = functional.conv1d(x, self.conv.weight, self.conv.bias, padding=1)
+            return self.decay[None, ..., start : start + 4] * x
+
+    model, x = Indexing(), torch.randn(2, 16, 4)
+    small = gate8.quantize(model)
+    with torch.no_grad():
+        for start in (0, 3, 0, 3):
+            small(x, start)
+        monkeypatch.delattr("gate8.torch.weight_calls.tensors._dispatch")
+        for start in (0, 3):
+            assert snr_db(model(x, start), small(x, start)) > 35

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
+from types import EllipsisType, NoneType
 from typing import Any, Protocol
 
 import torch
@@ -20,7 +21,8 @@ from gate8.torch.weight_calls.layout import Layout
 Repeat = Callable[[Any, Any, dict[str, Any]], Any]
 
 _MOST_REMEMBERED = 256
-_SIMPLE = frozenset({int, float, bool, str, type(None), torch.dtype, torch.device})
+_SIMPLE = frozenset({int, float, bool, str, NoneType, EllipsisType, torch.dtype, torch.device})
+_INDICES = frozenset({int, NoneType, EllipsisType})
 _SEQUENCES = frozenset({tuple, list, torch.Size})
 
 
@@ -132,8 +134,24 @@ def call_key(
         elif isinstance(value, Tracked):
             key.append(origin := value.origin)
             first = first or origin
-        elif kind in _SEQUENCES and all(type(item) is int for item in value):
-            key.append((kind, *value))
+        elif (index := _index_key(value)) is not None:
+            key.append(index)
         else:
             return None, None
     return first, tuple(key)
+
+
+def _index_key(value: Any) -> object:
+    """Of sizes, or of an index such as `None, :, 1:`. None for anything else."""
+    kind = type(value)
+    if kind is slice:
+        parts = value.start, value.stop, value.step
+        return (slice, *parts) if _INDICES.issuperset(map(type, parts)) else None
+    if kind not in _SEQUENCES:
+        return None
+    key = [kind]
+    for item in value:
+        if type(item) not in _INDICES and (item := _index_key(item)) is None:
+            return None
+        key.append(item)
+    return tuple(key)

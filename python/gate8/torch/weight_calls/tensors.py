@@ -219,13 +219,19 @@ def _on_layers(
         if not all(one.origin.sources[0].has_new_calls for one in tracked):
             return None
         return call_without_dispatch(function, args, kwargs)
-    result = None
-    with plain_tensors():
-        if function in layer_functions.RUNNERS:
-            result = layer_functions.RUNNERS[function](*args, **kwargs)
-        if result is None and role is Role.MULTIPLIES:
+    result = _run_as_layer(function, args, kwargs) if function in layer_functions.RUNNERS else None
+    if result is not None and not is_capturing():
+        _remember(function, args, kwargs, _run_as_layer)
+    if result is None and role is Role.MULTIPLIES:
+        with plain_tensors():
             result = products.serve(function, args, kwargs)
     return result
+
+
+def _run_as_layer(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """The `Repeat` of a function that is a layer's own, such as `F.conv1d`."""
+    with plain_tensors():
+        return layer_functions.RUNNERS[function](*args, **kwargs)
 
 
 def _constants_among(tensors: list[Tensor]) -> dict[int, Tensor]:
