@@ -83,6 +83,14 @@ def remove_buffers(layer: AbstractLayer) -> None:
         eager.own_buffers(layer).pop(name, None)
 
 
+def count_use(layer: AbstractLayer, kind: int) -> int:
+    """Adds one to the `CALLS` or the `READS`, and returns their number."""
+    uses = layer.own_tensor(USES)
+    counts: Any = uses.numpy() if uses.is_cpu else uses  # NumPy takes a tenth of the time
+    counts[kind] += 1
+    return int(counts[kind])
+
+
 def read_ranges(layer: AbstractLayer) -> list[Range]:
     """For each weight."""
     held = eager.own_buffers(layer).get(RANGE_WEIGHT)  # a pickle of release 0.1 has none

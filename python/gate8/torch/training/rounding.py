@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from gate8._core import ACTIVATION16_MAX, SCALE_FLOOR, WEIGHT_LIMITS
+from gate8.torch.internals import eager
 
 
 class _Substitute(torch.autograd.Function):
@@ -21,7 +22,7 @@ class _Substitute(torch.autograd.Function):
         return gradient if context.passes is None else gradient * context.passes, None, None
 
 
-_substitute: Any = _Substitute.apply
+_substitute = eager.direct_apply(_Substitute)
 
 
 def straight_through(source: Tensor, value: Tensor, passes: Tensor | None = None) -> Tensor:

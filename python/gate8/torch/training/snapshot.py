@@ -1,6 +1,7 @@
 """A tensor as it was at one moment, with all that is computed from it between optimizer steps."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 
 import numpy as np
@@ -37,7 +38,7 @@ class Snapshot:
         self._shape = array.shape
         self._bytes = bytearray(array.data)
         copied = np.frombuffer(self._bytes, np.float32).reshape(array.shape)
-        with torch.inference_mode(False):  # a later call, with gradients, may use this snapshot
+        with _outside_inference():
             self._floats = masks.apply(mask, layout(torch.from_numpy(copied))).contiguous()
         self.constant: Constant = self._floats.numpy()
         self.scale: Array | None = None
@@ -54,8 +55,12 @@ class Snapshot:
         """The floats that `constant` stands for, in the operator's layout."""
         if self.scale is None:
             return self._floats
+        if isinstance(self.constant, np.ndarray) and self._fit is None:  # quicker than PyTorch
+            floats = self.constant * self.scale.reshape(-1, *[1] * (self.constant.ndim - 1))
+            with _outside_inference():
+                return torch.from_numpy(floats)
         integers, scale = storage.to_tensor(self.constant), torch.from_numpy(self.scale)
-        with torch.inference_mode(False):
+        with _outside_inference():
             rounded = storage.to_floats(integers, scale, tuple(self._floats.shape))
             return self._fit.undo_balance(rounded) if self._fit else rounded
 
@@ -63,6 +68,11 @@ class Snapshot:
     def transposed(self) -> "_core.TransposedWeight":
         """`values`, packed for the backward pass through time."""
         return _core.training.transpose(self.values.numpy())
+
+
+def _outside_inference() -> AbstractContextManager[object]:
+    """A later call, with gradients, may use a snapshot's tensors."""
+    return torch.inference_mode(False) if torch.is_inference_mode_enabled() else nullcontext()
 
 
 def _bytes_of(mask: Tensor | None) -> bytes | None:

@@ -30,6 +30,7 @@ _WHOLE_TABLE = 4  # up to this many rows for each index, rounding all is cheaper
 _TABLES = ("Embedding", "EmbeddingBag")
 
 Rounding = dict[str, Activations]  # by the name of the product's weight
+NodeProducts = list[tuple[int, list[str]]]  # as `Node.products` gives them
 Values = dict[str, Any]  # tensors or None, by their names in the template
 
 
@@ -72,7 +73,7 @@ class Trainer:
 
     def forget(self) -> None:
         """Drop all that was computed from the layer's settings and tensors."""
-        self._template: Graph | None = None
+        self._template: _Template | None = None
         self._fits: dict[str, tuple[object, Fit]] = {}  # with the versions of their buffers
         self._snapshots: dict[str, Snapshot] = {}
         self._engines: dict[tuple[int, bool], tuple[object, _core.Engine]] = {}
@@ -161,7 +162,7 @@ class Trainer:
     def note_read(self, layer: AbstractLayer) -> None:
         """The model's own code has read a weight of the layer, which so counts as reached."""
         if self._observes(layer):
-            layer.own_tensor(USES)[READS] += 1
+            buffers.count_use(layer, READS)
 
     def fake_quantized(self, layer: AbstractLayer, name: str) -> Tensor:
         """What a weight's integers stand for, with a gradient that passes straight through."""
@@ -174,34 +175,37 @@ class Trainer:
         """As `Layer.run_graph`."""
         if self.pruner:
             self.pruner.count_layer_call(layer)
-        template = self._template = self._template or layer.graph_template()
+        template = self._template = self._template or _Template(layer.graph_template())
+        graph = template.graph
         with eager.plain_tensors():
-            values: Values = {n: layer.own_tensor(n) for n in storage.tensor_names(template)}
+            values: Values = {name: layer.own_tensor(name) for name in template.tensor_names}
             device = next(iter(values.values())).device
-            checked = execution.check_inputs(layer, template.inputs, inputs, device)
-            values |= {port.value: x for port, x in zip(template.inputs, checked, strict=True)}
-            values |= {n: torch.as_tensor(a, device=device) for n, a in template.constants.items()}
+            checked = execution.check_inputs(layer, graph.inputs, inputs, device)
+            values |= {port.value: x for port, x in zip(graph.inputs, checked, strict=True)}
+            values |= {n: torch.as_tensor(a, device=device) for n, a in graph.constants.items()}
             try:
                 with eager.without_autocast(device):
                     self._run_nodes(layer, template, values, device.type == "cpu")
             except Error as error:
                 raise layer.located(error) from None
-        return [values[port.value] for port in template.outputs]
+        return [values[port.value] for port in graph.outputs]
 
     def _run_nodes(
-        self, layer: AbstractLayer, template: Graph, values: Values, on_cpu: bool
+        self, layer: AbstractLayer, template: "_Template", values: Values, on_cpu: bool
     ) -> None:
-        rounding = self._rounding_of_call(layer, [values[port.value] for port in template.inputs])
+        rounding = self._rounding_of_call(
+            layer, [values[port.value] for port in template.graph.inputs]
+        )
         checks_clipping = self._trains_in_eval_mode(layer, values)
         observes = self._observes(layer) or checks_clipping
         observed: dict[str, list[Tensor]] = {}
-        for position, node in enumerate(template.nodes):
+        for position, node in enumerate(template.graph.nodes):
             if position and layer.training and layer.dropout:  # between recurrent layers
                 dropout: Any = layer.dropout
                 values[node.inputs[0]] = functional.dropout(values[node.inputs[0]], dropout)
             if node.op in _TABLES:
                 node = _gather_rows(layer, node, values)
-            bound = _BoundNode(position, node, values, rounding)
+            bound = _BoundNode(position, node, template.products[position], values, rounding)
             if on_cpu and not self.simulates and node.op == "Embedding":
                 # Its outputs are the rounded weights themselves, so it needs no engine.
                 outputs, taken = self._simulate(layer, bound, exact_weights=True)
@@ -316,9 +320,9 @@ class Trainer:
     ) -> tuple[_core.Engine, list[str]]:
         """An engine for the one node, and the values to feed it."""
         assert self._template is not None
-        held = storage.tensor_names(self._template)
+        held, constants = self._template.tensor_names, self._template.graph.constants
         names = [name for name in bound.node.inputs if name]
-        fed = [name for name in names if name not in held and name not in self._template.constants]
+        fed = [name for name in names if name not in held and name not in constants]
         key = [
             (self._snapshot(layer, name, bound.values[name]), bound.rounding.get(name))
             for name in names
@@ -362,7 +366,7 @@ class Trainer:
 
     def _has_ranges(self) -> bool:
         """A table has none, whatever its scheme."""
-        return self.is_static and any(bits.activations != 32 for bits in self._bits.values())
+        return any(bits.activations != 32 for bits in self._bits.values()) and self.is_static
 
     def _is_only_read(self, layer: AbstractLayer) -> bool:
         if not self.is_static:
@@ -372,8 +376,9 @@ class Trainer:
 
     def _rounding(self, layer: AbstractLayer) -> Rounding:
         """A static product that has no range yet is dynamic."""
-        is_only_read = self._is_only_read(layer)
-        known = buffers.read_ranges(layer) if self._has_ranges() else None
+        rounds_rows = any(granted.activations != 32 for granted in self._bits.values())
+        is_only_read = rounds_rows and self._is_only_read(layer)
+        known = buffers.read_ranges(layer) if rounds_rows and self.is_static else None
         rounding = {}
         for position, (name, granted) in enumerate(self._bits.items()):
             bits = 32 if is_only_read or not self.rounds else granted.activations
@@ -412,7 +417,7 @@ class Trainer:
         return follows and USES in eager.own_buffers(layer)
 
     def _observe(self, layer: AbstractLayer, observed: Mapping[str, list[Tensor]]) -> None:
-        calls = int(layer.own_tensor(USES)[CALLS].add_(1))
+        calls = buffers.count_use(layer, CALLS)
         if not self._has_ranges():
             return
         known = buffers.read_ranges(layer)
@@ -424,16 +429,27 @@ class Trainer:
         buffers.write_ranges(layer, known)
 
 
+class _Template:
+    """A layer's graph template, with what each call needs to know of it."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.tensor_names = storage.tensor_names(graph)
+        self.products = [list(node.products()) for node in graph.nodes]
+
+
 class _BoundNode:
     """One node of the template, with the values of one call."""
 
-    def __init__(self, position: int, node: Node, values: Values, rounding: Rounding) -> None:
+    def __init__(
+        self, position: int, node: Node, products: NodeProducts, values: Values, rounding: Rounding
+    ) -> None:
         self.position = position
         self.node = node
         self.values = values
         self.rounding = rounding
         self.inputs: list[Any] = [values.get(name) for name in node.inputs]
-        self.products = list(node.products())
+        self.products = products
 
 
 def _check_indices(indices: Iterable[int], rows: int) -> None:
