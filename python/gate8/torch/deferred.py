@@ -1,6 +1,7 @@
 """Tensors that stand for a weight, and fetch its values only when something needs them."""
 
 import copy
+import sys
 from collections.abc import Sequence
 from typing import Any, NoReturn, Self
 
@@ -36,7 +37,7 @@ class WeightLike(Tensor):
         raise NotImplementedError
 
 
-class Deferred(WeightLike):
+class Deferred(WeightLike, eager.PlainAsParameter):
     """A float32 tensor with a shape and no memory. Any use of its values goes to `resolve`.
 
     Code below Python, such as a TorchScript function, gets those of `values_below_python`.
@@ -89,6 +90,21 @@ class Deferred(WeightLike):
     ) -> Any:
         args, kwargs = map_instances((args, kwargs), Deferred, lambda x: x.values_below_python())
         return operator(*args, **(kwargs or {}))
+
+    def detach(self) -> Tensor:
+        """`nn.Parameter` gets the values in a tensor of this class, and makes that one its own."""
+        values = super().detach()
+        if sys._getframe(1).f_code is not eager.PARAMETER_CONSTRUCTOR:
+            return values
+        with eager.plain_tensors():
+            values = values.detach()
+
+        def set_requires_grad(requires_grad: bool) -> Tensor:
+            values.requires_grad, values.__class__ = requires_grad, type(self)
+            return values
+
+        vars(values)["requires_grad_"] = set_requires_grad
+        return values
 
     def __call__(self) -> NoReturn:
         raise not_a_method()

@@ -52,6 +52,23 @@ def test_weight_dropout_is_quantized_without_its_last_mask(form, scheme):
     assert_same_bits((y, y), (small(x), loaded(x)))
 
 
+@pytest.mark.parametrize("scheme", SCHEMES)
+@pytest.mark.parametrize("requires_grad", [True, False])
+def test_the_model_may_make_a_parameter_of_a_layers_weight(scheme, requires_grad):
+    class Rewrapping(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.fc = nn.Linear(32, 32)
+
+        def forward(self, x):
+            made = nn.Parameter(self.fc.weight, requires_grad)
+            assert type(made) is nn.Parameter and made.requires_grad == requires_grad
+            return self.fc(x) + x @ made
+
+    model, x = Rewrapping(), torch.randn(200, 32)
+    assert snr_db(model(x), quantized(model, scheme, [x])(x)) > 35
+
+
 @pytest.mark.parametrize("form", FORMS)
 def test_weight_dropout_exports_as_integers(form):
     small, x = gate8.quantize(Dropped(form)), torch.randn(6, 2, 16)

@@ -244,6 +244,18 @@ def test_parameter_of_the_subclass_is_plain():
     assert type(nn.Parameter(torch.zeros(2).as_subclass(eager.PlainAsParameter))) is nn.Parameter
 
 
+def test_the_constructor_of_parameters_asks_a_subclass_to_detach():
+    callers = []
+
+    class Probe(torch.Tensor):
+        def detach(self):
+            callers.append(sys._getframe(1).f_code)
+            return super().detach()
+
+    nn.Parameter(torch.zeros(2).as_subclass(Probe))
+    assert callers == [eager.PARAMETER_CONSTRUCTOR]
+
+
 def test_alias_means_the_same_storage():
     x = torch.zeros(4)
     assert eager.is_alias(x[2:], x) and not eager.is_alias(x.clone(), x)

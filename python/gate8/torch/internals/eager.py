@@ -24,6 +24,9 @@ ConvBase = nn.modules.conv._ConvNd
 # On the stack whenever a module is being called.
 MODULE_CALL = nn.Module._call_impl.__code__
 
+# It asks a subclass's `detach` for another of the same class.
+PARAMETER_CONSTRUCTOR = nn.Parameter.__new__.__code__
+
 # The module whose code puts the tensors of `torch.func.functional_call` in place.
 FUNCTIONAL_CALL_HOME = "torch.nn.utils._named_member_accessor"
 
