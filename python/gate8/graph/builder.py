@@ -50,12 +50,16 @@ class GraphBuilder:
         guard: str = "",
     ) -> list[str]:
         """Appends a node, and returns its outputs: fresh names like those in `outputs`."""
+        return self._append(Node(op, list(inputs), list(outputs), dict(attributes), name, guard))
+
+    def _append(self, node: Node) -> list[str]:
+        """The node's outputs are still the names that were asked for."""
         require_room(len(self.graph.nodes) + 1)
-        produced = [self.fresh(output) for output in outputs]
-        self.graph.nodes.append(Node(op, list(inputs), produced, dict(attributes), name, guard))
-        if op != "LoopBegin" and all(self.is_foldable(value) for value in inputs if value):
-            self._foldable.update(produced)
-        return produced
+        node.outputs = [self.fresh(output) for output in node.outputs]
+        self.graph.nodes.append(node)
+        if node.op != "LoopBegin" and all(map(self.is_foldable, filter(None, node.inputs))):
+            self._foldable.update(node.outputs)
+        return node.outputs
 
     def is_foldable(self, value: str) -> bool:
         """Whether a value depends on constants alone, so that simplifying makes it a constant."""

@@ -1,6 +1,6 @@
 """One ONNX node as its lowering sees it, and the graph that it is lowered into."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
@@ -78,25 +78,16 @@ class ImportedGraph(GraphBuilder):
             self._literals[key] = self.add_constant(name, contents)
         return self._literals[key]
 
-    def add_node(
-        self,
-        op: str,
-        inputs: Sequence[str],
-        outputs: Sequence[str],
-        attributes: Mapping[str, Attribute],
-        *,
-        name: str = "",
-        guard: str = "",
-    ) -> list[str]:
-        key = op, tuple(inputs), len(outputs), repr(attributes), guard
+    def _append(self, node: Node) -> list[str]:
+        key = node.op, tuple(node.inputs), len(node.outputs), repr(node.attributes), node.guard
         if key in self._folded:
             return list(self._folded[key])
-        produced = super().add_node(op, inputs, outputs, attributes, name=name, guard=guard)
-        if any(map(self.is_foldable, produced)) and not operators()[op].products:
+        produced = super()._append(node)
+        if any(map(self.is_foldable, produced)) and not operators()[node.op].products:
             self._folded[key] = list(produced)
-        self.producers.update(dict.fromkeys(produced, self.graph.nodes[-1]))
+        self.producers.update(dict.fromkeys(produced, node))
         for changing in self._changing:
-            if op not in ("Shape", "Size") and not changing.isdisjoint(inputs):
+            if node.op not in ("Shape", "Size") and not changing.isdisjoint(node.inputs):
                 changing.update(produced)
         return produced
 
