@@ -1,5 +1,7 @@
 """The six cases, and a model with a loop in Python, as people would deploy them."""
 
+import warnings
+
 import numpy as np
 import pytest
 import torch
@@ -29,9 +31,10 @@ def in_scheme(case, scheme):
         return gate8.convert(gate8.prepare_qat(module, case.calibration(2)))
     if scheme == "float":
         return module
-    return gate8.quantize(
-        module, case.calibration(2) if scheme == "static" else None, scheme=scheme
-    )
+    with warnings.catch_warnings():  # of so little data: the export must agree with any scales
+        warnings.simplefilter("ignore", gate8.QuantizationWarning)
+        data = case.calibration(2) if scheme == "static" else None
+        return gate8.quantize(module, data, scheme=scheme)
 
 
 @pytest.mark.parametrize("scheme", ["float", "dynamic", "static", "qat"])
