@@ -186,6 +186,33 @@ def test_a_side_that_cannot_be_exported_is_refused_when_it_comes(tmp_path):
     assert __file__.encode() not in exported.to_bytes()
 
 
+def test_giving_up_on_the_other_sides_is_a_warning_whose_cure_works():
+    def forward(_, x):
+        for length in range(30, 40):
+            if x.size(1) == length:
+                return x.lgamma()
+        return x * 3 if x.size(1) == 50 else x * 2
+
+    with pytest.warns(gate8.QuantizationWarning, match=r"test_sizes\.py.* 8 sides .*not tried"):
+        exported = gate8.export(Net(forward), torch.randn(2, 20))
+    with pytest.raises(gate8.Error, match="== 50.*export again with an example that has them"):
+        exported(torch.randn(2, 50))
+    with pytest.warns(gate8.QuantizationWarning, match="not tried"):
+        exported = gate8.export(Net(forward), torch.randn(2, 50))
+    assert_agrees(exported, Net(forward), torch.randn(3, 50))
+    with pytest.raises(gate8.Error, match="lgamma|shapes="):
+        gate8.export(Net(forward), torch.randn(2, 30))
+
+
+def test_the_elements_of_a_size_stay_free():
+    def forward(_, x):
+        return x.reshape(x.shape[:-1].numel(), 4) / x.size().numel() + x.numel() - torch.numel(x)
+
+    exported = gate8.export(Net(forward), torch.randn(2, 5, 4))
+    for shape in [(1, 1, 4), (3, 70, 4)]:
+        assert_agrees(exported, Net(forward), torch.randn(shape))
+
+
 def test_a_squeeze_that_would_change_the_result_is_refused_at_size_one():
     module = Net(lambda _, x: x.squeeze().sum(0))
     exported = gate8.export(module, torch.randn(2, 3))

@@ -36,8 +36,8 @@ def refusal_for(test: Test) -> str:
     line = shorten(location.describe_line(Path(location.file).name), 160, placeholder="...")
     condition = shorten(describe(test.condition.formula), 160, placeholder="...")
     return (
-        f"{line or 'the module'}: the export holds only where {condition}. For these sizes, "
-        "export again with an example that has them"
+        f"{line or 'the module'}: the export holds only where {condition}. If the module "
+        "takes these sizes, export again with an example that has them: that runs, or says why not"
     )
 
 

@@ -9,6 +9,7 @@ unless it is given something traced. Another thread may thus run the same functi
 import dis
 import functools
 import gc
+import itertools
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -32,8 +33,11 @@ _ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
 class CallHooks:
     """The functions of some namespaces, each with its redirected code."""
 
-    def __init__(self, replacements: Replacements) -> None:
-        self._replacements = replacements
+    def __init__(
+        self, replacements: Replacements, methods: Mapping[str, Callable[..., Any]]
+    ) -> None:
+        """`methods` take the place of those of their names, and get the object first."""
+        self._replacements, self._methods = replacements, methods
         self._namespaces: dict[int, dict[str, Any]] = {}
         self._code: dict[FunctionType, tuple[CodeType, CodeType]] = {}
 
@@ -77,6 +81,12 @@ class CallHooks:
                 constants.append(replacement)
                 _load_constant(stream, load, end, len(constants) - 1)
                 changed = True
+        if not self._methods.keys().isdisjoint(code.co_names):
+            for load, end in _method_loads(code):
+                if load.argval in self._methods:
+                    constants.append(self._methods[load.argval])
+                    _overwrite(stream, load, end, [*_constant(len(constants) - 1), ("SWAP", 2)])
+                    changed = True
         return code.replace(co_code=bytes(stream), co_consts=tuple(constants)) if changed else code
 
     def _may_replace(self, value: object, code: CodeType) -> bool:
@@ -167,12 +177,34 @@ def _start(instruction: dis.Instruction) -> tuple[int | None, int | None]:
     return (place.lineno, place.col_offset) if place else (None, None)
 
 
+def _method_loads(code: CodeType) -> Iterator[tuple[dis.Instruction, int]]:
+    """Those that leave a method and its object for a call, each with the offset where it ends."""
+    for load, following in itertools.pairwise(dis.get_instructions(code)):
+        if sys.version_info >= (3, 12):
+            is_method = load.opname == "LOAD_ATTR" and bool((load.arg or 0) & 1)
+        else:
+            is_method = load.opname == "LOAD_METHOD"
+        if is_method:
+            yield load, following.offset
+
+
+def _constant(index: int) -> list[tuple[str, int]]:
+    high = [("EXTENDED_ARG", index >> 8)] if index >> 8 else []
+    return [*high, ("LOAD_CONST", index & 0xFF)]
+
+
 def _load_constant(stream: bytearray, load: dis.Instruction, end: int, index: int) -> None:
-    """Overwrites a LOAD_GLOBAL, whose inline cache leaves room for four more instructions."""
-    words = [("EXTENDED_ARG", index >> 8)] if index >> 8 else []
-    words.append(("LOAD_CONST", index & 0xFF))
+    """Overwrites a LOAD_GLOBAL."""
+    words = _constant(index)
     if load.arg and load.arg & 1:  # it also pushes the NULL that goes with a callee
         words.insert(len(words) if sys.version_info >= (3, 13) else 0, ("PUSH_NULL", 0))
+    _overwrite(stream, load, end, words)
+
+
+def _overwrite(
+    stream: bytearray, load: dis.Instruction, end: int, words: list[tuple[str, int]]
+) -> None:
+    """The inline cache of a load leaves room for at least four more instructions."""
     start = load.offset - (2 if load.arg and load.arg > 0xFF else 0)
     words += [("NOP", 0)] * ((end - start) // 2 - len(words))
     stream[start:end] = bytes(byte for name, arg in words for byte in (dis.opmap[name], arg))

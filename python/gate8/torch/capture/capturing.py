@@ -187,16 +187,21 @@ class _Branches:
         failures = 0
         for count, sample in enumerate(self._other_sides()):
             if count == allowed:
-                broken = self._broken_by(self._check.refusal(sample))
-                warn(
-                    f"{broken.location if broken else 'the model'}: there are too many ways "
-                    "through the branches on sizes to store them all, so some sizes will be "
-                    "refused. Pad the input to a multiple of the strides first, or pass shapes=."
+                cause = "there are too many ways through the branches on sizes to store them all"
+                cure = "Pad the input to a multiple of the strides first, or pass shapes=."
+            elif failures == _MOST_FAILURES:
+                cause = (
+                    f"{failures} sides of branches on sizes could not be exported, and the rest "
                 )
-                return
-            failures += not self._add_branch(sample)
-            if failures == _MOST_FAILURES:
-                return
+                cause += "were not tried"
+                cure = "For sizes that you need, export again with an example that has them."
+            else:
+                failures += not self._add_branch(sample)
+                continue
+            broken = self._broken_by(self._check.refusal(sample))
+            place = broken.location if broken else "the model"
+            warn(f"{place}: {cause}, so some sizes will be refused. {cure}")
+            return
 
     def _other_sides(self) -> Iterator[Tensors]:
         """Samples that no branch takes yet. Each new branch may lead to more."""

@@ -16,6 +16,7 @@ from gate8.torch.capture import formulas, layer_shapes  # noqa: F401 (it enters 
 from gate8.torch.capture.aten.table import translator_of
 from gate8.torch.capture.formulas import Formula, Size, Symbol, apply, value_of
 from gate8.torch.capture.free_sizes import Cause, FreeSizes, TraceStopped
+from gate8.torch.capture.masked_updates import MaskedUpdates
 from gate8.torch.capture.program import Program, Slot, TensorType, View, flatten, map_items
 from gate8.torch.capture.rewrites import REWRITES
 from gate8.torch.capture.shape_guessing import guess_shapes
@@ -99,6 +100,7 @@ class Recorder(tracer.OperatorMode):
         self.sizes, self.program = sizes, Program(sizes.locate)
         self._origins, self._example = origins, example
         self._plain: dict[int, tuple[Tensor, Slot]] = {}  # of tensors that are not traced, by id
+        self._masked = MaskedUpdates(self._node_of)
         self._special: dict[str, Callable[..., Any]] = {
             "_local_scalar_dense": self.read_number,
             "allclose": lambda *args, **kwargs: bool(torch.isclose(*args, **kwargs).all()),
@@ -164,8 +166,7 @@ class Recorder(tracer.OperatorMode):
             with self.sizes.asked_by(Cause.OPERATOR):
                 if tracer.written_by(operator) and not _lookup(REWRITES, operator):
                     return self._write(operator, args, kwargs)
-                result = self._decompose(operator, args, kwargs)
-                return self._record(operator, args, kwargs) if result is NotImplemented else result
+                return self._trace(operator, args, kwargs)
 
     # Constants.
 
@@ -203,6 +204,25 @@ class Recorder(tracer.OperatorMode):
         return results
 
     # Traced calls.
+
+    def _trace(self, operator: Operator, args: Any, kwargs: Any) -> Any:
+        result = NotImplemented
+        if follows_masks := self._masked.may_concern(operator):
+            with self:
+                result = self._masked.rewrite(operator, args, kwargs)
+        if result is NotImplemented:
+            result = self._decompose(operator, args, kwargs)
+        if result is NotImplemented:
+            result = self._record(operator, args, kwargs)
+        if follows_masks:
+            with self:
+                self._masked.follow(operator, args, kwargs, result)
+        return result
+
+    def _node_of(self, tensor: Tensor) -> fx.Node | None:
+        with eager.untraced():
+            slot = self.slot_of(tensor)
+            return None if slot.is_constant else self.program.read(slot)
 
     def _decompose(self, operator: Operator, args: Any, kwargs: Any) -> Any:
         """The result by way of other operators, or NotImplemented to record the call itself."""

@@ -104,6 +104,12 @@ def _typed_tensor(kind: Any, *arguments: Any, **named: Any) -> Any:
     return kind(*arguments, **named)
 
 
+def _element_count(owner: Any, /, *arguments: Any, **named: Any) -> Any:
+    if type(owner) is torch.Size and not arguments and not named:
+        return math.prod(owner)
+    return owner.numel(*arguments, **named)
+
+
 def _numpy_rounding(name: str, value: Any) -> Any:
     rounded = round(value) if name == "round" else getattr(math, name)(value)
     return torch.sym_float(rounded) if isinstance(value, torch.SymFloat) else rounded
@@ -135,3 +141,5 @@ _REPLACED: dict[Any, Callable[..., Any]] = {
     type: _type,
 }
 REPLACEMENTS = {id(original): replacement for original, replacement in _REPLACED.items()}
+# Each gets the object whose method of this name is called, whatever its class.
+METHODS = {"numel": _element_count}

@@ -29,7 +29,7 @@ from gate8.torch.capture.packed_sequences import TracedLengths, traced_packing
 from gate8.torch.capture.recorder import Recorder, TracedTensor
 from gate8.torch.capture.shape_probing import Axis, axes_of
 from gate8.torch.capture.subscripts import prepare_subscript
-from gate8.torch.capture.symbolic_builtins import REPLACEMENTS
+from gate8.torch.capture.symbolic_builtins import METHODS, REPLACEMENTS
 from gate8.torch.capture.traceable_functions import TRACEABLE_FUNCTIONS
 from gate8.torch.internals import eager, tracer
 from gate8.torch.internals.capture_flag import capturing
@@ -171,7 +171,7 @@ class Tracer:
             self._origins = {tracer.storage_of(tensor): name for name, tensor in reversed(named)}
         self.announces_itself = False  # through `torch.compiler.is_exporting` and `is_compiling`
         self._loop_hints = Hints(streams)
-        self._hooks = CallHooks(REPLACEMENTS)
+        self._hooks = CallHooks(REPLACEMENTS, METHODS)
         self._hooks.cover(_namespaces_of(model, entry.method))
 
     def trace(self, sample: Tensors, varying: Collection[Axis], free: Collection[Axis]) -> Trace:
