@@ -11,17 +11,20 @@
 enum {
     STATE_VECTORS = (G8_SEQUENCE_WIDTH + G8_ROW_UNIT - 1) / G8_ROW_UNIT * 4,
     SEQUENCE_PANELS = 4 * G8_SEQUENCE_WIDTH / G8_PANEL,
-    PANELS_AT_ONCE = G8_LANES == 4   ? 2
-                     : G8_LANES == 8 ? 3
-                                     : 4,
+    SPARE_VECTORS = 2, /* read past the last gate, at most */
+    SUM_VECTORS = SEQUENCE_PANELS * G8_PANEL_VECTORS + SPARE_VECTORS,
+    PANELS_AT_ONCE = G8_LANES == 4 ? 2 : 4,
 };
 
+/* In `sums` and `gates` one gate follows another with no gap, so a vector may span two. */
 typedef struct sequence {
     vf hidden[STATE_VECTORS], cell[STATE_VECTORS];
     vf balance[STATE_VECTORS];
-    vi lanes[STATE_VECTORS]; /* all bits set within the width */
-    vq quads[G8_SEQUENCE_WIDTH / 4];
-    vf sums[SEQUENCE_PANELS * G8_PANEL_VECTORS + 1]; /* of the hidden product */
+    vf balanced[STATE_VECTORS];  /* the hidden state as its product takes it */
+    vi lanes[STATE_VECTORS];     /* all bits set within the width */
+    vq quads[STATE_VECTORS / 4]; /* that, quantized: a quad to each lane */
+    vf sums[SUM_VECTORS];        /* of the hidden product */
+    vf gates[2 * STATE_VECTORS]; /* the first two, which are sigmoids in either cell */
     panel panels[SEQUENCE_PANELS];
 } sequence;
 
@@ -31,54 +34,73 @@ typedef struct state_scales {
     vi offset, start;
 } state_scales;
 
-G8_INLINE size_t lanes_at(size_t width, size_t v) {
-    return v * G8_LANES < width ? g8_min(width - v * G8_LANES, G8_LANES) : 0;
+G8_INLINE vf within_width(const sequence *s, size_t v, vf x) {
+    return vf_from_bits(vi_and(vf_bits(x), s->lanes[v]));
 }
 
-G8_INLINE vf balanced_state(const g8_sequence_job *job, const sequence *s, size_t v) {
-    return job->balance ? vf_mul(s->hidden[v], s->balance[v]) : s->hidden[v];
+/* The extremes need not wait for the flush, since compute_scales flushes them. */
+G8_INLINE void set_hidden(const g8_sequence_job *job, sequence *s, size_t v, vf x,
+                          lane_extremes *found) {
+    x = within_width(s, v, x);
+    s->balanced[v] = s->hidden[v] = vf_flush(x);
+    if (job->balance)
+        x = s->balanced[v] = vf_flush(vf_mul(s->hidden[v], s->balance[v]));
+    *found = widened(*found, vf_bits(x), vf_bits(x));
 }
 
-G8_INLINE state_scales quantize_state(const g8_sequence_job *job, sequence *s, size_t vectors) {
-    lane_extremes found = no_extremes();
-    for (size_t v = 0; v < vectors; v++) {
-        const vi bits = vf_bits(balanced_state(job, s, v));
-        found = widened(found, bits, bits);
-    }
+G8_INLINE state_scales quantize_state(const g8_sequence_job *job, sequence *s,
+                                      lane_extremes found) {
     int32_t extremes[2];
     row_scales scales;
     reduce_extremes(found, extremes);
     compute_scales(vf_from_bits(vi_set(extremes[0])), vf_from_bits(vi_set(extremes[1])),
                    job->quantizer, 8, 0, &scales);
     /* A static scale need not wait for the extremes, which only say whether there is a NaN. */
-    const bool is_static = job->quantizer.scale != 0.0f;
     vf inverse = vf_load(scales.inverse);
     vi zero_point = vi_load(scales.zero_point);
-    if (is_static) {
+    if (job->quantizer.scale != 0.0f) {
         inverse = vf_set(1.0f / job->quantizer.scale);
         zero_point = vi_set(job->quantizer.zero_point);
     }
-    const bool is_coarse = !is_static && scales.inverse[0] <= G8_COARSE_INVERSE;
-    _Alignas(vi) uint8_t bytes[STATE_VECTORS * G8_LANES];
-    for (size_t first = 0; first < vectors; first += 4) {
+    vi starts[STATE_VECTORS / 4];
+    for (size_t unit = 0; unit * G8_ROW_UNIT < job->matrix.inputs; unit++) {
         vi steps[4];
         G8_UNROLL
         for (size_t i = 0; i < 4; i++) {
-            const vf x = balanced_state(job, s, first + i);
-            steps[i] = vi_add(is_coarse ? to_steps(x, inverse, 0.0f) : to_steps(x, inverse, 256.0f),
-                              zero_point);
+            const vf scaled = vf_mul(s->balanced[4 * unit + i], inverse);
+            steps[i] = vi_add(vf_to_int(vf_clamp(scaled, -256.0f, 256.0f)), zero_point);
         }
-        vi_store_bytes(bytes + first * G8_LANES, steps, G8_BYTE_FLIP);
+        _Alignas(vi) uint8_t bytes[sizeof(vi)];
+        vi_store_bytes(bytes, steps, G8_BYTE_FLIP);
+        s->quads[unit] = vq_from(vi_load(bytes));
+        starts[unit] = columns_start(&s->quads[unit], 1);
     }
-    const size_t quads = quads_in(job->matrix.inputs);
-    for (size_t quad = 0; quad < quads; quad++)
-        s->quads[quad] = vq_from(vi_load_quad(bytes + 4 * quad));
-    return (state_scales){vf_load(scales.scale), vi_sub(vi_set(-G8_BYTE_FLIP), zero_point),
-                          columns_start(s->quads, quads)};
+    vi start = vi_set(0);
+#ifdef G8_RECODES_ROWS
+    for (size_t quad = 0; quad < quads_in(job->matrix.inputs); quad++)
+        start = vi_add(start, vi_load_quad((const int32_t *)starts + quad));
+#else
+    (void)starts;
+#endif
+    return (state_scales){vf_load(scales.scale), vi_sub(vi_set(-G8_BYTE_FLIP), zero_point), start};
 }
 
-G8_INLINE void multiply_state(const g8_matrix *matrix, sequence *s, state_scales scales,
-                              size_t first, size_t panels) {
+/* One quad of the state, in every lane. A vq is one or more vectors, made lane by lane. */
+G8_INLINE vq state_quad(const sequence *s, size_t quad) {
+    enum { PARTS = sizeof(vq) / (G8_LANES * sizeof(int32_t)) };
+    const int32_t *from = (const int32_t *)&s->quads[quad / G8_LANES] + quad % G8_LANES;
+    union {
+        vi parts[PARTS];
+        vq whole;
+    } spread;
+    G8_UNROLL
+    for (size_t i = 0; i < PARTS; i++)
+        spread.parts[i] = vi_load_quad(from + i * G8_LANES);
+    return spread.whole;
+}
+
+G8_INLINE void multiply_panels(const g8_matrix *matrix, sequence *s, state_scales scales,
+                               size_t first, size_t panels) {
     const size_t count = panels * G8_PANEL_VECTORS;
     vi sums[PANELS_AT_ONCE * G8_PANEL_VECTORS];
     panel from[PANELS_AT_ONCE];
@@ -90,7 +112,7 @@ G8_INLINE void multiply_state(const g8_matrix *matrix, sequence *s, state_scales
     }
     size_t quad = 0;
     do {
-        const vq activations = s->quads[quad];
+        const vq activations = state_quad(s, quad);
         G8_UNROLL
         for (size_t i = 0; i < count; i++)
             sums[i] = vi_dot(sums[i], activations,
@@ -106,89 +128,138 @@ G8_INLINE void multiply_state(const g8_matrix *matrix, sequence *s, state_scales
     }
 }
 
-/* One step's sums. Lanes past a gate's width hold the next gate's, and their results are dropped.
+/* How many of `left` items to take at once: up to `most`, and so that none is left alone. */
+G8_INLINE size_t next_group(size_t left, size_t most) {
+    return left == most + 1 && most > 2 ? most - 1 : g8_min(left, most);
+}
+
+G8_INLINE void multiply_state(const g8_matrix *matrix, sequence *s, state_scales scales) {
+    for (size_t first = 0, n; first < panels_in(matrix); first += n) {
+        n = next_group(panels_in(matrix) - first, PANELS_AT_ONCE);
+        if (n == PANELS_AT_ONCE)
+            multiply_panels(matrix, s, scales, first, PANELS_AT_ONCE);
+        else if (n == 1)
+            multiply_panels(matrix, s, scales, first, 1);
+        else if (n == 2)
+            multiply_panels(matrix, s, scales, first, 2);
+        else
+            multiply_panels(matrix, s, scales, first, PANELS_AT_ONCE - 1);
+    }
+}
+
+/* Vector `v` of one gate. Lanes past its width hold the next gate's, and their results are dropped.
  */
-typedef struct step_sums {
-    const float *input, *hidden;
-    size_t width;
-} step_sums;
-
-G8_INLINE vf input_sum(step_sums sums, size_t gate, size_t v) {
-    return vf_load(sums.input + gate * sums.width + v * G8_LANES);
+G8_INLINE vf gate_vector(const void *gates, size_t width, size_t gate, size_t v) {
+    return vf_load((const float *)gates + gate * width + v * G8_LANES);
 }
 
-G8_INLINE vf hidden_sum(step_sums sums, size_t gate, size_t v) {
-    return vf_load(sums.hidden + gate * sums.width + v * G8_LANES);
+G8_INLINE vf both_sums(const sequence *s, const float *input_sums, size_t width, size_t gate,
+                       size_t v) {
+    return vf_add(gate_vector(input_sums, width, gate, v), gate_vector(s->sums, width, gate, v));
 }
 
-G8_INLINE vf as_state(const sequence *s, size_t v, vf x) {
-    return vf_from_bits(vi_and(vf_bits(vf_flush(x)), s->lanes[v]));
-}
-
-/* Each of these advances `n` vectors of units from `v` on. */
-G8_INLINE void advance_lstm(sequence *s, step_sums sums, size_t v, size_t n) {
+/* Each of these takes `n` vectors from `v` on, which pass each stage together. */
+G8_INLINE void open_gates(sequence *s, const float *input_sums, size_t v, size_t n) {
     vf gates[MOST_GATES];
     G8_UNROLL
-    for (size_t i = 0; i < 3 * n; i++)
-        gates[i] = vf_add(input_sum(sums, i / n, v + i % n), hidden_sum(sums, i / n, v + i % n));
-    vf_fast_gates(gates, 3 * n, 2 * n);
-    G8_UNROLL
-    for (size_t i = 0; i < n; i++) {
-        const vf kept = vf_mul(gates[n + i], s->cell[v + i]);
-        s->cell[v + i] = as_state(s, v + i, vf_add(kept, vf_mul(gates[i], gates[2 * n + i])));
-        gates[i] = vf_add(input_sum(sums, 3, v + i), hidden_sum(sums, 3, v + i));
-        gates[n + i] = s->cell[v + i];
-    }
-    vf_fast_gates(gates, 2 * n, n);
+    for (size_t i = 0; i < n; i++)
+        gates[i] = both_sums(s, input_sums, 0, 0, v + i);
+    vf_fast_gates(gates, n, n);
     G8_UNROLL
     for (size_t i = 0; i < n; i++)
-        s->hidden[v + i] = as_state(s, v + i, vf_mul(gates[i], gates[n + i]));
+        s->gates[v + i] = gates[i];
 }
 
-G8_INLINE void advance_gru(sequence *s, step_sums sums, size_t v, size_t n) {
-    vf gates[MOST_GATES];
-    G8_UNROLL
-    for (size_t i = 0; i < 2 * n; i++)
-        gates[i] = vf_add(input_sum(sums, i / n, v + i % n), hidden_sum(sums, i / n, v + i % n));
-    vf_fast_gates(gates, 2 * n, 2 * n);
+G8_INLINE void advance_lstm(const g8_sequence_job *job, sequence *s, const float *input_sums,
+                            size_t v, size_t n, lane_extremes *found) {
+    const size_t width = job->matrix.inputs;
+    vf tanhs[MOST_GATES], outputs[MOST_GATES];
     G8_UNROLL
     for (size_t i = 0; i < n; i++)
-        gates[i] = vf_add(input_sum(sums, 2, v + i), vf_mul(gates[i], hidden_sum(sums, 2, v + i)));
-    vf_fast_gates(gates, n, 0);
+        tanhs[i] = both_sums(s, input_sums, width, 2, v + i);
+    vf_fast_gates(tanhs, n, 0);
+    G8_UNROLL
+    for (size_t i = 0; i < n; i++)
+        outputs[i] = both_sums(s, input_sums, width, 3, v + i);
+    vf_fast_gates(outputs, n, n);
     G8_UNROLL
     for (size_t i = 0; i < n; i++) {
-        const vf update = gates[n + i];
-        s->hidden[v + i] = as_state(s, v + i,
-                                    vf_add(vf_mul(vf_sub(vf_set(1.0f), update), gates[i]),
-                                           vf_mul(update, s->hidden[v + i])));
+        const vf kept = vf_mul(gate_vector(s->gates, width, 1, v + i), s->cell[v + i]);
+        /* A cell that flushing would change gives a hidden state that is flushed. */
+        tanhs[i] = vf_add(kept, vf_mul(s->gates[v + i], tanhs[i]));
+        s->cell[v + i] = within_width(s, v + i, vf_flush(tanhs[i]));
+    }
+    vf_fast_gates(tanhs, n, 0);
+    G8_UNROLL
+    for (size_t i = 0; i < n; i++)
+        set_hidden(job, s, v + i, vf_mul(outputs[i], tanhs[i]), found);
+}
+
+G8_INLINE void advance_gru(const g8_sequence_job *job, sequence *s, const float *input_sums,
+                           size_t v, size_t n, lane_extremes *found) {
+    const size_t width = job->matrix.inputs;
+    vf candidates[MOST_GATES];
+    G8_UNROLL
+    for (size_t i = 0; i < n; i++)
+        candidates[i] = vf_add(gate_vector(input_sums, width, 2, v + i),
+                               vf_mul(s->gates[v + i], gate_vector(s->sums, width, 2, v + i)));
+    vf_fast_gates(candidates, n, 0);
+    G8_UNROLL
+    for (size_t i = 0; i < n; i++) {
+        const vf update = gate_vector(s->gates, width, 1, v + i);
+        const vf mixed = vf_add(vf_mul(vf_sub(vf_set(1.0f), update), candidates[i]),
+                                vf_mul(update, s->hidden[v + i]));
+        set_hidden(job, s, v + i, mixed, found);
     }
 }
 
-G8_INLINE void advance_state(sequence *s, step_sums sums, size_t vectors, bool has_cell) {
-    size_t v = 0;
-    for (; has_cell && v + 2 <= vectors; v += 2)
-        advance_lstm(s, sums, v, 2);
-    for (; !has_cell && v + 2 <= vectors; v += 2)
-        advance_gru(s, sums, v, 2);
-    if (v < vectors && has_cell)
-        advance_lstm(s, sums, v, 1);
-    else if (v < vectors)
-        advance_gru(s, sums, v, 1);
+/* Returns the extremes of the new state. A single vector takes a spare one along. */
+G8_INLINE lane_extremes advance_state(const g8_sequence_job *job, sequence *s,
+                                      const float *input_sums) {
+    const size_t gates = g8_divide_up(2 * job->matrix.inputs, G8_LANES);
+    for (size_t v = 0, n; v < gates; v += n) {
+        n = next_group(gates - v, 4);
+        if (n == 4)
+            open_gates(s, input_sums, v, 4);
+        else if (n == 3)
+            open_gates(s, input_sums, v, 3);
+        else
+            open_gates(s, input_sums, v, 2);
+    }
+    const size_t units = g8_divide_up(job->matrix.inputs, G8_LANES);
+    lane_extremes found = no_extremes();
+    for (size_t v = 0, n; v < units; v += n) {
+        n = next_group(units - v, 3);
+        if (job->cell && n == 3)
+            advance_lstm(job, s, input_sums, v, 3, &found);
+        else if (job->cell)
+            advance_lstm(job, s, input_sums, v, 2, &found);
+        else if (n == 3)
+            advance_gru(job, s, input_sums, v, 3, &found);
+        else
+            advance_gru(job, s, input_sums, v, 2, &found);
+    }
+    return found;
 }
 
-G8_INLINE void start_sequence(const g8_sequence_job *job, sequence *s) {
+/* Returns the extremes of the first state. */
+G8_INLINE lane_extremes start_sequence(const g8_sequence_job *job, sequence *s) {
     const size_t width = job->matrix.inputs, panels = panels_in(&job->matrix);
+    lane_extremes found = no_extremes();
     for (size_t v = 0; v < STATE_VECTORS; v++) {
-        const size_t lanes = lanes_at(width, v), at = lanes ? v * G8_LANES : 0;
-        s->hidden[v] = vf_load_part(job->hidden + at, lanes);
+        const size_t at = g8_min(v * G8_LANES, width), lanes = g8_min(width - at, G8_LANES);
         s->cell[v] = vf_load_part((job->cell ? job->cell : job->hidden) + at, lanes);
         s->balance[v] = vf_load_part((job->balance ? job->balance : job->hidden) + at, lanes);
         s->lanes[v] = vi_set(0);
         memset(&s->lanes[v], 0xff, lanes * sizeof(int32_t));
+        set_hidden(job, s, v, vf_load_part(job->hidden + at, lanes), &found);
+        s->gates[2 * v] = s->gates[2 * v + 1] = vf_set(0.0f);
     }
     for (size_t i = 0; i < panels; i++)
         s->panels[i] = panel_at(&job->matrix, i);
-    s->sums[panels * G8_PANEL_VECTORS] = vf_set(0.0f);
+    for (size_t v = 0; v < SPARE_VECTORS; v++)
+        s->sums[panels * G8_PANEL_VECTORS + v] = vf_set(0.0f);
+    return found;
 }
 
 G8_INLINE void store_state(const vf *state, size_t width, float *to) {
@@ -202,26 +273,18 @@ G8_INLINE void store_state(const vf *state, size_t width, float *to) {
 static inline void run_sequence(const g8_sequence_job *shared) {
     const g8_sequence_job job = *shared;
     const size_t width = job.matrix.inputs, outputs = job.matrix.outputs;
-    const size_t vectors = g8_divide_up(width, G8_LANES), panels = panels_in(&job.matrix);
+    const size_t spare = SPARE_VECTORS * G8_LANES;
     sequence s;
-    float padded[4 * G8_SEQUENCE_WIDTH + G8_LANES];
-    start_sequence(&job, &s);
+    float padded[SUM_VECTORS * G8_LANES];
+    lane_extremes found = start_sequence(&job, &s);
     for (size_t step = 0; step < job.steps; step++) {
-        step_sums sums = {job.input_sums + step * outputs, (const float *)s.sums, width};
-        if ((job.steps - step - 1) * outputs <
-            vectors * G8_LANES - width) { /* it would read past the end */
-            memset(padded + outputs, 0, G8_LANES * sizeof(float));
-            sums.input = memcpy(padded, sums.input, outputs * sizeof(float));
+        const float *input_sums = job.input_sums + step * outputs;
+        if ((job.steps - step - 1) * outputs < spare) { /* it may read past the end */
+            memset(padded + outputs, 0, spare * sizeof(float));
+            input_sums = memcpy(padded, input_sums, outputs * sizeof(float));
         }
-        const state_scales scales = quantize_state(&job, &s, vectors);
-        size_t first = 0;
-        for (; first + PANELS_AT_ONCE <= panels; first += PANELS_AT_ONCE)
-            multiply_state(&job.matrix, &s, scales, first, PANELS_AT_ONCE);
-        for (; PANELS_AT_ONCE > 2 && first + 2 <= panels; first += 2)
-            multiply_state(&job.matrix, &s, scales, first, 2);
-        if (first < panels)
-            multiply_state(&job.matrix, &s, scales, first, 1);
-        advance_state(&s, sums, vectors, job.cell != NULL);
+        multiply_state(&job.matrix, &s, quantize_state(&job, &s, found));
+        found = advance_state(&job, &s, input_sums);
         if (job.y)
             store_state(s.hidden, width, job.y + (ptrdiff_t)step * job.y_step);
     }
