@@ -17,9 +17,15 @@ static const float *const *sanitize_rows(const g8_product *product,
     const float *balance = g8_product_balance(product, call);
     const float **rows = g8_scratch_at(call, scratch->pointers);
     float *sanitized = g8_scratch_at(call, scratch->sanitized);
-    for (size_t row = 0; row < job->count; row++, sanitized += product->inputs) {
-        call->kernels->sanitize(job->rows[row], balance, product->inputs, sanitized);
-        rows[row] = sanitized;
+    const size_t depth = product->inputs;
+    for (size_t first = 0, end; first < job->count; first = end) {
+        /* Without a balance, rows that follow one another in memory are as one. */
+        end = first;
+        do
+            rows[end] = sanitized + end * depth;
+        while (++end < job->count && !balance && job->rows[end] == job->rows[end - 1] + depth);
+        call->kernels->sanitize(job->rows[first], balance, (end - first) * depth,
+                                sanitized + first * depth);
     }
     return rows;
 }
