@@ -12,8 +12,8 @@ else()
   set(component library)
 endif()
 
-# Quantizing, training and C export are reached from Python alone.
-set(python_only quantize|train|firmware)
+# Quantizing, training, C export and the passes that run before saving are reached from Python alone.
+set(python_only quantize|train|firmware|graph/simplify|graph/stream)
 add_library(gate8_static STATIC "$<FILTER:$<TARGET_OBJECTS:gate8_objects>,EXCLUDE,/src/(${python_only})/>")
 
 # The folders that define the functions of gate8.h are compiled again, to export those. The static
