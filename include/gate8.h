@@ -125,7 +125,7 @@ typedef struct g8_node_hook {
 typedef struct g8_model g8_model;
 typedef struct g8_session g8_session;
 
-/* The library's version, such as "0.1.0". Any thread. */
+/* The library's version, such as "0.2.0". Any thread. */
 G8_API const char *g8_version(void);
 
 /* Sets `*name` to the best kernel set that this CPU has, no higher than `cap` (NULL: GATE8_ISA).

@@ -123,9 +123,9 @@ static inline void unpack_nibbles(const void *packed, size_t outputs, size_t inp
     for (size_t output = 0; output < outputs; output++, weights += inputs) {
         const int shift = output % G8_BAND < G8_LANES ? 0 : 4;
         for (size_t i = 0; i < inputs; i++) {
-            const int byte =
-                band_quad(&matrix, output / G8_BAND, i / 4)[output % G8_LANES * 4 + i % 4];
-            weights[i] = (int8_t)((((byte ^ G8_NIBBLE_FLIP ^ 0x80) >> shift) & 15) - 8);
+            const int byte = G8_NIBBLE_FLIP ^ band_quad(&matrix, output / G8_BAND,
+                                                        i / 4)[output % G8_LANES * 4 + i % 4];
+            weights[i] = (int8_t)((((byte ^ 0x80) >> shift) & 15) - 8);
         }
     }
 }

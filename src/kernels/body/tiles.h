@@ -162,8 +162,8 @@ G8_INLINE size_t dot_tiles(const g8_gemm *gemm, tile at, size_t last, size_t end
     const size_t width = at.panels * G8_PANEL_VECTORS, half = G8_PANEL_VECTORS / 2;
     for (; at.first + at.panels <= end; at.first += at.panels) {
         const bool ends_early =
-            gemm->matrix.outputs + G8_PANEL / 2 <= (at.first + at.panels) * G8_PANEL;
-        if (half && at.height == G8_TILE_ROWS && ends_early) /* half of the last panel is empty */
+            half && gemm->matrix.outputs + G8_PANEL / 2 <= (at.first + at.panels) * G8_PANEL;
+        if (ends_early && at.height == G8_TILE_ROWS) /* half of the last panel is empty */
             dot_strip(gemm, at, width - half, last);
         else
             dot_strip(gemm, at, width, last);

@@ -128,6 +128,8 @@ static const void *dense_operand(const g8_formula_params *formula, const g8_call
 bool g8_run_masks(const void *params, const g8_call *call) {
     const g8_formula_params *formula = params;
     const mask_loop loop = find_loop(formula);
+    if (!loop.run)
+        return false;
     const size_t room = (size_t)formula->tile_rows * formula->tile_columns * sizeof(int64_t);
     const void *operands[OPERANDS] = {NULL};
     g8_formula_tile tile = g8_first_tile(formula);

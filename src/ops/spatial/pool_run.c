@@ -119,7 +119,7 @@ static void pool_line(const sweeper *s, const float *in, size_t first, size_t en
         if (window->kernel && part.count == window->kernel) { /* it lies wholly in the input */
             const size_t last_tap = part.first + (part.count - 1) * window->dilation;
             count = g8_min(end - position, (window->sweep.in - 1 - last_tap) / window->stride + 1);
-            count = g8_min(count, g8_max(CHUNK_FLOATS / inner, 1));
+            count = g8_min(count, g8_max(CHUNK_FLOATS / g8_max(inner, 1), 1));
         }
         pool_positions(s, part, in + part.first * inner, count, out + (position - first) * inner);
     }
