@@ -117,8 +117,8 @@ def _add_quantize(subparsers: Any) -> None:
     add = parser.add_argument
     add("model", help="an .onnx file, or a .g8 file in float")
     add("-o", "--output", required=True, metavar="FILE", help="the .g8 (or .onnx) file to write")
-    add("--calibration", metavar="DATA", help=f"{_CALLS_HELP}; it makes the scales static")
-    add("--scheme", choices=("dynamic", "static"), help="default: static only with --calibration")
+    add("--calibration", metavar="DATA", help=f"{_CALLS_HELP}, to fit and check the result")
+    add("--scheme", choices=("dynamic", "static"), help="default: chosen on the calibration data")
     add("--weights", type=int, choices=(4, 8, 16), help="bits of each weight (default: 8)")
     add("--activations", type=int, choices=(8, 16), help="bits of each activation (default: 8)")
     add("--min-snr-db", type=float, metavar="DB", help="raise precisions until this close to float")
