@@ -38,6 +38,7 @@
     G8_PLAIN_ENTRY(X, join_planes, join_planes, JOIN)                                              \
     G8_PLAIN_ENTRY(X, multiply_float, multiply_floats, MULTIPLY_FLOAT)                             \
     G8_PLAIN_ENTRY(X, multiply_depthwise, multiply_depthwise, DEPTHWISE)                           \
+    G8_PLAIN_ENTRY(X, multiply_weight_only, multiply_weight_only, WEIGHT_ONLY)                     \
     G8_PLAIN_ENTRY(X, apply_epilogue, apply_epilogue, FINISH)                                                 \
     G8_PLAIN_ENTRY(X, accumulate, accumulate_rows, MOVE_ROWS)                                      \
     G8_PLAIN_ENTRY(X, transpose, transpose_floats, MOVE_ROWS)                                      \

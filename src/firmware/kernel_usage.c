@@ -58,6 +58,8 @@ static uint64_t work_of(const g8_matrix *matrix, size_t rows) {
 #define G8_RECORD_DEPTHWISE(id, body) G8_RECORD_VOID(id, body, \
     (const g8_matrix *a, const g8_taps *b, const float *const *c, size_t d, float *e, size_t f), \
     (a, b, c, d, e, f), work_of(a, d))
+#define G8_RECORD_WEIGHT_ONLY(id, body) G8_RECORD_VOID(id, body, \
+    (const g8_weight_only *a), (a), work_of(&a->matrix, a->count))
 #define G8_RECORD_FINISH(id, body) G8_RECORD_VOID(id, body, \
     (const g8_epilogue *a, float *b, size_t c, size_t d, size_t e), (a, b, c, d, e), 0)
 #define G8_RECORD_MOVE_ROWS(id, body) G8_RECORD_VOID(id, body, \

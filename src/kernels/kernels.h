@@ -170,6 +170,19 @@ static inline g8_taps g8_join_taps(g8_taps taps) {
     return taps;
 }
 
+/* A float product whose weights are integers of 4, 8 or 16 bits, which lie as float weights would,
+ * and are each multiplied by their output's scale. */
+typedef struct g8_weight_only {
+    g8_matrix matrix;
+    unsigned bits;
+    const g8_taps *taps; /* of a depthwise convolution, whose rows are windows; else NULL */
+    size_t first;        /* the input that the first tap meets */
+    const float *const *rows;
+    size_t count;
+    float *out;
+    size_t out_stride;
+} g8_weight_only;
+
 /* What follows a convolution, by channel and in this order. Any part may be left out. */
 typedef struct g8_epilogue {
     const float *bias;
@@ -225,6 +238,8 @@ typedef struct g8_kernels {
     void (*multiply_depthwise)(const g8_matrix *matrix, const g8_taps *taps,
                                const float *const *windows, size_t count, float *out,
                                size_t out_stride);
+    /* Either of those two. Firmware has it, to save flash; in other sets it is NULL. */
+    void (*multiply_weight_only)(const g8_weight_only *job);
     /* In place, on `count` positions of `channels`, in rows that lie `stride` apart. */
     void (*apply_epilogue)(const g8_epilogue *epilogue, float *rows, size_t stride, size_t count,
                            size_t channels);

@@ -39,3 +39,18 @@ def gtcrn(data, count=40):
     audio[-len(audio) // 4 :] = 0
     model = gate8.quantize(data / network.file, **network.options)
     return model, [(frame,) for frame in network.frames(data, audio)[:count]]
+
+
+def weight_only(weights):
+    """Layers that multiply floats by integer weights, in ragged sizes, and an input."""
+    torch.manual_seed(0)
+    layers = torch.nn.Sequential(
+        torch.nn.Conv2d(3, 47, (1, 2)),
+        torch.nn.Conv2d(47, 47, 3, padding=(2, 1), dilation=(2, 1), groups=47),
+        torch.nn.ConvTranspose2d(47, 47, (2, 3), padding=(0, 1), groups=47),
+        torch.nn.ConvTranspose2d(47, 47, (3, 2), stride=(2, 1), groups=47),
+        torch.nn.Conv2d(47, 94, (3, 1), stride=(3, 1), groups=47),
+        torch.nn.Linear(7, 39),
+    )
+    x = torch.randn(1, 3, 3, 7)
+    return gate8.export(gate8.quantize(layers, weights=weights), x), x.numpy()

@@ -25,6 +25,7 @@
 #define G8_ROWS_AT_ONCE 4
 
 #include "kernels/cortex_m/products.h"
+#include "kernels/cortex_m/weight_only.h"
 
 #include "kernels/body/all.h"
 

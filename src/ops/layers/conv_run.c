@@ -160,21 +160,27 @@ static void multiply_depthwise(const g8_convolution *conv, size_t line, g8_taps 
                                const float **rows, const g8_product_job *job) {
     const g8_conv_axis *height = &conv->geometry->height;
     g8_matrix matrix = g8_product_matrix(conv->product, conv->call, 0);
+    size_t skipped = 0;
     if (line != SEVERAL_LINES) {
         int64_t top = (int64_t)(line % height->output) * height->stride - height->pad;
-        size_t skipped = 0;
         for (; top < 0 && taps.height > 1; top += height->dilation, taps.height--)
             skipped++;
         while (taps.height > 1 &&
                top + (int64_t)(taps.height - 1) * height->dilation >= height->input)
             taps.height--;
-        matrix.weights =
-            (const float *)matrix.weights + skipped * taps.width * conv->call->kernels->panel;
         for (size_t i = 0; skipped && i < job->count; i++)
             rows[i] += skipped * taps.row_step;
     }
-    conv->call->kernels->multiply_depthwise(&matrix, &taps, rows, job->count, job->out,
-                                            job->out_stride);
+    const g8_kernels *kernels = conv->call->kernels;
+    const size_t first = skipped * taps.width;
+    if (conv->product->weight_only_bits) {
+        kernels->multiply_weight_only(&(g8_weight_only){matrix, conv->product->weight_only_bits,
+                                                        &taps, first, rows, job->count, job->out,
+                                                        job->out_stride});
+        return;
+    }
+    matrix.weights = (const float *)matrix.weights + first * kernels->panel;
+    kernels->multiply_depthwise(&matrix, &taps, rows, job->count, job->out, job->out_stride);
 }
 
 static void multiply_windows(const g8_conv_params *p, const g8_convolution *conv, g8_taps taps,

@@ -61,10 +61,21 @@ static g8_status read_quantizer(const g8_prepare *prepare, g8_product *product) 
     return G8_OK;
 }
 
+/* A few weights take less flash as floats than the code that would scale them. */
+static uint32_t weight_only_bits(const g8_kernels *kernels, const g8_tensor *weight) {
+    enum { FEW_WEIGHTS = 256 };
+    if (!kernels->multiply_weight_only || weight->dtype == G8_FLOAT32 ||
+        g8_elements(weight) < FEW_WEIGHTS)
+        return 0;
+    return weight->dtype == G8_INT4 ? 4 : weight->dtype == G8_INT8 ? 8 : 16;
+}
+
 static g8_status place_parts(const g8_prepare *prepare, g8_product *product, bool balanced,
                              size_t *total) {
     const g8_tensor *weight = prepare->inputs[g8_first_slot(prepare, product->index)];
     size_t plane_size = g8_mul(g8_mul(product->padded, product->inputs), sizeof(float));
+    if (product->weight_only_bits)
+        plane_size = g8_divide_up(plane_size, 32 / product->weight_only_bits);
     if (product->activations != 32)
         plane_size = g8_choose_weight_form(prepare->kernels, weight, product);
     plane_size =
@@ -72,7 +83,7 @@ static g8_status place_parts(const g8_prepare *prepare, g8_product *product, boo
     const size_t by_channel = g8_mul(g8_mul(product->groups, product->padded), sizeof(float));
     product->plane_size = (uint32_t)plane_size;
     product->bias_at = (uint32_t)g8_append(total, by_channel);
-    product->scale_at = (uint32_t)g8_append(total, product->activations == 32 ? 0 : by_channel);
+    product->scale_at = (uint32_t)g8_append(total, g8_keeps_scales(product) ? by_channel : 0);
     if (balanced)
         product->balance_at = (uint32_t)g8_append(total, g8_mul(product->inputs, sizeof(float)));
     product->weights_at =
@@ -112,6 +123,7 @@ g8_status g8_product_layout(const g8_prepare *prepare, size_t index, g8_product_
         .padded = (uint32_t)g8_round_up(outputs, prepare->kernels->panel),
         .quantized = quantized,
         .activations = activations,
+        .weight_only_bits = activations == 32 ? weight_only_bits(prepare->kernels, weight) : 0,
         .planes = activations != 32 && weight->dtype == G8_INT16 ? 2 : 1,
         .sanitizes = balanced || (activations == 32 && (quantized || options.sanitizes)),
         .flipped = options.flipped,

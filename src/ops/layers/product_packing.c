@@ -79,16 +79,25 @@ size_t g8_choose_weight_form(const g8_kernels *kernels, const g8_tensor *weight,
     return kernels->products[product->form].packed_size(outputs, inputs, kept);
 }
 
-static void pack_floats(const g8_product *product, const g8_tensor *weight, const float *scale,
-                        size_t panel, size_t group, float *to) {
+/* For float activations: floats, with any scales multiplied in, or else the integers as stored. */
+static void pack_columns(const g8_product *product, const g8_tensor *weight, const float *scale,
+                         size_t panel, size_t group, void *to) {
     const size_t taps = taps_of(product, weight), inputs = product->inputs;
     for (size_t output = 0; output < product->outputs; output++) {
         const size_t row = stored_row(product, taps, group, output);
-        float *column = to + output / panel * panel * inputs + output % panel;
-        for (size_t i = 0; i < inputs; i++) {
+        size_t place = output / panel * panel * inputs + output % panel;
+        for (size_t i = 0; i < inputs; i++, place += panel) {
             const size_t at = row * inputs + (product->flipped ? inputs - 1 - i : i);
-            column[i * panel] = scale ? (float)g8_integer_at(weight, at) * scale[row / taps]
-                                      : ((const float *)weight->data)[at];
+            if (!scale)
+                ((float *)to)[place] = ((const float *)weight->data)[at];
+            else if (!product->weight_only_bits)
+                ((float *)to)[place] = (float)g8_integer_at(weight, at) * scale[row / taps];
+            else if (weight->dtype == G8_INT4)
+                g8_int4_set(to, place, g8_int4_at(weight->data, at));
+            else if (weight->dtype == G8_INT8)
+                ((int8_t *)to)[place] = ((const int8_t *)weight->data)[at];
+            else
+                ((int16_t *)to)[place] = ((const int16_t *)weight->data)[at];
         }
     }
 }
@@ -153,7 +162,7 @@ g8_status g8_product_pack(const g8_prepare *prepare, const g8_product *product, 
             const size_t channel = stored_row(product, taps, group, output) / taps;
             if (product->has_bias)
                 bias[output] = ((const float *)slots[G8_SLOT_BIAS]->data)[channel];
-            if (scales && product->activations != 32)
+            if (scales && g8_keeps_scales(product))
                 scale[output] = scales[channel];
         }
     }
@@ -166,8 +175,8 @@ g8_status g8_product_pack(const g8_prepare *prepare, const g8_product *product, 
     if (product->activations != 32)
         return pack_integers(prepare, product, weight, bytes + product->weights_at);
     for (size_t group = 0; group < product->groups; group++)
-        pack_floats(product, weight, scales, prepare->kernels->panel, group,
-                    (float *)(bytes + product->weights_at + group * product->plane_size));
+        pack_columns(product, weight, scales, prepare->kernels->panel, group,
+                     bytes + product->weights_at + group * product->plane_size);
     return G8_OK;
 }
 

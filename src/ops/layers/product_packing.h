@@ -12,7 +12,12 @@ size_t g8_choose_weight_form(const g8_kernels *kernels, const g8_tensor *weight,
 /* Writes the weights into the block, which is zeroed. */
 g8_status g8_product_pack(const g8_prepare *prepare, const g8_product *product, void *block);
 
-/* False for integer weights that are packed as floats, with their scales multiplied in. */
+/* Whether the packed weights are integers, with their scales beside them. */
+static inline bool g8_keeps_scales(const g8_product *product) {
+    return product->activations != 32 || product->weight_only_bits;
+}
+
+/* False for integer weights that meet float activations. */
 static inline bool g8_can_unpack(const g8_product *product) {
     return product->activations != 32 || !product->quantized;
 }

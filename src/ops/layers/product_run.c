@@ -93,8 +93,13 @@ void g8_product_run(const g8_product *product, const g8_product_scratch *scratch
                     const g8_call *call, const g8_product_job *job) {
     if (product->activations == 32) {
         const g8_matrix matrix = g8_product_matrix(product, call, job->group);
-        call->kernels->multiply_float(&matrix, take_rows(product, scratch, call, job), job->count,
-                                      job->out, job->out_stride);
+        const float *const *rows = take_rows(product, scratch, call, job);
+        if (product->weight_only_bits)
+            call->kernels->multiply_weight_only(&(g8_weight_only){matrix, product->weight_only_bits,
+                                                                  NULL, 0, rows, job->count,
+                                                                  job->out, job->out_stride});
+        else
+            call->kernels->multiply_float(&matrix, rows, job->count, job->out, job->out_stride);
         return;
     }
     g8_gemm gemm;

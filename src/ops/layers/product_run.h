@@ -12,13 +12,14 @@ typedef struct g8_product {
     uint32_t index; /* among the node's products */
     uint32_t groups;
     uint32_t inputs;
-    uint32_t outputs;     /* of each group */
-    uint32_t padded;      /* the same, rounded up to the kernels' panel */
-    uint32_t quantized;   /* whether the stored weight is an integer */
-    uint32_t activations; /* 8, 16, or 32 for float: then the packed weights are floats too */
-    uint32_t planes;      /* of each group's weights: 2 for 16 bits, else 1 */
-    uint32_t form;        /* a g8_weight_form; G8_DENSE_8 where the weights are floats */
-    uint32_t sanitizes;   /* whether rows go through the `sanitize` kernel first */
+    uint32_t outputs;          /* of each group */
+    uint32_t padded;           /* the same, rounded up to the kernels' panel */
+    uint32_t quantized;        /* whether the stored weight is an integer */
+    uint32_t activations;      /* 8, 16, or 32 for float */
+    uint32_t weight_only_bits; /* of integer weights that meet floats; 0 if packed as floats */
+    uint32_t planes;           /* of each group's weights: 2 for 16 bits, else 1 */
+    uint32_t form;             /* a g8_weight_form; G8_DENSE_8 for float activations */
+    uint32_t sanitizes;        /* whether rows go through the `sanitize` kernel first */
     uint32_t has_bias;
     uint32_t flipped; /* see g8_product_options */
     uint32_t gates;   /* likewise */

@@ -110,6 +110,14 @@ def test_gtcrn_streams_with_the_desktops_bits(board, data, tmp_path):
     harness.run_stream(model, tmp_path / "c", board, calls, "-O1")
 
 
+@pytest.mark.parametrize("board", [harness.M0, harness.M4, harness.M55], ids=str)
+@pytest.mark.parametrize("weights", [4, 16])
+def test_weight_only_layers_give_the_desktops_bits(board, weights, tmp_path):
+    model, x = firmware_models.weight_only(weights)
+    model.export_c(tmp_path / "c")
+    harness.run_stream(model, tmp_path / "c", board, [[x]], "-O1")
+
+
 def ragged_products():
     """Every length of a last chunk and of a last panel, with weights of 4, 8 and 16 bits."""
     builder = sample_graphs.Builder()

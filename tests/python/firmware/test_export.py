@@ -10,6 +10,7 @@ import pytest
 import torch
 
 import firmware_harness as harness
+import firmware_models
 import gate8
 import sample_graphs
 from bench import cases
@@ -121,6 +122,20 @@ def test_a_tied_weight_takes_flash_once(weights, tmp_path):
     assert report.weights < 502 * (72 * weights / 8 + 24)
     calls = [(words.numpy(),), (words.numpy() + 1,)]
     assert harness.run_stream(model, tmp_path / "c", harness.GCC, calls, *SANITIZED).statuses[1]
+
+
+@pytest.mark.parametrize("weights", [4, 8, 16])
+def test_weight_only_layers_stay_inside_their_memory(weights, tmp_path):
+    model, x = firmware_models.weight_only(weights)
+    model.export_c(tmp_path / "c")
+    harness.run_stream(model, tmp_path / "c", harness.GCC, [[x]], *SANITIZED)
+
+
+@pytest.mark.parametrize("weights", [4, 8, 16])
+def test_a_depthwise_filter_takes_flash_as_integers(weights, tmp_path):
+    layer = torch.nn.Conv1d(256, 256, 31, groups=256)
+    model = gate8.export(gate8.quantize(layer, weights=weights), torch.randn(1, 256, 31))
+    assert model.export_c(tmp_path).weights < 256 * (31 * weights / 8 + 12)
 
 
 @pytest.mark.parametrize("kind", [torch.nn.GRU, torch.nn.LSTM])
