@@ -1,4 +1,4 @@
-"""Calibrating a layer that is larger than its inputs, in half the memory.
+"""Calibrating a layer whose inputs are few for its size, in half the memory.
 
 An observer holds the weights twice, as they are stored and as they are packed, and a tuner holds
 each rounding that it has made. Here the inputs and the packed weights are kept in their place, and
@@ -20,10 +20,16 @@ from gate8.graph.products import products_of
 from gate8.options import Method, Precision
 
 _BYTES_PER_CALL = 512  # of Python's own
+_SAMPLE_BYTES = 4 << 20  # about the most that an observer keeps of one product's rows
+
+
+def _room_for_calls(weight_bytes: int) -> int:
+    """What an observer and its tuners would add. A small weight is not worth the replaying."""
+    return 2 * weight_bytes + min(_SAMPLE_BYTES, 4 * weight_bytes)
 
 
 class CallKeeper:
-    """Runs like an `Observer`. It becomes one once the calls outweigh the weights."""
+    """Runs like an `Observer`. It becomes one once that takes less memory than the calls."""
 
     def __init__(self, engine: _core.Engine, precisions: Precisions) -> None:
         self.products = products_of(engine)
@@ -32,7 +38,7 @@ class CallKeeper:
         self._precisions = precisions
         self._calls: list[tuple[object, ...]] = []
         weights = (product.slots[Slot.WEIGHT] for product in self.products)
-        self._room = sum(weight.bytes for weight in weights if weight)
+        self._room = sum(_room_for_calls(weight.bytes) for weight in weights if weight)
         self._counts: Array | None = None
         self._lock = threading.Lock()
 

@@ -112,7 +112,7 @@ def test_long_data_is_spilled(monkeypatch):
         assert snr_db(model(np.concatenate(batches)), quantized(np.concatenate(batches))) >= 50
 
 
-@pytest.mark.parametrize("calls", [2, 40])
+@pytest.mark.parametrize("calls", [2, 200])
 def test_keeping_a_layers_calls_in_place_of_an_observer_changes_no_bit(calls, monkeypatch):
     class Stacked(nn.Module):
         def __init__(self):
