@@ -76,7 +76,7 @@ G8_INLINE void sum_nibbles(const g8_gemm *gemm, tile at, vi *sums) {
             const vi high = vi_and(whole, G8_HIGH_HALVES);
             G8_UNROLL
             for (size_t r = 0; r < at.height; r++) {
-                const vq activations = row_quad(tile_row(gemm, at, r), quad);
+                const vq activations = row_quad(tile_row(gemm, at, r), gemm->rows.stride, quad);
                 vi *pair = sums + 2 * (r * at.panels + band);
                 pair[0] = vi_dot(pair[0], activations, whole);
                 pair[1] = vi_dot(pair[1], activations, high);

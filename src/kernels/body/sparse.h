@@ -160,7 +160,7 @@ G8_INLINE sparse_rows start_sparse_rows(const g8_gemm *gemm, size_t first, size_
 }
 
 G8_INLINE vq sparse_quad(const sparse_rows *rows, size_t r, size_t quad) {
-    return row_quad(rows->starts[r], quad);
+    return vq_from(vi_load_quad(rows->starts[r] + 4 * quad));
 }
 
 G8_INLINE int32_t sparse_shortfall(const sparse_rows *rows, size_t r, size_t quad) {

@@ -5,7 +5,8 @@
 #include "kernels/body/panels.h"
 
 #ifndef G8_RECODES_ROWS
-G8_INLINE vq row_quad(const uint8_t *row, size_t quad) {
+G8_INLINE vq row_quad(const uint8_t *row, size_t stride, size_t quad) {
+    (void)stride;
     return vq_from(vi_load_quad(row + 4 * quad));
 }
 
@@ -82,7 +83,7 @@ G8_INLINE vi tile_offset(const g8_gemm *gemm, tile at, size_t r, size_t v) {
 G8_INLINE void dot_quad(const g8_gemm *gemm, tile at, size_t width, size_t quad, vi *sums) {
     G8_UNROLL
     for (size_t r = 0; r < at.height; r++) {
-        const vq activations = row_quad(tile_row(gemm, at, r), quad);
+        const vq activations = row_quad(tile_row(gemm, at, r), gemm->rows.stride, quad);
         G8_UNROLL
         for (size_t v = 0; v < width; v++)
             sums[r * width + v] = vi_dot(sums[r * width + v], activations,

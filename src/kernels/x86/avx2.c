@@ -30,13 +30,14 @@ G8_INLINE vi vi_dot(vi sums, vq activations, vi weights) {
     return sums;
 }
 
-/* A row in the workspace: for each quad its sizes and its signs, after one word of shortfall. */
-G8_INLINE vq row_quad(const uint8_t *row, size_t quad) {
-    const int32_t *words = (const int32_t *)row + 2 * quad;
+/* A row in the workspace: one word of shortfall, its sizes, and half a stride after those its
+ * signs. */
+G8_INLINE vq row_quad(const uint8_t *row, size_t stride, size_t quad) {
+    const int32_t *sizes = (const int32_t *)row, *signs = (const int32_t *)(row + stride / 2);
     __asm__ volatile(
         "" ::
             : "memory"); /* so each row reads the weights anew, and no register holds them */
-    return (vq){vi_set(words[0]), vi_set(words[1])};
+    return (vq){vi_set(sizes[quad]), vi_set(signs[quad])};
 }
 
 G8_INLINE vi row_start(const uint8_t *row, vi sums) {
@@ -54,23 +55,24 @@ static size_t workspace_size(size_t rows, size_t inputs) {
 }
 
 /* Recodes a vector of quads, and returns its shortfall in parts. */
-G8_INLINE vi recode_quads(vi quads, int32_t *words) {
-    const vq parts = vq_from(_mm256_permute4x64_epi64(quads, 0xd8));
-    vi_store(words, _mm256_unpacklo_epi32(parts.sizes, parts.signs));
-    vi_store(words + G8_LANES, _mm256_unpackhi_epi32(parts.sizes, parts.signs));
+G8_INLINE vi recode_quads(vi quads, int32_t *words, size_t stride) {
+    const vq parts = vq_from(quads);
+    vi_store(words, parts.sizes);
+    vi_store((uint8_t *)words + stride / 2, parts.signs);
     return _mm256_sad_epu8(vi_and(parts.sizes, parts.signs), vi_set(0));
 }
 
-G8_INLINE void recode_row(const uint8_t *bytes, size_t quads, int32_t *words) {
+G8_INLINE void recode_row(const uint8_t *bytes, size_t quads, int32_t *words, size_t stride) {
     static const int32_t LANES[8] = {0, 1, 2, 3, 4, 5, 6, 7};
     const size_t last = (quads - 1) / G8_LANES * G8_LANES;
     /* The quads past the row's last are never multiplied, so they must not count. */
     const vi counts = _mm256_cmpgt_epi32(vi_set((int32_t)(quads - last)), vi_load(LANES));
     vi shortfall = vi_set(0);
     for (size_t quad = 0; quad < last; quad += G8_LANES)
-        shortfall = vi_add(shortfall, recode_quads(vi_load(bytes + 4 * quad), words + 2 * quad));
-    shortfall = vi_add(shortfall,
-                       recode_quads(vi_and(counts, vi_load(bytes + 4 * last)), words + 2 * last));
+        shortfall =
+            vi_add(shortfall, recode_quads(vi_load(bytes + 4 * quad), words + quad, stride));
+    shortfall = vi_add(
+        shortfall, recode_quads(vi_and(counts, vi_load(bytes + 4 * last)), words + last, stride));
     const __m128i half =
         _mm_add_epi32(_mm256_castsi256_si128(shortfall), _mm256_extracti128_si256(shortfall, 1));
     words[-1] = _mm_cvtsi128_si32(_mm_add_epi32(half, _mm_unpackhi_epi64(half, half)));
@@ -78,11 +80,11 @@ G8_INLINE void recode_row(const uint8_t *bytes, size_t quads, int32_t *words) {
 
 static void multiply(const g8_gemm *given) {
     g8_gemm gemm = *given;
-    gemm.rows.data = (uint8_t *)gemm.workspace + LINE;
+    gemm.rows.data = (uint8_t *)gemm.workspace + LINE / 2;
     gemm.rows.stride = LINE + 2 * given->rows.stride;
     for (size_t row = 0; row < gemm.rows.count; row++)
         recode_row(given->rows.data + row * given->rows.stride, quads_in(gemm.matrix.inputs),
-                   (int32_t *)(gemm.rows.data + row * gemm.rows.stride));
+                   (int32_t *)(gemm.rows.data + row * gemm.rows.stride), gemm.rows.stride);
     dot_rows(&gemm, 0);
 }
 
