@@ -135,8 +135,17 @@ def region(b):
     return b.layer("Conv", [b.node("Add", [y, b.floats((2, 1, 1))]), *b.product(2, 1, 1, 2)])
 
 
+def malformed():
+    """Models that load, and that the passes must refuse without reading out of bounds."""
+    x, y = Port("x", "float32", (1, "time"), example=(1, 4)), Port("y", "float32")
+    nodes = [Node("Require", ["nothing"], ["checked"]), Node("Relu", ["x"], ["y"])]
+    yield "empty_condition", Graph([x], [y], constants={"nothing": np.zeros(0, bool)}, nodes=nodes)
+
+
 def main(folder):
     folder.mkdir(parents=True, exist_ok=True)
+    for name, graph in malformed():
+        gate8.Model(graph.build()).save(folder / f"{name}.g8")
     seen, covered = Counter(), set()
     for source in layers, onnx_tests, single_nodes:
         for name, graph, inputs in source():
