@@ -20,7 +20,7 @@ bool g8_is_one_value(const g8_tensor *tensor) {
 g8_size g8_size_at(const g8_streamer *s, g8_id id, size_t index) {
     const g8_note *note = g8_note_of(s, id);
     const g8_tensor *probed = g8_probed(s->probe, id);
-    if (probed && index >= g8_elements(probed))
+    if (!probed || index >= g8_elements(probed))
         return G8_UNKNOWN_SIZE;
     if (note->sizes)
         return note->sizes[index];

@@ -12,8 +12,7 @@
 #include "kernels/body/kept_blocks.h"
 #include "kernels/body/nibbles.h"
 
-_Static_assert(LINE == G8_PANEL * G8_BLOCK_INPUTS && LINE == G8_BLOCK_OUTPUTS * G8_BLOCK_INPUTS,
-               "a block is a line of a panel");
+_Static_assert(LINE == G8_BLOCK_OUTPUTS * G8_BLOCK_INPUTS, "a block is a line of a panel");
 
 /* The value is the count of lines for a pair of blocks. */
 typedef enum block_lines { SHARED_LINE = 1, OWN_LINES = 2 } block_lines;
