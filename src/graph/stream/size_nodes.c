@@ -233,7 +233,8 @@ static bool move_each(g8_streamer *s, g8_size *sizes, size_t count) {
             continue;
         g8_fact *fact = &s->spare_facts[id];
         *fact = s->probe->base.facts[id];
-        if (i >= data_inputs && !is_fixed(s, id))
+        /* One value cannot both hold the numbers and say where they go. */
+        if (i >= data_inputs && (id == node->inputs[0] || !is_fixed(s, id)))
             return false;
         if (i >= data_inputs)
             continue;

@@ -136,10 +136,12 @@ def region(b):
 
 
 def malformed():
-    """Models that load, and that the passes must refuse without reading out of bounds."""
+    """Odd models that load, and over which the passes must not read out of bounds."""
     x, y = Port("x", "float32", (1, "time"), example=(1, 4)), Port("y", "float32")
     nodes = [Node("Require", ["nothing"], ["checked"]), Node("Relu", ["x"], ["y"])]
     yield "empty_condition", Graph([x], [y], constants={"nothing": np.zeros(0, bool)}, nodes=nodes)
+    nodes = [Node("Shape", ["x"], ["shape"], {"end": 1}), Node("Expand", ["shape"] * 2, ["ones"])]
+    yield "shape_as_data", Graph([x], [y], nodes=[*nodes, Node("Relu", ["x"], ["y"])])
 
 
 def main(folder):
