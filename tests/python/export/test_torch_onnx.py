@@ -13,6 +13,13 @@ from exporting import Net
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning")
 
 
+class Tagger(Net):
+    """PyTorch 2.9 cannot export a size that is free in both a named input and one of `*args`."""
+
+    def forward(self, x, hidden):
+        return self.function(self, x, hidden)
+
+
 def tags(net, tokens, hidden):
     x = net.conv(net.table(tokens).mT).mT
     steps, hidden = net.gru(x, hidden)
@@ -24,7 +31,7 @@ def tags(net, tokens, hidden):
 
 def tagger():
     torch.manual_seed(0)
-    return Net(
+    return Tagger(
         tags,
         table=nn.Embedding(50, 64),
         conv=nn.Conv1d(64, 64, 3, padding=1),
@@ -52,7 +59,7 @@ def test_the_file_keeps_its_integer_weights_and_its_free_sizes(tmp_path):
     quantized = gate8.quantize(module)
     quantized(*inputs(2, 9))
     free = torch.export.Dim.DYNAMIC
-    shapes = {"x": {0: free, 1: free}, "others": ({1: free},)}
+    shapes = {"x": {0: free, 1: free}, "hidden": {1: free}}
     options = {"dynamic_shapes": shapes, "external_data": False}
     torch.onnx.export(quantized, inputs(2, 9), theirs, verbose=False, **options)
     gate8.export(quantized, inputs(2, 9)).export_onnx(ours)

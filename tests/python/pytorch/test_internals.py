@@ -42,6 +42,16 @@ def test_the_backward_pass_is_noticed():
     assert answers == [False, True]
 
 
+def test_exporting_is_told_from_compiling():
+    class Probe(nn.Module):
+        def forward(self, x):
+            return x + eager.is_capturing()
+
+    x = torch.zeros(1)
+    assert torch.compile(Probe(), backend="eager", fullgraph=True)(x) == 0
+    assert torch.export.export(Probe(), (x,)).module()(x) == 1
+
+
 def test_a_functions_body_runs_with_its_subclasses():
     called = []
 

@@ -239,7 +239,8 @@ def is_alias(tensor: Tensor, other: Tensor) -> bool:
 
 def is_capturing() -> bool:
     """Whether the model's code runs in order to be exported, by gate8 or by PyTorch."""
-    return capture_flag.THREAD.is_set or torch.compiler.is_exporting()
+    # In PyTorch 2.9 the public `is_exporting` is true under `torch.compile` too.
+    return capture_flag.THREAD.is_set or torch.compiler._is_exporting_flag
 
 
 def is_in_backward() -> bool:
