@@ -67,7 +67,7 @@ class Engine:
         """What `Graph.of` decodes. The metadata comes with or without the other constants."""
 
 def build(
-    values: list[_Value], nodes: list[_Node], ports: list[list[_Port]], simplify: bool
+    values: list[_Value], nodes: list[_Node], ports: tuple[list[_Port], ...], simplify: bool
 ) -> Engine:
     """What `Graph.build` calls. It empties `values`, once it has copied them."""
 

@@ -169,7 +169,7 @@ class Graph:
             values.append((_core.METADATA_NAME, _encode_constant("the metadata", text)))
         if release:
             self.constants.clear()
-        return _core.build(values, nodes, ports, simplify)
+        return _core.build(values, nodes, tuple(ports), simplify)
 
     @staticmethod
     def of(engine: _core.Engine) -> "Graph":
