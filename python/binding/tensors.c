@@ -17,14 +17,17 @@ enum {
     TENSOR_TYPE,  /* no subclass of it is taken */
     EXCHANGE,     /* the capsule of its dlpack_exchange */
     VERSION_NAME, /* the attribute that counts a tensor's changes */
-    WATCHED,      /* a tuple of entries: see below */
+    WATCHED,      /* a tuple of (table, name, held, alias): see `watch` */
     VERSIONS,     /* a tuple of what that attribute must be for each */
     SETTINGS
 };
 
-/* Each entry is a tuple. The layer is unchanged while `table.get(name) is held`, and `alias` is
- * None or at its version. */
-enum { ENTRY_TABLE, ENTRY_NAME, ENTRY_HELD, ENTRY_ALIAS };
+/* After those: a bytes object with an array of this. The layer is unchanged while, for each,
+ * `table.get(name) is held`, and `alias` is None or at its version. The settings own the objects.
+ */
+typedef struct watch {
+    PyObject *table, *name, *held, *alias, *version;
+} watch;
 
 typedef struct job {
     PyObject *settings;
@@ -35,26 +38,29 @@ typedef struct job {
     float *dense_copy; /* a dense copy of the first input, if that came transposed; or NULL */
 } job;
 
+static bool is_unchanged(const watch *one, PyObject *version_name) {
+    const PyObject *held = PyDict_GetItem(one->table, one->name);
+    if ((held ? held : Py_None) != one->held)
+        return false;
+    if (one->alias == Py_None)
+        return true;
+    PyObject *version = PyObject_GetAttr(one->alias, version_name);
+    const bool unchanged = version && (version == one->version ||
+                                       PyObject_RichCompareBool(version, one->version, Py_EQ) == 1);
+    Py_XDECREF(version);
+    return unchanged;
+}
+
 static bool versions_unchanged(PyObject *settings) {
-    PyObject *watched = PyTuple_GetItem(settings, WATCHED);
-    PyObject *versions = PyTuple_GetItem(settings, VERSIONS);
     PyObject *name = PyTuple_GetItem(settings, VERSION_NAME);
-    for (Py_ssize_t i = PyTuple_Size(watched); i-- > 0;) {
-        PyObject *entry = PyTuple_GetItem(watched, i);
-        PyObject *alias = PyTuple_GetItem(entry, ENTRY_ALIAS);
-        if (!alias)
-            return false;
-        const PyObject *held =
-            PyDict_GetItem(PyTuple_GetItem(entry, ENTRY_TABLE), PyTuple_GetItem(entry, ENTRY_NAME));
-        if ((held ? held : Py_None) != PyTuple_GetItem(entry, ENTRY_HELD))
-            return false;
-        if (alias == Py_None)
-            continue;
-        PyObject *version = PyObject_GetAttr(alias, name);
-        const bool unchanged =
-            version && PyObject_RichCompareBool(version, PyTuple_GetItem(versions, i), Py_EQ) == 1;
-        Py_XDECREF(version);
-        if (!unchanged)
+    char *bytes;
+    Py_ssize_t size;
+    if (PyBytes_AsStringAndSize(PyTuple_GetItem(settings, SETTINGS), &bytes, &size) < 0)
+        return false;
+    for (Py_ssize_t at = 0; at < size; at += (Py_ssize_t)sizeof(watch)) {
+        watch one;
+        memcpy(&one, bytes + at, sizeof one);
+        if (!is_unchanged(&one, name))
             return false;
     }
     return true;
@@ -248,6 +254,21 @@ static PyObject *call(PyObject *settings, PyObject *inputs) {
     Py_RETURN_NONE;
 }
 
+/* A tuple of the one bytes object that follows the settings. */
+static PyObject *list_watches(PyObject *watched, PyObject *versions) {
+    const Py_ssize_t count = PyTuple_Size(watched);
+    PyObject *bytes = PyBytes_FromStringAndSize(NULL, count * (Py_ssize_t)sizeof(watch));
+    for (Py_ssize_t i = 0; bytes && i < count; i++) {
+        watch one = {.version = PyTuple_GetItem(versions, i)};
+        if (PyArg_ParseTuple(PyTuple_GetItem(watched, i), "O!UOO", &PyDict_Type, &one.table,
+                             &one.name, &one.held, &one.alias))
+            memcpy(PyBytes_AsString(bytes) + (size_t)i * sizeof one, &one, sizeof one);
+        else
+            Py_CLEAR(bytes);
+    }
+    return Py_BuildValue("(N)", bytes);
+}
+
 /* caller(*settings) -> `call` with these settings; None if PyTorch has another version of DLPack.
  */
 static PyObject *caller(PyObject *module, PyObject *settings) {
@@ -267,7 +288,12 @@ static PyObject *caller(PyObject *module, PyObject *settings) {
     const dlpack_exchange *exchange = PyCapsule_GetPointer(items[EXCHANGE], DLPACK_EXCHANGE);
     if (exchange->major != DLPACK_MAJOR || !exchange->describe || !exchange->adopt)
         Py_RETURN_NONE;
-    return PyCFunction_NewEx(&definition, settings, NULL);
+    PyObject *watches = list_watches(items[WATCHED], items[VERSIONS]);
+    PyObject *all = watches ? PySequence_Concat(settings, watches) : NULL;
+    PyObject *function = all ? PyCFunction_NewEx(&definition, all, NULL) : NULL;
+    Py_XDECREF(watches);
+    Py_XDECREF(all);
+    return function;
 }
 
 static PyMethodDef FUNCTIONS[] = {{"caller", caller, METH_VARARGS, NULL}, {NULL, NULL, 0, NULL}};

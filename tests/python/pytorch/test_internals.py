@@ -45,11 +45,12 @@ def test_the_backward_pass_is_noticed():
 def test_exporting_is_told_from_compiling():
     class Probe(nn.Module):
         def forward(self, x):
-            return x + eager.is_capturing()
+            return x + eager.is_capturing() + eager.is_under_tracer()
 
     x = torch.zeros(1)
-    assert torch.compile(Probe(), backend="eager", fullgraph=True)(x) == 0
-    assert torch.export.export(Probe(), (x,)).module()(x) == 1
+    assert Probe()(x) == 0
+    assert torch.compile(Probe(), backend="eager", fullgraph=True)(x) == 1
+    assert torch.export.export(Probe(), (x,)).module()(x) == 2
 
 
 def test_a_functions_body_runs_with_its_subclasses():

@@ -11,6 +11,7 @@ from typing import Any, Self, TypeVar, cast
 
 import torch
 from torch import Tensor, nn
+from torch.compiler import is_dynamo_compiling
 from torch.nn.utils import prune
 from torch.nn.utils.spectral_norm import SpectralNorm
 from torch.nn.utils.weight_norm import WeightNorm
@@ -241,6 +242,16 @@ def is_capturing() -> bool:
     """Whether the model's code runs in order to be exported, by gate8 or by PyTorch."""
     # In PyTorch 2.9 the public `is_exporting` is true under `torch.compile` too.
     return capture_flag.THREAD.is_set or torch.compiler._is_exporting_flag
+
+
+def is_under_tracer() -> bool:
+    """Whether it runs under any tracer: those above, `torch.compile` or TorchScript's."""
+    return (
+        is_dynamo_compiling()
+        or capture_flag.THREAD.is_set
+        or torch.compiler._is_compiling_flag
+        or is_jit_tracing()
+    )
 
 
 def is_in_backward() -> bool:

@@ -21,7 +21,7 @@ from gate8.torch.abstract_layer import AbstractLayer
 from gate8.torch.deferred import resolved
 from gate8.torch.execution import Runner
 from gate8.torch.internals import eager
-from gate8.torch.internals.eager import is_capturing, is_jit_tracing
+from gate8.torch.internals.eager import is_capturing, is_under_tracer
 from gate8.torch.training.trainer import Trainer
 
 
@@ -150,7 +150,7 @@ class Layer(AbstractLayer):
 
         Only the states of a recurrent layer's nodes go in and out stacked, as PyTorch has them.
         """
-        if is_compiling() or is_capturing() or is_jit_tracing():
+        if is_under_tracer():
             return self.join_outputs(self._run_traced(self.split_inputs(inputs)))
         executor, has_gradients = self.layer_executor, is_grad_enabled()
         is_direct = executor is not None and not (has_gradients and executor.is_float)
