@@ -5,7 +5,11 @@
 #include "kernels/body/math.h"
 #include "kernels/kernels.h"
 
-enum { FLOAT_TILE_ROWS = 4, FLOAT_TILE_VECTORS = 2, FLOAT_ROW_VECTORS = 4 };
+#ifndef G8_FLOAT_TILE_VECTORS /* 2 or 4 */
+#define G8_FLOAT_TILE_VECTORS 2
+#endif
+
+enum { FLOAT_TILE_ROWS = 4, FLOAT_TILE_VECTORS = G8_FLOAT_TILE_VECTORS, FLOAT_ROW_VECTORS = 4 };
 
 /* The float weights of the outputs from `column` on; those of the next input lie G8_PANEL later. */
 G8_INLINE const float *float_column(const g8_matrix *matrix, size_t column) {
@@ -24,12 +28,16 @@ G8_INLINE void float_tile(const g8_matrix *matrix, const float *const *rows, siz
     const float *weights[FLOAT_ROW_VECTORS];
     G8_UNROLL
     for (size_t v = 0; v < width; v++) {
-        weights[v] = float_column(matrix, column + v * G8_LANES);
+        /* `column` is a multiple of the tile's width. Compilers vectorise what they see adjoin. */
+        weights[v] = width * G8_LANES <= G8_PANEL ? float_column(matrix, column) + v * G8_LANES
+                                                  : float_column(matrix, column + v * G8_LANES);
         G8_UNROLL
         for (size_t r = 0; r < height; r++)
             sums[r][v] = vf_set(0.0f);
     }
     for (size_t input = 0; input < matrix->inputs; input++) {
+        if (G8_LANES == 1 && FLOAT_TILE_VECTORS == G8_PANEL)
+            __asm__("" : "+r"(input)); /* or gcc vectorises along the inputs, which is slower */
         G8_UNROLL
         for (size_t r = 0; r < height; r++) {
             const vf x = vf_set(rows[r][input]);

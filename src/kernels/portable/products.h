@@ -16,6 +16,7 @@
 #define G8_PANEL ((size_t)4)
 #define G8_BYTE_FLIP 0
 #define G8_GATHERED_ROWS 2
+#define G8_FLOAT_TILE_VECTORS 4 /* a panel, for the compiler to make one vector of */
 
 enum { UNIT = 16, TILE_ROWS = G8_GATHERED_ROWS, TILE_OUTPUTS = 4 };
 
