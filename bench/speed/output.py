@@ -47,7 +47,7 @@ def chart(sections: list[Section], machine: str, path: Path) -> None:
     import matplotlib
     from matplotlib.figure import Figure
 
-    shown = [section for section in sections if section.has_mean]
+    shown = [one for one in sections if one.has_mean and "dynamic" in one.rows[0].ours]
     figure = Figure(
         figsize=(8, 1.4 + 0.3 * sum(len(one.rows) for one in shown)), layout="constrained"
     )
