@@ -74,11 +74,19 @@ G8_INLINE void vi_largest_of_each(vi a, vi b, int32_t largest[2]) {
     largest[1] = vmaxvq_s32(b);
 }
 
-G8_INLINE void vi_store_bytes(uint8_t *p, const vi x[4], uint8_t flip) {
+G8_INLINE vi vi_spread_largest(vi x) {
+    x = vpmaxq_s32(x, x);
+    return vpmaxq_s32(x, x);
+}
+
+G8_INLINE vi vi_pack_bytes(const vi x[4]) {
     const int16x8_t low = vqmovn_high_s32(vqmovn_s32(x[0]), x[1]);
     const int16x8_t high = vqmovn_high_s32(vqmovn_s32(x[2]), x[3]);
-    const int8x16_t bytes = vqmovn_high_s16(vqmovn_s16(low), high);
-    vst1q_u8(p, veorq_u8(vreinterpretq_u8_s8(bytes), vdupq_n_u8(flip)));
+    return vreinterpretq_s32_s8(vqmovn_high_s16(vqmovn_s16(low), high));
+}
+
+G8_INLINE void vi_store_bytes(uint8_t *p, const vi x[4], uint8_t flip) {
+    vst1q_u8(p, veorq_u8(vreinterpretq_u8_s32(vi_pack_bytes(x)), vdupq_n_u8(flip)));
 }
 
 G8_INLINE void vf_transpose(vf *square) {

@@ -69,18 +69,23 @@ typedef struct row_scales {
     float scale[G8_ROWS_AT_ONCE];
 } row_scales;
 
+/* The dynamic scale of 8 bits, for flushed extremes. */
+G8_INLINE vf scale_of_range(vf high, vf low) {
+    const vf step = vf_set(1.0f / 255.0f);
+    return vf_max(vf_add(vf_mul(high, step), vf_mul(low, step)), vf_set(G8_SCALE_FLOOR));
+}
+
 G8_INLINE void compute_scales(vf high, vf low, g8_quantizer quantizer, size_t bits, size_t at,
                               row_scales *scales) {
     high = vf_flush(high);
     low = vf_flush(low);
     const vf zero_or_nan = vf_add(vf_sub(high, high), vf_sub(low, low));
     vf scale = vf_set(quantizer.scale);
-    if (quantizer.scale == 0.0f) {
-        const vf step = vf_set(bits == 8 ? 1.0f / 255.0f : 1.0f / G8_ACTIVATION16_MAX);
-        scale = bits == 8 ? vf_add(vf_mul(high, step), vf_mul(low, step))
-                          : vf_mul(vf_max(high, low), step);
-        scale = vf_max(scale, vf_set(G8_SCALE_FLOOR));
-    }
+    if (quantizer.scale == 0.0f && bits == 8)
+        scale = scale_of_range(high, low);
+    else if (quantizer.scale == 0.0f)
+        scale = vf_max(vf_mul(vf_max(high, low), vf_set(1.0f / G8_ACTIVATION16_MAX)),
+                       vf_set(G8_SCALE_FLOOR));
     const vf inverse = vf_div(vf_set(1.0f), scale);
     vi zero_point = vi_set(quantizer.zero_point);
     if (quantizer.scale == 0.0f && bits == 8) {

@@ -1,32 +1,45 @@
 /* A narrow recurrent layer's loop over time, on the panels of panels.h.
  *
- * A step of such a layer is one chain of dependent operations, and waits on latency. So the state
- * stays in whole vectors, with zeros past its width, and no call or partial store lies on that
- * chain. The arithmetic is that of quantize_rows.h, tiles.h and gates.h, bit for bit. */
+ * A step of such a layer is one chain of dependent operations, and waits on latency. So the weights
+ * are first laid out with each gate in whole vectors, and a unit's sums stay in registers until they
+ * are its new state. Flushing and the test for NaN lie beside the chain, behind a branch that is
+ * seldom taken. The arithmetic is that of quantize_rows.h, tiles.h and gates.h, bit for bit. */
 #ifndef G8_KERNELS_BODY_SEQUENCE_H
 #define G8_KERNELS_BODY_SEQUENCE_H
 
 #include "kernels/body/columns.h"
 
 enum {
-    STATE_VECTORS = (G8_SEQUENCE_WIDTH + G8_ROW_UNIT - 1) / G8_ROW_UNIT * 4,
-    SEQUENCE_PANELS = G8_SEQUENCE_WIDTH / G8_PANEL * 4,
-    SPARE_VECTORS = 2, /* read past the last gate, at most */
-    SUM_VECTORS = SEQUENCE_PANELS * G8_PANEL_VECTORS + SPARE_VECTORS,
-    PANELS_AT_ONCE = G8_LANES == 4 ? 2 : 4,
+    STATE_VECTORS = G8_SEQUENCE_WIDTH / G8_LANES,
+    STATE_UNITS = (STATE_VECTORS + 3) / 4, /* of G8_ROW_UNIT bytes */
+    STATE_QUADS = G8_SEQUENCE_WIDTH / 4,
+    MOST_TOGETHER = 3, /* vectors of the state that pass each stage together */
+    LEAST_TOGETHER = G8_LANES == 16 ? 1 : 2,
 };
 
-/* In `sums` and `gates` one gate follows another with no gap, so a vector may span two. */
+/* 32 bits for each output, by gate. The lanes past the layer's width are zeros. */
+typedef struct gate_line {
+    vi gates[4][STATE_VECTORS];
+} gate_line;
+
+enum { SCALE_LINE, BIAS_LINE, SUM_LINE, FIRST_QUAD_LINE };
+
 typedef struct sequence {
+    gate_line lines[FIRST_QUAD_LINE + STATE_QUADS];
     vf hidden[STATE_VECTORS], cell[STATE_VECTORS];
     vf balance[STATE_VECTORS];
-    vf balanced[STATE_VECTORS];  /* the hidden state as its product takes it */
-    vi lanes[STATE_VECTORS];     /* all bits set within the width */
-    vq quads[STATE_VECTORS / 4]; /* that, quantized: a quad to each lane */
-    vf sums[SUM_VECTORS];        /* of the hidden product */
-    vf gates[2 * STATE_VECTORS]; /* the first two, which are sigmoids in either cell */
-    panel panels[SEQUENCE_PANELS];
+    vi lanes[STATE_VECTORS];          /* all bits set within the width */
+    vf balanced[4 * STATE_UNITS];     /* the hidden state as its product takes it */
+    vq quads[STATE_UNITS];            /* that, quantized, in the order of vi_pack_bytes */
+    uint8_t quad_places[STATE_QUADS]; /* in `quads`, in 32-bit words */
+    size_t vectors;                   /* of the state, at least LEAST_TOGETHER */
 } sequence;
+
+/* What a step learns of the balanced state as it makes it. */
+typedef struct state_range {
+    lane_extremes extremes;
+    vi unusual; /* more than a sign bit in a lane that needs flushing, or is not finite */
+} state_range;
 
 /* What the hidden product needs of the quantized state, beside its quads. */
 typedef struct state_scales {
@@ -34,61 +47,72 @@ typedef struct state_scales {
     vi offset, start;
 } state_scales;
 
-G8_INLINE vf within_width(const sequence *s, size_t v, vf x) {
-    return vf_from_bits(vi_and(vf_bits(x), s->lanes[v]));
-}
-
-/* The extremes need not wait for the flush, since compute_scales flushes them. */
-G8_INLINE void set_hidden(const g8_sequence_job *job, sequence *s, size_t v, vf x,
-                          lane_extremes *found) {
-    x = within_width(s, v, x);
-    s->balanced[v] = s->hidden[v] = vf_flush(x);
-    if (job->balance)
-        x = s->balanced[v] = vf_flush(vf_mul(s->hidden[v], s->balance[v]));
-    *found = widened(*found, vf_bits(x), vf_bits(x));
-}
-
-G8_INLINE state_scales quantize_state(const g8_sequence_job *job, sequence *s,
-                                      lane_extremes found) {
-    int32_t extremes[2];
-    row_scales scales;
-    reduce_extremes(found, extremes);
-    compute_scales(vf_from_bits(vi_set(extremes[0])), vf_from_bits(vi_set(extremes[1])),
-                   job->quantizer, 8, 0, &scales);
-    /* A static scale need not wait for the extremes, which only say whether there is a NaN. */
-    vf inverse = vf_load(scales.inverse);
-    vi zero_point = vi_load(scales.zero_point);
-    if (job->quantizer.scale != 0.0f) {
-        inverse = vf_set(1.0f / job->quantizer.scale);
-        zero_point = vi_set(job->quantizer.zero_point);
+/* Flushes the balanced state and finds its extremes anew. Returns NaN if it is not finite, or 0. */
+G8_INLINE vf settle_state(const g8_sequence_job *job, sequence *s, lane_extremes *extremes) {
+    *extremes = no_extremes();
+    for (size_t v = 0; v < s->vectors; v++) {
+        const vf x = s->hidden[v];
+        s->balanced[v] = vf_flush(job->balance ? vf_mul(x, s->balance[v]) : x);
+        *extremes = widened(*extremes, vf_bits(s->balanced[v]), vf_bits(s->balanced[v]));
     }
-    vi starts[STATE_VECTORS / 4];
-    for (size_t unit = 0; unit * G8_ROW_UNIT < job->matrix.inputs; unit++) {
+    const vi sizes = vi_max(extremes->high, vi_xor(extremes->low, vi_set(INT32_MIN)));
+    const vf largest = vf_from_bits(vi_spread_largest(sizes));
+    return vf_sub(largest, largest);
+}
+
+G8_INLINE void round_state(sequence *s, vf inverse, vi zero_point, bool clamps) {
+    for (size_t unit = 0; unit < STATE_UNITS && (!unit || 4 * unit < s->vectors); unit++) {
         vi steps[4];
         G8_UNROLL
         for (size_t i = 0; i < 4; i++) {
-            const vf scaled = vf_mul(s->balanced[4 * unit + i], inverse);
-            steps[i] = vi_add(vf_to_int(vf_clamp(scaled, -256.0f, 256.0f)), zero_point);
+            const vf scaled = vf_mul(s->balanced[4 * unit + i % STATE_VECTORS], inverse);
+            steps[i] =
+                vi_add(vf_to_int(clamps ? vf_clamp(scaled, -256.0f, 256.0f) : scaled), zero_point);
         }
-        _Alignas(vi) uint8_t bytes[sizeof(vi)];
-        vi_store_bytes(bytes, steps, G8_BYTE_FLIP);
-        s->quads[unit] = vq_from(vi_load(bytes));
-        starts[unit] = columns_start(&s->quads[unit], 1);
+        s->quads[unit] = vq_from(vi_xor(vi_pack_bytes(steps), vi_set(G8_BYTE_FLIP ? -0x7f7f7f80 : 0)));
     }
+}
+
+/* What vi_dot falls short by, over the whole state. */
+G8_INLINE vi state_start(const sequence *s, size_t quads) {
     vi start = vi_set(0);
 #ifdef G8_RECODES_ROWS
-    for (size_t quad = 0; quad < quads_in(job->matrix.inputs); quad++)
-        start = vi_add(start, vi_load_quad((const int32_t *)starts + quad));
+    vi parts[STATE_UNITS * sizeof(vq) / sizeof(vi)];
+    for (size_t unit = 0; 4 * unit < s->vectors; unit++)
+        parts[unit * sizeof(vq) / sizeof(vi)] = columns_start(&s->quads[unit], 1);
+    for (size_t quad = 0; quad < quads; quad++)
+        start = vi_add(start, vi_load_quad((const int32_t *)parts + s->quad_places[quad]));
 #else
-    (void)starts;
+    (void)s, (void)quads;
 #endif
-    return (state_scales){vf_load(scales.scale), vi_sub(vi_set(-G8_BYTE_FLIP), zero_point), start};
+    return start;
+}
+
+G8_INLINE state_scales quantize_state(const g8_sequence_job *job, sequence *s, state_range range,
+                                      vf static_inverse) {
+    vf zero_or_nan = vf_set(0.0f), scale = vf_set(job->quantizer.scale);
+    vi zero_point = vi_set(job->quantizer.zero_point);
+    if (__builtin_expect(vi_largest(vi_and(range.unusual, vi_set(INT32_MAX))) != 0, 0))
+        zero_or_nan = settle_state(job, s, &range.extremes);
+    if (job->quantizer.scale == 0.0f) {
+        const vf high = vf_from_bits(vi_spread_largest(range.extremes.high));
+        const vf low =
+            vf_from_bits(vi_spread_largest(vi_xor(range.extremes.low, vi_set(INT32_MIN))));
+        scale = scale_of_range(high, low);
+        const vf inverse = vf_div(vf_set(1.0f), scale);
+        zero_point = vi_sub(vf_to_int(vf_mul(low, inverse)), vi_set(128));
+        round_state(s, inverse, zero_point, false);
+    } else {
+        round_state(s, static_inverse, zero_point, true);
+    }
+    return (state_scales){vf_add(scale, zero_or_nan), vi_sub(vi_set(-G8_BYTE_FLIP), zero_point),
+                          state_start(s, quads_in(job->matrix.inputs))};
 }
 
 /* One quad of the state, in every lane. A vq is one or more vectors, made lane by lane. */
 G8_INLINE vq state_quad(const sequence *s, size_t quad) {
     enum { PARTS = sizeof(vq) / (G8_LANES * sizeof(int32_t)) };
-    const int32_t *from = (const int32_t *)&s->quads[quad / G8_LANES] + quad % G8_LANES;
+    const int32_t *from = (const int32_t *)s->quads + s->quad_places[quad];
     union {
         vi parts[PARTS];
         vq whole;
@@ -99,167 +123,176 @@ G8_INLINE vq state_quad(const sequence *s, size_t quad) {
     return spread.whole;
 }
 
-G8_INLINE void multiply_panels(const g8_matrix *matrix, sequence *s, state_scales scales,
-                               size_t first, size_t panels) {
-    const size_t count = panels * G8_PANEL_VECTORS;
-    vi sums[PANELS_AT_ONCE * G8_PANEL_VECTORS];
-    panel from[PANELS_AT_ONCE];
+/* `count` vectors of the state from `first` on, of a cell with so many gates. */
+typedef struct state_part {
+    size_t first, count, gates;
+} state_part;
+
+/* Of the part's vector `i % count`, in gate `i / count`. */
+G8_INLINE vi line_entry(const sequence *s, size_t line, state_part part, size_t i) {
+    return (s->lines[line].gates[i / part.count] + part.first)[i % part.count];
+}
+
+G8_INLINE void multiply_state(const sequence *s, size_t quads, state_scales scales, state_part part,
+                              vf *results) {
+    const size_t all = part.gates * part.count;
+    vi sums[4 * MOST_TOGETHER];
     G8_UNROLL
-    for (size_t i = 0; i < count; i++) {
-        from[i / G8_PANEL_VECTORS] = s->panels[first + i / G8_PANEL_VECTORS];
-        sums[i] = vi_mul(scales.offset, vi_load(from[i / G8_PANEL_VECTORS].sums +
-                                                i % G8_PANEL_VECTORS * G8_LANES));
-    }
+    for (size_t i = 0; i < all; i++)
+        sums[i] = vi_mul(scales.offset, line_entry(s, SUM_LINE, part, i));
     size_t quad = 0;
     do {
         const vq activations = state_quad(s, quad);
         G8_UNROLL
-        for (size_t i = 0; i < count; i++)
-            sums[i] = vi_dot(sums[i], activations,
-                             vi_load(line_at(from[i / G8_PANEL_VECTORS], quad,
-                                             i % G8_PANEL_VECTORS * G8_LANES)));
-    } while (++quad < quads_in(matrix->inputs));
+        for (size_t i = 0; i < all; i++)
+            sums[i] = vi_dot(sums[i], activations, line_entry(s, FIRST_QUAD_LINE + quad, part, i));
+    } while (++quad < quads);
     G8_UNROLL
-    for (size_t i = 0; i < count; i++) {
-        const size_t at = first * G8_PANEL + i * G8_LANES;
+    for (size_t i = 0; i < all; i++) {
         const vf scaled = vf_mul(vf_from_int(vi_add(sums[i], scales.start)), scales.scale);
-        s->sums[at / G8_LANES] =
-            vf_add(vf_mul(scaled, vf_load(matrix->scale + at)), vf_load(matrix->bias + at));
+        results[i] = vf_add(vf_mul(scaled, vf_from_bits(line_entry(s, SCALE_LINE, part, i))),
+                            vf_from_bits(line_entry(s, BIAS_LINE, part, i)));
     }
 }
 
-/* How many of `left` items to take at once: up to `most`, and so that none is left alone. */
-G8_INLINE size_t next_group(size_t left, size_t most) {
-    return left == most + 1 && most > 2 ? most - 1 : g8_min(left, most);
+G8_INLINE vf within_width(const sequence *s, size_t v, vf x) {
+    return vf_from_bits(vi_and(vf_bits(x), s->lanes[v]));
 }
 
-G8_INLINE void multiply_state(const g8_matrix *matrix, sequence *s, state_scales scales) {
-    for (size_t first = 0, n; first < panels_in(matrix); first += n) {
-        n = next_group(panels_in(matrix) - first, PANELS_AT_ONCE);
-        if (n == PANELS_AT_ONCE)
-            multiply_panels(matrix, s, scales, first, PANELS_AT_ONCE);
-        else if (n == 1)
-            multiply_panels(matrix, s, scales, first, 1);
-        else if (n == 2)
-            multiply_panels(matrix, s, scales, first, 2);
-        else
-            multiply_panels(matrix, s, scales, first, PANELS_AT_ONCE - 1);
+/* Adds the input's sums to one gate's, and applies its function. Past the width, the first two
+ * gates read the next gate's sums, which do no harm. The others read zeros, so the state stays 0. */
+G8_INLINE void open_gate(const sequence *s, const float *input_sums, size_t width, state_part part,
+                         size_t gate, vf *sums) {
+    G8_UNROLL
+    for (size_t i = 0; i < part.count; i++) {
+        const vf given = vf_load(input_sums + gate * width + (part.first + i) * G8_LANES);
+        sums[i] = vf_add(gate < 2 ? given : within_width(s, part.first + i, given), sums[i]);
     }
+    vf_fast_gates(sums, part.count, gate == 2 ? 0 : part.count);
 }
 
-/* Vector `v` of one gate. Lanes past its width hold the next gate's, and their results are dropped.
- */
-G8_INLINE vf gate_vector(const void *gates, size_t width, size_t gate, size_t v) {
-    return vf_load((const float *)gates + gate * width + v * G8_LANES);
-}
-
-G8_INLINE vf both_sums(const sequence *s, const float *input_sums, size_t width, size_t gate,
-                       size_t v) {
-    return vf_add(gate_vector(input_sums, width, gate, v), gate_vector(s->sums, width, gate, v));
-}
-
-/* Each of these takes `n` vectors from `v` on, which pass each stage together. */
-G8_INLINE void open_gates(sequence *s, const float *input_sums, size_t v, size_t n) {
-    vf gates[MOST_GATES];
-    G8_UNROLL
-    for (size_t i = 0; i < n; i++)
-        gates[i] = both_sums(s, input_sums, 0, 0, v + i);
-    vf_fast_gates(gates, n, n);
-    G8_UNROLL
-    for (size_t i = 0; i < n; i++)
-        s->gates[v + i] = gates[i];
+G8_INLINE void set_hidden(const g8_sequence_job *job, sequence *s, size_t v, vf x,
+                          state_range *range) {
+    vf flushed = s->hidden[v] = vf_flush(x);
+    if (job->balance) {
+        x = vf_mul(x, s->balance[v]);
+        flushed = vf_flush(vf_mul(flushed, s->balance[v]));
+    }
+    s->balanced[v] = x;
+    range->extremes = widened(range->extremes, vf_bits(x), vf_bits(x));
+    range->unusual = vi_or(range->unusual, vf_bits(vf_sub(x, flushed)));
 }
 
 G8_INLINE void advance_lstm(const g8_sequence_job *job, sequence *s, const float *input_sums,
-                            size_t v, size_t n, lane_extremes *found) {
-    const size_t width = job->matrix.inputs;
-    vf tanhs[MOST_GATES], outputs[MOST_GATES];
-    G8_UNROLL
-    for (size_t i = 0; i < n; i++)
-        tanhs[i] = both_sums(s, input_sums, width, 2, v + i);
-    vf_fast_gates(tanhs, n, 0);
-    G8_UNROLL
-    for (size_t i = 0; i < n; i++)
-        outputs[i] = both_sums(s, input_sums, width, 3, v + i);
-    vf_fast_gates(outputs, n, n);
+                            state_part part, vf *sums, state_range *range) {
+    const size_t n = part.count, width = job->matrix.inputs;
+    vf *input = sums, *forget = sums + n, *candidate = sums + 2 * n, *output = sums + 3 * n;
+    open_gate(s, input_sums, width, part, 0, input);
+    open_gate(s, input_sums, width, part, 2, candidate);
+    open_gate(s, input_sums, width, part, 1, forget);
+    vf cell[MOST_TOGETHER];
     G8_UNROLL
     for (size_t i = 0; i < n; i++) {
-        const vf kept = vf_mul(gate_vector(s->gates, width, 1, v + i), s->cell[v + i]);
         /* A cell that flushing would change gives a hidden state that is flushed. */
-        tanhs[i] = vf_add(kept, vf_mul(s->gates[v + i], tanhs[i]));
-        s->cell[v + i] = within_width(s, v + i, vf_flush(tanhs[i]));
+        cell[i] = vf_add(vf_mul(forget[i], s->cell[part.first + i]), vf_mul(input[i], candidate[i]));
+        s->cell[part.first + i] = vf_flush(cell[i]);
     }
-    vf_fast_gates(tanhs, n, 0);
+    open_gate(s, input_sums, width, part, 3, output);
+    vf_fast_gates(cell, n, 0);
     G8_UNROLL
     for (size_t i = 0; i < n; i++)
-        set_hidden(job, s, v + i, vf_mul(outputs[i], tanhs[i]), found);
+        set_hidden(job, s, part.first + i, vf_mul(output[i], cell[i]), range);
 }
 
 G8_INLINE void advance_gru(const g8_sequence_job *job, sequence *s, const float *input_sums,
-                           size_t v, size_t n, lane_extremes *found) {
-    const size_t width = job->matrix.inputs;
-    vf candidates[MOST_GATES];
+                           state_part part, vf *sums, state_range *range) {
+    const size_t n = part.count, width = job->matrix.inputs;
+    vf *reset = sums, *update = sums + n, *candidate = sums + 2 * n;
+    open_gate(s, input_sums, width, part, 0, reset);
+    open_gate(s, input_sums, width, part, 1, update);
     G8_UNROLL
     for (size_t i = 0; i < n; i++)
-        candidates[i] = vf_add(gate_vector(input_sums, width, 2, v + i),
-                               vf_mul(s->gates[v + i], gate_vector(s->sums, width, 2, v + i)));
-    vf_fast_gates(candidates, n, 0);
+        candidate[i] = vf_mul(reset[i], candidate[i]);
+    open_gate(s, input_sums, width, part, 2, candidate);
     G8_UNROLL
     for (size_t i = 0; i < n; i++) {
-        const vf update = gate_vector(s->gates, width, 1, v + i);
-        const vf mixed = vf_add(vf_mul(vf_sub(vf_set(1.0f), update), candidates[i]),
-                                vf_mul(update, s->hidden[v + i]));
-        set_hidden(job, s, v + i, mixed, found);
+        const vf mixed = vf_add(vf_mul(vf_sub(vf_set(1.0f), update[i]), candidate[i]),
+                                vf_mul(update[i], s->hidden[part.first + i]));
+        set_hidden(job, s, part.first + i, mixed, range);
     }
 }
 
-/* Returns the extremes of the new state. A single vector takes a spare one along. */
-G8_INLINE lane_extremes advance_state(const g8_sequence_job *job, sequence *s,
-                                      const float *input_sums) {
-    const size_t gates = g8_divide_up(2 * job->matrix.inputs, G8_LANES);
-    for (size_t v = 0, n; v < gates; v += n) {
-        n = next_group(gates - v, 4);
-        if (n == 4)
-            open_gates(s, input_sums, v, 4);
-        else if (n == 3)
-            open_gates(s, input_sums, v, 3);
-        else
-            open_gates(s, input_sums, v, 2);
+G8_INLINE void advance_part(const g8_sequence_job *job, sequence *s, const float *input_sums,
+                            state_scales scales, size_t first, size_t count, state_range *range) {
+    const size_t quads = quads_in(job->matrix.inputs);
+    vf sums[4 * MOST_TOGETHER];
+    if (job->cell) {
+        multiply_state(s, quads, scales, (state_part){first, count, 4}, sums);
+        advance_lstm(job, s, input_sums, (state_part){first, count, 4}, sums, range);
+    } else {
+        multiply_state(s, quads, scales, (state_part){first, count, 3}, sums);
+        advance_gru(job, s, input_sums, (state_part){first, count, 3}, sums, range);
     }
-    const size_t units = g8_divide_up(job->matrix.inputs, G8_LANES);
-    lane_extremes found = no_extremes();
-    for (size_t v = 0, n; v < units; v += n) {
-        n = next_group(units - v, 3);
-        if (job->cell && n == 3)
-            advance_lstm(job, s, input_sums, v, 3, &found);
-        else if (job->cell)
-            advance_lstm(job, s, input_sums, v, 2, &found);
-        else if (n == 3)
-            advance_gru(job, s, input_sums, v, 3, &found);
-        else
-            advance_gru(job, s, input_sums, v, 2, &found);
-    }
-    return found;
 }
 
-/* Returns the extremes of the first state. */
-G8_INLINE lane_extremes start_sequence(const g8_sequence_job *job, sequence *s) {
-    const size_t width = job->matrix.inputs, panels = panels_in(&job->matrix);
-    lane_extremes found = no_extremes();
-    for (size_t v = 0; v < STATE_VECTORS; v++) {
+G8_INLINE state_range advance_state(const g8_sequence_job *job, sequence *s,
+                                    const float *input_sums, state_scales scales) {
+    state_range range = {no_extremes(), vi_set(0)};
+    size_t first = 0;
+    do {
+        const size_t left = s->vectors - first;
+        if (LEAST_TOGETHER == 1 && left == 1) {
+            advance_part(job, s, input_sums, scales, first, 1, &range);
+            first += 1;
+        } else if (left == 2 || left == 4) { /* so that none is left alone */
+            advance_part(job, s, input_sums, scales, first, 2, &range);
+            first += 2;
+        } else {
+            advance_part(job, s, input_sums, scales, first, 3, &range);
+            first += 3;
+        }
+    } while (STATE_VECTORS > MOST_TOGETHER && first < s->vectors);
+    return range;
+}
+
+/* Copies each line as it lies in the panels, and then moves its gates apart, the last one first. */
+G8_INLINE void lay_out_gates(const g8_matrix *matrix, sequence *s) {
+    const size_t width = matrix->inputs, lines = FIRST_QUAD_LINE + quads_in(width);
+    for (size_t index = 0; index < panels_in(matrix); index++) {
+        const panel from = panel_at(matrix, index);
+        memcpy((char *)&s->lines[SCALE_LINE] + index * LINE, matrix->scale + index * G8_PANEL, LINE);
+        memcpy((char *)&s->lines[BIAS_LINE] + index * LINE, matrix->bias + index * G8_PANEL, LINE);
+        for (size_t line = SUM_LINE; line < lines; line++)
+            memcpy((char *)&s->lines[line] + index * LINE,
+                   (const char *)from.sums + (line - SUM_LINE) * from.step, LINE);
+    }
+    for (size_t gate = matrix->outputs / width; gate-- > 0;)
+        for (size_t v = s->vectors; v-- > 0;)
+            for (gate_line *line = s->lines; line < s->lines + lines; line++)
+                line->gates[gate][v] = vi_and(
+                    s->lanes[v], vi_load((const int32_t *)line + gate * width + v * G8_LANES));
+}
+
+G8_INLINE void start_sequence(const g8_sequence_job *job, sequence *s) {
+    const size_t width = job->matrix.inputs;
+    s->vectors = g8_max(g8_divide_up(width, G8_LANES), LEAST_TOGETHER);
+    for (size_t v = 0; v < s->vectors; v++) {
         const size_t at = g8_min(v * G8_LANES, width), lanes = g8_min(width - at, G8_LANES);
+        s->hidden[v] = vf_load_part(job->hidden + at, lanes);
         s->cell[v] = vf_load_part((job->cell ? job->cell : job->hidden) + at, lanes);
         s->balance[v] = vf_load_part((job->balance ? job->balance : job->hidden) + at, lanes);
-        s->lanes[v] = vi_set(0);
-        memset(&s->lanes[v], 0xff, lanes * sizeof(int32_t));
-        set_hidden(job, s, v, vf_load_part(job->hidden + at, lanes), &found);
-        s->gates[2 * v] = s->gates[2 * v + 1] = vf_set(0.0f);
+        int32_t within[G8_LANES];
+        for (size_t lane = 0; lane < G8_LANES; lane++)
+            within[lane] = lane < lanes ? -1 : 0;
+        s->lanes[v] = vi_load(within);
     }
-    for (size_t i = 0; i < panels; i++)
-        s->panels[i] = panel_at(&job->matrix, i);
-    for (size_t v = 0; v < SPARE_VECTORS; v++)
-        s->sums[panels * G8_PANEL_VECTORS + v] = vf_set(0.0f);
-    return found;
+    for (size_t v = s->vectors; v < 4 * STATE_UNITS; v++)
+        s->balanced[v] = vf_set(0.0f);
+    for (size_t quad = 0; quad < quads_in(width); quad++) {
+        const size_t v = 4 * quad / G8_LANES, lane = 4 * quad % G8_LANES;
+        s->quad_places[quad] = (uint8_t)(v / 4 * sizeof(vq) / sizeof(int32_t) + lane + v % 4);
+    }
+    lay_out_gates(&job->matrix, s);
 }
 
 G8_INLINE void store_state(const vf *state, size_t width, float *to) {
@@ -273,18 +306,19 @@ G8_INLINE void store_state(const vf *state, size_t width, float *to) {
 static inline void run_sequence(const g8_sequence_job *shared) {
     const g8_sequence_job job = *shared;
     const size_t width = job.matrix.inputs, outputs = job.matrix.outputs;
-    const size_t spare = SPARE_VECTORS * G8_LANES;
     sequence s;
-    float padded[SUM_VECTORS * G8_LANES];
-    lane_extremes found = start_sequence(&job, &s);
+    start_sequence(&job, &s);
+    const size_t spare = s.vectors * G8_LANES - width; /* what a step reads past its sums */
+    const vf static_inverse = vf_set(job.quantizer.scale == 0.0f ? 0.0f : 1.0f / job.quantizer.scale);
+    float padded[4 * G8_SEQUENCE_WIDTH + LEAST_TOGETHER * G8_LANES];
+    state_range range = {no_extremes(), vi_set(1)};
     for (size_t step = 0; step < job.steps; step++) {
         const float *input_sums = job.input_sums + step * outputs;
-        if ((job.steps - step - 1) * outputs < spare) { /* it may read past the end */
+        if ((job.steps - step - 1) * outputs < spare) {
             memset(padded + outputs, 0, spare * sizeof(float));
             input_sums = memcpy(padded, input_sums, outputs * sizeof(float));
         }
-        multiply_state(&job.matrix, &s, quantize_state(&job, &s, found));
-        found = advance_state(&job, &s, input_sums);
+        range = advance_state(&job, &s, input_sums, quantize_state(&job, &s, range, static_inverse));
         if (job.y)
             store_state(s.hidden, width, job.y + (ptrdiff_t)step * job.y_step);
     }

@@ -77,8 +77,13 @@ G8_INLINE void vi_largest_of_each(vi a, vi b, int32_t largest[2]) {
     largest[1] = both[1];
 }
 
+G8_INLINE vi vi_spread_largest(vi x) {
+    x = vi_max(x, __builtin_shufflevector(x, x, 2, 3, 0, 1));
+    return vi_max(x, __builtin_shufflevector(x, x, 1, 0, 3, 2));
+}
+
 G8_INLINE void vi_store_bytes(uint8_t *p, const vi x[4], uint8_t flip) {
-    vi_store(p, vi_xor(vi_narrow(x), vi_set((int32_t)(flip * 0x01010101U))));
+    vi_store(p, vi_xor(vi_pack_bytes(x), vi_set((int32_t)(flip * 0x01010101U))));
 }
 
 /* Two rounds, each of which interleaves row i with row i + 2. */

@@ -91,9 +91,18 @@ G8_INLINE void vi_largest_of_each(vi a, vi b, int32_t largest[2]) {
     largest[1] = _mm_extract_epi32(both, 1);
 }
 
+G8_INLINE vi vi_spread_largest(vi x) {
+    x = vi_max(x, _mm256_permute2x128_si256(x, x, 1));
+    x = vi_max(x, _mm256_shuffle_epi32(x, 0x4e));
+    return vi_max(x, _mm256_shuffle_epi32(x, 0xb1));
+}
+
+G8_INLINE vi vi_pack_bytes(const vi x[4]) {
+    return _mm256_packs_epi16(_mm256_packs_epi32(x[0], x[1]), _mm256_packs_epi32(x[2], x[3]));
+}
+
 G8_INLINE void vi_store_bytes(uint8_t *p, const vi x[4], uint8_t flip) {
-    const vi bytes =
-        _mm256_packs_epi16(_mm256_packs_epi32(x[0], x[1]), _mm256_packs_epi32(x[2], x[3]));
+    const vi bytes = vi_pack_bytes(x);
     const vi ordered =
         _mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
     vi_store(p, vi_xor(ordered, _mm256_set1_epi8((char)flip)));

@@ -68,10 +68,20 @@ G8_INLINE void vi_largest_of_each(vi a, vi b, int32_t largest[2]) {
     largest[1] = _mm_extract_epi32(both, 1);
 }
 
+G8_INLINE vi vi_spread_largest(vi x) {
+    x = vi_max(x, _mm512_shuffle_i32x4(x, x, 0x4e));
+    x = vi_max(x, _mm512_shuffle_i32x4(x, x, 0xb1));
+    x = vi_max(x, _mm512_unpackhi_epi64(x, x));
+    return vi_max(_mm512_shuffle_epi32(x, 0x00), _mm512_shuffle_epi32(x, 0x55));
+}
+
+G8_INLINE vi vi_pack_bytes(const vi x[4]) {
+    return _mm512_packs_epi16(_mm512_packs_epi32(x[0], x[1]), _mm512_packs_epi32(x[2], x[3]));
+}
+
 G8_INLINE void vi_store_bytes(uint8_t *p, const vi x[4], uint8_t flip) {
     static const int32_t ORDER[16] = {0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15};
-    const vi bytes =
-        _mm512_packs_epi16(_mm512_packs_epi32(x[0], x[1]), _mm512_packs_epi32(x[2], x[3]));
+    const vi bytes = vi_pack_bytes(x);
     vi_store(p,
              vi_xor(_mm512_permutexvar_epi32(vi_load(ORDER), bytes), _mm512_set1_epi8((char)flip)));
 }
