@@ -4,7 +4,8 @@
 
 #include <stddef.h>
 
-/* Complex numbers, with their real and their imaginary parts in separate arrays. */
+/* Complex numbers, with their real and their imaginary parts in separate arrays. Where frames lie
+ * in lanes, each number is a vector, with a float of each frame. */
 typedef struct g8_split {
     float *real;
     float *imaginary;
@@ -26,14 +27,17 @@ typedef struct g8_complex_product {
     g8_split in, out;
     const float *factors; /* `count` real parts, and then as many imaginary ones */
     size_t count;
+    size_t rows; /* for `multiply` in lanes: `in` has so many rows, and `out` is their transpose */
 } g8_complex_product;
 
-/* A copy between `count` pairs and split numbers, which multiplies each part by its scale. */
+/* A copy between `count` pairs and split numbers, which multiplies each part by its scale. In
+ * lanes, a frame's pairs fill at least one vector. */
 typedef struct g8_complex_copy {
     float *pairs;
     g8_split split;
     size_t count;
     float real_scale, imaginary_scale;
+    size_t frame_step; /* in lanes: the floats from one frame's pairs to the next one's */
 } g8_complex_copy;
 
 typedef struct g8_fourier_kernels {

@@ -211,6 +211,8 @@ typedef struct g8_kernels {
                              g8_quantizer quantizer, const g8_rows *out);
     /* The hidden product and the gates of many steps in one; NULL in a set without panels. */
     void (*run_sequence)(const g8_sequence_job *job);
+    /* `fourier`, with a frame to each lane; NULL in a set without panels. */
+    g8_fourier_kernels fourier_lanes;
 
     g8_product_kernels products[G8_FORM_COUNT];
 

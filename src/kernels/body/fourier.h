@@ -172,14 +172,17 @@ G8_INLINE void interleave_some(const g8_complex_copy *job, size_t at, size_t cou
     }
 }
 
+G8_INLINE vc untangled(vc a, vc mirrored, vc factor) {
+    const vc sum = {vf_add(a.real, mirrored.real), vf_sub(a.imaginary, mirrored.imaginary)};
+    const vc difference = {vf_sub(a.real, mirrored.real), vf_add(a.imaginary, mirrored.imaginary)};
+    return vc_add(vc_scale(sum, 0.5f), vc_mul(difference, factor));
+}
+
 G8_INLINE void untangle_some(const g8_complex_product *job, size_t at, size_t count) {
     const vc a = vc_load(job->in, at, count);
     const vc mirrored = {load_backward(job->in.real + job->count - at, count),
                          load_backward(job->in.imaginary + job->count - at, count)};
-    const vc sum = {vf_add(a.real, mirrored.real), vf_sub(a.imaginary, mirrored.imaginary)};
-    const vc difference = {vf_sub(a.real, mirrored.real), vf_add(a.imaginary, mirrored.imaginary)};
-    const vc turned = vc_mul(difference, factors_at(job, at, count));
-    vc_store(job->out, at, vc_add(vc_scale(sum, 0.5f), turned), count);
+    vc_store(job->out, at, untangled(a, mirrored, factors_at(job, at, count)), count);
 }
 
 /* Defines a kernel that calls `some` for each vector of its job; the last overlaps as above. */

@@ -151,10 +151,10 @@ g8_status g8_fill_fft_tables(g8_fft_plan *plan, const g8_kernels *kernels, const
         fill_untangling(plan);
     if (plan->points == plan->rows * plan->columns)
         return G8_OK;
-    void *scratch = g8_allocate_zeros(memory, g8_fft_scratch(plan), 1, error);
+    void *scratch = g8_allocate_zeros(memory, g8_fft_scratch(plan, 1), 1, error);
     if (!scratch)
         return G8_ERROR_MEMORY;
-    fill_chirp(plan, g8_fft_buffers_in(plan, kernels, scratch));
+    fill_chirp(plan, g8_fft_buffers_in(plan, kernels, 1, scratch));
     g8_release(memory, scratch);
     return G8_OK;
 }

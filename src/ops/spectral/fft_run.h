@@ -4,7 +4,9 @@
  * twiddle factor for each point, a transposition, and FFTs down the new columns. Every butterfly
  * thus works on whole rows, and a single frame fills the vectors. A real signal of even length goes
  * through it as half as many complex points. A count of points with a prime factor above 5 becomes
- * a convolution with a chirp (Bluestein's algorithm), which takes two larger FFTs. */
+ * a convolution with a chirp (Bluestein's algorithm), which takes two larger FFTs.
+ *
+ * Where there are enough frames, each takes one lane through the same steps, with the same bits. */
 #ifndef G8_OPS_SPECTRAL_FFT_RUN_H
 #define G8_OPS_SPECTRAL_FFT_RUN_H
 
@@ -41,12 +43,15 @@ static inline const float *g8_fft_table(const g8_fft_plan *plan, uint32_t offset
 /* Where the numbers are now, and where the next step puts them. */
 typedef struct g8_fft_buffers {
     const g8_kernels *kernels;
+    const g8_fourier_kernels *steps;
+    size_t width; /* the frames that lie side by side: 1, or the kernels' lanes */
     g8_split now, spare;
 } g8_fft_buffers;
 
 /* The bytes of scratch memory that g8_fft_buffers_in divides. */
-size_t g8_fft_scratch(const g8_fft_plan *plan);
-g8_fft_buffers g8_fft_buffers_in(const g8_fft_plan *plan, const g8_kernels *kernels, void *scratch);
+size_t g8_fft_scratch(const g8_fft_plan *plan, size_t width);
+g8_fft_buffers g8_fft_buffers_in(const g8_fft_plan *plan, const g8_kernels *kernels, size_t width,
+                                 void *scratch);
 
 /* The core alone: transforms the `rows * columns` numbers of `buffers->now`. */
 void g8_fft_core(const g8_fft_plan *plan, g8_fft_buffers *buffers);
@@ -55,6 +60,7 @@ typedef struct g8_dft_params {
     uint32_t frames, task_frames;
     uint32_t inverse;
     uint32_t input_floats, output_floats; /* of a frame */
+    uint32_t width; /* that the scratch has room for: see g8_fft_buffers */
 } g8_dft_params;
 
 g8_run_fn g8_run_dft;

@@ -130,6 +130,14 @@ static bool ends_in(const g8_tensor *x, const g8_tensor *end) {
     return same;
 }
 
+static size_t frames_at_once(const g8_kernels *kernels, const g8_fft_plan *plan, size_t frames) {
+    enum { MOST_BYTES = 64 << 10 }; /* far past the first-level cache, single frames are faster */
+    const size_t lanes = kernels->lanes;
+    const bool suits = kernels->fourier_lanes.butterflies && frames >= lanes &&
+                       plan->points >= lanes && g8_fft_scratch(plan, lanes) <= MOST_BYTES;
+    return suits ? lanes : 1;
+}
+
 static g8_status prepare_dft(g8_prepare *prepare) {
     enum { WORK_OF_A_POINT = 200 }; /* in multiply-adds of an int8 product that take as long */
     const g8_fft_plan *plan = prepare->weights;
@@ -149,9 +157,10 @@ static g8_status prepare_dft(g8_prepare *prepare) {
         return G8_ERROR_MEMORY;
     const size_t work = g8_mul(frames, (size_t)plan->rows * plan->columns * WORK_OF_A_POINT);
     prepare->tasks = g8_worthwhile_tasks(prepare, frames, work);
-    prepare->scratch = g8_fft_scratch(plan);
+    const size_t width = frames_at_once(prepare->kernels, plan, frames);
+    prepare->scratch = g8_fft_scratch(plan, width);
     *params = (g8_dft_params){(uint32_t)frames, (uint32_t)g8_divide_up(frames, prepare->tasks),
-                              inverse, (uint32_t)g8_elements(&in), (uint32_t)g8_elements(&out)};
+                              inverse, (uint32_t)g8_elements(&in), (uint32_t)g8_elements(&out), (uint32_t)width};
     return G8_OK;
 }
 

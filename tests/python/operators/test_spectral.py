@@ -49,6 +49,15 @@ def test_the_ends_of_a_real_spectrum_have_no_imaginary_part(length):
     assert_same_bits(ends, np.zeros_like(ends))
 
 
+@pytest.mark.parametrize("kind", KINDS)
+def test_frames_side_by_side_have_the_bits_that_they_have_alone(kind):
+    for index, length in enumerate(LENGTHS):
+        x = frames_for(kind, length, count=16 + index % 19)[0]
+        x[3, 0], x[5] = np.nan, 0
+        alone = np.concatenate([dft(kind, x[at : at + 3], length) for at in range(0, len(x), 3)])
+        assert_same_bits(dft(kind, x, length), alone)
+
+
 def test_a_frame_has_the_same_bits_alone_and_on_several_threads():
     x = frames_for("rfft", 400, count=400)
     gate8.set_num_threads(3)
