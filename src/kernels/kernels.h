@@ -94,6 +94,11 @@ typedef struct g8_columns {
     const uint32_t *offsets; /* NULL: `in` is [inputs][count] */
     float *out;
     size_t count;
+    /* Optional, for inputs that are taps of `channels` planes, evenly spaced. It lies as `in` does,
+     * with what `find_column_extremes` wrote in the place of each tap's first two planes. */
+    const float *extremes;
+    size_t channels;
+    const uint8_t *bytes; /* optional: `in`, as `quantize_band` wrote it */
 } g8_columns;
 
 static inline const float *g8_column_input(const g8_columns *job, size_t input) {
@@ -170,6 +175,15 @@ static inline g8_taps g8_join_taps(g8_taps taps) {
     return taps;
 }
 
+/* Rows that lie in pieces. */
+typedef struct g8_windows {
+    const g8_taps *taps;
+    const float *const *starts;
+    /* Optional: what `quantize_band` made of the floats from `band` on, where the windows lie. */
+    const uint8_t *bytes;
+    const float *band;
+} g8_windows;
+
 /* A float product whose weights are integers of 4, 8 or 16 bits, which lie as float weights would,
  * and are each multiplied by their output's scale. */
 typedef struct g8_weight_only {
@@ -204,11 +218,17 @@ typedef struct g8_kernels {
 
     /* `sanitize`, `quantize` and `multiply` in one; NULL in a set without panels. */
     void (*multiply_columns)(const g8_columns *job);
-    /* `multiply_float` likewise, with no quantizer or balance. NULL in firmware, as the next is. */
+    /* From planes of `count` floats, at least a vector, makes two that hold the range of each
+     * position, in the set's own encoding. Windows that share a position then share the work. */
+    void (*find_column_extremes)(const float *in, size_t channels, size_t count, float *out);
+    /* `multiply_float` by columns, with no quantizer or balance. NULL in firmware, as the next is.
+     */
     void (*multiply_float_columns)(const g8_columns *job);
-    /* `quantize`, of rows that lie in pieces. `out->data` has room for one more row. */
-    void (*quantize_windows)(const g8_taps *taps, const float *const *windows,
-                             g8_quantizer quantizer, const g8_rows *out);
+    /* `quantize`, of windows. `out->data` has room for one more row. */
+    void (*quantize_windows)(const g8_windows *windows, g8_quantizer quantizer, const g8_rows *out);
+    /* With a static scale, quantizes floats once for all the windows that share them. `out` has
+     * room for a `row_unit` more. False if one is not finite. NULL in a set without panels. */
+    bool (*quantize_band)(const float *band, size_t count, g8_quantizer quantizer, uint8_t *out);
     /* The hidden product and the gates of many steps in one; NULL in a set without panels. */
     void (*run_sequence)(const g8_sequence_job *job);
     /* `fourier`, with a frame to each lane; NULL in a set without panels. */

@@ -79,14 +79,27 @@ G8_INLINE vi vi_spread_largest(vi x) {
     return vpmaxq_s32(x, x);
 }
 
-G8_INLINE vi vi_pack_bytes(const vi x[4]) {
-    const int16x8_t low = vqmovn_high_s32(vqmovn_s32(x[0]), x[1]);
-    const int16x8_t high = vqmovn_high_s32(vqmovn_s32(x[2]), x[3]);
-    return vreinterpretq_s32_s8(vqmovn_high_s16(vqmovn_s16(low), high));
+G8_INLINE vi vi_pack_bytes(const vi x[4], vi zero_point, uint8_t flip) {
+    const int16x8_t lift = vqmovn_high_s32(vqmovn_s32(zero_point), zero_point);
+    const int16x8_t low = vqaddq_s16(vqmovn_high_s32(vqmovn_s32(x[0]), x[1]), lift);
+    const int16x8_t high = vqaddq_s16(vqmovn_high_s32(vqmovn_s32(x[2]), x[3]), lift);
+    const int8x16_t bytes = vqmovn_high_s16(vqmovn_s16(low), high);
+    return vreinterpretq_s32_u8(veorq_u8(vreinterpretq_u8_s8(bytes), vdupq_n_u8(flip)));
 }
 
-G8_INLINE void vi_store_bytes(uint8_t *p, const vi x[4], uint8_t flip) {
-    vst1q_u8(p, veorq_u8(vreinterpretq_u8_s32(vi_pack_bytes(x)), vdupq_n_u8(flip)));
+G8_INLINE vi vi_transpose_bytes(vi x) {
+    static const uint8_t ORDER[16] = {0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15};
+    return vreinterpretq_s32_u8(vqtbl1q_u8(vreinterpretq_u8_s32(x), vld1q_u8(ORDER)));
+}
+
+G8_INLINE vi vi_load_bytes(const uint8_t *p) {
+    uint32_t quad;
+    __builtin_memcpy(&quad, p, sizeof quad);
+    return vreinterpretq_s32_u32(vmovl_u16(vget_low_u16(vmovl_u8(vcreate_u8(quad)))));
+}
+
+G8_INLINE void vi_store_bytes(uint8_t *p, const vi x[4], vi zero_point, uint8_t flip) {
+    vi_store(p, vi_pack_bytes(x, zero_point, flip));
 }
 
 G8_INLINE void vf_transpose(vf *square) {

@@ -39,8 +39,18 @@ G8_INLINE void scale_columns(const g8_columns *job, bool balanced, size_t lane, 
                              row_scales *scales) {
     const vi sign = vi_set(INT32_MIN);
     vi high[2] = {vi_set(0), vi_set(0)}, low[2] = {sign, sign};
+    const bool by_taps = job->extremes && !balanced;
+    const size_t scanned = by_taps ? 0 : job->matrix.inputs;
+    for (size_t i = 0; by_taps && i < job->matrix.inputs; i += job->channels) {
+        G8_UNROLL
+        for (size_t v = 0; v < vectors; v++) {
+            const float *at = job->extremes + job->offsets[i] + lane + v * G8_LANES;
+            high[v] = vi_max(high[v], vi_load(at));
+            low[v] = vi_max_unsigned(low[v], vi_load(at + job->offsets[1] - job->offsets[0]));
+        }
+    }
 #pragma GCC unroll 2
-    for (size_t i = 0; i < job->matrix.inputs; i++) {
+    for (size_t i = 0; i < scanned; i++) {
         G8_UNROLL
         for (size_t v = 0; v < vectors; v++) {
             const size_t at = lane + v * G8_LANES;
@@ -60,31 +70,30 @@ G8_INLINE void scale_columns(const g8_columns *job, bool balanced, size_t lane, 
     }
 }
 
-/* The bytes of `count` inputs from `first` on, in [0, 255]. `lift` is the byte of a zero. */
+/* The bytes of `count` inputs from `first` on. */
 G8_INLINE vq quantize_quad(const g8_columns *job, column_rule rule, size_t first, size_t count,
-                           size_t lane, vf inverse, vi lift) {
-    const vf least = vf_from_int(vi_sub(vi_set(0), lift)), most = vf_add(least, vf_set(255.0f));
-    vi bytes = vi_mul(lift, vi_set(0x01010101));
-#pragma GCC unroll 4
-    for (size_t i = 0; i < count; i++) {
-        const vf x = rule == EVERY_STEP ? balanced_input(job, first + i, lane)
-                                        : vf_off_subnormals(column_input(job, first + i, lane));
-        vf steps = vf_min(most, vf_mul(x, inverse));
-        steps = rule == DYNAMIC_SCALES ? steps : vf_max(least, steps);
-        bytes = vi_add(bytes, vi_shift_left(vf_to_int(steps), 8 * (int)i));
+                           size_t lane, vf inverse, vi zero_point) {
+    vi steps[4];
+    G8_UNROLL
+    for (size_t i = 0; i < 4; i++) {
+        const size_t input = first + g8_min(i, count - 1); /* the rest meet weights of zero */
+        const vf x = rule == EVERY_STEP ? balanced_input(job, input, lane)
+                                        : vf_off_subnormals(column_input(job, input, lane));
+        const vf scaled = vf_mul(x, inverse);
+        steps[i] = vf_to_int(rule == DYNAMIC_SCALES ? scaled : vf_clamp(scaled, -256.0f, 256.0f));
     }
-    return vq_from(G8_BYTE_FLIP ? bytes : vi_xor(bytes, vi_set(-0x7f7f7f80)));
+    return vq_from(vi_transpose_bytes(vi_pack_bytes(steps, zero_point, G8_BYTE_FLIP)));
 }
 
 G8_INLINE void quantize_by_rule(const g8_columns *job, column_rule rule, size_t lane,
                                 const row_scales *scales, vq *quads) {
     const vf inverse = vf_load(scales->inverse);
-    const vi lift = vi_add(vi_load(scales->zero_point), vi_set(128));
+    const vi zero_point = vi_load(scales->zero_point);
     const size_t whole = job->matrix.inputs / 4, rest = job->matrix.inputs % 4;
     for (size_t quad = 0; quad < whole; quad++)
-        quads[quad] = quantize_quad(job, rule, 4 * quad, 4, lane, inverse, lift);
+        quads[quad] = quantize_quad(job, rule, 4 * quad, 4, lane, inverse, zero_point);
     if (rest)
-        quads[whole] = quantize_quad(job, rule, 4 * whole, rest, lane, inverse, lift);
+        quads[whole] = quantize_quad(job, rule, 4 * whole, rest, lane, inverse, zero_point);
 }
 
 G8_INLINE void quantize_columns(const g8_columns *job, size_t lane, const row_scales *scales,
@@ -96,6 +105,27 @@ G8_INLINE void quantize_columns(const g8_columns *job, size_t lane, const row_sc
         quantize_by_rule(job, DYNAMIC_SCALES, lane, scales, quads);
     else
         quantize_by_rule(job, STATIC_SCALE, lane, scales, quads);
+}
+
+G8_INLINE vq gather_quad(const g8_columns *job, size_t first, size_t count, size_t lane) {
+    vi quad = vi_set(0);
+    G8_UNROLL
+    for (size_t i = 0; i < 4; i++) {
+        const uint8_t *bytes = job->bytes + lane + job->offsets[first + g8_min(i, count - 1)];
+        quad = vi_or(quad, vi_shift_left(vi_load_bytes(bytes), 8 * (int)i));
+    }
+    return vq_from(quad);
+}
+
+/* Rows that are quantized already. */
+G8_INLINE void gather_columns(const g8_columns *job, size_t lane, lane_rows *rows) {
+    const size_t whole = job->matrix.inputs / 4, rest = job->matrix.inputs % 4;
+    for (size_t quad = 0; quad < whole; quad++)
+        rows->quads[quad] = gather_quad(job, 4 * quad, 4, lane);
+    if (rest)
+        rows->quads[whole] = gather_quad(job, 4 * whole, rest, lane);
+    rows->scale = vf_set(job->quantizer.scale);
+    rows->offset = vi_set(-G8_BYTE_FLIP - job->quantizer.zero_point);
 }
 
 /* What vi_dot adds whatever the weights, negated. */
@@ -141,11 +171,13 @@ G8_INLINE void column_tile(const g8_columns *job, const lane_rows *rows, const v
     }
 }
 
-G8_INLINE void multiply_lanes(const g8_columns *job, size_t lane, size_t vectors) {
-    const size_t count = quads_in(job->matrix.inputs);
+G8_INLINE void take_rows(const g8_columns *job, size_t lane, size_t vectors, lane_rows *rows) {
+    if (job->bytes) {
+        for (size_t v = 0; v < vectors; v++)
+            gather_columns(job, lane + v * G8_LANES, &rows[v]);
+        return;
+    }
     row_scales scales[2];
-    lane_rows rows[2];
-    vi starts[2];
     if (job->balance)
         scale_columns(job, true, lane, vectors, scales);
     else
@@ -155,6 +187,13 @@ G8_INLINE void multiply_lanes(const g8_columns *job, size_t lane, size_t vectors
         rows[v].scale = vf_load(scales[v].scale);
         rows[v].offset = vi_sub(vi_set(-G8_BYTE_FLIP), vi_load(scales[v].zero_point));
     }
+}
+
+G8_INLINE void multiply_lanes(const g8_columns *job, size_t lane, size_t vectors) {
+    const size_t count = quads_in(job->matrix.inputs);
+    lane_rows rows[2];
+    vi starts[2];
+    take_rows(job, lane, vectors, rows);
     G8_UNROLL
     for (size_t v = 0; v < vectors; v++)
         starts[v] = columns_start(rows[v].quads, count);
@@ -166,6 +205,25 @@ G8_INLINE void multiply_lanes(const g8_columns *job, size_t lane, size_t vectors
             column_tile(job, rows, starts, vectors, from, first, COLUMN_TILE, job->out + lane);
         if (first < end)
             column_tile(job, rows, starts, vectors, from, first, COLUMN_TILE / 2, job->out + lane);
+    }
+}
+
+static inline void find_column_extremes(const float *in, size_t channels, size_t count,
+                                        float *out) {
+    for (size_t next = 0; next < count; next += 2 * G8_LANES) {
+        const size_t at[2] = {g8_min(next, count - G8_LANES),
+                              g8_min(next + G8_LANES, count - G8_LANES)};
+        lane_extremes found[2] = {no_extremes(), no_extremes()};
+        for (const float *plane = in; plane < in + channels * count; plane += count) {
+            G8_UNROLL
+            for (size_t v = 0; v < 2; v++)
+                found[v] = widened(found[v], vi_load(plane + at[v]), vi_load(plane + at[v]));
+        }
+        G8_UNROLL
+        for (size_t v = 0; v < 2; v++) {
+            vi_store(out + at[v], found[v].high);
+            vi_store(out + count + at[v], found[v].low);
+        }
     }
 }
 

@@ -236,8 +236,8 @@ G8_INLINE void epilogue_run(const g8_epilogue *epilogue, epilogue_values with, f
     }
 }
 
-static inline void apply_epilogue(const g8_epilogue *shared, float *rows, size_t stride,
-                                  size_t count, size_t channels) {
+static inline void epilogue_of_rows(const g8_epilogue *shared, float *rows, size_t stride,
+                                    size_t count, size_t channels) {
     enum { ROWS_AT_ONCE = 16 }; /* few enough to stay in cache while their channels go by */
     const g8_epilogue epilogue = *shared;
     const bool alike = !epilogue.bias && !epilogue.multiplier && !epilogue.slope;
@@ -263,6 +263,40 @@ static inline void apply_epilogue(const g8_epilogue *shared, float *rows, size_t
             epilogue_run(&epilogue, epilogue_at(&epilogue, at, rest), rows + at, stride, some,
                          rest);
     }
+}
+
+static inline const float *repeat_part(const float *part, size_t channels, size_t times,
+                                       float *to) {
+    for (size_t i = 0; part && i < times; i++)
+        __builtin_memcpy(to + i * channels, part, channels * sizeof *to);
+    return part ? to : NULL;
+}
+
+/* A partial vector stalls behind the store of the row before. So dense rows that end in one are
+ * taken as fewer and longer rows, of whole vectors. */
+static inline void apply_epilogue(const g8_epilogue *epilogue, float *rows, size_t stride,
+                                  size_t count, size_t channels) {
+    enum { LONGEST_ROW = G8_LANES >= 8 ? 256 : 1 };
+    size_t times = 1;
+    while (LONGEST_ROW > 1 && times * channels % G8_LANES)
+        times *= 2;
+    const size_t length = times * channels, longer = count / times;
+    if (times > 1 && !epilogue->channels_first && stride == channels && length <= LONGEST_ROW &&
+        longer >= 4) {
+        float parts[4][LONGEST_ROW];
+        const g8_epilogue repeated = {
+            repeat_part(epilogue->bias, channels, times, parts[0]),
+            repeat_part(epilogue->multiplier, channels, times, parts[1]),
+            repeat_part(epilogue->multiplier ? epilogue->shift : NULL, channels, times, parts[2]),
+            repeat_part(epilogue->slope, channels, times, parts[3]),
+            epilogue->relu,
+            false};
+        epilogue_of_rows(&repeated, rows, length, longer, length);
+        rows += longer * length;
+        count -= longer * times;
+    }
+    if (count)
+        epilogue_of_rows(epilogue, rows, stride, count, channels);
 }
 
 static inline void accumulate_rows(const float *in, size_t in_stride, size_t rows, size_t columns,

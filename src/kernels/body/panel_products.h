@@ -6,6 +6,7 @@
 #include "kernels/body/columns.h"
 #include "kernels/body/fourier_lanes.h"
 #include "kernels/body/nibbles.h"
+#include "kernels/body/quantize_windows.h"
 #include "kernels/body/sequence.h"
 #include "kernels/body/sparse.h"
 #include "kernels/body/tiles.h"
@@ -22,7 +23,10 @@
     .products[G8_SPARSE_4] = {sparse_nibbles_size, pack_sparse_nibbles, unpack_sparse_nibbles,     \
                               __VA_ARGS__, NULL}
 
-#define G8_THIN_KERNELS .multiply_columns = multiply_columns, .run_sequence = run_sequence, .fourier_lanes = G8_FOURIER_LANE_KERNELS
+#define G8_THIN_KERNELS                                                                            \
+    .quantize_band = quantize_band, .multiply_columns = multiply_columns,                          \
+    .find_column_extremes = find_column_extremes, .run_sequence = run_sequence,                    \
+    .fourier_lanes = G8_FOURIER_LANE_KERNELS
 
 #define G8_SPARSE_KERNELS                                                                          \
     G8_SPARSE_8_BY(no_workspace, multiply_sparse_bytes),                                           \

@@ -9,8 +9,10 @@
  *   vi_dot(sum, q, w)    sum + the four products in each lane: exact, or off by an amount that
  *                        depends on negative activations alone, which its row_start makes up for
  *   vi_spread_largest(x) the largest lane, as a signed integer, in every lane
- *   vi_pack_bytes(x)     four vectors, clamped to signed bytes. Each group of four lanes takes the
- *                        quads that this group makes in x[0] to x[3]
+ *   vi_pack_bytes(x, zero_point, flip)   the bytes of vi_store_bytes, in another order: each group
+ *                        of four lanes takes the quads that this group makes in x[0] to x[3]
+ *   vi_transpose_bytes(x)   transposes the 4 x 4 bytes of each such group
+ *   vi_load_bytes(p)     a byte to each lane, unsigned
  *   G8_TILE_ROWS, G8_TILE_PANELS   the tile that fills its registers; at most 8 and 3
  *   G8_ROW_PANELS        how many panels one row takes at once: one strip, two, or strips of one
  *   G8_QUAD_UNIT         the quads of a panel are a multiple of this; 1 unless defined

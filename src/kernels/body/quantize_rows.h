@@ -142,10 +142,7 @@ G8_INLINE void unit_to_bytes(const float *row, size_t left, vf inverse, vi zero_
                              uint8_t *out) {
     vi steps[4];
     unit_to_steps(row, left, inverse, limit, steps);
-    G8_UNROLL
-    for (size_t i = 0; i < 4; i++)
-        steps[i] = vi_add(steps[i], zero_point);
-    vi_store_bytes(out, steps, G8_BYTE_FLIP);
+    vi_store_bytes(out, steps, zero_point, G8_BYTE_FLIP);
 }
 
 G8_INLINE void row_to_bytes(const float *row, size_t depth, vf inverse, vi zero_point, float limit,
@@ -193,10 +190,10 @@ static inline void row_to_planes(const float *row, size_t depth, float inverse, 
         G8_UNROLL
         for (size_t i = 0; i < 4; i++) {
             high[i] = vi_shift_right(low[i], 8);
-            low[i] = vi_sub(vi_and(low[i], vi_set(255)), vi_set(128));
+            low[i] = vi_and(low[i], vi_set(255));
         }
-        vi_store_bytes(low_plane + at, low, G8_BYTE_FLIP);
-        vi_store_bytes(high_plane + at, high, G8_BYTE_FLIP);
+        vi_store_bytes(low_plane + at, low, vi_set(-128), G8_BYTE_FLIP);
+        vi_store_bytes(high_plane + at, high, vi_set(0), G8_BYTE_FLIP);
     }
 }
 

@@ -1,9 +1,9 @@
 /* A narrow recurrent layer's loop over time, on the panels of panels.h.
  *
  * A step of such a layer is one chain of dependent operations, and waits on latency. So the weights
- * are first laid out with each gate in whole vectors, and a unit's sums stay in registers until they
- * are its new state. Flushing and the test for NaN lie beside the chain, behind a branch that is
- * seldom taken. The arithmetic is that of quantize_rows.h, tiles.h and gates.h, bit for bit. */
+ * are first laid out with each gate in whole vectors, and a unit's sums stay in registers until
+ * they are its new state. Flushing and the test for NaN lie beside the chain, behind a branch that
+ * is seldom taken. The arithmetic is that of quantize_rows.h, tiles.h and gates.h, bit for bit. */
 #ifndef G8_KERNELS_BODY_SEQUENCE_H
 #define G8_KERNELS_BODY_SEQUENCE_H
 
@@ -66,10 +66,9 @@ G8_INLINE void round_state(sequence *s, vf inverse, vi zero_point, bool clamps) 
         G8_UNROLL
         for (size_t i = 0; i < 4; i++) {
             const vf scaled = vf_mul(s->balanced[4 * unit + i % STATE_VECTORS], inverse);
-            steps[i] =
-                vi_add(vf_to_int(clamps ? vf_clamp(scaled, -256.0f, 256.0f) : scaled), zero_point);
+            steps[i] = vf_to_int(clamps ? vf_clamp(scaled, -256.0f, 256.0f) : scaled);
         }
-        s->quads[unit] = vq_from(vi_xor(vi_pack_bytes(steps), vi_set(G8_BYTE_FLIP ? -0x7f7f7f80 : 0)));
+        s->quads[unit] = vq_from(vi_pack_bytes(steps, zero_point, G8_BYTE_FLIP));
     }
 }
 
@@ -160,7 +159,8 @@ G8_INLINE vf within_width(const sequence *s, size_t v, vf x) {
 }
 
 /* Adds the input's sums to one gate's, and applies its function. Past the width, the first two
- * gates read the next gate's sums, which do no harm. The others read zeros, so the state stays 0. */
+ * gates read the next gate's sums, which do no harm. The others read zeros, so the state stays 0.
+ */
 G8_INLINE void open_gate(const sequence *s, const float *input_sums, size_t width, state_part part,
                          size_t gate, vf *sums) {
     G8_UNROLL
@@ -194,7 +194,8 @@ G8_INLINE void advance_lstm(const g8_sequence_job *job, sequence *s, const float
     G8_UNROLL
     for (size_t i = 0; i < n; i++) {
         /* A cell that flushing would change gives a hidden state that is flushed. */
-        cell[i] = vf_add(vf_mul(forget[i], s->cell[part.first + i]), vf_mul(input[i], candidate[i]));
+        cell[i] =
+            vf_add(vf_mul(forget[i], s->cell[part.first + i]), vf_mul(input[i], candidate[i]));
         s->cell[part.first + i] = vf_flush(cell[i]);
     }
     open_gate(s, input_sums, width, part, 3, output);
@@ -260,7 +261,8 @@ G8_INLINE void lay_out_gates(const g8_matrix *matrix, sequence *s) {
     const size_t width = matrix->inputs, lines = FIRST_QUAD_LINE + quads_in(width);
     for (size_t index = 0; index < panels_in(matrix); index++) {
         const panel from = panel_at(matrix, index);
-        memcpy((char *)&s->lines[SCALE_LINE] + index * LINE, matrix->scale + index * G8_PANEL, LINE);
+        memcpy((char *)&s->lines[SCALE_LINE] + index * LINE, matrix->scale + index * G8_PANEL,
+               LINE);
         memcpy((char *)&s->lines[BIAS_LINE] + index * LINE, matrix->bias + index * G8_PANEL, LINE);
         for (size_t line = SUM_LINE; line < lines; line++)
             memcpy((char *)&s->lines[line] + index * LINE,
@@ -309,7 +311,8 @@ static inline void run_sequence(const g8_sequence_job *shared) {
     sequence s;
     start_sequence(&job, &s);
     const size_t spare = s.vectors * G8_LANES - width; /* what a step reads past its sums */
-    const vf static_inverse = vf_set(job.quantizer.scale == 0.0f ? 0.0f : 1.0f / job.quantizer.scale);
+    const vf static_inverse =
+        vf_set(job.quantizer.scale == 0.0f ? 0.0f : 1.0f / job.quantizer.scale);
     float padded[4 * G8_SEQUENCE_WIDTH + LEAST_TOGETHER * G8_LANES];
     state_range range = {no_extremes(), vi_set(1)};
     for (size_t step = 0; step < job.steps; step++) {
@@ -318,7 +321,8 @@ static inline void run_sequence(const g8_sequence_job *shared) {
             memset(padded + outputs, 0, spare * sizeof(float));
             input_sums = memcpy(padded, input_sums, outputs * sizeof(float));
         }
-        range = advance_state(&job, &s, input_sums, quantize_state(&job, &s, range, static_inverse));
+        range =
+            advance_state(&job, &s, input_sums, quantize_state(&job, &s, range, static_inverse));
         if (job.y)
             store_state(s.hidden, width, job.y + (ptrdiff_t)step * job.y_step);
     }

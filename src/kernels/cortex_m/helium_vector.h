@@ -72,10 +72,10 @@ G8_INLINE void vi_largest_of_each(vi a, vi b, int32_t largest[2]) {
     largest[1] = vmaxvq_s32(INT32_MIN, b);
 }
 
-G8_INLINE void vi_store_bytes(uint8_t *p, const vi x[4], uint8_t flip) {
+G8_INLINE void vi_store_bytes(uint8_t *p, const vi x[4], vi zero_point, uint8_t flip) {
     G8_UNROLL
     for (size_t i = 0; i < 4; i++) {
-        const vi clamped = vminq_s32(vi_max(x[i], vi_set(-128)), vi_set(127));
+        const vi clamped = vminq_s32(vi_max(vi_add(x[i], zero_point), vi_set(-128)), vi_set(127));
         vstrbq_s32((int8_t *)p + G8_LANES * i, flip ? vi_xor(clamped, vi_set(flip)) : clamped);
     }
 }

@@ -60,16 +60,18 @@ G8_INLINE vi vi_shift_left(vi x, int bits) { return (int32_t)((uint32_t)x << bit
 G8_INLINE vi vi_shift_right(vi x, int bits) { return x >> bits; }
 /* The largest lane of each of two vectors, as signed integers. */
 G8_INLINE void vi_largest_of_each(vi a, vi b, int32_t largest[2]) { largest[0] = a; largest[1] = b; }
-/* Stores the lanes of four vectors as bytes, in order, each clamped to [-128, 127] and then
- * combined with `flip` by exclusive or. */
-G8_INLINE void vi_store_bytes(uint8_t *p, const vi x[4], uint8_t flip) {
+/* Adds the zero point to four vectors, and stores their lanes as bytes, in order, each clamped to
+ * [-128, 127] and then combined with `flip`, 0 or 0x80, by exclusive or. Past +-2^14, a lane gives
+ * some byte, and not the same on every CPU. */
+G8_INLINE void vi_store_bytes(uint8_t *p, const vi x[4], vi zero_point, uint8_t flip) {
     G8_UNROLL
     for (size_t i = 0; i < 4; i++) {
+        const int32_t sum = vi_add(x[i], zero_point);
 #if defined(__ARM_FEATURE_SAT) && defined(__thumb2__)
         int32_t clamped;
-        __asm__("ssat %0, #8, %1" : "=r"(clamped) : "r"(x[i]));
+        __asm__("ssat %0, #8, %1" : "=r"(clamped) : "r"(sum));
 #else
-        const int32_t clamped = x[i] < -128 ? -128 : x[i] > 127 ? 127 : x[i];
+        const int32_t clamped = sum < -128 ? -128 : sum > 127 ? 127 : sum;
 #endif
         p[i] = (uint8_t)clamped ^ flip;
     }

@@ -21,7 +21,7 @@ G8_INLINE int8x8_t narrow_pair(vi first, vi second) {
     return vqmovn_s16(vcombine_s16(vqmovn_s32((int32x4_t)first), vqmovn_s32((int32x4_t)second)));
 }
 
-G8_INLINE vi vi_pack_bytes(const vi x[4]) {
+G8_INLINE vi vi_narrow(const vi x[4]) {
     return (vi)vcombine_s8(narrow_pair(x[0], x[1]), narrow_pair(x[2], x[3]));
 }
 

@@ -1,4 +1,5 @@
-/* What kernels/simd128/vector.h asks of a target, on SSE4.1. */
+/* What kernels/simd128/vector.h asks of a target, on SSE4.1. `vi_narrow` clamps the lanes of four
+ * vectors to signed bytes, in order. */
 #ifndef G8_KERNELS_SIMD128_SSE4_H
 #define G8_KERNELS_SIMD128_SSE4_H
 
@@ -15,7 +16,7 @@ G8_INLINE vi vi_max(vi a, vi b) { return (vi)_mm_max_epi32((__m128i)a, (__m128i)
 G8_INLINE vi vi_max_unsigned(vi a, vi b) { return (vi)_mm_max_epu32((__m128i)a, (__m128i)b); }
 // clang-format on
 
-G8_INLINE vi vi_pack_bytes(const vi x[4]) {
+G8_INLINE vi vi_narrow(const vi x[4]) {
     return (vi)_mm_packs_epi16(_mm_packs_epi32((__m128i)x[0], (__m128i)x[1]),
                                _mm_packs_epi32((__m128i)x[2], (__m128i)x[3]));
 }

@@ -82,8 +82,26 @@ G8_INLINE vi vi_spread_largest(vi x) {
     return vi_max(x, __builtin_shufflevector(x, x, 1, 0, 3, 2));
 }
 
-G8_INLINE void vi_store_bytes(uint8_t *p, const vi x[4], uint8_t flip) {
-    vi_store(p, vi_xor(vi_pack_bytes(x), vi_set((int32_t)(flip * 0x01010101U))));
+G8_INLINE vi vi_pack_bytes(const vi x[4], vi zero_point, uint8_t flip) {
+    const vi sums[4] = {vi_add(x[0], zero_point), vi_add(x[1], zero_point),
+                        vi_add(x[2], zero_point), vi_add(x[3], zero_point)};
+    return vi_xor(vi_narrow(sums), vi_set((int32_t)(flip * 0x01010101U)));
+}
+
+G8_INLINE vi vi_transpose_bytes(vi x) {
+    typedef uint8_t bytes __attribute__((vector_size(16)));
+    return (vi)__builtin_shufflevector((bytes)x, (bytes)x, 0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14,
+                                       3, 7, 11, 15);
+}
+
+G8_INLINE vi vi_load_bytes(const uint8_t *p) {
+    int32_t quad;
+    __builtin_memcpy(&quad, p, sizeof quad);
+    return vi_transpose_bytes((vi){quad, 0, 0, 0});
+}
+
+G8_INLINE void vi_store_bytes(uint8_t *p, const vi x[4], vi zero_point, uint8_t flip) {
+    vi_store(p, vi_pack_bytes(x, zero_point, flip));
 }
 
 /* Two rounds, each of which interleaves row i with row i + 2. */

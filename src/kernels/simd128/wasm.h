@@ -17,7 +17,7 @@ G8_INLINE vi vi_max(vi a, vi b) { return wasm_i32x4_max(a, b); }
 G8_INLINE vi vi_max_unsigned(vi a, vi b) { return wasm_u32x4_max(a, b); }
 // clang-format on
 
-G8_INLINE vi vi_pack_bytes(const vi x[4]) {
+G8_INLINE vi vi_narrow(const vi x[4]) {
     return wasm_i8x16_narrow_i16x8(wasm_i16x8_narrow_i32x4(x[0], x[1]),
                                    wasm_i16x8_narrow_i32x4(x[2], x[3]));
 }

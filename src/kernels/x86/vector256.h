@@ -97,15 +97,25 @@ G8_INLINE vi vi_spread_largest(vi x) {
     return vi_max(x, _mm256_shuffle_epi32(x, 0xb1));
 }
 
-G8_INLINE vi vi_pack_bytes(const vi x[4]) {
-    return _mm256_packs_epi16(_mm256_packs_epi32(x[0], x[1]), _mm256_packs_epi32(x[2], x[3]));
+G8_INLINE vi vi_pack_bytes(const vi x[4], vi zero_point, uint8_t flip) {
+    const vi lifted = vi_add(zero_point, vi_set(flip)), lift = _mm256_packs_epi32(lifted, lifted);
+    const vi low = _mm256_add_epi16(_mm256_packs_epi32(x[0], x[1]), lift);
+    const vi high = _mm256_add_epi16(_mm256_packs_epi32(x[2], x[3]), lift);
+    return flip ? _mm256_packus_epi16(low, high) : _mm256_packs_epi16(low, high);
 }
 
-G8_INLINE void vi_store_bytes(uint8_t *p, const vi x[4], uint8_t flip) {
-    const vi bytes = vi_pack_bytes(x);
-    const vi ordered =
-        _mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
-    vi_store(p, vi_xor(ordered, _mm256_set1_epi8((char)flip)));
+G8_INLINE vi vi_transpose_bytes(vi x) {
+    const __m128i order = _mm_setr_epi8(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15);
+    return _mm256_shuffle_epi8(x, _mm256_broadcastsi128_si256(order));
+}
+
+G8_INLINE vi vi_load_bytes(const uint8_t *p) {
+    return _mm256_cvtepu8_epi32(_mm_loadu_si64(p));
+}
+
+G8_INLINE void vi_store_bytes(uint8_t *p, const vi x[4], vi zero_point, uint8_t flip) {
+    const vi order = _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7);
+    vi_store(p, _mm256_permutevar8x32_epi32(vi_pack_bytes(x, zero_point, flip), order));
 }
 
 G8_INLINE void vf_transpose(vf *square) {

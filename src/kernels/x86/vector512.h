@@ -75,15 +75,25 @@ G8_INLINE vi vi_spread_largest(vi x) {
     return vi_max(_mm512_shuffle_epi32(x, 0x00), _mm512_shuffle_epi32(x, 0x55));
 }
 
-G8_INLINE vi vi_pack_bytes(const vi x[4]) {
-    return _mm512_packs_epi16(_mm512_packs_epi32(x[0], x[1]), _mm512_packs_epi32(x[2], x[3]));
+G8_INLINE vi vi_pack_bytes(const vi x[4], vi zero_point, uint8_t flip) {
+    const vi lifted = vi_add(zero_point, vi_set(flip)), lift = _mm512_packs_epi32(lifted, lifted);
+    const vi low = _mm512_add_epi16(_mm512_packs_epi32(x[0], x[1]), lift);
+    const vi high = _mm512_add_epi16(_mm512_packs_epi32(x[2], x[3]), lift);
+    return flip ? _mm512_packus_epi16(low, high) : _mm512_packs_epi16(low, high);
 }
 
-G8_INLINE void vi_store_bytes(uint8_t *p, const vi x[4], uint8_t flip) {
+G8_INLINE vi vi_transpose_bytes(vi x) {
+    const __m128i order = _mm_setr_epi8(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15);
+    return _mm512_shuffle_epi8(x, _mm512_broadcast_i32x4(order));
+}
+
+G8_INLINE vi vi_load_bytes(const uint8_t *p) {
+    return _mm512_cvtepu8_epi32(_mm_loadu_si128((const __m128i *)p));
+}
+
+G8_INLINE void vi_store_bytes(uint8_t *p, const vi x[4], vi zero_point, uint8_t flip) {
     static const int32_t ORDER[16] = {0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15};
-    const vi bytes = vi_pack_bytes(x);
-    vi_store(p,
-             vi_xor(_mm512_permutexvar_epi32(vi_load(ORDER), bytes), _mm512_set1_epi8((char)flip)));
+    vi_store(p, _mm512_permutexvar_epi32(vi_load(ORDER), vi_pack_bytes(x, zero_point, flip)));
 }
 
 /* Four rounds, each of which interleaves row i with row i + 8. */

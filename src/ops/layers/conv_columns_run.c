@@ -7,6 +7,8 @@
 typedef struct band {
     float *data;
     size_t pitch, plane; /* in floats */
+    float *extremes;     /* see g8_columns for these two */
+    const uint8_t *bytes;
 } band;
 
 static band copy_band(const g8_conv_columns_params *p, const g8_convolution *conv,
@@ -16,8 +18,10 @@ static band copy_band(const g8_conv_columns_params *p, const g8_convolution *con
     const g8_kernels *kernels = conv->call->kernels;
     const bool shares = p->blocks.shares_columns;
     const size_t pitch = g8_band_pitch(width, block.columns, shares);
-    const band all = {g8_scratch_at(conv->call, p->band), pitch,
-                      pitch * g8_band_rows(&g->height, block.lines, p->blocks.shares_rows)};
+    band all = {g8_scratch_at(conv->call, p->band), pitch,
+                pitch * g8_band_rows(&g->height, block.lines, p->blocks.shares_rows), NULL, NULL};
+    if (p->extremes && all.plane >= kernels->lanes)
+        all.extremes = g8_scratch_at(conv->call, p->extremes);
     const int64_t left = (int64_t)block.column * width->stride - width->pad;
     g8_band_copy copy = {all.data, {1, all.plane}, pitch, p->blocks.shares_rows, false};
     for (size_t phase = 0; phase < g8_band_phases(width, shares); phase++) {
@@ -28,11 +32,15 @@ static band copy_band(const g8_conv_columns_params *p, const g8_convolution *con
                 (g8_strip){left + (int64_t)phase, width->stride, g8_divide_up(span, width->stride)};
         }
         g8_read_band(conv, block, strip, &copy);
+        if (all.extremes)
+            kernels->find_column_extremes(copy.to, g->in_channels, all.plane,
+                                          all.extremes + (copy.to - all.data));
         copy.to += g->in_channels * all.plane;
     }
     memset(copy.to, 0, kernels->lanes * sizeof(float)); /* the last vector reads on */
     if (conv->product->activations == 32 && conv->product->sanitizes)
         kernels->sanitize(all.data, NULL, (size_t)(copy.to - all.data), all.data);
+    all.bytes = g8_quantize_band(conv, all.data, (size_t)(copy.to - all.data), p->bytes);
     return all;
 }
 
@@ -71,6 +79,12 @@ static void write_lanes(const g8_convolution *conv, g8_conv_block block, size_t 
     }
 }
 
+static void point_at(const band *all, size_t lane, g8_columns *job) {
+    job->in = all->data + lane;
+    job->extremes = all->extremes ? all->extremes + lane : NULL;
+    job->bytes = all->bytes ? all->bytes + lane : NULL;
+}
+
 static void multiply(const g8_convolution *conv, const g8_columns *job) {
     if (conv->product->activations == 32)
         conv->call->kernels->multiply_float_columns(job);
@@ -94,7 +108,7 @@ static void convolve_and_pool_lines(const g8_conv_columns_params *p, const g8_co
             const size_t piece = count * g->out_channels / g->pool_width / g->pool_height;
             for (size_t tap = 0; tap < g->pool_height; tap++) {
                 g8_prefetch(output, tap * piece, piece);
-                job.in = all->data + (line + tap) * all->pitch + column;
+                point_at(all, (line + tap) * all->pitch + column, &job);
                 job.out = tap ? next : pooled;
                 multiply(conv, &job);
                 if (tap)
@@ -116,7 +130,8 @@ static void convolve_block(const void *params, const g8_convolution *conv, g8_co
                       .quantizer = conv->product->quantizer,
                       .balance = g8_product_balance(conv->product, call),
                       .offsets = offsets,
-                      .out = g8_scratch_at(call, p->results)};
+                      .out = g8_scratch_at(call, p->results),
+                      .channels = conv->geometry->in_channels};
     if (p->blocks.pools_lines) {
         convolve_and_pool_lines(p, conv, block, &all, job);
         return;
@@ -124,7 +139,7 @@ static void convolve_block(const void *params, const g8_convolution *conv, g8_co
     const size_t lanes =
         g8_round_up((block.lines - 1) * all.pitch + block.columns, call->kernels->lanes);
     for (size_t first = 0; first < lanes; first += job.count) {
-        job.in = all.data + first;
+        point_at(&all, first, &job);
         job.count = g8_min(lanes - first, p->most_lanes);
         multiply(conv, &job);
         write_lanes(conv, block, all.pitch, &job, first);

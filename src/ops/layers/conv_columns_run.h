@@ -16,6 +16,7 @@ typedef struct g8_conv_columns_params {
     g8_conv_blocks blocks;
     uint32_t most_lanes;             /* of one product */
     uint32_t offsets, band, results; /* in scratch */
+    uint32_t extremes, bytes;        /* likewise, for what windows share; 0 where unused */
 } g8_conv_columns_params;
 
 static inline size_t g8_band_phases(const g8_conv_axis *width, bool shares_columns) {

@@ -118,6 +118,17 @@ static inline size_t g8_band_rows(const g8_conv_axis *height, size_t lines, bool
     return shares_rows ? (size_t)g8_conv_span(height, lines) : lines * height->kernel;
 }
 
+/* A static scale is the same for all windows, so their band is quantized once, into the scratch at
+ * `offset`. NULL if that is 0, or if a float is not finite: each window then answers for itself. */
+static inline const uint8_t *g8_quantize_band(const g8_convolution *conv, const float *band,
+                                              size_t floats, uint32_t offset) {
+    uint8_t *bytes = g8_scratch_at(conv->call, offset);
+    return offset &&
+                   conv->call->kernels->quantize_band(band, floats, conv->product->quantizer, bytes)
+               ? bytes
+               : NULL;
+}
+
 /* Applies the epilogue in place, to `count` positions. One of the strides is 1. */
 void g8_conv_epilogue(const g8_convolution *conv, float *results, g8_strides strides, size_t count);
 

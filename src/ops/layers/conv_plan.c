@@ -129,6 +129,23 @@ static void fit_row_blocks(const g8_prepare *prepare, size_t capacity, g8_conv_p
     fit_lines(g, (line_limits){rows, tile / columns, at_once, !params->in_place}, blocks);
 }
 
+static bool windows_overlap(const g8_conv_geometry *g) {
+    return g->height.kernel > g->height.stride || g->width.kernel > g->width.stride;
+}
+
+/* See g8_quantize_band. A balance differs from tap to tap. */
+static bool quantizes_band(const g8_prepare *prepare, const g8_conv_geometry *g) {
+    const g8_product *product = prepare->weights;
+    return prepare->kernels->quantize_band && product->activations == 8 && !product->sanitizes &&
+           product->quantizer.scale != 0.0f && windows_overlap(g);
+}
+
+static uint32_t reserve_band_bytes(const g8_prepare *prepare, const g8_conv_geometry *g,
+                                   size_t capacity, size_t *total) {
+    return (uint32_t)g8_append(
+        total, g8_add(g8_mul(capacity, g->in_channels), 2 * (size_t)prepare->kernels->row_unit));
+}
+
 static g8_status plan_rows(g8_prepare *prepare, g8_conv_params *params) {
     const g8_product *product = prepare->weights;
     const g8_conv_geometry *g = &params->geometry;
@@ -137,7 +154,8 @@ static g8_status plan_rows(g8_prepare *prepare, g8_conv_params *params) {
     const size_t rows = g8_max(most, column_unit(g));
     const size_t capacity = g8_mul(rows * line_unit(g), taps);
     params->most_rows = (uint32_t)rows;
-    const bool reads_input = g->channels_last_in && !(g->depthwise && product->sanitizes);
+    const bool reads_input =
+        g->channels_last_in && !(g->depthwise && product->sanitizes) && !quantizes_band(prepare, g);
     params->in_place = reads_input && !has_padding(&g->height) && !has_padding(&g->width);
     params->copies_only_edges = reads_input && !params->in_place;
     params->skips_padding = g->depthwise && product->quantized && g->pad_mode == G8_PAD_ZEROS &&
@@ -145,6 +163,8 @@ static g8_status plan_rows(g8_prepare *prepare, g8_conv_params *params) {
     size_t total = 0;
     params->pointers = (uint32_t)g8_append(&total, rows * G8_POINTER_ROOM);
     params->band = g8_reserve_floats(&total, capacity, g->in_channels);
+    if (quantizes_band(prepare, g))
+        params->bytes = reserve_band_bytes(prepare, g, capacity, &total);
     reserve_tile(prepare, g, &params->blocks, &total);
     if (taps > 1 && !g->depthwise)
         params->gathered = g8_reserve_floats(&total, rows, product->inputs);
@@ -220,6 +240,11 @@ static g8_status plan_columns(g8_prepare *prepare, g8_conv_columns_params *param
     size_t total = 0;
     params->offsets = g8_reserve_floats(&total, product->inputs, 1);
     params->band = g8_reserve_floats(&total, capacity * g->in_channels + lanes, 1);
+    if (quantizes_band(prepare, g))
+        params->bytes = reserve_band_bytes(prepare, g, capacity, &total);
+    else if (product->activations == 8 && !product->balance_at && g->in_channels >= 4 &&
+             windows_overlap(g))
+        params->extremes = g8_reserve_floats(&total, capacity * g->in_channels + lanes, 1);
     const size_t products = g->pool_height > 1 ? 2 : 1; /* a line, and the pool of those before */
     params->results = g8_reserve_floats(&total, products * params->most_lanes, product->padded);
     reserve_tile(prepare, g, &params->blocks, &total);

@@ -15,6 +15,7 @@ typedef struct windows {
     /* So many windows at each end of a line lie apart, in `edges`. `first` is the one after. */
     size_t edge_counts[2];
     const float *edges[2];
+    const uint8_t *bytes; /* the band from `first` on, quantized; or NULL */
 } windows;
 
 static windows copy_band(const g8_conv_params *p, const g8_convolution *conv, g8_conv_block block) {
@@ -37,10 +38,11 @@ static windows copy_band(const g8_conv_params *p, const g8_convolution *conv, g8
                 conv, block,
                 (g8_strip){left + (int64_t)tap * width->dilation, width->stride, block.columns},
                 &copy);
+    const size_t floats = g8_band_rows(height, block.lines, shares_rows) * copy.row_stride;
     if (sanitizes && !copy.sanitizes)
-        conv->call->kernels->sanitize(
-            band, NULL, g8_band_rows(height, block.lines, shares_rows) * copy.row_stride, band);
+        conv->call->kernels->sanitize(band, NULL, floats, band);
     return (windows){.first = band,
+                     .bytes = g8_quantize_band(conv, band, floats, p->bytes),
                      .line_step = (shares_rows ? height->stride : 1) * copy.row_stride,
                      .column_step = (shares_columns ? width->stride : 1) * channels,
                      .taps = {height->kernel, width->kernel,
@@ -183,13 +185,14 @@ static void multiply_depthwise(const g8_convolution *conv, size_t line, g8_taps 
     kernels->multiply_depthwise(&matrix, &taps, rows, job->count, job->out, job->out_stride);
 }
 
-static void multiply_windows(const g8_conv_params *p, const g8_convolution *conv, g8_taps taps,
-                             const float **rows, g8_product_job job) {
-    const g8_taps joined = g8_join_taps(taps);
+static void multiply_windows(const g8_conv_params *p, const g8_convolution *conv,
+                             const windows *all, const float **rows, g8_product_job job) {
+    const g8_taps joined = g8_join_taps(all->taps);
     const bool contiguous = joined.height * joined.width == 1;
+    const g8_windows in_pieces = {&all->taps, rows, all->bytes, all->first};
     if (g8_product_takes_windows(conv->product, conv->call))
-        job.taps = &taps;
-    for (size_t i = 0; !contiguous && !job.taps && i < job.count; i++) {
+        job.windows = &in_pieces;
+    for (size_t i = 0; !contiguous && !job.windows && i < job.count; i++) {
         float *row = (float *)g8_scratch_at(conv->call, p->gathered) + i * conv->product->inputs;
         gather_window(&joined, rows[i], row);
         rows[i] = row;
@@ -199,7 +202,7 @@ static void multiply_windows(const g8_conv_params *p, const g8_convolution *conv
 
 /* Makes `count` outputs from position `first` on, whose windows the scratch points at. `line` is
  * their line if padding may be skipped. */
-static void make_outputs(const g8_conv_params *p, const g8_convolution *conv, const g8_taps *taps,
+static void make_outputs(const g8_conv_params *p, const g8_convolution *conv, const windows *all,
                          size_t line, size_t first, size_t count) {
     const float **rows = g8_scratch_at(conv->call, p->pointers);
     g8_strides strides = {p->geometry.out_channels, 1};
@@ -211,9 +214,9 @@ static void make_outputs(const g8_conv_params *p, const g8_convolution *conv, co
     const g8_product_job job = {
         .rows = rows, .count = count, .out = out, .out_stride = strides.row, .group = conv->group};
     if (p->geometry.depthwise)
-        multiply_depthwise(conv, line, *taps, rows, &job);
+        multiply_depthwise(conv, line, all->taps, rows, &job);
     else
-        multiply_windows(p, conv, *taps, rows, job);
+        multiply_windows(p, conv, all, rows, job);
     g8_conv_epilogue(conv, out, strides, count);
     if (!p->geometry.channels_last_out)
         g8_conv_write(conv, out, strides, first, count);
@@ -233,7 +236,7 @@ static void convolve_block(const void *params, const g8_convolution *conv, g8_co
             if (all.edges[0])
                 prefetch_edges(&all, block, line);
         }
-        make_outputs(p, conv, &all.taps, p->skips_padding ? block.line + first : SEVERAL_LINES,
+        make_outputs(p, conv, &all, p->skips_padding ? block.line + first : SEVERAL_LINES,
                      g8_conv_position(conv, block, first), count);
     }
 }

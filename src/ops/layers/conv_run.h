@@ -14,6 +14,7 @@ typedef struct g8_conv_params {
     uint32_t skips_padding;
     uint32_t most_rows;                         /* of one product */
     uint32_t pointers, band, gathered, results; /* in scratch */
+    uint32_t bytes;                             /* likewise: see g8_quantize_band */
     g8_product_scratch scratch;
 } g8_conv_params;
 

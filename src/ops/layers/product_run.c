@@ -81,8 +81,8 @@ void g8_product_quantize(const g8_product *product, const g8_product_scratch *sc
                       .out_stride = job->out_stride,
                       .workspace = g8_scratch_at(call, scratch->workspace),
                       .backward = job->backward};
-    if (job->taps)
-        kernels->quantize_windows(job->taps, rows, product->quantizer, &gemm->rows);
+    if (job->windows)
+        kernels->quantize_windows(job->windows, product->quantizer, &gemm->rows);
     else if (product->activations == 8)
         kernels->quantize(rows, product->inputs, product->quantizer, &gemm->rows);
     else

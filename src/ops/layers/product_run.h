@@ -46,8 +46,8 @@ typedef struct g8_product_job {
     size_t out_stride;
     size_t group;
     bool backward; /* see g8_gemm */
-    /* If not NULL, each row is a window with these taps, and the scratch has a row to spare. */
-    const g8_taps *taps;
+    /* If not NULL, these are the rows, and the scratch has a row to spare. */
+    const g8_windows *windows;
 } g8_product_job;
 
 static inline void *g8_scratch_at(const g8_call *call, uint32_t offset) {
@@ -60,7 +60,7 @@ static inline const float *g8_product_balance(const g8_product *product, const g
     return product->balance_at ? (const float *)(block + product->balance_at) : NULL;
 }
 
-/* Whether a job may have `taps`. */
+/* Whether a job may have `windows`. */
 static inline bool g8_product_takes_windows(const g8_product *product, const g8_call *call) {
     return product->activations == 8 && !product->sanitizes && !call->observer &&
            call->kernels->quantize_windows;

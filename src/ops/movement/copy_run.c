@@ -22,7 +22,8 @@ static void copy_every_other(char *to, const char *from, size_t count) {
     size_t at = 0;
 #pragma GCC unroll 2
     for (; at + 4 < count; at += 4) { /* the word after the last may not be there */
-        const words low = *(const words *)(from + 8 * at), high = *(const words *)(from + 8 * at + 16);
+        const words low = *(const words *)(from + 8 * at),
+                    high = *(const words *)(from + 8 * at + 16);
         *(words *)(to + 4 * at) = (words){low[0], low[2], high[0], high[2]};
     }
     for (; at < count; at++)

@@ -159,8 +159,12 @@ static g8_status prepare_dft(g8_prepare *prepare) {
     prepare->tasks = g8_worthwhile_tasks(prepare, frames, work);
     const size_t width = frames_at_once(prepare->kernels, plan, frames);
     prepare->scratch = g8_fft_scratch(plan, width);
-    *params = (g8_dft_params){(uint32_t)frames, (uint32_t)g8_divide_up(frames, prepare->tasks),
-                              inverse, (uint32_t)g8_elements(&in), (uint32_t)g8_elements(&out), (uint32_t)width};
+    *params = (g8_dft_params){(uint32_t)frames,
+                              (uint32_t)g8_divide_up(frames, prepare->tasks),
+                              inverse,
+                              (uint32_t)g8_elements(&in),
+                              (uint32_t)g8_elements(&out),
+                              (uint32_t)width};
     return G8_OK;
 }
 

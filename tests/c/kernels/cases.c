@@ -114,6 +114,27 @@ static void check_multiply(trial *t) {
             hand_in_bytes(t, out + row * gemm.out_stride, t->outputs * sizeof(int32_t));
 }
 
+/* Half of the time, where the set and the quantizer allow it; else NULL. */
+static const uint8_t *quantized_band(trial *t, const float *band, size_t count) {
+    const g8_quantizer quantizer = QUANTIZERS[t->variant];
+    if (!t->kernels->quantize_band || quantizer.scale == 0.0f || t->outputs % 2)
+        return NULL;
+    uint8_t *bytes = guarded_block(t, count + t->kernels->row_unit);
+    return t->kernels->quantize_band(band, count, quantizer, bytes) ? bytes : NULL;
+}
+
+/* Takes the inputs as one tap, or as two. */
+static void share_extremes(trial *t, g8_columns *job) {
+    if (!t->kernels->find_column_extremes || t->inputs < 4 || t->outputs % 3)
+        return;
+    job->channels = t->inputs % 2 ? t->inputs : t->inputs / 2;
+    float *extremes =
+        guarded_block(t, (t->inputs - job->channels + 2) * t->rows * sizeof *extremes);
+    for (size_t at = 0; at < t->inputs * t->rows; at += job->channels * t->rows)
+        t->kernels->find_column_extremes(job->in + at, job->channels, t->rows, extremes + at);
+    job->extremes = extremes;
+}
+
 /* A set without the entry answers by rows. */
 static void check_multiply_columns(trial *t) {
     t->inputs = 1 + (t->inputs - 1) % G8_COLUMN_DEPTH;
@@ -128,6 +149,8 @@ static void check_multiply_columns(trial *t) {
     float *in = guarded_block(t, t->rows * t->inputs * sizeof *in);
     t->kernels->transpose(rows[0], t->inputs, t->rows, t->inputs, in, t->rows);
     job.in = in;
+    job.bytes = quantized_band(t, in, t->rows * t->inputs);
+    share_extremes(t, &job);
     job.out = guarded_block(t, g8_round_up(t->outputs, t->kernels->panel) * t->rows * sizeof *in);
     const g8_gemm gemm = {
         job.matrix,
@@ -221,8 +244,9 @@ static void check_multiply_float_columns(trial *t) {
 /* Windows of 2 by 3 taps that slide by one column, with and without gaps between the taps. A set's
  * bytes are its own, so a product of them is compared. */
 static void check_quantize_windows(trial *t) {
-    const size_t length = 1 + t->inputs % 97, step = length + random_bits(t) % 2;
-    const g8_taps taps = {2, 3, (t->rows + 2) * step, step, length};
+    const size_t length = random_bits(t) % 2 ? 1 + t->inputs % 97 : 8 * (1 + t->inputs % 12);
+    const size_t step = length + random_bits(t) % 2, width = 2 + random_bits(t) % 3;
+    const g8_taps taps = {2, width, (t->rows + width - 1) * step, step, length};
     t->inputs = taps.height * taps.width * length;
     const float *band = guarded_floats(t, 2 * taps.row_step - step + length, 3.0f);
     const float **windows = guarded_block(t, t->rows * sizeof *windows);
@@ -238,8 +262,10 @@ static void check_quantize_windows(trial *t) {
     gemm.out = guarded_block(t, t->rows * t->outputs * sizeof(float));
     gemm.workspace = guarded_block(
         t, g8_round_up(product_of(t)->workspace_size(t->rows, t->inputs), G8_ALIGNMENT));
+    const g8_windows all = {&taps, windows,
+                            quantized_band(t, band, 2 * taps.row_step - step + length), band};
     while (timing(t))
-        t->kernels->quantize_windows(&taps, windows, QUANTIZERS[t->variant], &gemm.rows);
+        t->kernels->quantize_windows(&all, QUANTIZERS[t->variant], &gemm.rows);
     product_of(t)->multiply(&gemm);
     hand_in_floats(t, gemm.out, t->rows * t->outputs);
 }
