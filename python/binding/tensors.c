@@ -10,36 +10,34 @@
 
 enum { FIRST_STATE_IN = 2, FIRST_STATE_OUT = 1, MOST_PORTS = 34 };
 
-/* The arguments of `caller`, which its result keeps. */
-enum {
-    SESSION,      /* a Session of an engine that has no state, and float32 outputs */
-    NODES,        /* an int */
-    TENSOR_TYPE,  /* no subclass of it is taken */
-    EXCHANGE,     /* the capsule of its dlpack_exchange */
-    VERSION_NAME, /* the attribute that counts a tensor's changes */
-    WATCHED,      /* a tuple of (table, name, held, alias): see `watch` */
-    VERSIONS,     /* a tuple of what that attribute must be for each */
-    SETTINGS
-};
-
-/* After those: a bytes object with an array of this. The layer is unchanged while, for each,
- * `table.get(name) is held`, and `alias` is None or at its version. The settings own the objects.
- */
+/* The layer is unchanged while, for each of these, `table.get(name) is held`, and `alias` is None
+ * or at its version. */
 typedef struct watch {
     PyObject *table, *name, *held, *alias, *version;
 } watch;
 
-typedef struct job {
-    PyObject *settings;
+/* The arguments of `caller`. Its result keeps their tuple, which owns the objects, and this in the
+ * buffer of a bytearray. */
+typedef struct settings {
+    g8_py_session *stream; /* of an engine that has no state, and float32 outputs */
+    size_t nodes;
+    PyObject *tensor_type; /* no subclass of it is taken */
     const dlpack_exchange *exchange;
+    PyObject *version_name; /* the attribute that counts a tensor's changes */
+    size_t watch_count;
+    watch watches[];
+} settings;
+
+typedef struct job {
+    const settings *given;
     const g8_model *model;
-    size_t nodes, input_count, output_count;
-    g8_tensor inputs[MOST_PORTS], outputs[MOST_PORTS];
+    size_t input_count, output_count;
+    g8_tensor *inputs, *outputs; /* MOST_PORTS of each */
     float *dense_copy; /* a dense copy of the first input, if that came transposed; or NULL */
 } job;
 
 static bool is_unchanged(const watch *one, PyObject *version_name) {
-    const PyObject *held = PyDict_GetItem(one->table, one->name);
+    const PyObject *held = PyDict_GetItemWithError(one->table, one->name);
     if ((held ? held : Py_None) != one->held)
         return false;
     if (one->alias == Py_None)
@@ -51,24 +49,16 @@ static bool is_unchanged(const watch *one, PyObject *version_name) {
     return unchanged;
 }
 
-static bool versions_unchanged(PyObject *settings) {
-    PyObject *name = PyTuple_GetItem(settings, VERSION_NAME);
-    char *bytes;
-    Py_ssize_t size;
-    if (PyBytes_AsStringAndSize(PyTuple_GetItem(settings, SETTINGS), &bytes, &size) < 0)
-        return false;
-    for (Py_ssize_t at = 0; at < size; at += (Py_ssize_t)sizeof(watch)) {
-        watch one;
-        memcpy(&one, bytes + at, sizeof one);
-        if (!is_unchanged(&one, name))
+static bool versions_unchanged(const settings *given) {
+    for (size_t i = 0; i < given->watch_count; i++)
+        if (!is_unchanged(&given->watches[i], given->version_name))
             return false;
-    }
     return true;
 }
 
 static bool is_plain(const job *work, PyObject *object, dlpack_tensor *found) {
-    return (PyObject *)Py_TYPE(object) == PyTuple_GetItem(work->settings, TENSOR_TYPE) &&
-           work->exchange->describe(object, found) == 0 && found->data &&
+    return (PyObject *)Py_TYPE(object) == work->given->tensor_type &&
+           work->given->exchange->describe(object, found) == 0 && found->data &&
            found->device_type == DLPACK_CPU && found->rank <= G8_MAX_RANK && found->type_lanes == 1;
 }
 
@@ -141,17 +131,17 @@ static void split_stacked_state(g8_tensor *first, size_t step, size_t nodes) {
 static bool borrow_inputs(job *work, PyObject *objects) {
     const size_t count = (size_t)PyTuple_Size(objects);
     const size_t states = count > FIRST_STATE_IN ? count - FIRST_STATE_IN : 0;
-    if (count > MOST_PORTS || count + states * (work->nodes - 1) != work->input_count)
+    if (count > MOST_PORTS || count + states * (work->given->nodes - 1) != work->input_count)
         return false;
     for (size_t i = 0; i < count; i++) {
         if (!borrow(work, i, PyTuple_GetItem(objects, (Py_ssize_t)i)))
             return false;
         if (i < FIRST_STATE_IN)
             continue;
-        if (work->inputs[i].shape[0] % work->nodes)
+        if (work->inputs[i].shape[0] % work->given->nodes)
             return false;
-        work->inputs[i].shape[0] /= work->nodes;
-        split_stacked_state(&work->inputs[i], states, work->nodes);
+        work->inputs[i].shape[0] /= work->given->nodes;
+        split_stacked_state(&work->inputs[i], states, work->given->nodes);
     }
     return true;
 }
@@ -192,14 +182,14 @@ static PyObject *new_output(const job *work, g8_tensor *part, size_t parts) {
                                           .shape = block->shape,
                                           .strides = block->strides};
     void *object = NULL;
-    return work->exchange->adopt(&block->owner, &object) == 0 ? object : NULL;
+    return work->given->exchange->adopt(&block->owner, &object) == 0 ? object : NULL;
 }
 
 static PyObject *new_outputs(job *work) {
-    const size_t states = (work->output_count - FIRST_STATE_OUT) / work->nodes;
+    const size_t states = (work->output_count - FIRST_STATE_OUT) / work->given->nodes;
     PyObject *tensors = PyTuple_New((Py_ssize_t)(FIRST_STATE_OUT + states));
     for (size_t i = 0; tensors && i < FIRST_STATE_OUT + states; i++) {
-        const size_t parts = i < FIRST_STATE_OUT ? 1 : work->nodes;
+        const size_t parts = i < FIRST_STATE_OUT ? 1 : work->given->nodes;
         PyObject *tensor = new_output(work, &work->outputs[i], parts);
         split_stacked_state(&work->outputs[i], states, parts);
         if (tensor)
@@ -212,7 +202,7 @@ static PyObject *new_outputs(job *work) {
 
 static PyObject *run(job *work, g8_session *session, PyObject *inputs) {
     if (work->input_count > MOST_PORTS || work->output_count > MOST_PORTS || !work->output_count ||
-        !versions_unchanged(work->settings) || !borrow_inputs(work, inputs))
+        !versions_unchanged(work->given) || !borrow_inputs(work, inputs))
         return NULL;
     g8_session_set_pool(session, g8_py_pool());
     if (g8_session_shapes(session, work->inputs, work->input_count, work->outputs,
@@ -232,17 +222,20 @@ static PyObject *run(job *work, g8_session *session, PyObject *inputs) {
 
 /* The outputs for a tuple of inputs. It gives None for any unusual input or failure. Python
  * then takes its general path, which converts the input or raises the error. */
-static PyObject *call(PyObject *settings, PyObject *inputs) {
-    g8_py_session *stream = (g8_py_session *)PyTuple_GetItem(settings, SESSION);
+static PyObject *call(PyObject *kept, PyObject *inputs) {
+    const settings *given = (const settings *)PyByteArray_AsString(PyTuple_GetItem(kept, 0));
+    g8_py_session *stream = given->stream;
     if (stream->busy)
         Py_RETURN_NONE;
-    job work = {0};
-    work.settings = settings;
-    work.exchange = PyCapsule_GetPointer(PyTuple_GetItem(settings, EXCHANGE), DLPACK_EXCHANGE);
-    work.model = stream->engine->model;
-    work.nodes = PyLong_AsSize_t(PyTuple_GetItem(settings, NODES));
-    work.input_count = g8_model_count(work.model, G8_INPUT);
-    work.output_count = g8_model_count(work.model, G8_OUTPUT);
+    g8_tensor ports[2][MOST_PORTS];
+    const g8_model *model = stream->engine->model;
+    job work = {given,
+                model,
+                g8_model_count(model, G8_INPUT),
+                g8_model_count(model, G8_OUTPUT),
+                ports[0],
+                ports[1],
+                NULL};
     stream->busy = true;
     PyObject *tensors = run(&work, stream->session, inputs);
     stream->busy = false;
@@ -254,45 +247,49 @@ static PyObject *call(PyObject *settings, PyObject *inputs) {
     Py_RETURN_NONE;
 }
 
-/* A tuple of the one bytes object that follows the settings. */
-static PyObject *list_watches(PyObject *watched, PyObject *versions) {
-    const Py_ssize_t count = PyTuple_Size(watched);
-    PyObject *bytes = PyBytes_FromStringAndSize(NULL, count * (Py_ssize_t)sizeof(watch));
-    for (Py_ssize_t i = 0; bytes && i < count; i++) {
-        watch one = {.version = PyTuple_GetItem(versions, i)};
-        if (PyArg_ParseTuple(PyTuple_GetItem(watched, i), "O!UOO", &PyDict_Type, &one.table,
-                             &one.name, &one.held, &one.alias))
-            memcpy(PyBytes_AsString(bytes) + (size_t)i * sizeof one, &one, sizeof one);
-        else
-            Py_CLEAR(bytes);
+/* A bytearray of `head`, followed by its watches. */
+static PyObject *store_settings(const settings *head, PyObject *watched, PyObject *versions) {
+    const size_t bytes = sizeof *head + head->watch_count * sizeof(watch);
+    PyObject *buffer = PyByteArray_FromStringAndSize(NULL, (Py_ssize_t)bytes);
+    if (!buffer)
+        return NULL;
+    settings *stored = memcpy(PyByteArray_AsString(buffer), head, sizeof *head);
+    for (Py_ssize_t i = 0; buffer && i < (Py_ssize_t)head->watch_count; i++) {
+        watch *one = &stored->watches[i];
+        one->version = PyTuple_GetItem(versions, i);
+        if (!PyArg_ParseTuple(PyTuple_GetItem(watched, i), "O!UOO", &PyDict_Type, &one->table,
+                              &one->name, &one->held, &one->alias))
+            Py_CLEAR(buffer);
     }
-    return Py_BuildValue("(N)", bytes);
+    return buffer;
 }
 
-/* caller(*settings) -> `call` with these settings; None if PyTorch has another version of DLPack.
- */
-static PyObject *caller(PyObject *module, PyObject *settings) {
+/* caller(session, nodes, tensor_type, exchange, version_name, watched, versions) -> `call` with
+ * these settings; None if PyTorch has another version of DLPack. `exchange` is a capsule, `watched`
+ * a tuple of (table, name, held, alias), and `versions` a tuple with the version of each. */
+static PyObject *caller(PyObject *module, PyObject *arguments) {
     static PyMethodDef definition = {"call", call, METH_O, NULL};
     (void)module;
-    PyObject *items[SETTINGS];
+    PyObject *session, *tensor_type, *capsule, *version_name, *watched, *versions;
     int nodes = 0;
-    if (!PyArg_ParseTuple(settings, "O!iOOUO!O!", g8_py.session_type, &items[SESSION], &nodes,
-                          &items[TENSOR_TYPE], &items[EXCHANGE], &items[VERSION_NAME],
-                          &PyTuple_Type, &items[WATCHED], &PyTuple_Type, &items[VERSIONS]))
+    if (!PyArg_ParseTuple(arguments, "O!iOOUO!O!", g8_py.session_type, &session, &nodes,
+                          &tensor_type, &capsule, &version_name, &PyTuple_Type, &watched,
+                          &PyTuple_Type, &versions))
         return NULL;
-    if (nodes < 1 || PyTuple_Size(items[WATCHED]) != PyTuple_Size(items[VERSIONS]))
+    if (nodes < 1 || PyTuple_Size(watched) != PyTuple_Size(versions))
         return PyErr_Format(PyExc_ValueError,
                             "a caller needs a node, and a version for each tensor");
-    if (!PyCapsule_IsValid(items[EXCHANGE], DLPACK_EXCHANGE))
+    if (!PyCapsule_IsValid(capsule, DLPACK_EXCHANGE))
         Py_RETURN_NONE;
-    const dlpack_exchange *exchange = PyCapsule_GetPointer(items[EXCHANGE], DLPACK_EXCHANGE);
+    const dlpack_exchange *exchange = PyCapsule_GetPointer(capsule, DLPACK_EXCHANGE);
     if (exchange->major != DLPACK_MAJOR || !exchange->describe || !exchange->adopt)
         Py_RETURN_NONE;
-    PyObject *watches = list_watches(items[WATCHED], items[VERSIONS]);
-    PyObject *all = watches ? PySequence_Concat(settings, watches) : NULL;
-    PyObject *function = all ? PyCFunction_NewEx(&definition, all, NULL) : NULL;
-    Py_XDECREF(watches);
-    Py_XDECREF(all);
+    const settings head = {
+        (g8_py_session *)session,     (size_t)nodes, tensor_type, exchange, version_name,
+        (size_t)PyTuple_Size(watched)};
+    PyObject *kept = Py_BuildValue("NO", store_settings(&head, watched, versions), arguments);
+    PyObject *function = kept ? PyCFunction_NewEx(&definition, kept, NULL) : NULL;
+    Py_XDECREF(kept);
     return function;
 }
 

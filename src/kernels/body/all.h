@@ -16,14 +16,18 @@ static inline size_t no_workspace(size_t rows, size_t inputs) {
     return 0;
 }
 
-#define G8_COMMON_KERNELS                                                                          \
+/* The entries that a set with a base has for itself: see g8_inherit_kernels. */
+#define G8_OWN_KERNELS                                                                             \
     .lanes = G8_LANES, .panel = G8_PANEL, .row_unit = G8_ROW_UNIT, .round_weights = round_channel, \
     .quantize = quantize_rows, .quantize_16 = quantize_rows_16, .sanitize = sanitize_row,          \
-    .join_planes = join_planes, .multiply_float_columns = multiply_float_columns,                  \
-    .quantize_windows = quantize_windows, .multiply_float = multiply_floats,                       \
-    .multiply_depthwise = multiply_depthwise, .apply_epilogue = apply_epilogue,                    \
-    .accumulate = accumulate_rows, .transpose = transpose_floats,                                  \
-    .precise_gates = G8_GATE_KERNELS(precise), .fast_gates = G8_GATE_KERNELS(fast),                \
-    .elementwise = G8_ELEMENTWISE_KERNELS, .fourier = G8_FOURIER_KERNELS
+    .multiply_float_columns = multiply_float_columns, .quantize_windows = quantize_windows
+
+#define G8_COMMON_KERNELS                                                                          \
+    G8_OWN_KERNELS, .join_planes = join_planes, .multiply_float = multiply_floats,                 \
+                    .multiply_depthwise = multiply_depthwise, .apply_epilogue = apply_epilogue,    \
+                    .accumulate = accumulate_rows, .transpose = transpose_floats,                  \
+                    .precise_gates = G8_GATE_KERNELS(precise),                                     \
+                    .fast_gates = G8_GATE_KERNELS(fast), .elementwise = G8_ELEMENTWISE_KERNELS,    \
+                    .fourier = G8_FOURIER_KERNELS
 
 #endif

@@ -125,7 +125,8 @@ static void multiply_4_bits(const g8_gemm *gemm) {
         multiply_widened(gemm, multiply);
 }
 
-/* The sparse forms multiply by dot products, so they must leave out more to be ahead. */
+/* The sparse forms multiply by dot products, so they must leave out more to be ahead. The
+ * base is avx512vnni. */
 const g8_kernels g8_amx_kernels = {
     .name = "amx",
     .block_costs = {100, 99, 250, 280},
@@ -133,5 +134,5 @@ const g8_kernels g8_amx_kernels = {
     G8_DENSE_8_BY(reserve, multiply),
     G8_DENSE_4_BY(reserve_4_bits, multiply_4_bits),
     G8_SPARSE_KERNELS,
-    G8_COMMON_KERNELS,
+    G8_OWN_KERNELS,
 };

@@ -21,4 +21,5 @@ G8_INLINE vi vi_dot(vi sums, vq activations, vi weights) {
 
 #include "kernels/body/all.h"
 
-const g8_kernels g8_avxvnni_kernels = {.name = "avxvnni", G8_PANEL_KERNELS, G8_COMMON_KERNELS};
+/* The base is avx2. */
+const g8_kernels g8_avxvnni_kernels = {.name = "avxvnni", G8_PANEL_KERNELS, G8_OWN_KERNELS};

@@ -15,7 +15,7 @@
 extern const g8_kernels g8_simd128_kernels, g8_avx2_kernels, g8_avxvnni_kernels,
     g8_avx512vnni_kernels, g8_amx_kernels;
 
-enum { ASKED = 1, AVX2 = 2, AVX_VNNI = 4, AVX512_VNNI = 8, AMX = 16, SSE4 = 32 };
+enum { SSE4 = 1, AVX2 = 2, AVX_VNNI = 4, AVX512_VNNI = 8, AMX = 16 };
 
 static bool has(unsigned bits, unsigned wanted) {
     return (bits & wanted) == wanted;
@@ -35,8 +35,8 @@ static bool system_lends_tiles(void) {
 static unsigned ask_cpu(void) {
     unsigned a, b, c, d, saved; /* the last: which registers the system saves */
     if (!__get_cpuid(1, &a, &b, &c, &d) || !has(c, bit_SSSE3 | bit_SSE4_1))
-        return ASKED;
-    unsigned features = ASKED | SSE4;
+        return 0;
+    unsigned features = SSE4;
     if (!has(c, bit_OSXSAVE | bit_AVX))
         return features;
     __asm__("xgetbv" : "=a"(saved), "=d"(d) : "c"(0));
@@ -68,20 +68,37 @@ bool g8_tiles_are_granted(void) {
     return atomic_load(&tile_answer) > 0;
 }
 
+static g8_kernels avxvnni_kernels, amx_kernels;
+static unsigned cpu_features;
+
+/* Once, since `cpuid` takes microseconds in a virtual machine. Any other thread waits that long. */
+static void set_up(void) {
+    enum { NEW, STARTED, DONE };
+    static atomic_int progress;
+    int expected = NEW;
+    if (atomic_load(&progress) == NEW &&
+        atomic_compare_exchange_strong(&progress, &expected, STARTED)) {
+        cpu_features = ask_cpu();
+        avxvnni_kernels = g8_inherit_kernels(&g8_avxvnni_kernels, &g8_avx2_kernels);
+        amx_kernels = g8_inherit_kernels(&g8_amx_kernels, &g8_avx512vnni_kernels);
+        atomic_store(&progress, DONE);
+    }
+    while (atomic_load(&progress) != DONE)
+        __builtin_ia32_pause();
+}
+
 const g8_kernels *g8_supported_kernels(const char *name) {
     static const struct {
         const g8_kernels *kernels;
         unsigned needs;
     } SETS[] = {{&g8_simd128_kernels, SSE4},
                 {&g8_avx2_kernels, AVX2},
-                {&g8_avxvnni_kernels, AVX_VNNI},
+                {&avxvnni_kernels, AVX_VNNI},
                 {&g8_avx512vnni_kernels, AVX512_VNNI},
-                {&g8_amx_kernels, AMX}};
-    static atomic_uint known; /* `cpuid` takes microseconds in a virtual machine */
-    if (!atomic_load(&known))
-        atomic_store(&known, ask_cpu());
+                {&amx_kernels, AMX}};
+    set_up();
     for (size_t i = 0; i < G8_COUNT(SETS); i++)
-        if (!strcmp(SETS[i].kernels->name, name) && has(atomic_load(&known), SETS[i].needs))
+        if (!strcmp(SETS[i].kernels->name, name) && has(cpu_features, SETS[i].needs))
             return SETS[i].kernels;
     return NULL;
 }

@@ -71,8 +71,8 @@ G8_INLINE void vi_largest_of_each(vi a, vi b, int32_t largest[2]) {
 G8_INLINE vi vi_spread_largest(vi x) {
     x = vi_max(x, _mm512_shuffle_i32x4(x, x, 0x4e));
     x = vi_max(x, _mm512_shuffle_i32x4(x, x, 0xb1));
-    x = vi_max(x, _mm512_unpackhi_epi64(x, x));
-    return vi_max(_mm512_shuffle_epi32(x, 0x00), _mm512_shuffle_epi32(x, 0x55));
+    x = vi_max(_mm512_unpacklo_epi32(x, x), _mm512_unpackhi_epi32(x, x));
+    return vi_max(_mm512_unpacklo_epi32(x, x), _mm512_unpackhi_epi32(x, x));
 }
 
 G8_INLINE vi vi_pack_bytes(const vi x[4], vi zero_point, uint8_t flip) {

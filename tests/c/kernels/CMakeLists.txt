@@ -9,7 +9,8 @@ option(GATE8_EMULATED_KERNELS "Also check the newer x86 kernel sets in software 
 if(GATE8_EMULATED_KERNELS)
   set(kernels ${PROJECT_SOURCE_DIR}/src/kernels)
   add_executable(check_emulated_kernels ${harness} emulated/sets.c ${kernels}/portable/scalar.c
-                 ${kernels}/x86/avxvnni.c ${kernels}/x86/avx512vnni.c ${kernels}/x86/amx.c)
+                 ${kernels}/x86/avx2.c ${kernels}/x86/avxvnni.c ${kernels}/x86/avx512vnni.c
+                 ${kernels}/x86/amx.c)
   target_include_directories(check_emulated_kernels PRIVATE emulated ${PROJECT_SOURCE_DIR}/include
                              ${PROJECT_SOURCE_DIR}/src)
   target_compile_options(check_emulated_kernels PRIVATE -O1 -DG8_QUICK_BUILD -mavx2 -Wno-psabi)

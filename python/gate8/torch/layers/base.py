@@ -153,14 +153,15 @@ class Layer(AbstractLayer):
         if is_under_tracer():
             return self.join_outputs(self._run_traced(self.split_inputs(inputs)))
         executor, has_gradients = self.layer_executor, is_grad_enabled()
-        is_direct = executor is not None and not (has_gradients and executor.is_float)
-        outputs = executor.fast_path(inputs) if executor and is_direct else None
-        if not outputs:
-            inputs = execution.as_operands(inputs)
-            if executor and is_direct:
+        if executor is not None and not (has_gradients and executor.is_float):
+            outputs = executor.fast_path(inputs)
+            if not outputs:
+                inputs = execution.as_operands(inputs)
                 outputs = executor.fast_path(execution.made_dense(inputs))
-        if executor and outputs:
-            return executor.block_backward(self, inputs, outputs) if has_gradients else outputs
+            if outputs:
+                return executor.block_backward(self, inputs, outputs) if has_gradients else outputs
+        else:
+            inputs = execution.as_operands(inputs)
         return self.join_outputs(self.run_untraced(self.split_inputs(inputs)))
 
     def split_inputs(self, inputs: Sequence[Any]) -> Sequence[Any]:

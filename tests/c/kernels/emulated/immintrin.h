@@ -56,6 +56,13 @@ EMULATED __m512i emulate_to_integers(__m512 x) {
     return lanes.integers;
 }
 
+EMULATED __m512i emulate_widening(__m128i bytes) {
+    emulated_lanes lanes;
+    for (int i = 0; i < 16; i++)
+        lanes.i[i] = ((const uint8_t *)&bytes)[i];
+    return lanes.integers;
+}
+
 EMULATED __m512i emulate_shift_right(__m512i x, int bits) {
     emulated_lanes lanes = {.integers = x};
     for (int i = 0; i < 16; i++)
@@ -122,6 +129,7 @@ EMULATED void emulate_tile_product(int sums, int a, int b) {
 #undef _mm512_dpbusd_epi32
 #undef _mm512_cvtepi32_ps
 #undef _mm512_cvtps_epi32
+#undef _mm512_cvtepu8_epi32
 #undef _mm512_srai_epi32
 #undef _mm512_maskz_loadu_ps
 #undef _mm512_mask_storeu_ps
@@ -133,6 +141,7 @@ EMULATED void emulate_tile_product(int sums, int a, int b) {
 #define _mm512_dpbusd_epi32 emulate_dpbusd512
 #define _mm512_cvtepi32_ps emulate_to_floats
 #define _mm512_cvtps_epi32 emulate_to_integers
+#define _mm512_cvtepu8_epi32 emulate_widening
 #define _mm512_srai_epi32 emulate_shift_right
 #define _mm512_maskz_loadu_ps emulate_masked_load
 #define _mm512_mask_storeu_ps emulate_masked_store
