@@ -155,8 +155,10 @@ typedef struct g8_planes {
     const int32_t *sums[2][2]; /* [activations][weights], low plane first; NULL where absent */
     const float *weight_scale;
     const float *bias;
-    float row_scale;
-    size_t outputs;
+    const float *row_scale;
+    size_t row_planes; /* a row's sums lie so many times `outputs` apart, and its scale so many */
+    size_t rows, outputs;
+    size_t out_stride;
 } g8_planes;
 
 /* Where the taps of a convolution's windows lie, in floats from a window's start. */
@@ -249,7 +251,7 @@ typedef struct g8_kernels {
     /* Copies a row with tiny values as zero and infinities as NaN, then times `balance` if any. */
     void (*sanitize)(const float *row, const float *balance, size_t depth, float *out);
 
-    /* Joins the planes' sums exactly, and scales one row back as `multiply` does. */
+    /* Joins the planes' sums exactly, and scales them back as `multiply` does. */
     void (*join_planes)(const g8_planes *planes, float *out);
     /* Float weights lie as [outputs / panel][inputs][panel]. Each sum starts from zero, takes its
      * inputs in order, and gets its bias last. */

@@ -17,6 +17,9 @@ g8_pass_fn g8_fuse_pools;
  * copy, or a view, for each value that another node reads. */
 g8_pass_fn g8_fuse_data_movement;
 
+/* At any shapes, drops a Concat that only slices read: they read its parts. */
+g8_pass_fn g8_fuse_sliced_concats;
+
 /* Recognises sums of squares, and normalizations that are written as separate operators. */
 g8_pass_fn g8_fuse_normalizations;
 

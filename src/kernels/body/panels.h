@@ -85,14 +85,33 @@ static inline size_t panels_size(size_t outputs, size_t inputs, size_t blocks) {
     return g8_mul(g8_divide_up(outputs, G8_PANEL), panel_size(inputs));
 }
 
+/* Of a whole panel's rows, the quads that make whole vectors. Returns how many. */
+static inline size_t pack_squares(const int8_t *rows, size_t inputs, panel to) {
+    const size_t quads = inputs / 4 / G8_LANES * G8_LANES;
+    for (size_t first = 0; first < quads; first += G8_LANES)
+        for (size_t output = 0; output < G8_PANEL; output += G8_LANES) {
+            vf square[G8_LANES];
+            G8_UNROLL
+            for (size_t i = 0; i < G8_LANES; i++)
+                square[i] = vf_from_bits(vi_load(rows + (output + i) * inputs + 4 * first));
+            vf_transpose(square);
+            G8_UNROLL
+            for (size_t i = 0; i < G8_LANES; i++)
+                vi_store((void *)line_at(to, first + i, output), vf_bits(square[i]));
+        }
+    return quads;
+}
+
 static inline void pack_panels(const int8_t *weights, size_t outputs, size_t inputs, void *packed) {
     const g8_matrix matrix = {.weights = packed, .inputs = inputs, .outputs = outputs};
     memset(packed, 0, panels_size(outputs, inputs, 0));
     for (size_t first = 0; first < outputs; first += G8_PANEL) {
         const panel to = panel_at(&matrix, first / G8_PANEL);
+        const size_t done =
+            outputs - first < G8_PANEL ? 0 : pack_squares(weights + first * inputs, inputs, to);
         for (size_t i = 0; i < g8_min(outputs - first, G8_PANEL); i++) {
             const int8_t *row = weights + (first + i) * inputs;
-            for (size_t quad = 0; quad < inputs / 4; quad++)
+            for (size_t quad = done; quad < inputs / 4; quad++)
                 memcpy((void *)line_at(to, quad, i), row + 4 * quad, 4);
             if (inputs % 4)
                 memcpy((void *)line_at(to, inputs / 4, i), row + inputs / 4 * 4, inputs % 4);

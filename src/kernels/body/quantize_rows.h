@@ -255,30 +255,56 @@ static inline float round_channel(const float *weights, size_t count, int32_t li
     return scale;
 }
 
-/* The total stays below 2^47, so a double holds it exactly and it is rounded once, to float. */
-G8_INLINE void join_some(const g8_planes *planes, size_t at, size_t count, float *out) {
-    double totals[G8_LANES] = {0};
-    for (size_t i = 0; i < 4; i++) {
-        static const double WORTH[4] = {1.0, 255.0, 256.0, 255.0 * 256.0};
-        const int32_t *sums = planes->sums[i / 2][i % 2];
-        if (sums)
-            for (size_t lane = 0; lane < count; lane++)
-                totals[lane] += WORTH[i] * sums[at + lane];
-    }
-    float lanes[G8_LANES];
-    for (size_t lane = 0; lane < G8_LANES; lane++)
-        lanes[lane] = (float)totals[lane];
-    const vf scaled = vf_mul(vf_load(lanes), vf_set(planes->row_scale));
-    const vf weighted = vf_mul(scaled, vf_load(planes->weight_scale + at));
-    vf_store_some(out + at, vf_add(weighted, vf_load(planes->bias + at)), count);
+/* A sum of one pair of planes, as high * 2^16 + low. */
+typedef struct split_sum {
+    vi high, low;
+} split_sum;
+
+G8_INLINE split_sum load_split(const int32_t *sums, size_t at, size_t count) {
+    vi sum = vi_set(0);
+    if (sums)
+        sum = count == G8_LANES ? vi_load(sums + at)
+                                : vf_bits(vf_load_part((const float *)sums + at, count));
+    return (split_sum){vi_shift_right(sum, 16), vi_and(sum, vi_set(0xffff))};
 }
 
-static inline void join_planes(const g8_planes *planes, float *out) {
-    size_t at = 0;
-    for (; at + G8_LANES <= planes->outputs; at += G8_LANES)
-        join_some(planes, at, G8_LANES, out);
-    if (at < planes->outputs)
-        join_some(planes, at, planes->outputs - at, out);
+/* The total is 256 * (255 * s11 + s10 + s01) + (s00 - s01), and stays below 2^47. It is summed as
+ * two integers that floats hold exactly, so it is rounded once, where those are added. */
+G8_INLINE vf join_sums(const g8_planes *planes, size_t at, size_t count) {
+    const split_sum s00 = load_split(planes->sums[0][0], at, count),
+                    s01 = load_split(planes->sums[0][1], at, count),
+                    s10 = load_split(planes->sums[1][0], at, count),
+                    s11 = load_split(planes->sums[1][1], at, count);
+    const vi upper_high =
+        vi_add(vi_sub(vi_shift_left(s11.high, 8), s11.high), vi_add(s10.high, s01.high));
+    const vi upper_low =
+        vi_add(vi_sub(vi_shift_left(s11.low, 8), s11.low), vi_add(s10.low, s01.low));
+    const vi high = vi_add(vi_add(vi_shift_left(upper_high, 8), vi_shift_right(upper_low, 8)),
+                           vi_sub(s00.high, s01.high));
+    const vi low =
+        vi_add(vi_shift_left(vi_and(upper_low, vi_set(255)), 8), vi_sub(s00.low, s01.low));
+    const vi rest = vi_add(vi_shift_left(vi_and(high, vi_set(127)), 16), low);
+    return vf_add(vf_mul(vf_from_int(vi_shift_right(high, 7)), vf_set(0x1p23f)), vf_from_int(rest));
+}
+
+G8_INLINE void join_some(const g8_planes *planes, size_t row, size_t at, size_t count, float *out) {
+    const size_t plane = row * planes->row_planes;
+    const vf scaled = vf_mul(join_sums(planes, plane * planes->outputs + at, count),
+                             vf_set(planes->row_scale[plane]));
+    const vf weighted = vf_mul(scaled, vf_load(planes->weight_scale + at));
+    vf_store_some(out + row * planes->out_stride + at, vf_add(weighted, vf_load(planes->bias + at)),
+                  count);
+}
+
+static inline void join_planes(const g8_planes *shared, float *out) {
+    const g8_planes planes = *shared;
+    for (size_t row = 0; row < planes.rows; row++) {
+        size_t at = 0;
+        for (; at + G8_LANES <= planes.outputs; at += G8_LANES)
+            join_some(&planes, row, at, G8_LANES, out);
+        if (at < planes.outputs)
+            join_some(&planes, row, at, planes.outputs - at, out);
+    }
 }
 
 #endif

@@ -124,10 +124,27 @@ static bool to_bytes(const g8_tensor *weight, size_t first, size_t count, int8_t
     return fits;
 }
 
+static g8_status refuse_weights(const g8_prepare *prepare) {
+    return g8_fail(prepare->error, G8_ERROR_MODEL,
+                   "8-bit weights must lie within 127 of zero, and 16-bit ones within %d",
+                   G8_WEIGHT16_MAX);
+}
+
 static g8_status pack_integers(const g8_prepare *prepare, const g8_product *product,
                                const g8_tensor *weight, char *to) {
     const size_t taps = taps_of(product, weight), inputs = product->inputs;
     const size_t count = product->outputs * inputs;
+    const g8_product_kernels *kernels = &prepare->kernels->products[product->form];
+    if (weight->dtype == G8_INT8 && taps == 1 &&
+        !product->gates) { /* they lie as packing takes them */
+        const int8_t *rows = weight->data;
+        if (memchr(rows, 0x80, product->groups * count))
+            return refuse_weights(prepare);
+        for (size_t group = 0; group < product->groups; group++)
+            kernels->pack(rows + group * count, product->outputs, inputs,
+                          to + group * product->plane_size);
+        return G8_OK;
+    }
     int8_t *planes =
         g8_allocate(&prepare->arena->memory, g8_mul(count, product->planes), prepare->error);
     if (!planes)
@@ -138,15 +155,10 @@ static g8_status pack_integers(const g8_prepare *prepare, const g8_product *prod
             fits = to_bytes(weight, stored_row(product, taps, group, output) * inputs, inputs,
                             planes + output * inputs, count);
         for (size_t plane = 0; fits && plane < product->planes; plane++, to += product->plane_size)
-            prepare->kernels->products[product->form].pack(planes + plane * count, product->outputs,
-                                                           inputs, to);
+            kernels->pack(planes + plane * count, product->outputs, inputs, to);
     }
     g8_release(&prepare->arena->memory, planes);
-    if (!fits)
-        return g8_fail(prepare->error, G8_ERROR_MODEL,
-                       "8-bit weights must lie within 127 of zero, and 16-bit ones within %d",
-                       G8_WEIGHT16_MAX);
-    return G8_OK;
+    return fits ? G8_OK : refuse_weights(prepare);
 }
 
 g8_status g8_product_pack(const g8_prepare *prepare, const g8_product *product, void *block) {

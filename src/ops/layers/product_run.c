@@ -42,16 +42,17 @@ static void multiply_planes(const g8_product *product, int32_t *sums, const g8_c
         call->kernels->products[product->form].multiply(gemm);
         gemm->matrix.weights = (const char *)gemm->matrix.weights + product->plane_size;
     }
-    g8_planes planes = {
-        .weight_scale = gemm->matrix.scale, .bias = gemm->matrix.bias, .outputs = product->outputs};
-    for (size_t row = 0; row < job->count; row++) {
-        for (size_t a = 0; a < row_planes; a++)
-            for (size_t w = 0; w < product->planes; w++)
-                planes.sums[a][w] =
-                    sums + w * plane_sums + (row * row_planes + a) * product->outputs;
-        planes.row_scale = gemm->rows.scale[row * row_planes];
-        call->kernels->join_planes(&planes, job->out + row * job->out_stride);
-    }
+    g8_planes planes = {.weight_scale = gemm->matrix.scale,
+                        .bias = gemm->matrix.bias,
+                        .row_scale = gemm->rows.scale,
+                        .row_planes = row_planes,
+                        .rows = job->count,
+                        .outputs = product->outputs,
+                        .out_stride = job->out_stride};
+    for (size_t a = 0; a < row_planes; a++)
+        for (size_t w = 0; w < product->planes; w++)
+            planes.sums[a][w] = sums + w * plane_sums + a * product->outputs;
+    call->kernels->join_planes(&planes, job->out);
 }
 
 /* Shows the rows to the observer, and returns them as the product takes them. */

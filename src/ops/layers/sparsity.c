@@ -37,6 +37,10 @@ static block next_block(block_walk *walk) {
 
 bool g8_weights_are_zero(const g8_tensor *weight, size_t first, size_t count) {
     int32_t any = 0;
+    if (weight->dtype == G8_INT8 && count == sizeof any) { /* a load asks this of every block */
+        memcpy(&any, (const int8_t *)weight->data + first, sizeof any);
+        return !any;
+    }
     for (size_t i = first; i < first + count; i++)
         if (weight->dtype == G8_INT8)
             any |= ((const uint8_t *)weight->data)[i];

@@ -35,4 +35,10 @@ g8_status g8_copy_once(g8_prepare *prepare, const g8_copy *copy);
 extern const g8_op g8_rearrange_op;
 g8_attribute g8_copies_attribute(const g8_copy *copies, size_t count);
 
+/* The operator that g8_fuse makes of a Concat and a Slice of it, whose steps are 1. It has the
+ * Slice's inputs, with the first part in place of the whole, and then the other parts. "ranks"
+ * holds the least and the most axes that the whole may have. */
+enum { G8_SLICE_INPUTS = 5 };
+extern const g8_op g8_concat_slice_op;
+
 #endif

@@ -6,12 +6,15 @@ typedef struct slice {
     int64_t start, end, step;
 } slice;
 
-static g8_status slice_axis(const g8_prepare *prepare, slice range, size_t axis, g8_copy *copy) {
-    const int64_t size = (int64_t)prepare->inputs[0]->shape[axis];
-    if (range.step == 0)
-        return g8_reject(prepare, "the step on axis %zu is 0", axis);
+/* The elements that a slice takes along one axis. */
+typedef struct selection {
+    int64_t first, step;
+    size_t count;
+} selection;
+
+static selection select_along(slice range, int64_t size) {
     if (size == 0)
-        return G8_OK;
+        return (selection){0, 1, 0};
     const int64_t step = g8_clamp_integer(range.step, -size, size);
     const int64_t last = step > 0 ? size : size - 1;
     const int64_t start =
@@ -19,14 +22,11 @@ static g8_status slice_axis(const g8_prepare *prepare, slice range, size_t axis,
     const int64_t end =
         g8_clamp_integer(range.end < 0 ? range.end + size : range.end, step > 0 ? 0 : -1, last);
     const int64_t count = (end - start + step - (step > 0 ? 1 : -1)) / step;
-    copy->axes[axis].count = count > 0 ? (uint32_t)count : 0;
-    copy->block.from += (uint32_t)(start * copy->axes[axis].from);
-    copy->axes[axis].from = (int32_t)(copy->axes[axis].from * step);
-    return G8_OK;
+    return (selection){start, step, count > 0 ? (size_t)count : 0};
 }
 
-static g8_status prepare_slice(g8_prepare *prepare) {
-    const g8_tensor *x = prepare->inputs[0];
+/* Applies inputs 1 to 4 to the shape `x`, for each of its axes, and shapes the output. */
+static g8_status read_slice(g8_prepare *prepare, const g8_tensor *x, selection *taken) {
     g8_list starts, ends, axes, steps;
     G8_TRY(g8_read_list(prepare, 1, "starts", &starts));
     G8_TRY(g8_read_list(prepare, 2, "ends", &ends));
@@ -41,15 +41,35 @@ static g8_status prepare_slice(g8_prepare *prepare) {
     unsigned mask;
     G8_TRY(g8_resolve_axes(prepare, &axes, x->rank, &mask));
 
-    g8_copy copy = g8_copy_between(x, x, x);
-    for (size_t i = 0; i < axes.count; i++)
-        G8_TRY(slice_axis(prepare, (slice){starts.items[i], ends.items[i], steps.items[i]},
-                          (size_t)axes.items[i], &copy));
+    for (size_t axis = 0; axis < x->rank; axis++)
+        taken[axis] = (selection){0, 1, x->shape[axis]};
+    for (size_t i = 0; i < axes.count; i++) {
+        const size_t axis = (size_t)axes.items[i];
+        if (steps.items[i] == 0)
+            return g8_reject(prepare, "the step on axis %zu is 0", axis);
+        taken[axis] = select_along((slice){starts.items[i], ends.items[i], steps.items[i]},
+                                   (int64_t)x->shape[axis]);
+    }
     g8_tensor *y = g8_output_like(prepare, x);
     for (size_t axis = 0; axis < x->rank; axis++)
-        y->shape[axis] = copy.axes[axis].count;
-    for (size_t axis = 0; axis < x->rank; axis++)
-        copy.axes[axis].to = (int32_t)g8_stride(y, axis);
+        y->shape[axis] = taken[axis].count;
+    return G8_OK;
+}
+
+static g8_copy copy_selected(const g8_tensor *x, const selection *taken, const g8_tensor *y) {
+    g8_copy copy = g8_copy_between(x, y, y);
+    for (size_t axis = 0; axis < x->rank; axis++) {
+        copy.axes[axis].count = (uint32_t)taken[axis].count;
+        copy.block.from += (uint32_t)(taken[axis].first * copy.axes[axis].from);
+        copy.axes[axis].from = (int32_t)(copy.axes[axis].from * taken[axis].step);
+    }
+    return copy;
+}
+
+static g8_status prepare_slice(g8_prepare *prepare) {
+    selection taken[G8_MAX_RANK] = {{0}};
+    G8_TRY(read_slice(prepare, prepare->inputs[0], taken));
+    const g8_copy copy = copy_selected(prepare->inputs[0], taken, &prepare->outputs[0]);
     return g8_copy_once(prepare, &copy);
 }
 
@@ -85,24 +105,31 @@ static g8_status prepare_split(g8_prepare *prepare) {
     return g8_copies_end(prepare);
 }
 
-static g8_status prepare_concat(g8_prepare *prepare) {
-    g8_tensor *y = g8_output_like(prepare, prepare->inputs[0]);
-    size_t axis;
-    G8_TRY(g8_axis_attribute(prepare, 0, y->rank, &axis));
-    for (size_t i = 1; i < prepare->input_count; i++) {
+/* The shape of input 0 joined with those from `second` on. */
+static g8_status join_shapes(const g8_prepare *prepare, size_t second, size_t *axis,
+                             g8_tensor *whole) {
+    *whole = *prepare->inputs[0];
+    G8_TRY(g8_axis_attribute(prepare, 0, whole->rank, axis));
+    for (size_t i = second; i < prepare->input_count; i++) {
         if (!prepare->inputs[i])
-            return g8_reject(prepare, "input %zu is missing", i);
-        G8_TRY(g8_expect_dtype(prepare, i, y->dtype, "other inputs, like the first,"));
+            return g8_reject(prepare, "input %zu is missing", i - second + 1);
+        G8_TRY(g8_expect_dtype(prepare, i, whole->dtype, "other inputs, like the first,"));
         g8_tensor part = *prepare->inputs[i];
-        part.shape[axis] = y->shape[axis];
-        if (!g8_same_shape(&part, y))
+        part.shape[*axis] = whole->shape[*axis];
+        if (!g8_same_shape(&part, whole))
             return g8_reject(prepare, "shapes %s and %s do not join on axis %zu",
                              g8_shape_text(prepare->inputs[0]).text,
-                             g8_shape_text(prepare->inputs[i]).text, axis);
-        y->shape[axis] = g8_add(y->shape[axis], prepare->inputs[i]->shape[axis]);
+                             g8_shape_text(prepare->inputs[i]).text, *axis);
+        whole->shape[*axis] = g8_add(whole->shape[*axis], prepare->inputs[i]->shape[*axis]);
     }
-    G8_TRY(g8_check_tensor(y, prepare->error));
+    return g8_check_tensor(whole, prepare->error);
+}
 
+static g8_status prepare_concat(g8_prepare *prepare) {
+    g8_tensor whole;
+    size_t axis;
+    G8_TRY(join_shapes(prepare, 1, &axis, &whole));
+    const g8_tensor *y = g8_output_like(prepare, &whole);
     G8_TRY(g8_copies_begin(prepare, prepare->input_count, y->rank));
     size_t done = 0;
     for (size_t i = 0; i < prepare->input_count; i++) {
@@ -111,6 +138,35 @@ static g8_status prepare_concat(g8_prepare *prepare) {
         copy.block.to = (uint32_t)done * g8_stride(y, axis);
         g8_copies_add(prepare, &copy);
         done += prepare->inputs[i]->shape[axis];
+    }
+    return g8_copies_end(prepare);
+}
+
+static g8_status prepare_concat_slice(g8_prepare *prepare) {
+    g8_tensor whole;
+    size_t axis;
+    selection taken[G8_MAX_RANK] = {{0}};
+    G8_TRY(join_shapes(prepare, G8_SLICE_INPUTS, &axis, &whole));
+    size_t count;
+    const int64_t *ranks = g8_ints_attribute(prepare->attributes, "ranks", &count);
+    if ((int64_t)whole.rank < ranks[0] || (int64_t)whole.rank > ranks[1])
+        return g8_reject(prepare, "shape %s does not have the axes that lead to this slice",
+                         g8_shape_text(&whole).text);
+    G8_TRY(read_slice(prepare, &whole, taken));
+    const g8_tensor *y = &prepare->outputs[0];
+    const size_t first = (size_t)taken[axis].first, end = first + taken[axis].count;
+    G8_TRY(g8_copies_begin(prepare, prepare->input_count, y->rank));
+    for (size_t i = 0, start = 0; i < prepare->input_count; i = i ? i + 1 : G8_SLICE_INPUTS) {
+        const g8_tensor *part = prepare->inputs[i];
+        const size_t from = g8_max(first, start), to = g8_min(end, start + part->shape[axis]);
+        if (from < to) {
+            taken[axis] = (selection){(int64_t)(from - start), 1, to - from};
+            g8_copy copy = copy_selected(part, taken, y);
+            copy.block.input = (uint32_t)i;
+            copy.block.to = (uint32_t)(from - first) * g8_stride(y, axis);
+            g8_copies_add(prepare, &copy);
+        }
+        start += part->shape[axis];
     }
     return g8_copies_end(prepare);
 }
@@ -241,9 +297,15 @@ static g8_axis_use tile_axes(const g8_axis_query *query) {
 #define MOVES(op_name, function)                                                                   \
     .name = (op_name), .outputs = 1, .prepare = (function), .runner = G8_COPY_RUNNER
 
+#define SLICE_LISTS (G8_BIT(1) | G8_BIT(2) | G8_BIT(3) | G8_BIT(4))
+
+const g8_op g8_concat_slice_op = {MOVES("ConcatSlice", prepare_concat_slice), .inputs = 3,
+                                  .optional_inputs = G8_MANY - 3, .value_inputs = SLICE_LISTS,
+                                  .attributes = "axis ranks"};
+
 static const g8_op OPS[] = {
     {MOVES("Slice", prepare_slice), .axes = slice_axes, .inputs = 3, .optional_inputs = 2,
-     .value_inputs = G8_BIT(1) | G8_BIT(2) | G8_BIT(3) | G8_BIT(4)},
+     .value_inputs = SLICE_LISTS},
     {MOVES("Split", prepare_split), .axes = g8_axes_but_named_or_first, .inputs = 1,
      .optional_inputs = 1, .optional_outputs = G8_MANY - 1, .value_inputs = G8_BIT(1),
      .attributes = "axis num_outputs"},

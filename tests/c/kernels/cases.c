@@ -173,20 +173,40 @@ static void check_multiply_columns(trial *t) {
     hand_in_floats(t, job.out, count);
 }
 
+static void join_in_64_bits(const g8_planes *planes, float *out) {
+    static const int64_t WORTH[4] = {1, 255, 256, 65280};
+    for (size_t row = 0; row < planes->rows; row++)
+        for (size_t at = 0; at < planes->outputs; at++) {
+            const size_t plane = row * planes->row_planes;
+            int64_t total = 0;
+            for (size_t i = 0; i < 4; i++)
+                if (planes->sums[i / 2][i % 2])
+                    total += WORTH[i] * planes->sums[i / 2][i % 2][plane * planes->outputs + at];
+            const float scaled = (float)total * planes->row_scale[plane];
+            out[row * planes->out_stride + at] =
+                scaled * planes->weight_scale[at] + planes->bias[at];
+        }
+}
+
 static void check_join_planes(trial *t) {
-    g8_planes planes = {.row_scale = 1e-4f, .outputs = t->outputs};
+    g8_planes planes = {.row_planes = 1 + t->variant / 2,
+                        .rows = t->rows,
+                        .outputs = t->outputs,
+                        .out_stride = t->outputs};
+    const size_t count = t->rows * planes.row_planes * t->outputs;
     planes.weight_scale = by_output(t, 0.01f);
     planes.bias = by_output(t, 1.0f);
+    planes.row_scale = guarded_floats(t, t->rows * planes.row_planes, 1e-4f);
     for (size_t i = 0; i < 4; i++) {
-        int32_t *sums = guarded_block(t, t->outputs * sizeof *sums);
-        for (size_t j = 0; j < t->outputs; j++)
-            sums[j] = (int32_t)random_bits(t);
+        int32_t *sums = guarded_block(t, count * sizeof *sums);
+        for (size_t j = 0; j < count; j++) /* the high planes' sums take one bit less */
+            sums[j] = (int32_t)random_bits(t) >> (j % 2 ? 1 + j % 29 : i / 3);
         planes.sums[i / 2][i % 2] = (i & t->variant) == i ? sums : NULL;
     }
-    float *out = guarded_block(t, t->outputs * sizeof *out);
+    float *out = guarded_block(t, t->rows * t->outputs * sizeof *out);
     while (timing(t))
-        t->kernels->join_planes(&planes, out);
-    hand_in_floats(t, out, t->outputs);
+        (t->is_reference ? join_in_64_bits : t->kernels->join_planes)(&planes, out);
+    hand_in_floats(t, out, t->rows * t->outputs);
 }
 
 static void check_round_weights(trial *t) {

@@ -54,6 +54,45 @@ def test_webs_of_moving_nodes(seed):
     assert_fusing_changes_nothing(example, names[-1], *random.choice(names, 3))
 
 
+@pytest.mark.parametrize("seed", range(40))
+def test_slices_of_a_concat_of_free_shapes_read_its_parts(seed):
+    random, example = np.random.default_rng(seed), ExampleGraph(free=True)
+    shape = random.integers(1, 6, random.integers(1, 4))
+    axis, count = int(random.integers(len(shape))), random.integers(2, 5)
+    parts = [
+        floats(*np.where(np.arange(len(shape)) == axis, size, shape))
+        for size in random.integers(0, 6, count)
+    ]
+    joined = example.node("Concat", *map(example.input, parts), axis=axis - len(shape))
+    if seed % 2:
+        joined = example.node("Transpose", joined, perm=list(range(len(shape))))
+    if seed % 3:
+        joined = example.node("Slice", joined, [0], [2**63 - 1], [-1])
+    step = int(random.choice([1, 1, 1, 2, -1]))
+    slices = []
+    for _ in range(3):
+        axes = random.permutation(len(shape))[: random.integers(1, 3)].tolist()
+        starts, ends = random.integers(-9, 4, len(axes)), random.integers(-2, 14, len(axes))
+        slices.append(example.node("Slice", joined, starts, ends, axes, [step] * len(axes)))
+    assert_fusing_changes_nothing(example, *slices)
+    profile = gate8.Model(example.build(*slices)).profile(example.feed, seconds=0.001)
+    assert step != 1 or "Concat" not in [node.operator for node in profile.nodes]
+
+
+@pytest.mark.parametrize("check", ["Transpose", "Slice"])
+def test_a_slice_of_a_concat_still_refuses_a_rank_that_the_nodes_between_refuse(check):
+    example = ExampleGraph(free=True)
+    joined = example.node(
+        "Concat", example.input(floats(2, 3)), example.input(floats(2, 3)), axis=0
+    )
+    if check == "Transpose":
+        joined = example.node("Transpose", joined, perm=[0, 1, 2])
+    else:
+        joined = example.node("Slice", joined, [0], [2**63 - 1], [2])
+    with pytest.raises(gate8.Error, match="axes|axis 2"):
+        example.run(example.node("Slice", joined, [1], [3], [0]))
+
+
 @pytest.mark.parametrize("free", [False, True])
 @pytest.mark.parametrize("seed", range(30))
 def test_chains_of_arithmetic(seed, free):
