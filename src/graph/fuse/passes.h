@@ -13,6 +13,9 @@ g8_pass_fn g8_keep_channels_last;
 /* Moves a pool whose windows lie side by side into the convolution before it. */
 g8_pass_fn g8_fuse_pools;
 
+/* Lets a DFT write the real and the imaginary parts that two slices would take from it. */
+g8_pass_fn g8_split_spectra;
+
 /* Where shapes are fixed, turns connected slices, joins, transposes, gathers and scatters into one
  * copy, or a view, for each value that another node reads. */
 g8_pass_fn g8_fuse_data_movement;

@@ -148,6 +148,14 @@ G8_INLINE vf load_backward(const float *end, size_t count) {
     return vf_load(lanes);
 }
 
+/* A subnormal sample would slow down every product after it. */
+G8_INLINE vc vc_take(vf real, vf imaginary, const g8_complex_copy *job) {
+    const vf least = vf_set(0x1p-126f);
+    return (vc){vf_mul(vf_zero_where(vf_less(vf_abs(real), least), real), vf_set(job->real_scale)),
+                vf_mul(vf_zero_where(vf_less(vf_abs(imaginary), least), imaginary),
+                       vf_set(job->imaginary_scale))};
+}
+
 G8_INLINE void deinterleave_some(const g8_complex_copy *job, size_t at, size_t count) {
     const float *pairs = job->pairs + 2 * at;
     float real[G8_LANES] = {0}, imaginary[G8_LANES] = {0};
@@ -155,9 +163,7 @@ G8_INLINE void deinterleave_some(const g8_complex_copy *job, size_t at, size_t c
         real[i] = pairs[2 * i];
         imaginary[i] = pairs[2 * i + 1];
     }
-    const vc scaled = {vf_mul(vf_load(real), vf_set(job->real_scale)),
-                       vf_mul(vf_load(imaginary), vf_set(job->imaginary_scale))};
-    vc_store(job->split, at, scaled, count);
+    vc_store(job->split, at, vc_take(vf_load(real), vf_load(imaginary), job), count);
 }
 
 G8_INLINE void interleave_some(const g8_complex_copy *job, size_t at, size_t count) {

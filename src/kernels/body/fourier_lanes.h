@@ -54,9 +54,7 @@ static inline void deinterleave_frames(const g8_complex_copy *shared) {
         vf_transpose(square);
         G8_UNROLL
         for (size_t i = 0; i < SQUARE_NUMBERS; i++)
-            set_number(job.split, first + i,
-                       (vc){vf_mul(square[2 * i], vf_set(job.real_scale)),
-                            vf_mul(square[2 * i + 1], vf_set(job.imaginary_scale))});
+            set_number(job.split, first + i, vc_take(square[2 * i], square[2 * i + 1], &job));
     }
 }
 

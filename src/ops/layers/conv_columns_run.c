@@ -119,7 +119,9 @@ static void convolve_and_pool_lines(const g8_conv_columns_params *p, const g8_co
         }
 }
 
-static void convolve_block(const void *params, const g8_convolution *conv, g8_conv_block block) {
+static void convolve_block(const void *params, const g8_convolution *conv,
+                           const g8_conv_block *given) {
+    const g8_conv_block block = {given->line, given->lines, given->column, given->columns};
     const g8_conv_columns_params *p = params;
     const g8_call *call = conv->call;
     const band all = copy_band(p, conv, block);

@@ -88,7 +88,7 @@ void g8_for_each_block(const void *params, const g8_conv_geometry *geometry,
         g8_convolution conv = {geometry, call->weights, call, 0,
                                geometry->pool_width ? g8_scratch_at(call, blocks->tile) : NULL};
         for (; conv.group < conv.product->groups; conv.group++)
-            convolve(params, &conv, block);
+            convolve(params, &conv, &block);
         if (conv.tile)
             pool_tile(&conv, block, blocks->pools_lines);
     }

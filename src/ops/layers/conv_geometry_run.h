@@ -72,7 +72,8 @@ void g8_pool_line(const g8_convolution *conv, float *pooled, const float *line, 
 float *g8_pooled_output(const g8_convolution *conv, g8_conv_block block, size_t line,
                         size_t column);
 
-typedef void g8_conv_block_fn(const void *params, const g8_convolution *conv, g8_conv_block block);
+typedef void g8_conv_block_fn(const void *params, const g8_convolution *conv,
+                              const g8_conv_block *block);
 
 /* Calls `convolve` for each group of each of the task's blocks. */
 void g8_for_each_block(const void *params, const g8_conv_geometry *geometry,

@@ -18,7 +18,8 @@ typedef struct windows {
     const uint8_t *bytes; /* the band from `first` on, quantized; or NULL */
 } windows;
 
-static windows copy_band(const g8_conv_params *p, const g8_convolution *conv, g8_conv_block block) {
+static void copy_band(const g8_conv_params *p, const g8_convolution *conv, g8_conv_block block,
+                      windows *all) {
     const g8_conv_geometry *g = &p->geometry;
     const g8_conv_axis *height = &g->height, *width = &g->width;
     const bool shares_rows = p->blocks.shares_rows, shares_columns = p->blocks.shares_columns;
@@ -41,8 +42,9 @@ static windows copy_band(const g8_conv_params *p, const g8_convolution *conv, g8
     const size_t floats = g8_band_rows(height, block.lines, shares_rows) * copy.row_stride;
     if (sanitizes && !copy.sanitizes)
         conv->call->kernels->sanitize(band, NULL, floats, band);
-    return (windows){.first = band,
-                     .bytes = g8_quantize_band(conv, band, floats, p->bytes),
+    const uint8_t *bytes = g8_quantize_band(conv, band, floats, p->bytes);
+    *all = (windows){.first = band,
+                     .bytes = bytes,
                      .line_step = (shares_rows ? height->stride : 1) * copy.row_stride,
                      .column_step = (shares_columns ? width->stride : 1) * channels,
                      .taps = {height->kernel, width->kernel,
@@ -113,12 +115,12 @@ static void prefetch_edges(const windows *all, g8_conv_block block, size_t line)
     g8_prefetch(all->first, row + last, window);
 }
 
-static windows find_windows(const g8_conv_params *p, const g8_convolution *conv,
-                            g8_conv_block block) {
-    windows all;
+static void find_windows(const g8_conv_params *p, const g8_convolution *conv, g8_conv_block block,
+                         windows *all) {
     if (p->in_place)
-        return use_input(conv);
-    return use_input_but_edges(p, conv, block, &all) ? all : copy_band(p, conv, block);
+        *all = use_input(conv);
+    else if (!use_input_but_edges(p, conv, block, all))
+        copy_band(p, conv, block, all);
 }
 
 /* The first window of one of the block's lines. */
@@ -186,18 +188,20 @@ static void multiply_depthwise(const g8_convolution *conv, size_t line, g8_taps 
 }
 
 static void multiply_windows(const g8_conv_params *p, const g8_convolution *conv,
-                             const windows *all, const float **rows, g8_product_job job) {
+                             const windows *all, const float **rows, g8_product_job *job) {
     const g8_taps joined = g8_join_taps(all->taps);
     const bool contiguous = joined.height * joined.width == 1;
     const g8_windows in_pieces = {&all->taps, rows, all->bytes, all->first};
-    if (g8_product_takes_windows(conv->product, conv->call))
-        job.windows = &in_pieces;
-    for (size_t i = 0; !contiguous && !job.windows && i < job.count; i++) {
+    const bool is_one_row = contiguous && job->count == 1 && !all->bytes;
+    if (!is_one_row && g8_product_takes_windows(conv->product, conv->call))
+        job->windows = &in_pieces;
+    for (size_t i = 0; !contiguous && !job->windows && i < job->count; i++) {
         float *row = (float *)g8_scratch_at(conv->call, p->gathered) + i * conv->product->inputs;
         gather_window(&joined, rows[i], row);
         rows[i] = row;
     }
-    g8_product_run(conv->product, &p->scratch, conv->call, &job);
+    g8_product_run(conv->product, &p->scratch, conv->call, job);
+    job->windows = NULL;
 }
 
 /* Makes `count` outputs from position `first` on, whose windows the scratch points at. `line` is
@@ -211,20 +215,23 @@ static void make_outputs(const g8_conv_params *p, const g8_convolution *conv, co
         out = g8_conv_output(conv, 0, &strides);
         out += first * strides.row;
     }
-    const g8_product_job job = {
+    g8_product_job job = {
         .rows = rows, .count = count, .out = out, .out_stride = strides.row, .group = conv->group};
     if (p->geometry.depthwise)
         multiply_depthwise(conv, line, all->taps, rows, &job);
     else
-        multiply_windows(p, conv, all, rows, job);
+        multiply_windows(p, conv, all, rows, &job);
     g8_conv_epilogue(conv, out, strides, count);
     if (!p->geometry.channels_last_out)
         g8_conv_write(conv, out, strides, first, count);
 }
 
-static void convolve_block(const void *params, const g8_convolution *conv, g8_conv_block block) {
+static void convolve_block(const void *params, const g8_convolution *conv,
+                           const g8_conv_block *given) {
+    const g8_conv_block block = {given->line, given->lines, given->column, given->columns};
     const g8_conv_params *p = params;
-    const windows all = find_windows(p, conv, block);
+    windows all;
+    find_windows(p, conv, block, &all);
     const float **rows = g8_scratch_at(conv->call, p->pointers);
     const size_t at_once =
         g8_lines_adjoin(conv, block) && !p->skips_padding ? p->most_rows / block.columns : 1;

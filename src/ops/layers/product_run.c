@@ -1,16 +1,5 @@
 #include "ops/layers/product_run.h"
 
-g8_matrix g8_product_matrix(const g8_product *product, const g8_call *call, size_t group) {
-    const char *block = call->weights;
-    return (g8_matrix){.weights = block + product->weights_shift + product->weights_at +
-                                  group * product->planes * product->plane_size,
-                       .scale =
-                           (const float *)(block + product->scale_at) + group * product->padded,
-                       .bias = (const float *)(block + product->bias_at) + group * product->padded,
-                       .inputs = product->inputs,
-                       .outputs = product->outputs};
-}
-
 static const float *const *sanitize_rows(const g8_product *product,
                                          const g8_product_scratch *scratch, const g8_call *call,
                                          const g8_product_job *job) {

@@ -67,7 +67,17 @@ static inline bool g8_product_takes_windows(const g8_product *product, const g8_
 }
 
 /* One group's weights: the low plane, if there are two. */
-g8_matrix g8_product_matrix(const g8_product *product, const g8_call *call, size_t group);
+static inline g8_matrix g8_product_matrix(const g8_product *product, const g8_call *call,
+                                          size_t group) {
+    const char *block = call->weights;
+    return (g8_matrix){.weights = block + product->weights_shift + product->weights_at +
+                                  group * product->planes * product->plane_size,
+                       .scale =
+                           (const float *)(block + product->scale_at) + group * product->padded,
+                       .bias = (const float *)(block + product->bias_at) + group * product->padded,
+                       .inputs = product->inputs,
+                       .outputs = product->outputs};
+}
 
 /* The first half of g8_product_run, for a product of integers: the job, ready to be multiplied. */
 void g8_product_quantize(const g8_product *product, const g8_product_scratch *scratch,

@@ -97,6 +97,7 @@ static void transform(const g8_fft_plan *plan, g8_fft_buffers *buffers) {
 typedef struct frames {
     const float *x;
     float *y;
+    float *imaginary; /* if not NULL, `y` takes only the real parts of a forward transform */
     size_t x_step, y_step;
 } frames;
 
@@ -107,6 +108,13 @@ static void load(const g8_fft_buffers *buffers, const frames *some, size_t count
 
 static void store(const g8_fft_buffers *buffers, const frames *some, size_t count, float scale,
                   float sign) {
+    if (some->imaginary) {
+        const size_t width = buffers->width;
+        buffers->kernels->transpose(buffers->now.real, width, count, width, some->y, some->y_step);
+        buffers->kernels->transpose(buffers->now.imaginary, width, count, width, some->imaginary,
+                                    some->y_step);
+        return;
+    }
     buffers->steps->interleave(
         &(g8_complex_copy){some->y, buffers->now, count, scale, scale * sign, some->y_step});
 }
@@ -209,10 +217,12 @@ bool g8_run_dft(const void *params, const g8_call *call) {
         width = end - first >= dft->width && 2 * (end - next) > dft->width ? dft->width : 1;
         const size_t frame = g8_min(next, end - width);
         g8_fft_buffers buffers = g8_fft_buffers_in(plan, call->kernels, width, call->scratch);
-        run_frames(plan, &buffers,
-                   &(frames){(const float *)call->inputs[0] + frame * dft->input_floats,
-                             (float *)call->outputs[0] + frame * dft->output_floats,
-                             dft->input_floats, dft->output_floats});
+        run_frames(
+            plan, &buffers,
+            &(frames){(const float *)call->inputs[0] + frame * dft->input_floats,
+                      (float *)call->outputs[0] + frame * dft->output_floats,
+                      dft->splits ? (float *)call->outputs[1] + frame * dft->output_floats : NULL,
+                      dft->input_floats, dft->output_floats});
     }
     return true;
 }

@@ -61,6 +61,7 @@ typedef struct g8_dft_params {
     uint32_t inverse;
     uint32_t input_floats, output_floats; /* of a frame */
     uint32_t width;                       /* that the scratch has room for: see g8_fft_buffers */
+    uint32_t splits; /* the real parts go to output 0, and the imaginary ones to output 1 */
 } g8_dft_params;
 
 g8_run_fn g8_run_dft;

@@ -12,6 +12,8 @@
  * A DFT or a Filterbank that took the place of a layer has that layer's "kind", a "reason", and
  * the count of weights that it "replaced". A DFT that took the place of two names the second as its
  * "partner". */
+#include "ops/spectral/spectral.h"
+
 #include "ops/axes.h"
 #include "ops/movement/copy.h"
 #include "ops/spectral/fft_plan.h"
@@ -152,6 +154,11 @@ static g8_status prepare_dft(g8_prepare *prepare) {
     const size_t frames = g8_elements(y);
     for (size_t axis = 0; axis < out.rank; axis++)
         G8_TRY(g8_append_axis(prepare, y, (int64_t)out.shape[axis]));
+    const bool splits = prepare->op == &g8_split_dft_op;
+    if (splits) {
+        y->shape[y->rank - 1] = 1;
+        prepare->outputs[1] = *y;
+    }
     g8_dft_params *params = g8_params(prepare, sizeof *params);
     if (!params)
         return G8_ERROR_MEMORY;
@@ -163,8 +170,9 @@ static g8_status prepare_dft(g8_prepare *prepare) {
                               (uint32_t)g8_divide_up(frames, prepare->tasks),
                               inverse,
                               (uint32_t)g8_elements(&in),
-                              (uint32_t)g8_elements(&out),
-                              (uint32_t)width};
+                              (uint32_t)g8_elements(&out) / (splits ? 2 : 1),
+                              (uint32_t)width,
+                              splits};
     return G8_OK;
 }
 
@@ -213,6 +221,13 @@ static g8_axis_use filterbank_axes(const g8_axis_query *query) {
     return g8_kept_if(query, !query->input && query->axis + 1 < query->x->rank);
 }
 
+#define DFT_OF(output_count)                                                                       \
+    .name = "DFT", .inputs = 2, .outputs = (output_count), .value_inputs = G8_BIT(1),              \
+    .attributes = "inverse kind onesided partner reason replaced", .pack = pack_dft,               \
+    .prepare = prepare_dft, .runner = G8_RUNNER(g8_run_dft, g8_dft_params, "ops/spectral/fft_run")
+
+const g8_op g8_split_dft_op = {DFT_OF(2)};
+
 static const g8_op OPS[] = {
     {.name = "Frames",
      .inputs = 3,
@@ -230,15 +245,7 @@ static const g8_op OPS[] = {
      .axes = overlap_add_axes,
      .runner =
          G8_RUNNER(g8_run_overlap_add, g8_overlap_add_params, "ops/spectral/overlap_add_run")},
-    {.name = "DFT",
-     .inputs = 2,
-     .outputs = 1,
-     .value_inputs = G8_BIT(1),
-     .attributes = "inverse kind onesided partner reason replaced",
-     .pack = pack_dft,
-     .prepare = prepare_dft,
-     .axes = dft_axes,
-     .runner = G8_RUNNER(g8_run_dft, g8_dft_params, "ops/spectral/fft_run")},
+    {DFT_OF(1), .axes = dft_axes},
     {.name = "Filterbank",
      .inputs = 2,
      .outputs = 1,

@@ -58,6 +58,24 @@ def test_frames_side_by_side_have_the_bits_that_they_have_alone(kind):
         assert_same_bits(dft(kind, x, length), alone)
 
 
+@pytest.mark.parametrize("order", [(0, 1), (1, 0), (0, 0), (0, 1, 1)])
+@pytest.mark.parametrize("kind", ["fft", "ifft", "rfft"])
+def test_slices_take_the_parts_of_a_spectrum(kind, order):
+    onesided, inverse = KINDS[kind]
+    for length, count in [(2, 1), (45, 20), (64, 2), (256, 21)]:
+        example, x = ExampleGraph(free=True), frames_for(kind, length, count)
+        pairs = example.node("DFT", example.input(x), length, onesided=onesided, inverse=inverse)
+        parts = [example.node("Slice", pairs, [part], [part + 1], [-1]) for part in order]
+        for part, found in zip(order, example.run(*parts), strict=True):
+            assert_same_bits(found, dft(kind, x, length)[..., part : part + 1])
+
+
+def test_a_subnormal_sample_counts_as_zero():
+    for count in (1, 20):
+        x = frames_for("rfft", 64, count) * np.float32(1e-40)
+        assert not dft("rfft", x, 64).any()
+
+
 def test_a_frame_has_the_same_bits_alone_and_on_several_threads():
     x = frames_for("rfft", 400, count=400)
     gate8.set_num_threads(3)
