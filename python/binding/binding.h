@@ -39,8 +39,9 @@ typedef struct g8_py_globals {
     PyObject *error; /* gate8.Error */
     PyTypeObject *engine_type;
     PyTypeObject *session_type;
-    PyObject *empty;  /* numpy.empty */
-    PyObject *coerce; /* gate8.arrays.coerce */
+    PyObject *empty;             /* numpy.empty */
+    PyObject *coerce;            /* gate8.arrays.coerce */
+    PyObject *session_attribute; /* the name under which a gate8.Stream keeps its Session */
     PyObject *dtypes[G8_INT4 + 1];
 } g8_py_globals;
 
@@ -66,6 +67,10 @@ PyObject *g8_py_new_session(g8_py_engine *engine, g8_row_observer *row_observer,
 /* Runs a session once on a tuple of inputs, and returns a tuple of arrays. It releases the GIL. */
 PyObject *g8_py_run(g8_session *session, PyObject *inputs);
 
+/* An idle session of the engine's, or a new one, to lend plans and memory to one call. */
+g8_session *g8_py_take_idle(g8_py_engine *engine);
+void g8_py_return_idle(g8_py_engine *engine, g8_session *session);
+
 /* Claims a Session for this thread, until the caller clears `busy`. */
 bool g8_py_enter(g8_py_session *session);
 
@@ -90,6 +95,7 @@ g8_graph *g8_py_copy_graph(PyObject *engine);
 
 PyObject *g8_py_build(PyObject *module, PyObject *arguments);
 PyObject *g8_py_describe(PyObject *engine, PyObject *with_constants);
+PyObject *g8_py_run_streams(PyObject *engine, PyObject *arguments);
 PyObject *g8_py_batch(PyObject *engine, PyObject *nothing);
 PyObject *g8_py_carry(PyObject *engine, PyObject *nothing);
 PyObject *g8_py_state_pairs(PyObject *engine, PyObject *nothing);

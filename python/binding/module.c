@@ -149,7 +149,8 @@ static bool import_globals(void) {
         made = g8_py.dtypes[dtype] != NULL;
     }
     Py_XDECREF(make_dtype);
-    return made;
+    g8_py.session_attribute = made ? PyUnicode_InternFromString("_session") : NULL;
+    return g8_py.session_attribute != NULL;
 }
 
 static bool add_type(PyObject *module, PyType_Spec *spec, PyTypeObject **type) {

@@ -1,67 +1,7 @@
 /* The Engine and Session types. */
 #include "binding.h"
 
-enum { FEW = 8 };
-
-/* Tensors and the buffers that they borrow. A few need no allocation. */
-typedef struct borrowed_buffers {
-    g8_tensor *tensors;
-    Py_buffer *views;
-    size_t count; /* that are borrowed so far */
-    g8_tensor few_tensors[FEW];
-    Py_buffer few_views[FEW];
-} borrowed_buffers;
-
-static bool init_buffers(borrowed_buffers *all, size_t capacity) {
-    all->count = 0;
-    all->tensors = all->few_tensors;
-    all->views = all->few_views;
-    if (capacity <= FEW)
-        return true;
-    g8_tensor *tensors = PyMem_Calloc(capacity, sizeof(g8_tensor) + sizeof(Py_buffer));
-    if (!tensors) {
-        PyErr_NoMemory();
-        return false;
-    }
-    all->tensors = tensors;
-    all->views = (Py_buffer *)(tensors + capacity);
-    return true;
-}
-
-static void release_buffers(borrowed_buffers *all) {
-    for (size_t i = 0; i < all->count; i++)
-        if (all->views[i].obj)
-            PyBuffer_Release(&all->views[i]);
-    if (all->tensors != all->few_tensors)
-        PyMem_Free(all->tensors);
-}
-
-static bool borrow_one(borrowed_buffers *all, const g8_port *port, PyObject *object) {
-    all->views[all->count].obj = NULL;
-    all->tensors[all->count] = (g8_tensor){0};
-    if (object != Py_None && !g8_py_borrow(object, port->dtype, port->name, &all->views[all->count],
-                                           &all->tensors[all->count]))
-        return false;
-    all->count++;
-    return true;
-}
-
-static bool check_count(const g8_model *model, g8_port_kind kind, Py_ssize_t count) {
-    if (count >= 0 && (size_t)count != g8_model_count(model, kind))
-        PyErr_Format(g8_py.error, "the model has %zu %s, not %zd", g8_model_count(model, kind),
-                     kind == G8_INPUT ? "inputs" : "pieces of state", count);
-    return (size_t)count == g8_model_count(model, kind);
-}
-
-static bool borrow_all(borrowed_buffers *all, const g8_model *model, g8_port_kind kind,
-                       PyObject *const *objects, Py_ssize_t count) {
-    if (!check_count(model, kind, count))
-        return false;
-    for (size_t i = 0; i < (size_t)count; i++)
-        if (!borrow_one(all, g8_model_port(model, kind, i), objects[i]))
-            return false;
-    return true;
-}
+#include "borrowed_buffers.h"
 
 static PyObject *tuple_of(PyObject *(*item)(g8_tensor *), g8_tensor *tensors, size_t count) {
     PyObject *tuple = PyTuple_New((Py_ssize_t)count);
@@ -157,11 +97,11 @@ static g8_session *new_session(const g8_model *model) {
     return session;
 }
 
-static g8_session *take_idle(g8_py_engine *engine) {
+g8_session *g8_py_take_idle(g8_py_engine *engine) {
     return engine->idle_count ? engine->idle[--engine->idle_count] : new_session(engine->model);
 }
 
-static void return_idle(g8_py_engine *engine, g8_session *session) {
+void g8_py_return_idle(g8_py_engine *engine, g8_session *session) {
     g8_session_reset(session);
     if (engine->idle_count < G8_IDLE_SESSIONS)
         engine->idle[engine->idle_count++] = session;
@@ -172,11 +112,11 @@ static void return_idle(g8_py_engine *engine, g8_session *session) {
 static PyObject *call_idle(PyObject *self, purpose what, PyObject *const *arguments,
                            Py_ssize_t count) {
     g8_py_engine *engine = (g8_py_engine *)self;
-    g8_session *session = take_idle(engine);
+    g8_session *session = g8_py_take_idle(engine);
     if (!session)
         return NULL;
     PyObject *results = call(engine->model, session, what, arguments, count);
-    return_idle(engine, session);
+    g8_py_return_idle(engine, session);
     return results;
 }
 
@@ -203,142 +143,16 @@ bool g8_py_enter(g8_py_session *session) {
     return true;
 }
 
-/* Enters a stream and borrows its inputs. The stream stays entered only on success. */
-static bool enter_and_borrow(const g8_model *model, PyObject *stream, PyObject *inputs,
-                             borrowed_buffers *all) {
-    if (!PyObject_TypeCheck(stream, g8_py.session_type)) {
-        PyErr_SetString(g8_py.error, "run_streams takes streams that this model made");
-        return false;
-    }
-    bool borrowed = check_count(model, G8_INPUT, PySequence_Size(inputs));
-    for (size_t i = 0; borrowed && i < g8_model_count(model, G8_INPUT); i++) {
-        PyObject *object = PySequence_GetItem(inputs, (Py_ssize_t)i);
-        borrowed = object && borrow_one(all, g8_model_port(model, G8_INPUT, i), object);
-        Py_XDECREF(object);
-    }
-    return borrowed && g8_py_enter((g8_py_session *)stream);
-}
-
-typedef struct stream_results {
-    g8_tensor *tensors;
-    size_t each;
-    PyObject *stacks; /* by output: an array that holds it for all streams, or None */
-    size_t streams;
-} stream_results;
-
-/* A view costs a fraction of an array of its own. It keeps its whole stack alive, so that is small.
- */
-static PyObject *stack_at(const void *context, size_t output) {
-    enum { MOST_BYTES = 256 << 10 };
-    const stream_results *results = context;
-    const g8_tensor *first = &results->tensors[output];
-    if (results->streams < 4 || !first->rank || first->rank == G8_MAX_RANK ||
-        first->dtype == G8_INT4 || !g8_elements(first) ||
-        g8_mul(g8_bytes(first), results->streams) > MOST_BYTES)
-        Py_RETURN_NONE;
-    for (size_t stream = 1; stream < results->streams; stream++) {
-        const g8_tensor *other = first + stream * results->each;
-        if (other->dtype != first->dtype || !g8_same_shape(other, first))
-            Py_RETURN_NONE;
-    }
-    g8_tensor stack = {.dtype = first->dtype, .rank = first->rank + 1, .shape = {results->streams}};
-    memcpy(stack.shape + 1, first->shape, first->rank * sizeof *first->shape);
-    PyObject *array = g8_py_new_array(&stack);
-    const size_t bytes = g8_bytes(first);
-    for (size_t stream = 0; array && stream < results->streams; stream++)
-        memcpy((char *)stack.data + stream * bytes, first[stream * results->each].data, bytes);
-    return array;
-}
-
-static PyObject *results_at(const void *context, size_t stream) {
-    const stream_results *results = context;
-    PyObject *tuple = PyTuple_New((Py_ssize_t)results->each);
-    for (size_t i = 0; tuple && i < results->each; i++) {
-        PyObject *stack = PyList_GetItem(results->stacks, (Py_ssize_t)i);
-        PyObject *made = stack == Py_None
-                             ? g8_py_copy_array(&results->tensors[stream * results->each + i])
-                             : PySequence_GetItem(stack, (Py_ssize_t)stream);
-        if (!made || PyTuple_SetItem(tuple, (Py_ssize_t)i, made) < 0)
-            Py_CLEAR(tuple);
-    }
-    return tuple;
-}
-
-static PyObject *list_results(stream_results results) {
-    results.stacks = g8_py_list(results.each, stack_at, &results);
-    PyObject *list = results.stacks ? g8_py_list(results.streams, results_at, &results) : NULL;
-    Py_XDECREF(results.stacks);
-    return list;
-}
-
-static PyObject *run_entered(g8_py_engine *engine, g8_session **sessions, size_t count,
-                             const borrowed_buffers *all) {
-    g8_session *batch = take_idle(engine);
-    if (!batch)
-        return NULL;
-    const stream_results results = {all->tensors + all->count,
-                                    g8_model_count(engine->model, G8_OUTPUT), NULL, count};
-    g8_error error;
-    g8_session_set_pool(batch, g8_py_pool());
-    PyThreadState *thread = PyEval_SaveThread();
-    const g8_status status =
-        g8_run_streams(batch, sessions, count, all->tensors, results.tensors, &error);
-    PyEval_RestoreThread(thread);
-    return_idle(engine, batch);
-    return status == G8_OK ? list_results(results) : g8_py_raise(&error);
-}
-
-/* Both arguments are tuples, so that no other thread can change them meanwhile. */
-static PyObject *run_streams(g8_py_engine *engine, PyObject *streams, PyObject *inputs) {
-    const g8_model *model = engine->model;
-    const Py_ssize_t count = PyTuple_Size(streams);
-    if (count != PyTuple_Size(inputs))
-        return PyErr_Format(g8_py.error, "run_streams got %zd streams but inputs for %zd", count,
-                            PyTuple_Size(inputs));
-    g8_session **sessions = PyMem_Calloc((size_t)count + 1, sizeof *sessions);
-    if (!sessions)
-        return PyErr_NoMemory();
-    const size_t ports = g8_model_count(model, G8_INPUT) + g8_model_count(model, G8_OUTPUT);
-    borrowed_buffers all;
-    const bool started = init_buffers(&all, (size_t)count * ports);
-    Py_ssize_t entered = 0;
-    for (; started && entered < count; entered++) {
-        PyObject *stream = PyTuple_GetItem(streams, entered);
-        if (!enter_and_borrow(model, stream, PyTuple_GetItem(inputs, entered), &all))
-            break;
-        sessions[entered] = ((g8_py_session *)stream)->session;
-    }
-    PyObject *results =
-        started && entered == count ? run_entered(engine, sessions, (size_t)count, &all) : NULL;
-    while (entered > 0)
-        ((g8_py_session *)PyTuple_GetItem(streams, --entered))->busy = false;
-    release_buffers(&all);
-    PyMem_Free(sessions);
-    return results;
-}
-
-static PyObject *engine_run_streams(PyObject *self, PyObject *arguments) {
-    PyObject *streams, *inputs;
-    if (!PyArg_ParseTuple(arguments, "OO", &streams, &inputs))
-        return NULL;
-    streams = PySequence_Tuple(streams);
-    inputs = streams ? PySequence_Tuple(inputs) : NULL;
-    PyObject *results = inputs ? run_streams((g8_py_engine *)self, streams, inputs) : NULL;
-    Py_XDECREF(streams);
-    Py_XDECREF(inputs);
-    return results;
-}
-
 /* A stream holds only its state, and borrows plans and working memory for the call. */
 static PyObject *run_on_loan(const g8_py_session *stream, purpose what, PyObject *const *arguments,
                              Py_ssize_t count) {
-    g8_session *lender = take_idle(stream->engine);
+    g8_session *lender = g8_py_take_idle(stream->engine);
     if (!lender)
         return NULL;
     g8_session_swap_executors(stream->session, lender);
     PyObject *results = call(stream->engine->model, stream->session, what, arguments, count);
     g8_session_swap_executors(stream->session, lender);
-    return_idle(stream->engine, lender);
+    g8_py_return_idle(stream->engine, lender);
     return results;
 }
 
@@ -473,7 +287,7 @@ static PyMethodDef ENGINE_METHODS[] = {
     {"run", FAST(engine_run), NULL},
     {"shapes", FAST(engine_shapes), NULL},
     {"session", engine_session, METH_NOARGS, NULL},
-    {"run_streams", engine_run_streams, METH_VARARGS, NULL},
+    {"run_streams", g8_py_run_streams, METH_VARARGS, NULL},
     {"batch", g8_py_batch, METH_NOARGS, NULL},
     {"carry", g8_py_carry, METH_NOARGS, NULL},
     {"state_pairs", g8_py_state_pairs, METH_NOARGS, NULL},

@@ -1,4 +1,4 @@
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping
 from typing import Any, Final, TypeAlias, final, type_check_only
 
 import numpy as np
@@ -53,8 +53,9 @@ class Engine:
         """The dtype and shape that `run` would give each output."""
     def session(self) -> Session: ...
     def run_streams(
-        self, sessions: Sequence[Session], inputs: Sequence[Sequence[object]]
-    ) -> list[tuple[NDArray[Any], ...]]: ...
+        self, streams: tuple[object, ...], inputs: tuple[object, ...], names: tuple[str, ...], /
+    ) -> list[dict[str, NDArray[Any]]]:
+        """Step each `gate8.Stream` on its tuple of inputs, or its only input. Name the outputs."""
     def batch(self) -> str | None:
         """The name of the free size whose rows never mix, if there is one."""
     def carry(self) -> Engine | tuple[str, str, str]:

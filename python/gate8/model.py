@@ -32,9 +32,6 @@ class Runner(Protocol):
 
     def run(self, *inputs: object) -> tuple[Array, ...]: ...
     def session(self) -> Session: ...
-    def run_streams(
-        self, sessions: Sequence[Any], inputs: Sequence[Sequence[object]], /
-    ) -> list[tuple[Array, ...]]: ...
 
 
 class Model:
@@ -114,17 +111,16 @@ class Model:
             raise Error("run_streams takes a list of streams, and a list with the inputs of each")
         if isinstance(inputs, Mapping):
             raise Error("run_streams takes a list with the inputs of each stream, not a dict")
-        runner, signature = self.runner, self._signature
-        sessions = [
-            one._session if isinstance(one, Stream) and one.model.runner is runner else None
-            for one in streams
-        ]
-        if None in sessions:
-            raise Error(f"streams[{sessions.index(None)}] did not come from this model's stream()")
-        arranged = signature.arrange_each(list(inputs))
-        if len(arranged) != len(sessions):
-            raise Error(f"run_streams got {len(sessions)} streams but {len(arranged)} inputs")
-        return signature.name_each(runner.run_streams(sessions, arranged))
+        signature, streams = self._signature, tuple(streams)
+        arranged = signature.arrange_each(tuple(inputs))
+        if len(arranged) != len(streams):
+            raise Error(f"run_streams got {len(streams)} streams but {len(arranged)} inputs")
+        if self.runner is self.engine:
+            return self.engine.run_streams(streams, arranged, signature.output_names)
+        for index, one in enumerate(streams):
+            if not isinstance(one, Stream) or one.model.runner is not self.runner:
+                raise Error(f"streams[{index}] did not come from this model's stream()")
+        return [one.run(step) for one, step in zip(streams, arranged, strict=True)]
 
     def as_module(self) -> Any:
         """The model as a `torch.nn.Module`, to call from a module that `gate8.export` then takes.

@@ -61,11 +61,11 @@ class Signature:
             return inputs if len(inputs) == len(self.inputs) else self.bind(inputs, {})
         return self.bind((inputs,), {})
 
-    def arrange_each(self, calls: Sequence[object]) -> list[Sequence[object]]:
-        """`arrange` for many calls, sooner."""
+    def arrange_each(self, calls: tuple[object, ...]) -> tuple[object, ...]:
+        """`arrange` for many calls. Arrays that are each a call's only input stay as they are."""
         if len(self.inputs) == 1 and set(map(type, calls)) == {np.ndarray}:
-            return list(zip(calls))
-        return list(map(self.arrange, calls))
+            return calls
+        return tuple(tuple(self.arrange(call)) for call in calls)
 
     def bind(self, ordered: Sequence[object], named: Mapping[str, object]) -> Sequence[object]:
         """One value for each input, from a call's arguments; None for an optional one left out."""
@@ -91,13 +91,6 @@ class Signature:
         if len(outputs) == 1:
             return {self.output_names[0]: outputs[0]}
         return dict(zip(self.output_names, outputs, strict=True))
-
-    def name_each(self, calls: Sequence[Sequence[Any]]) -> list[dict[str, Any]]:
-        """`name_outputs` for many calls, sooner."""
-        if len(self.outputs) == 1:
-            (name,) = self.output_names
-            return [{name: output} for (output,) in calls]
-        return list(map(self.name_outputs, calls))
 
     def arrange_state(self, state: object) -> list[object]:
         """One value for each piece of state, from a dict that names them all."""

@@ -41,13 +41,28 @@ static g8_status check_sessions(const stream_batch *streams, g8_error *error) {
     return G8_OK;
 }
 
-static g8_status take_inputs(g8_session *session, const g8_tensor *inputs, g8_error *error) {
+static bool same_shapes(const g8_tensor *a, const g8_tensor *b, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        if (a[i].dtype != b[i].dtype || (a[i].dtype && !g8_same_shape(&a[i], &b[i])))
+            return false;
+    return true;
+}
+
+/* Shapes that are those of the stream before, `last`, have passed their checks already. */
+static g8_status take_inputs(g8_session *session, const g8_session *last, const g8_tensor *inputs,
+                             g8_error *error) {
     const g8_graph *graph = session->model->graph;
-    G8_TRY(g8_check_inputs(graph, inputs, error));
-    for (size_t i = 0; i < graph->port_count[G8_INPUT]; i++) {
+    const size_t count = graph->port_count[G8_INPUT];
+    const bool is_checked = last && !session->fresh && same_shapes(inputs, last->sources, count) &&
+                            same_shapes(session->state, last->state, graph->port_count[G8_STATE]);
+    if (!is_checked)
+        G8_TRY(g8_check_inputs(graph, inputs, error));
+    for (size_t i = 0; i < count; i++) {
         G8_TRY(g8_check_data(G8_INPUT, &graph->ports[G8_INPUT][i].port, &inputs[i], error));
         session->sources[i] = inputs[i];
     }
+    if (is_checked)
+        return G8_OK;
     return session->fresh ? g8_state_start(session, inputs, error)
                           : g8_state_check(session, inputs, error);
 }
@@ -62,13 +77,6 @@ static g8_status run_alone(const stream_batch *streams, size_t stream, g8_error 
         G8_TRY(g8_session_grow_back(session, i, g8_bytes(g8_executor_result(executor, i)), error));
     }
     return g8_executor_run(executor, (g8_buffers){session->sources, session->results}, error);
-}
-
-static bool same_shapes(const g8_tensor *a, const g8_tensor *b, size_t count) {
-    for (size_t i = 0; i < count; i++)
-        if (a[i].dtype != b[i].dtype || (a[i].dtype && !g8_same_shape(&a[i], &b[i])))
-            return false;
-    return true;
 }
 
 static const g8_binding *source_port(const stream_batch *streams, size_t index) {
@@ -284,8 +292,9 @@ g8_status g8_run_streams(g8_session *batch, g8_session *const *sessions, size_t 
                           g8_mul(g8_mul(count, streams.results), sizeof(g8_tensor)), 0, error));
     streams.shapes = batch->shapes.data;
     for (size_t i = 0; i < count; i++)
-        G8_TRY(
-            locate_stream(take_inputs(sessions[i], inputs + i * streams.inputs, error), i, error));
+        G8_TRY(locate_stream(take_inputs(sessions[i], i ? sessions[i - 1] : NULL,
+                                         inputs + i * streams.inputs, error),
+                             i, error));
     const g8_batch_layout *layout = find_batch_layout(&streams);
     if (!layout || run_joined(&streams, layout) != G8_OK)
         for (size_t i = 0; i < count; i++)

@@ -2,7 +2,7 @@
 
 import itertools
 import threading
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
@@ -134,11 +134,6 @@ class _SideBySide:
     def session(self) -> "_SideBySideSession":
         return _SideBySideSession(self._inner.another(), self._compared, self._listener)
 
-    def run_streams(
-        self, sessions: Sequence[Session], inputs: Sequence[Sequence[object]]
-    ) -> list[tuple[Array, ...]]:
-        return [session.run(*step) for session, step in zip(sessions, inputs, strict=True)]
-
 
 class _SideBySideSession:
     """`compared` gives the node that each counterpart's output is compared with."""
@@ -182,11 +177,6 @@ class _GraphRecorder:
 
     def session(self) -> "_RecordedSession":
         return _RecordedSession(self, self._runner.session(), next(self._numbers))
-
-    def run_streams(
-        self, sessions: Sequence["_RecordedSession"], inputs: Sequence[Sequence[object]]
-    ) -> list[tuple[Array, ...]]:
-        return [session.run(*step) for session, step in zip(sessions, inputs, strict=True)]
 
     def report(self, call: RecordedCall, results: tuple[Array, ...]) -> tuple[Array, ...]:
         """Tell the listener of a call, and pass its results on."""

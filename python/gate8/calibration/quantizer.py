@@ -57,12 +57,6 @@ class Observer:
         """A stream whose rows are observed too."""
         return ObservedSession(self)
 
-    def run_streams(
-        self, sessions: Sequence["ObservedSession"], inputs: Sequence[Sequence[object]]
-    ) -> list[tuple[Array, ...]]:
-        """One step of each session."""
-        return [session.run(*step) for session, step in zip(sessions, inputs, strict=True)]
-
     def ranges(self) -> Array:
         """float32 [products, 2]: the extremes, less outliers; (inf, -inf) where no row came."""
         ranges: Array = _core.quantizing.ranges(self.handle)

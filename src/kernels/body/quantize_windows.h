@@ -224,6 +224,12 @@ gather_bytes(const g8_windows *shared, g8_quantizer quantizer, const g8_rows *sh
     }
 }
 
+/* Whether windows follow one another, going by two in the middle, where a line may also end. */
+G8_INLINE bool some_follow(const float *const *windows, size_t count, size_t step) {
+    const float *const *middle = windows + count / 2;
+    return count > 2 && (middle[-1] + step == middle[0] || middle[0] + step == middle[1]);
+}
+
 static inline void quantize_windows(const g8_windows *given, g8_quantizer quantizer,
                                     const g8_rows *out) {
     if (given->bytes) {
@@ -232,10 +238,9 @@ static inline void quantize_windows(const g8_windows *given, g8_quantizer quanti
     }
     const g8_taps *taps = given->taps, joined = g8_join_taps(*taps);
     const float *const *windows = given->starts;
-    const float *const *middle = windows + out->count / 2;
     const bool slides = taps->width > 1 && taps->width <= MOST_KEPT_COLUMNS &&
                         taps->length >= G8_LANES && taps->height * taps->length >= 4 * G8_LANES &&
-                        out->count > 1 && middle[-1] + taps->column_step == middle[0];
+                        some_follow(windows, out->count, taps->column_step);
     vector_list list;
     list_vectors(joined, &list);
     sliding_window ring;
