@@ -69,7 +69,6 @@ typedef struct vector_list {
 } vector_list;
 
 G8_INLINE void list_vectors(g8_taps taps, vector_list *list) {
-    list->count = 0;
     if (taps.length % G8_LANES ||
         taps.height * taps.width * taps.length > MOST_LISTED_VECTORS * G8_LANES)
         return;
@@ -242,7 +241,9 @@ static inline void quantize_windows(const g8_windows *given, g8_quantizer quanti
                         taps->length >= G8_LANES && taps->height * taps->length >= 4 * G8_LANES &&
                         some_follow(windows, out->count, taps->column_step);
     vector_list list;
-    list_vectors(joined, &list);
+    list.count = 0;
+    if (out->count >= 8) /* else the list costs more than it saves */
+        list_vectors(joined, &list);
     sliding_window ring;
     ring.start = NULL;
     ring.oldest = 0;

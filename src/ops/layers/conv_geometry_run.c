@@ -4,17 +4,6 @@
 
 #include "base/sizes.h"
 
-/* No block reaches across a multiple of this many lines. */
-static size_t lines_in_a_run(const g8_conv_geometry *geometry, const g8_conv_blocks *blocks) {
-    return (blocks->shares_rows ? 1 : (size_t)geometry->batch) * geometry->height.output;
-}
-
-size_t g8_count_blocks(const g8_conv_geometry *geometry, const g8_conv_blocks *blocks) {
-    return (blocks->shares_rows ? geometry->batch : 1) *
-           g8_divide_up(lines_in_a_run(geometry, blocks), blocks->lines) *
-           g8_divide_up(geometry->width.output, blocks->columns);
-}
-
 /* Joins `count` taps, each of `rows` rows of `columns`, as ops/spatial/pool_run.c does. */
 static void pool_taps(const g8_convolution *conv, g8_binary_operands pair, size_t count,
                       size_t step) {
@@ -75,22 +64,30 @@ static void pool_tile(const g8_convolution *conv, g8_conv_block block, bool pool
 void g8_for_each_block(const void *params, const g8_conv_geometry *geometry,
                        const g8_conv_blocks *blocks, const g8_call *call,
                        g8_conv_block_fn *convolve) {
-    const size_t run = lines_in_a_run(geometry, blocks), down = g8_divide_up(run, blocks->lines);
-    const size_t across = g8_divide_up(geometry->width.output, blocks->columns);
+    const size_t run = g8_lines_in_a_run(geometry, blocks), width = geometry->width.output;
     const size_t start = call->task * blocks->per_task;
-    const size_t end = g8_min(start + blocks->per_task, g8_count_blocks(geometry, blocks));
-    for (size_t index = start; index < end; index++) {
-        const size_t line = index / across % down * blocks->lines;
-        const size_t column = index % across * blocks->columns;
-        const g8_conv_block block = {index / across / down * run + line,
-                                     g8_min(run - line, blocks->lines), column,
-                                     g8_min(geometry->width.output - column, blocks->columns)};
+    size_t run_start = 0, line = 0, column = 0;
+    if (start) {
+        const size_t down = g8_divide_up(run, blocks->lines),
+                     across = g8_divide_up(width, blocks->columns);
+        run_start = start / across / down * run;
+        line = start / across % down * blocks->lines;
+        column = start % across * blocks->columns;
+    }
+    for (size_t index = start; index < g8_min(start + blocks->per_task, blocks->count); index++) {
+        const g8_conv_block block = {run_start + line, g8_min(run - line, blocks->lines), column,
+                                     g8_min(width - column, blocks->columns)};
         g8_convolution conv = {geometry, call->weights, call, 0,
                                geometry->pool_width ? g8_scratch_at(call, blocks->tile) : NULL};
         for (; conv.group < conv.product->groups; conv.group++)
             convolve(params, &conv, &block);
         if (conv.tile)
             pool_tile(&conv, block, blocks->pools_lines);
+        column = column + block.columns < width ? column + block.columns : 0;
+        if (!column)
+            line = line + block.lines < run ? line + block.lines : 0;
+        if (!column && !line)
+            run_start += run;
     }
 }
 
@@ -135,7 +132,7 @@ static size_t count_before(g8_strip strip, int64_t limit) {
     const uint64_t distance = (uint64_t)(limit - strip.first);
     if (distance > (uint64_t)(strip.count - 1) * strip.step)
         return strip.count;
-    return g8_divide_up((size_t)distance, strip.step);
+    return strip.step == 1 ? (size_t)distance : g8_divide_up((size_t)distance, strip.step);
 }
 
 typedef struct strip_reader {
@@ -201,10 +198,18 @@ void g8_read_band(const g8_convolution *conv, g8_conv_block block, g8_strip stri
     strip_reader reader = {
         conv, copy, strip, count_before(strip, 0), count_before(strip, conv->geometry->width.input),
         {0}};
-    for (size_t line = 0; line < (copy->shares_rows ? 1 : block.lines); line++) {
-        const float *item = g8_conv_input(conv, (block.line + line) / height->output, &reader.from);
-        const int64_t top =
-            (int64_t)((block.line + line) % height->output) * height->stride - height->pad;
+    size_t index = 0, down = block.line; /* the item, and the line within it */
+    if (down >= height->output) {
+        index = block.line / height->output;
+        down = block.line % height->output;
+    }
+    for (size_t line = 0; line < (copy->shares_rows ? 1 : block.lines); line++, down++) {
+        if (down == height->output) {
+            down = 0;
+            index++;
+        }
+        const float *item = g8_conv_input(conv, index, &reader.from);
+        const int64_t top = (int64_t)down * height->stride - height->pad;
         if (copy->shares_rows)
             for (size_t row = 0; row < g8_conv_span(height, block.lines); row++)
                 read_strip(&reader, item, top + (int64_t)row, copy->to + row * copy->row_stride);

@@ -37,7 +37,7 @@ typedef struct g8_conv_geometry {
 typedef struct g8_conv_blocks {
     uint32_t lines, columns;              /* of a whole block */
     uint32_t shares_rows, shares_columns; /* with shared rows, a block lies within one item */
-    uint32_t per_task;
+    uint32_t count, per_task;
     uint32_t tile; /* in scratch, for a pool */
     uint32_t
         pools_lines; /* the top line of each of the pool's windows arrives with the rest in it */
@@ -62,7 +62,11 @@ static inline uint64_t g8_conv_span(const g8_conv_axis *axis, size_t count) {
     return (uint64_t)(count - 1) * axis->stride + (uint64_t)(axis->kernel - 1) * axis->dilation + 1;
 }
 
-size_t g8_count_blocks(const g8_conv_geometry *geometry, const g8_conv_blocks *blocks);
+/* No block reaches across a multiple of this many lines. */
+static inline size_t g8_lines_in_a_run(const g8_conv_geometry *geometry,
+                                       const g8_conv_blocks *blocks) {
+    return (blocks->shares_rows ? 1 : (size_t)geometry->batch) * geometry->height.output;
+}
 
 /* Takes the `count` floats of a pool's tap number `tap` into those of the taps before it. */
 void g8_pool_line(const g8_convolution *conv, float *pooled, const float *line, size_t count,

@@ -103,9 +103,16 @@ static void fit_lines(const g8_conv_geometry *g, line_limits most, g8_conv_block
     blocks->lines = (uint32_t)(blocks->shares_rows ? shared : g8_max(unshared / unit, 1) * unit);
 }
 
+static size_t count_blocks(const g8_conv_geometry *g, const g8_conv_blocks *blocks) {
+    return (blocks->shares_rows ? g->batch : 1) *
+           g8_divide_up(g8_lines_in_a_run(g, blocks), blocks->lines) *
+           g8_divide_up(g->width.output, blocks->columns);
+}
+
 static void share_blocks(const g8_prepare *prepare, const g8_conv_geometry *g,
                          g8_conv_blocks *blocks) {
-    blocks->per_task = (uint32_t)g8_divide_up(g8_count_blocks(g, blocks), prepare->tasks);
+    blocks->count = (uint32_t)count_blocks(g, blocks);
+    blocks->per_task = (uint32_t)g8_divide_up(blocks->count, prepare->tasks);
 }
 
 static void fit_row_blocks(const g8_prepare *prepare, size_t capacity, g8_conv_params *params) {
@@ -157,7 +164,8 @@ static g8_status plan_rows(g8_prepare *prepare, g8_conv_params *params) {
     const bool reads_input =
         g->channels_last_in && !(g->depthwise && product->sanitizes) && !quantizes_band(prepare, g);
     params->in_place = reads_input && !has_padding(&g->height) && !has_padding(&g->width);
-    params->copies_only_edges = reads_input && !params->in_place;
+    params->copies_only_edges =
+        reads_input && !params->in_place && (g->width.input >= NARROW || !has_padding(&g->width));
     params->skips_padding = g->depthwise && product->quantized && g->pad_mode == G8_PAD_ZEROS &&
                             has_padding(&g->height) && g->width.output >= NARROW;
     size_t total = 0;
@@ -177,7 +185,7 @@ static g8_status plan_rows(g8_prepare *prepare, g8_conv_params *params) {
     G8_TRY(g8_set_scratch(prepare, total));
     fit_row_blocks(prepare, capacity, params);
     const size_t work = g8_mul(g8_elements(&prepare->outputs[0]), product->inputs);
-    prepare->tasks = g8_worthwhile_tasks(prepare, g8_count_blocks(g, &params->blocks), work);
+    prepare->tasks = g8_worthwhile_tasks(prepare, count_blocks(g, &params->blocks), work);
     share_blocks(prepare, g, &params->blocks);
     return G8_OK;
 }

@@ -71,8 +71,8 @@ static bool use_input_but_edges(const g8_conv_params *p, const g8_convolution *c
     const int64_t top = (int64_t)(block.line % height->output) * height->stride - height->pad;
     const int64_t left = (int64_t)block.column * width->stride - width->pad;
     const int64_t room = width->input - (int64_t)g8_conv_span(width, 1) - left;
-    if (!p->copies_only_edges || (block.lines > 1 && !p->blocks.shares_rows) || room < 0 ||
-        top < 0 || top + (int64_t)g8_conv_span(height, block.lines) > height->input)
+    if ((block.lines > 1 && !p->blocks.shares_rows) || room < 0 || top < 0 ||
+        top + (int64_t)g8_conv_span(height, block.lines) > height->input)
         return false;
     const size_t start = left < 0 ? g8_divide_up((size_t)-left, width->stride) : 0;
     const size_t end = g8_min((size_t)room / width->stride + 1, block.columns);
@@ -119,7 +119,7 @@ static void find_windows(const g8_conv_params *p, const g8_convolution *conv, g8
                          windows *all) {
     if (p->in_place)
         *all = use_input(conv);
-    else if (!use_input_but_edges(p, conv, block, all))
+    else if (!p->copies_only_edges || !use_input_but_edges(p, conv, block, all))
         copy_band(p, conv, block, all);
 }
 
@@ -233,8 +233,8 @@ static void convolve_block(const void *params, const g8_convolution *conv,
     windows all;
     find_windows(p, conv, block, &all);
     const float **rows = g8_scratch_at(conv->call, p->pointers);
-    const size_t at_once =
-        g8_lines_adjoin(conv, block) && !p->skips_padding ? p->most_rows / block.columns : 1;
+    const bool joins_lines = block.lines > 1 && g8_lines_adjoin(conv, block) && !p->skips_padding;
+    const size_t at_once = joins_lines ? p->most_rows / block.columns : 1;
     for (size_t first = 0; first < block.lines; first += at_once) {
         size_t count = 0;
         for (size_t line = first; line < g8_min(first + at_once, block.lines); line++) {
