@@ -33,11 +33,12 @@ typedef struct g8_complex_product {
 /* A copy between `count` pairs and split numbers, which multiplies each part by its scale. In
  * lanes, a frame's pairs fill at least one vector. */
 typedef struct g8_complex_copy {
-    float *pairs;
+    float *const *pairs; /* by frame */
     g8_split split;
     size_t count;
     float real_scale, imaginary_scale;
-    size_t frame_step; /* in lanes: the floats from one frame's pairs to the next one's */
+    const float
+        *window; /* if not NULL, `deinterleave` first multiplies each float by one of these */
 } g8_complex_copy;
 
 typedef struct g8_fourier_kernels {

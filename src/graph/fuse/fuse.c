@@ -5,7 +5,7 @@
 
 static g8_pass_fn *const PASSES[] = {
     g8_fuse_into_layers,    g8_keep_channels_last,      g8_fuse_pools,
-    g8_split_spectra,       g8_fuse_data_movement,      g8_fuse_sliced_concats,
+    g8_fuse_spectra,        g8_fuse_data_movement,      g8_fuse_sliced_concats,
     g8_fuse_normalizations, g8_fuse_elementwise_chains,
 };
 

@@ -13,8 +13,8 @@ g8_pass_fn g8_keep_channels_last;
 /* Moves a pool whose windows lie side by side into the convolution before it. */
 g8_pass_fn g8_fuse_pools;
 
-/* Lets a DFT write the real and the imaginary parts that two slices would take from it. */
-g8_pass_fn g8_split_spectra;
+/* Moves framing, a window, and the nodes that take a spectrum's two parts, into the DFT. */
+g8_pass_fn g8_fuse_spectra;
 
 /* Where shapes are fixed, turns connected slices, joins, transposes, gathers and scatters into one
  * copy, or a view, for each value that another node reads. */

@@ -301,10 +301,17 @@ static inline void apply_epilogue(const g8_epilogue *epilogue, float *rows, size
 
 static inline void accumulate_rows(const float *in, size_t in_stride, size_t rows, size_t columns,
                                    float *out, size_t out_stride) {
+    enum { NARROW = 4 };
     for (size_t row = 0; row < rows; row++, in += in_stride, out += out_stride) {
         size_t at = 0;
         for (; at + G8_LANES <= columns; at += G8_LANES)
             vf_store(out + at, vf_add(vf_load(out + at), vf_load(in + at)));
+        for (; G8_LANES > NARROW && at + NARROW <= columns; at += NARROW) {
+            float sums[NARROW]; /* a fixed count, which compilers vectorise */
+            for (size_t i = 0; i < NARROW; i++)
+                sums[i] = out[at + i] + in[at + i];
+            __builtin_memcpy(out + at, sums, sizeof sums);
+        }
         for (; at < columns; at++)
             out[at] += in[at];
     }

@@ -157,7 +157,14 @@ G8_INLINE vc vc_take(vf real, vf imaginary, const g8_complex_copy *job) {
 }
 
 G8_INLINE void deinterleave_some(const g8_complex_copy *job, size_t at, size_t count) {
-    const float *pairs = job->pairs + 2 * at;
+    const float *pairs = job->pairs[0] + 2 * at;
+    float windowed[2 * G8_LANES];
+    for (size_t i = 0; job->window && i < 2 * count; i += G8_LANES) {
+        const size_t some = g8_min(2 * count - i, G8_LANES);
+        vf_store(windowed + i, vf_mul(vf_load_some(pairs + i, some),
+                                      vf_load_some(job->window + 2 * at + i, some)));
+    }
+    pairs = job->window ? windowed : pairs;
     float real[G8_LANES] = {0}, imaginary[G8_LANES] = {0};
     for (size_t i = 0; i < count; i++) {
         real[i] = pairs[2 * i];
@@ -168,7 +175,7 @@ G8_INLINE void deinterleave_some(const g8_complex_copy *job, size_t at, size_t c
 
 G8_INLINE void interleave_some(const g8_complex_copy *job, size_t at, size_t count) {
     const vc x = vc_load(job->split, at, count);
-    float *pairs = job->pairs + 2 * at;
+    float *pairs = job->pairs[0] + 2 * at;
     float real[G8_LANES], imaginary[G8_LANES];
     vf_store(real, vf_mul(x.real, vf_set(job->real_scale)));
     vf_store(imaginary, vf_mul(x.imaginary, vf_set(job->imaginary_scale)));

@@ -50,7 +50,12 @@ static inline void deinterleave_frames(const g8_complex_copy *shared) {
         vf square[2 * SQUARE_NUMBERS];
         G8_UNROLL
         for (size_t frame = 0; frame < G8_LANES; frame++)
-            square[frame] = vf_load(job.pairs + frame * job.frame_step + 2 * first);
+            square[frame] = vf_load(job.pairs[frame] + 2 * first);
+        if (job.window) {
+            G8_UNROLL
+            for (size_t frame = 0; frame < G8_LANES; frame++)
+                square[frame] = vf_mul(square[frame], vf_load(job.window + 2 * first));
+        }
         vf_transpose(square);
         G8_UNROLL
         for (size_t i = 0; i < SQUARE_NUMBERS; i++)
@@ -72,7 +77,7 @@ static inline void interleave_frames(const g8_complex_copy *shared) {
         vf_transpose(square);
         G8_UNROLL
         for (size_t frame = 0; frame < G8_LANES; frame++)
-            vf_store(job.pairs + frame * job.frame_step + 2 * first, square[frame]);
+            vf_store(job.pairs[frame] + 2 * first, square[frame]);
     }
 }
 

@@ -57,9 +57,14 @@ static void resize_last_axis(const g8_resampling *stretch, uint32_t sampling, co
             for (size_t row = top; row < g8_min(top + G8_SWEEP_ROWS, s.outer); row++) {
                 const float *from = in + row * s.in;
                 float *to = out + row * s.out + first;
-                for (size_t i = 0; i < count; i++)
-                    blend(from + samples[i].lower, from + samples[i].upper, samples[i].share, 1,
-                          to + i);
+                if (sampling == G8_INTERPOLATE)
+                    for (size_t i = 0; i < count; i++)
+                        blend(from + samples[i].lower, from + samples[i].upper, samples[i].share, 1,
+                              to + i);
+                else
+#pragma GCC unroll 4
+                    for (size_t i = 0; i < count; i++)
+                        to[i] = from[samples[i].lower];
             }
         }
 }

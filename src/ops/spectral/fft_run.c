@@ -95,28 +95,29 @@ static void transform(const g8_fft_plan *plan, g8_fft_buffers *buffers) {
 
 /* The frames that the buffers take at once. */
 typedef struct frames {
-    const float *x;
-    float *y;
-    float *imaginary; /* if not NULL, `y` takes only the real parts of a forward transform */
-    size_t x_step, y_step;
+    float *x[G8_MOST_FFT_WIDTH], *y[G8_MOST_FFT_WIDTH];
+    const float *window; /* or NULL */
+    float *imaginary;    /* if not NULL, `y` takes only the real parts of a forward transform */
+    size_t y_step;
 } frames;
 
 static void load(const g8_fft_buffers *buffers, const frames *some, size_t count, float sign) {
     buffers->steps->deinterleave(
-        &(g8_complex_copy){(float *)some->x, buffers->now, count, 1.0f, sign, some->x_step});
+        &(g8_complex_copy){some->x, buffers->now, count, 1.0f, sign, some->window});
 }
 
 static void store(const g8_fft_buffers *buffers, const frames *some, size_t count, float scale,
                   float sign) {
     if (some->imaginary) {
         const size_t width = buffers->width;
-        buffers->kernels->transpose(buffers->now.real, width, count, width, some->y, some->y_step);
+        buffers->kernels->transpose(buffers->now.real, width, count, width, some->y[0],
+                                    some->y_step);
         buffers->kernels->transpose(buffers->now.imaginary, width, count, width, some->imaginary,
                                     some->y_step);
         return;
     }
     buffers->steps->interleave(
-        &(g8_complex_copy){some->y, buffers->now, count, scale, scale * sign, some->y_step});
+        &(g8_complex_copy){some->y, buffers->now, count, scale, scale * sign, NULL});
 }
 
 /* All bins but the first and the last, which are real. */
@@ -161,7 +162,7 @@ static void even_inverse(const g8_fft_plan *plan, g8_fft_buffers *buffers, const
     const size_t points = plan->points;
     load(buffers, some, points, -1.0f);
     for (size_t i = 0; i < buffers->width; i++) {
-        const float *x = some->x + i * some->x_step;
+        const float *x = some->x[i];
         buffers->spare.real[i] = (x[0] + x[2 * points]) * 0.5f;
         buffers->spare.imaginary[i] = (x[2 * points] - x[0]) * 0.5f;
     }
@@ -172,7 +173,7 @@ static void even_inverse(const g8_fft_plan *plan, g8_fft_buffers *buffers, const
 
 static void odd_forward(const g8_fft_plan *plan, g8_fft_buffers *buffers, const frames *some) {
     const size_t points = plan->points, width = buffers->width;
-    buffers->kernels->transpose(some->x, some->x_step, width, points, buffers->now.real, width);
+    buffers->kernels->transpose(some->x[0], points, width, points, buffers->now.real, width);
     clear(buffers, buffers->now.imaginary, points);
     transform(plan, buffers);
     clear(buffers, buffers->now.imaginary, 1);
@@ -195,7 +196,7 @@ static void odd_inverse(const g8_fft_plan *plan, g8_fft_buffers *buffers, const 
     const float scale = 1.0f / (float)points;
     for (size_t i = 0; i < points * width; i++)
         buffers->now.real[i] *= scale;
-    buffers->kernels->transpose(buffers->now.real, width, points, width, some->y, some->y_step);
+    buffers->kernels->transpose(buffers->now.real, width, points, width, some->y[0], some->y_step);
 }
 
 static frames_fn *choose(const g8_fft_plan *plan, bool inverse) {
@@ -204,6 +205,27 @@ static frames_fn *choose(const g8_fft_plan *plan, bool inverse) {
     if (plan->length % 2)
         return inverse ? odd_inverse : odd_forward;
     return inverse ? even_inverse : even_forward;
+}
+
+static void find_frames(const g8_dft_params *dft, const g8_call *call, size_t first, size_t count,
+                        frames *some) {
+    size_t signal = 0, frame = first;
+    if (first >= dft->signal_frames) {
+        signal = first / dft->signal_frames;
+        frame = first % dft->signal_frames;
+    }
+    for (size_t i = 0; i < count; i++) {
+        some->x[i] =
+            (float *)call->inputs[0] + signal * dft->signal_floats + frame * dft->input_floats;
+        some->y[i] = (float *)call->outputs[0] + (first + i) * dft->output_floats;
+        if (++frame == dft->signal_frames) {
+            frame = 0;
+            signal++;
+        }
+    }
+    some->window = dft->windowed ? call->inputs[G8_DFT_WINDOW] : NULL;
+    some->imaginary = dft->splits ? (float *)call->outputs[1] + first * dft->output_floats : NULL;
+    some->y_step = dft->output_floats;
 }
 
 bool g8_run_dft(const void *params, const g8_call *call) {
@@ -217,12 +239,9 @@ bool g8_run_dft(const void *params, const g8_call *call) {
         width = end - first >= dft->width && 2 * (end - next) > dft->width ? dft->width : 1;
         const size_t frame = g8_min(next, end - width);
         g8_fft_buffers buffers = g8_fft_buffers_in(plan, call->kernels, width, call->scratch);
-        run_frames(
-            plan, &buffers,
-            &(frames){(const float *)call->inputs[0] + frame * dft->input_floats,
-                      (float *)call->outputs[0] + frame * dft->output_floats,
-                      dft->splits ? (float *)call->outputs[1] + frame * dft->output_floats : NULL,
-                      dft->input_floats, dft->output_floats});
+        frames some;
+        find_frames(dft, call, frame, width, &some);
+        run_frames(plan, &buffers, &some);
     }
     return true;
 }

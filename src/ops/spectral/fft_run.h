@@ -12,7 +12,7 @@
 
 #include "ops/run.h"
 
-enum { G8_MOST_FFT_PASSES = 20 };
+enum { G8_MOST_FFT_PASSES = 20, G8_MOST_FFT_WIDTH = 16 };
 
 /* See g8_butterflies. */
 typedef struct g8_fft_pass {
@@ -56,12 +56,17 @@ g8_fft_buffers g8_fft_buffers_in(const g8_fft_plan *plan, const g8_kernels *kern
 /* The core alone: transforms the `rows * columns` numbers of `buffers->now`. */
 void g8_fft_core(const g8_fft_plan *plan, g8_fft_buffers *buffers);
 
+enum { G8_DFT_LENGTH = 1, G8_DFT_STEP, G8_DFT_WINDOW };
+
 typedef struct g8_dft_params {
     uint32_t frames, task_frames;
     uint32_t inverse;
     uint32_t input_floats, output_floats; /* of a frame */
-    uint32_t width;                       /* that the scratch has room for: see g8_fft_buffers */
-    uint32_t splits; /* the real parts go to output 0, and the imaginary ones to output 1 */
+    /* Frames lie `input_floats` apart in runs of `signal_frames`, and those `signal_floats`. */
+    uint32_t signal_frames, signal_floats;
+    uint32_t windowed; /* by input G8_DFT_WINDOW */
+    uint32_t width;    /* that the scratch has room for: see g8_fft_buffers */
+    uint32_t splits;   /* the real parts go to output 0, and the imaginary ones to output 1 */
 } g8_dft_params;
 
 g8_run_fn g8_run_dft;

@@ -36,19 +36,28 @@ static int64_t number_of(const g8_axis_query *query, size_t index) {
     return g8_integer_at(query->node->inputs[index], 0);
 }
 
+/* Gives `y` the shape of the frames of input 0. */
+static g8_status shape_frames(g8_prepare *prepare, size_t axis, size_t size, size_t step,
+                              g8_tensor *y) {
+    const g8_tensor *x = prepare->inputs[0];
+    if (x->shape[axis] < size)
+        return g8_reject(prepare, "a frame takes %zu samples, but axis %zu of shape %s has fewer",
+                         size, axis, g8_shape_text(x).text);
+    *y = *x;
+    y->data = NULL;
+    y->shape[axis] = (x->shape[axis] - size) / step + 1;
+    G8_TRY(g8_append_axis(prepare, y, (int64_t)size));
+    return g8_check_tensor(y, prepare->error);
+}
+
 static g8_status prepare_frames(g8_prepare *prepare) {
     const g8_tensor *x = prepare->inputs[0];
     size_t axis, size, step;
     G8_TRY(g8_axis_attribute(prepare, -1, x->rank, &axis));
     G8_TRY(read_positive(prepare, 1, "size", G8_MAX_ELEMENTS, &size));
     G8_TRY(read_positive(prepare, 2, "step", G8_MAX_ELEMENTS, &step));
-    if (x->shape[axis] < size)
-        return g8_reject(prepare, "a frame takes %zu samples, but axis %zu of shape %s has fewer",
-                         size, axis, g8_shape_text(x).text);
     g8_tensor *y = g8_output_like(prepare, x);
-    y->shape[axis] = (x->shape[axis] - size) / step + 1;
-    G8_TRY(g8_append_axis(prepare, y, (int64_t)size));
-    G8_TRY(g8_check_tensor(y, prepare->error));
+    G8_TRY(shape_frames(prepare, axis, size, step, y));
 
     g8_copy copy = {.block.rank = (uint32_t)y->rank};
     for (size_t i = 0; i < y->rank; i++) {
@@ -140,39 +149,58 @@ static size_t frames_at_once(const g8_kernels *kernels, const g8_fft_plan *plan,
     return suits ? lanes : 1;
 }
 
+/* Where the frames of a DFT lie in its input, and the shape that they make. */
+static g8_status find_frames(g8_prepare *prepare, const g8_tensor *frame, g8_dft_params *params,
+                             g8_tensor *frames) {
+    const g8_tensor *x = prepare->inputs[0];
+    if (!g8_input(prepare, G8_DFT_STEP)) {
+        *frames = *x;
+        params->input_floats = (uint32_t)g8_elements(frame);
+        params->signal_frames = UINT32_MAX;
+        return ends_in(x, frame)
+                   ? G8_OK
+                   : g8_reject(prepare, "the input has shape %s, but it must end in %s",
+                               g8_shape_text(x).text, g8_shape_text(frame).text);
+    }
+    size_t axis, step;
+    G8_TRY(g8_axis_attribute(prepare, -1, x->rank, &axis));
+    G8_TRY(read_positive(prepare, G8_DFT_STEP, "step", G8_MAX_ELEMENTS, &step));
+    G8_TRY(shape_frames(prepare, axis, frame->shape[0], step, frames));
+    params->input_floats = (uint32_t)step;
+    params->signal_frames = (uint32_t)frames->shape[axis];
+    params->signal_floats = (uint32_t)x->shape[axis];
+    params->windowed = g8_input(prepare, G8_DFT_WINDOW) != NULL;
+    return G8_OK;
+}
+
 static g8_status prepare_dft(g8_prepare *prepare) {
     enum { WORK_OF_A_POINT = 200 }; /* in multiply-adds of an int8 product that take as long */
     const g8_fft_plan *plan = prepare->weights;
-    const g8_tensor *x = prepare->inputs[0];
-    const bool inverse = g8_int_attribute(prepare->attributes, "inverse", 0) != 0;
-    const g8_tensor in = frame_shape(plan, inverse), out = frame_shape(plan, !inverse);
-    G8_TRY(g8_expect_dtype(prepare, 0, G8_FLOAT32, "input"));
-    if (!ends_in(x, &in))
-        return g8_reject(prepare, "the input has shape %s, but it must end in %s",
-                         g8_shape_text(x).text, g8_shape_text(&in).text);
-    g8_tensor *y = leading_axes(prepare, in.rank);
-    const size_t frames = g8_elements(y);
-    for (size_t axis = 0; axis < out.rank; axis++)
-        G8_TRY(g8_append_axis(prepare, y, (int64_t)out.shape[axis]));
-    const bool splits = prepare->op == &g8_split_dft_op;
-    if (splits) {
-        y->shape[y->rank - 1] = 1;
-        prepare->outputs[1] = *y;
-    }
     g8_dft_params *params = g8_params(prepare, sizeof *params);
     if (!params)
         return G8_ERROR_MEMORY;
+    params->inverse = g8_int_attribute(prepare->attributes, "inverse", 0) != 0;
+    params->splits = prepare->output_count == 2;
+    const g8_tensor in = frame_shape(plan, params->inverse);
+    g8_tensor out = frame_shape(plan, !params->inverse), framed;
+    if (params->splits)
+        out.shape[1] = 1;
+    G8_TRY(g8_expect_dtype(prepare, 0, G8_FLOAT32, "input"));
+    G8_TRY(find_frames(prepare, &in, params, &framed));
+    g8_tensor *y = g8_output_like(prepare, &framed);
+    y->rank -= in.rank;
+    const size_t frames = g8_elements(y);
+    for (size_t axis = 0; axis < out.rank; axis++)
+        G8_TRY(g8_append_axis(prepare, y, (int64_t)out.shape[axis]));
+    if (params->splits)
+        prepare->outputs[1] = *y;
     const size_t work = g8_mul(frames, (size_t)plan->rows * plan->columns * WORK_OF_A_POINT);
     prepare->tasks = g8_worthwhile_tasks(prepare, frames, work);
-    const size_t width = frames_at_once(prepare->kernels, plan, frames);
-    prepare->scratch = g8_fft_scratch(plan, width);
-    *params = (g8_dft_params){(uint32_t)frames,
-                              (uint32_t)g8_divide_up(frames, prepare->tasks),
-                              inverse,
-                              (uint32_t)g8_elements(&in),
-                              (uint32_t)g8_elements(&out) / (splits ? 2 : 1),
-                              (uint32_t)width,
-                              splits};
+    params->frames = (uint32_t)frames;
+    params->task_frames = (uint32_t)g8_divide_up(frames, prepare->tasks);
+    params->output_floats = (uint32_t)g8_elements(&out);
+    params->width = (uint32_t)frames_at_once(prepare->kernels, plan, frames);
+    prepare->scratch = g8_fft_scratch(plan, params->width);
     return G8_OK;
 }
 
@@ -221,12 +249,13 @@ static g8_axis_use filterbank_axes(const g8_axis_query *query) {
     return g8_kept_if(query, !query->input && query->axis + 1 < query->x->rank);
 }
 
-#define DFT_OF(output_count)                                                                       \
-    .name = "DFT", .inputs = 2, .outputs = (output_count), .value_inputs = G8_BIT(1),              \
+#define DFT                                                                                        \
+    .name = "DFT", .inputs = 2, .outputs = 1,                                                      \
     .attributes = "inverse kind onesided partner reason replaced", .pack = pack_dft,               \
     .prepare = prepare_dft, .runner = G8_RUNNER(g8_run_dft, g8_dft_params, "ops/spectral/fft_run")
 
-const g8_op g8_split_dft_op = {DFT_OF(2)};
+const g8_op g8_fused_dft_op = {DFT, .optional_inputs = 2, .optional_outputs = 1,
+                               .value_inputs = G8_BIT(G8_DFT_LENGTH) | G8_BIT(G8_DFT_STEP)};
 
 static const g8_op OPS[] = {
     {.name = "Frames",
@@ -245,7 +274,7 @@ static const g8_op OPS[] = {
      .axes = overlap_add_axes,
      .runner =
          G8_RUNNER(g8_run_overlap_add, g8_overlap_add_params, "ops/spectral/overlap_add_run")},
-    {DFT_OF(1), .axes = dft_axes},
+    {DFT, .value_inputs = G8_BIT(G8_DFT_LENGTH), .axes = dft_axes},
     {.name = "Filterbank",
      .inputs = 2,
      .outputs = 1,

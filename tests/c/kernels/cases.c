@@ -489,11 +489,13 @@ static void check_complex_product(trial *t) {
 
 static void check_complex_copy(trial *t) {
     g8_complex_copy job = {.count = t->outputs, .real_scale = 0.3f, .imaginary_scale = -1.0f};
-    job.pairs = guarded_floats(t, 2 * job.count, 2.0f);
+    float *pairs = guarded_floats(t, 2 * job.count, 2.0f);
+    job.pairs = &pairs;
+    job.window = t->rows % 2 ? guarded_floats(t, 2 * job.count, 1.0f) : NULL;
     job.split = split_numbers(t, job.count);
     while (timing(t))
         (t->variant ? t->kernels->fourier.interleave : t->kernels->fourier.deinterleave)(&job);
-    hand_in_floats(t, job.pairs, 2 * job.count);
+    hand_in_floats(t, pairs, 2 * job.count);
     hand_in_split(t, job.split, job.count);
 }
 

@@ -70,6 +70,36 @@ def test_slices_take_the_parts_of_a_spectrum(kind, order):
             assert_same_bits(found, dft(kind, x, length)[..., part : part + 1])
 
 
+@pytest.mark.parametrize("sizes", [None, [1, 1], [2, 0]])
+def test_a_split_takes_the_parts_of_a_spectrum(sizes):
+    example, x = ExampleGraph(free=True), frames_for("rfft", 64, 20)
+    pairs = example.node("DFT", example.input(x), 64, onesided=1)
+    parts = example.run(*example.node("Split", pairs, sizes, axis=-1, outputs=2))
+    assert [part.shape[-1] for part in parts] == (sizes or [1, 1])
+    assert_same_bits(np.concatenate(parts, -1), dft("rfft", x, 64))
+
+
+@pytest.mark.parametrize("windowed", [False, True])
+@pytest.mark.parametrize(("size", "step"), [(2, 1), (14, 20), (45, 9), (64, 16), (400, 160)])
+def test_an_stft_has_the_bits_of_its_three_steps(size, step, windowed):
+    window = floats(size) if windowed else np.ones(size, "f")
+    for batch, count in [(1, 1), (7, 3), (2, 19)]:
+        example, x = ExampleGraph(free=True), floats(batch, size + count * step - 1)
+        frames = example.node("Frames", example.input(x), size, step)
+        frames = example.node("Mul", frames, window) if windowed else frames
+        (found,) = example.run(example.node("DFT", frames, size, onesided=1))
+        expected = sliding_window_view(x, size, -1)[:, ::step] * window
+        assert_same_bits(found, dft("rfft", expected, size))
+
+
+def test_an_stft_refuses_a_signal_that_is_shorter_than_a_frame():
+    example = ExampleGraph(free=True)
+    frames = example.node("Frames", example.input(floats(1, 64)), 64, 16)
+    model = gate8.Model(example.build(example.node("DFT", frames, 64, onesided=1)))
+    with pytest.raises(gate8.Error, match="a frame takes 64 samples"):
+        model(floats(1, 63))
+
+
 def test_a_subnormal_sample_counts_as_zero():
     for count in (1, 20):
         x = frames_for("rfft", 64, count) * np.float32(1e-40)
