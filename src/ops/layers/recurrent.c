@@ -215,7 +215,8 @@ static g8_status plan_scratch(g8_prepare *prepare, g8_recurrent_params *params) 
     const g8_recurrent_weights *layer = prepare->weights;
     const size_t sums = layer->products[0][0].padded;
     /* The sums of a narrow layer stay in the first-level cache; a wide one shares its weights. */
-    const size_t most_rows = g8_cap_rows(prepare->kernels, sums <= 128 ? 32 : 64);
+    const size_t most_rows =
+        g8_cap_rows(prepare->kernels, sums <= 128 && params->batch > 1 ? 32 : 64);
     const bool columns = prepare->kernels->multiply_columns && !params->length_bits &&
                          is_thin(prepare, params, MOST_COLUMN_WIDTH, 0);
     params->by_sequence = prepare->kernels->run_sequence && params->steps > 1 &&

@@ -173,16 +173,34 @@ static void advance_alone(const slice *s, const float *input_sums, size_t first,
     s->call->kernels->run_sequence(&job);
 }
 
+/* Points the slice's `rows` at the inputs of as many steps from `*end` on as one product takes, and
+ * moves `*end` past them. Returns how many rows that is. */
+static size_t point_at_inputs(const slice *s, size_t running, size_t *end) {
+    const size_t depth = s->layer->products[s->direction][INPUT_PRODUCT].inputs;
+    const float *x = s->call->inputs[G8_RECURRENT_X];
+    size_t rows = 0;
+    if (running == 1) {
+        const size_t row_step = s->params->step_rows * depth, first = row_of(s, 0, *end) * depth;
+        const bool backward = s->direction >= s->params->reversed;
+        const size_t count = g8_min(s->sequences[0].length - *end, s->params->chunk_rows);
+        for (; rows < count; rows++)
+            s->rows[rows] = x + (backward ? first - rows * row_step : first + rows * row_step);
+        *end += count;
+        return count;
+    }
+    for (; running && rows + running <= s->params->chunk_rows;
+         running = running_at(s, ++*end, running))
+        for (size_t i = 0; i < running; i++)
+            s->rows[rows++] = x + row_of(s, i, *end) * depth;
+    return rows;
+}
+
 static void run_steps(const slice *s) {
     const g8_product *input = &s->layer->products[s->direction][INPUT_PRODUCT];
-    const float *x = s->call->inputs[G8_RECURRENT_X];
     size_t step = 0, running = running_at(s, 0, s->count);
     while (running) {
-        size_t end = step, rows = 0;
-        for (size_t ahead = running; ahead && rows + ahead <= s->params->chunk_rows;
-             ahead = running_at(s, ++end, ahead))
-            for (size_t i = 0; i < ahead; i++)
-                s->rows[rows++] = x + row_of(s, i, end) * input->inputs;
+        size_t end = step;
+        const size_t rows = point_at_inputs(s, running, &end);
         float *sums = g8_scratch_at(s->call, s->params->input_sums);
         multiply(s, INPUT_PRODUCT, rows, sums, false);
         if (running == 1 && s->params->by_sequence && !s->call->observer) {

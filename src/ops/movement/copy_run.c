@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "ops/movement/every_other.h"
+
 /* Short rows cost less here than through a call. The last piece overlaps the one before it. */
 G8_INLINE void copy_bytes(char *to, const char *from, size_t bytes) {
     const size_t piece = 16;
@@ -16,20 +18,6 @@ G8_INLINE void copy_bytes(char *to, const char *from, size_t bytes) {
     memcpy(to + bytes - piece, from + bytes - piece, piece);
 }
 
-/* Every other 32-bit word, such as one part of complex numbers. */
-static void copy_every_other(char *to, const char *from, size_t count) {
-    typedef uint32_t words __attribute__((vector_size(16), aligned(4), may_alias));
-    size_t at = 0;
-#pragma GCC unroll 2
-    for (; at + 4 < count; at += 4) { /* the word after the last may not be there */
-        const words low = *(const words *)(from + 8 * at),
-                    high = *(const words *)(from + 8 * at + 16);
-        *(words *)(to + 4 * at) = (words){low[0], low[2], high[0], high[2]};
-    }
-    for (; at < count; at++)
-        memcpy(to + 4 * at, from + 8 * at, 4);
-}
-
 G8_INLINE void copy_plane(g8_copy_axis inner, g8_copy_axis outer, ptrdiff_t size, const char *from,
                           char *to) {
     for (ptrdiff_t row = 0; row < (ptrdiff_t)outer.count; row++) {
@@ -38,7 +26,7 @@ G8_INLINE void copy_plane(g8_copy_axis inner, g8_copy_axis outer, ptrdiff_t size
         if (inner.from == 1 && inner.to == 1)
             copy_bytes(target, source, inner.count * (size_t)size);
         else if (inner.from == 2 && inner.to == 1 && size == sizeof(uint32_t) && inner.count > 16)
-            copy_every_other(target, source, inner.count);
+            g8_copy_every_other(target, source, inner.count);
         else
 #pragma GCC unroll 4
             for (ptrdiff_t i = 0; i < (ptrdiff_t)inner.count; i++)

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "ops/movement/every_other.h"
+
 /* Not by memcpy, whose string instructions are slow at some alignments on AMD's cores. */
 static void copy_runs(const g8_kernels *kernels, const float *in, size_t in_stride, size_t runs,
                       size_t length, float *out, size_t out_stride) {
@@ -24,6 +26,9 @@ void g8_copy_matrix(const g8_kernels *kernels, const float *in, g8_strides from,
         kernels->transpose(in, from.row, rows, columns, out, to.column);
     else if (rows > 1 && columns > 1 && from.row == 1 && to.column == 1)
         kernels->transpose(in, from.column, columns, rows, out, to.row);
+    else if (from.row == 2 && to.row == 1)
+        for (size_t column = 0; column < columns; column++, in += from.column, out += to.column)
+            g8_copy_every_other((char *)out, (const char *)in, rows);
     else if (rows > columns)
         for (size_t column = 0; column < columns; column++, in += from.column, out += to.column)
             for (size_t row = 0; row < rows; row++)
