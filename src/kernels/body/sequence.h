@@ -154,20 +154,20 @@ G8_INLINE void multiply_state(const sequence *s, size_t quads, state_scales scal
     }
 }
 
-G8_INLINE vf within_width(const sequence *s, size_t v, vf x) {
-    return vf_from_bits(vi_and(vf_bits(x), s->lanes[v]));
+/* Past the width, the first two gates read the next gate's sums, which do no harm. The others read
+ * zeros, so the state stays 0 there. */
+G8_INLINE vf input_sum(const sequence *s, const float *input_sums, size_t width, size_t gate,
+                       size_t v) {
+    const vf given = vf_load(input_sums + gate * width + v * G8_LANES);
+    return gate < 2 ? given : vf_from_bits(vi_and(vf_bits(given), s->lanes[v]));
 }
 
-/* Adds the input's sums to one gate's, and applies its function. Past the width, the first two
- * gates read the next gate's sums, which do no harm. The others read zeros, so the state stays 0.
- */
+/* Adds the input's sums to one gate's, and applies its function. */
 G8_INLINE void open_gate(const sequence *s, const float *input_sums, size_t width, state_part part,
                          size_t gate, vf *sums) {
     G8_UNROLL
-    for (size_t i = 0; i < part.count; i++) {
-        const vf given = vf_load(input_sums + gate * width + (part.first + i) * G8_LANES);
-        sums[i] = vf_add(gate < 2 ? given : within_width(s, part.first + i, given), sums[i]);
-    }
+    for (size_t i = 0; i < part.count; i++)
+        sums[i] = vf_add(input_sum(s, input_sums, width, gate, part.first + i), sums[i]);
     vf_fast_gates(sums, part.count, gate == 2 ? 0 : part.count);
 }
 
@@ -183,77 +183,116 @@ G8_INLINE void set_hidden(const g8_sequence_job *job, sequence *s, size_t v, vf 
     range->unusual = vi_or(range->unusual, vf_bits(vf_sub(x, flushed)));
 }
 
-G8_INLINE void advance_lstm(const g8_sequence_job *job, sequence *s, const float *input_sums,
-                            state_part part, vf *sums, state_range *range) {
+/* A step is two halves, each about one gate long. What the first leaves for the second, by vector:
+ * an LSTM's cell and output gate, or a GRU's candidate sum and update gate. */
+typedef struct half_step {
+    vf sums[STATE_VECTORS], gates[STATE_VECTORS];
+} half_step;
+
+G8_INLINE void begin_lstm(const g8_sequence_job *job, sequence *s, const float *input_sums,
+                          state_part part, vf *sums, half_step *half) {
     const size_t n = part.count, width = job->matrix.inputs;
     vf *input = sums, *forget = sums + n, *candidate = sums + 2 * n, *output = sums + 3 * n;
     open_gate(s, input_sums, width, part, 0, input);
     open_gate(s, input_sums, width, part, 2, candidate);
     open_gate(s, input_sums, width, part, 1, forget);
-    vf cell[MOST_TOGETHER];
     G8_UNROLL
-    for (size_t i = 0; i < n; i++) {
+    for (size_t i = 0, v = part.first; i < n; i++, v++) {
         /* A cell that flushing would change gives a hidden state that is flushed. */
-        cell[i] =
-            vf_add(vf_mul(forget[i], s->cell[part.first + i]), vf_mul(input[i], candidate[i]));
-        s->cell[part.first + i] = vf_flush(cell[i]);
+        half->sums[v] = vf_add(vf_mul(forget[i], s->cell[v]), vf_mul(input[i], candidate[i]));
+        s->cell[v] = vf_flush(half->sums[v]);
     }
     open_gate(s, input_sums, width, part, 3, output);
-    vf_fast_gates(cell, n, 0);
     G8_UNROLL
     for (size_t i = 0; i < n; i++)
-        set_hidden(job, s, part.first + i, vf_mul(output[i], cell[i]), range);
+        half->gates[part.first + i] = output[i];
 }
 
-G8_INLINE void advance_gru(const g8_sequence_job *job, sequence *s, const float *input_sums,
-                           state_part part, vf *sums, state_range *range) {
+G8_INLINE void begin_gru(const g8_sequence_job *job, const sequence *s, const float *input_sums,
+                         state_part part, vf *sums, half_step *half) {
     const size_t n = part.count, width = job->matrix.inputs;
     vf *reset = sums, *update = sums + n, *candidate = sums + 2 * n;
     open_gate(s, input_sums, width, part, 0, reset);
     open_gate(s, input_sums, width, part, 1, update);
     G8_UNROLL
-    for (size_t i = 0; i < n; i++)
-        candidate[i] = vf_mul(reset[i], candidate[i]);
-    open_gate(s, input_sums, width, part, 2, candidate);
-    G8_UNROLL
-    for (size_t i = 0; i < n; i++) {
-        const vf mixed = vf_add(vf_mul(vf_sub(vf_set(1.0f), update[i]), candidate[i]),
-                                vf_mul(update[i], s->hidden[part.first + i]));
-        set_hidden(job, s, part.first + i, mixed, range);
+    for (size_t i = 0, v = part.first; i < n; i++, v++) {
+        half->sums[v] =
+            vf_add(input_sum(s, input_sums, width, 2, v), vf_mul(reset[i], candidate[i]));
+        half->gates[v] = update[i];
     }
 }
 
-G8_INLINE void advance_part(const g8_sequence_job *job, sequence *s, const float *input_sums,
-                            state_scales scales, size_t first, size_t count, state_range *range) {
+G8_INLINE void begin_part(const g8_sequence_job *job, sequence *s, const float *input_sums,
+                          state_scales scales, size_t first, size_t count, half_step *half) {
     const size_t quads = quads_in(job->matrix.inputs);
     vf sums[4 * MOST_TOGETHER];
     if (job->cell) {
         multiply_state(s, quads, scales, (state_part){first, count, 4}, sums);
-        advance_lstm(job, s, input_sums, (state_part){first, count, 4}, sums, range);
+        begin_lstm(job, s, input_sums, (state_part){first, count, 4}, sums, half);
     } else {
         multiply_state(s, quads, scales, (state_part){first, count, 3}, sums);
-        advance_gru(job, s, input_sums, (state_part){first, count, 3}, sums, range);
+        begin_gru(job, s, input_sums, (state_part){first, count, 3}, sums, half);
     }
+}
+
+G8_INLINE void finish_part(const g8_sequence_job *job, sequence *s, const half_step *half,
+                           size_t first, size_t count, state_range *range) {
+    vf tanhs[MOST_TOGETHER];
+    G8_UNROLL
+    for (size_t i = 0; i < count; i++)
+        tanhs[i] = half->sums[first + i];
+    vf_fast_gates(tanhs, count, 0);
+    G8_UNROLL
+    for (size_t i = 0, v = first; i < count; i++, v++) {
+        const vf gate = half->gates[v];
+        const vf hidden = job->cell ? vf_mul(gate, tanhs[i])
+                                    : vf_add(vf_mul(vf_sub(vf_set(1.0f), gate), tanhs[i]),
+                                             vf_mul(gate, s->hidden[v]));
+        set_hidden(job, s, v, hidden, range);
+    }
+}
+
+G8_INLINE state_range advance_whole(const g8_sequence_job *job, sequence *s,
+                                    const float *input_sums, state_scales scales, size_t count) {
+    state_range range = {no_extremes(), vi_set(0)};
+    half_step half;
+    begin_part(job, s, input_sums, scales, 0, count, &half);
+    finish_part(job, s, &half, 0, count, &range);
+    return range;
+}
+
+/* Three vectors, or two so that none is left alone. */
+G8_INLINE size_t next_part(size_t left) {
+    return left == 2 || left == 4 ? 2 : 3;
+}
+
+/* A state that takes several parts goes through each half as a whole, so that they overlap. */
+G8_INLINE state_range advance_in_parts(const g8_sequence_job *job, sequence *s,
+                                       const float *input_sums, state_scales scales) {
+    state_range range = {no_extremes(), vi_set(0)};
+    half_step half;
+    for (size_t first = 0; first < s->vectors; first += next_part(s->vectors - first))
+        if (next_part(s->vectors - first) == 2)
+            begin_part(job, s, input_sums, scales, first, 2, &half);
+        else
+            begin_part(job, s, input_sums, scales, first, 3, &half);
+    for (size_t first = 0; first < s->vectors; first += next_part(s->vectors - first))
+        if (next_part(s->vectors - first) == 2)
+            finish_part(job, s, &half, first, 2, &range);
+        else
+            finish_part(job, s, &half, first, 3, &range);
+    return range;
 }
 
 G8_INLINE state_range advance_state(const g8_sequence_job *job, sequence *s,
                                     const float *input_sums, state_scales scales) {
-    state_range range = {no_extremes(), vi_set(0)};
-    size_t first = 0;
-    do {
-        const size_t left = s->vectors - first;
-        if (LEAST_TOGETHER == 1 && left == 1) {
-            advance_part(job, s, input_sums, scales, first, 1, &range);
-            first += 1;
-        } else if (left == 2 || left == 4) { /* so that none is left alone */
-            advance_part(job, s, input_sums, scales, first, 2, &range);
-            first += 2;
-        } else {
-            advance_part(job, s, input_sums, scales, first, 3, &range);
-            first += 3;
-        }
-    } while (STATE_VECTORS > MOST_TOGETHER && first < s->vectors);
-    return range;
+    if (LEAST_TOGETHER == 1 && s->vectors == 1)
+        return advance_whole(job, s, input_sums, scales, 1);
+    if (G8_LANES > 4 && s->vectors == 2)
+        return advance_whole(job, s, input_sums, scales, 2);
+    if (G8_LANES > 4 && (STATE_VECTORS == 3 || s->vectors == 3))
+        return advance_whole(job, s, input_sums, scales, 3);
+    return advance_in_parts(job, s, input_sums, scales);
 }
 
 /* Copies each line as it lies in the panels, and then moves its gates apart, the last one first. */
@@ -297,12 +336,10 @@ G8_INLINE void start_sequence(const g8_sequence_job *job, sequence *s) {
     lay_out_gates(&job->matrix, s);
 }
 
+/* In one loop, since compilers turn a plain copy into a call, which takes every register. */
 G8_INLINE void store_state(const vf *state, size_t width, float *to) {
-    size_t v = 0;
-    for (; (v + 1) * G8_LANES <= width; v++)
-        vf_store(to + v * G8_LANES, state[v]);
-    if (v * G8_LANES < width)
-        vf_store_part(to + v * G8_LANES, state[v], width - v * G8_LANES);
+    for (size_t at = 0; at < width; at += G8_LANES)
+        vf_store_some(to + at, state[at / G8_LANES], g8_min(width - at, G8_LANES));
 }
 
 static inline void run_sequence(const g8_sequence_job *shared) {
@@ -313,16 +350,18 @@ static inline void run_sequence(const g8_sequence_job *shared) {
     const size_t spare = s.vectors * G8_LANES - width; /* what a step reads past its sums */
     const vf static_inverse =
         vf_set(job.quantizer.scale == 0.0f ? 0.0f : 1.0f / job.quantizer.scale);
-    float padded[4 * G8_SEQUENCE_WIDTH + LEAST_TOGETHER * G8_LANES];
-    state_range range = {no_extremes(), vi_set(1)};
-    for (size_t step = 0; step < job.steps; step++) {
-        const float *input_sums = job.input_sums + step * outputs;
-        if ((job.steps - step - 1) * outputs < spare) {
-            memset(padded + outputs, 0, spare * sizeof(float));
-            input_sums = memcpy(padded, input_sums, outputs * sizeof(float));
-        }
-        range =
-            advance_state(&job, &s, input_sums, quantize_state(&job, &s, range, static_inverse));
+    /* The last steps take their sums from a copy that has room for that. */
+    const size_t in_place = job.steps - g8_min(job.steps, g8_divide_up(spare, outputs));
+    float padded[4 * G8_SEQUENCE_WIDTH + 2 * LEAST_TOGETHER * G8_LANES];
+    const size_t copied = (job.steps - in_place) * outputs;
+    memcpy(padded, job.input_sums + in_place * outputs, copied * sizeof(float));
+    memset(padded + copied, 0, spare * sizeof(float));
+    state_range range = {no_extremes(), vi_set(1)}; /* so that the first step settles the state */
+    const float *input_sums = job.input_sums;
+    for (size_t step = 0; step < job.steps; step++, input_sums += outputs) {
+        input_sums = step == in_place ? padded : input_sums;
+        const state_scales scales = quantize_state(&job, &s, range, static_inverse);
+        range = advance_state(&job, &s, input_sums, scales);
         if (job.y)
             store_state(s.hidden, width, job.y + (ptrdiff_t)step * job.y_step);
     }

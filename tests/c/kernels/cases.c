@@ -2,6 +2,7 @@
  * packing, quantizing and multiplying are compared by what they give together. */
 #include <string.h>
 
+#include "base/exact.h"
 #include "harness.h"
 
 enum { DYNAMIC, STATIC, EXTREME, WIDE_DYNAMIC, WIDE_STATIC };
@@ -393,11 +394,13 @@ static void check_run_sequence(trial *t) {
                            .steps = steps,
                            .y_step = backward ? -(ptrdiff_t)width : (ptrdiff_t)width};
     job.matrix.scale = by_output(t, 0.01f);
-    job.matrix.bias = by_output(t, 1.0f);
+    /* Now and then the state hovers about the size below which it is flushed. */
+    const float level = random_bits(t) % 3 ? 1.0f : 4 * G8_TINY;
+    job.matrix.bias = by_output(t, level);
     job.balance = random_bits(t) % 2 ? guarded_floats(t, width, 2.0f) : NULL;
-    job.input_sums = guarded_floats(t, steps * t->outputs, 3.0f);
-    job.hidden = sanitized_floats(t, width, 1.0f);
-    job.cell = has_cell ? sanitized_floats(t, width, 4.0f) : NULL;
+    job.input_sums = guarded_floats(t, steps * t->outputs, 3 * level);
+    job.hidden = sanitized_floats(t, width, level);
+    job.cell = has_cell ? sanitized_floats(t, width, 4 * level) : NULL;
     float *y = guarded_block(t, steps * width * sizeof *y);
     job.y = backward ? y + (steps - 1) * width : y;
     if (!t->kernels->run_sequence)
@@ -499,6 +502,38 @@ static void check_complex_copy(trial *t) {
     hand_in_split(t, job.split, job.count);
 }
 
+/* The steps in a row, on 16 frames. A set without them takes a frame at a time. */
+static void check_fourier_lanes(trial *t) {
+    enum { FRAMES = 16 };
+    const g8_kernels *kernels = t->kernels;
+    const bool in_lanes = kernels->fourier_lanes.multiply != NULL;
+    const g8_fourier_kernels *steps = in_lanes ? &kernels->fourier_lanes : &kernels->fourier;
+    const size_t width = in_lanes ? kernels->lanes : 1;
+    const size_t rows = 1 + t->rows % 4, columns = 8 + t->outputs % 23, count = rows * columns;
+    float *all = guarded_floats(t, 2 * count * FRAMES, 2.0f), *frames[FRAMES];
+    const float *factors = guarded_floats(t, 2 * count, 1.0f);
+    const float *window = t->variant ? guarded_floats(t, 2 * count, 1.0f) : NULL;
+    g8_split a, b;
+    float **arrays[] = {&a.real, &a.imaginary, &b.real, &b.imaginary};
+    for (size_t i = 0; i < G8_COUNT(arrays); i++)
+        *arrays[i] = guarded_block(t, count * width * sizeof(float));
+    for (size_t i = 0; i < FRAMES; i++)
+        frames[i] = all + 2 * count * i;
+    while (timing(t))
+        for (size_t first = 0; first < FRAMES; first += width) {
+            steps->deinterleave(&(g8_complex_copy){frames + first, a, count, 1.0f, -1.0f, window});
+            steps->multiply(&(g8_complex_product){a, b, factors, count, rows});
+            if (!in_lanes) {
+                kernels->transpose(b.real, columns, rows, columns, a.real, rows);
+                kernels->transpose(b.imaginary, columns, rows, columns, a.imaginary, rows);
+            }
+            const g8_split turned = in_lanes ? b : a, last = in_lanes ? a : b;
+            steps->untangle(&(g8_complex_product){turned, last, factors, count, 1});
+            steps->interleave(&(g8_complex_copy){frames + first, last, count, 0.3f, -0.3f, NULL});
+        }
+    hand_in_floats(t, all, 2 * count * FRAMES);
+}
+
 const kernel_case CASES[] = {
     {"quantize", check_quantize, DYNAMIC, WIDE_STATIC},
     {"multiply", check_multiply, DYNAMIC, WIDE_STATIC},
@@ -516,6 +551,7 @@ const kernel_case CASES[] = {
     {"butterflies", check_butterflies, 2, 5},
     {"complex_product", check_complex_product, 0, 1},
     {"complex_copy", check_complex_copy, 0, 1},
+    {"fourier_lanes", check_fourier_lanes, 0, 1},
     {"run_sequence", check_run_sequence, DYNAMIC, EXTREME},
     {"fast_gates", check_fast_gates, 0, 5},
     {"precise_gates", check_precise_gates, 0, 5},
