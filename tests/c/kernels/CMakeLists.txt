@@ -1,5 +1,5 @@
 # check_kernels needs no cmocka, so that it also cross-builds and runs under QEMU.
-set(harness check_kernels.c cases.c guarded.c)
+set(harness check_kernels.c cases.c fourier_cases.c guarded.c)
 add_executable(check_kernels ${harness})
 target_link_libraries(check_kernels PRIVATE gate8_objects m)
 add_test(NAME check_kernels COMMAND check_kernels)

@@ -29,6 +29,12 @@ typedef struct kernel_case {
 extern const kernel_case CASES[];
 extern const size_t CASE_COUNT;
 
+/* Those of fourier_cases.c. */
+void check_butterflies(trial *t);
+void check_complex_product(trial *t);
+void check_complex_copy(trial *t);
+void check_fourier_lanes(trial *t);
+
 uint32_t random_bits(trial *t);
 
 /* A block of garbage beside a page that faults, until release_blocks. */
