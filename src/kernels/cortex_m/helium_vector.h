@@ -25,7 +25,9 @@ G8_INLINE vf vf_opaque(vf x) {
 }
 
 // clang-format off
-G8_INLINE vf vf_set(float x) { return (vf){x, x, x, x}; }
+/* Never a vector constant: gcc 12 misjudges the length of its load, and a branch over one may then
+ * not reach its label. */
+G8_INLINE vf vf_set(float x) { return vreinterpretq_f32_u32(vdupq_n_u32(g8_float_bits(x))); }
 G8_INLINE vf vf_load(const float *p) { return vldrwq_f32(p); }
 G8_INLINE void vf_store(float *p, vf x) { vstrwq_f32(p, x); }
 G8_INLINE vf vf_load_part(const float *p, size_t count) { return vldrwq_z_f32(p, vctp32q(count)); }

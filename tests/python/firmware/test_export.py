@@ -97,6 +97,16 @@ def test_no_part_of_fast_math_builds(compiler, flags, tmp_path):
     assert done.returncode or "remove_fast_math_flags" in done.stdout
 
 
+def test_helium_kernels_load_no_vector_constant(tmp_path):
+    """gcc 12 misjudges the length of such a load, so some models would fail to assemble."""
+    sample_graphs.model(precisions=["float", "dynamic"]).export_c(tmp_path)
+    (kernels,) = tmp_path.glob("*_g8_tables.c")
+    assembly = harness.call(*harness.M55.compiler, "-O2", "-dp", "-S", "-o-", kernels)
+    loads = [line for line in assembly.splitlines() if "*mve_mov" in line]
+    assert loads
+    assert not [line for line in loads if ".L" in line]
+
+
 def test_every_layer_builds_for_debugging(tmp_path):
     sample_graphs.model(precisions=["float", "dynamic"]).export_c(tmp_path / "c")
     assert self_test(harness.GCC, tmp_path / "c", "-Og") == 0
