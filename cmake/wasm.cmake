@@ -8,7 +8,7 @@ set_target_properties(gate8.wasm PROPERTIES POSITION_INDEPENDENT_CODE OFF)
 
 # What runs in each call is built for speed, and what loads and plans for size.
 set(cold ${sources})
-list(FILTER cold EXCLUDE REGEX "_run.c$|/simd128/|/runtime/")
+list(FILTER cold EXCLUDE REGEX "_run.c$|/simd128/|/runtime/(bound_plan|executor|session).c$")
 set_source_files_properties(${cold} PROPERTIES COMPILE_OPTIONS -Oz)
 
 # Whatever the module calls, as `library.name(`.

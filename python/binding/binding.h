@@ -95,7 +95,7 @@ g8_graph *g8_py_copy_graph(PyObject *engine);
 
 PyObject *g8_py_build(PyObject *module, PyObject *arguments);
 PyObject *g8_py_describe(PyObject *engine, PyObject *with_constants);
-PyObject *g8_py_run_streams(PyObject *engine, PyObject *arguments);
+PyObject *g8_py_run_streams(PyObject *self, PyObject *arguments);
 PyObject *g8_py_batch(PyObject *engine, PyObject *nothing);
 PyObject *g8_py_carry(PyObject *engine, PyObject *nothing);
 PyObject *g8_py_state_pairs(PyObject *engine, PyObject *nothing);

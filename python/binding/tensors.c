@@ -227,14 +227,14 @@ static PyObject *call(PyObject *kept, PyObject *inputs) {
     g8_py_session *stream = given->stream;
     if (stream->busy)
         Py_RETURN_NONE;
-    g8_tensor ports[2][MOST_PORTS];
+    g8_tensor input_tensors[MOST_PORTS], output_tensors[MOST_PORTS];
     const g8_model *model = stream->engine->model;
     job work = {given,
                 model,
                 g8_model_count(model, G8_INPUT),
                 g8_model_count(model, G8_OUTPUT),
-                ports[0],
-                ports[1],
+                input_tensors,
+                output_tensors,
                 NULL};
     stream->busy = true;
     PyObject *tensors = run(&work, stream->session, inputs);

@@ -327,7 +327,7 @@ G8_INLINE void start_sequence(const g8_sequence_job *job, sequence *s) {
             within[lane] = lane < lanes ? -1 : 0;
         s->lanes[v] = vi_load(within);
     }
-    for (size_t v = s->vectors; v < 4 * STATE_UNITS; v++)
+    for (size_t v = s->vectors; v < G8_COUNT(s->balanced); v++)
         s->balanced[v] = vf_set(0.0f);
     for (size_t quad = 0; quad < quads_in(width); quad++) {
         const size_t v = 4 * quad / G8_LANES, lane = 4 * quad % G8_LANES;
@@ -352,7 +352,7 @@ static inline void run_sequence(const g8_sequence_job *shared) {
         vf_set(job.quantizer.scale == 0.0f ? 0.0f : 1.0f / job.quantizer.scale);
     /* The last steps take their sums from a copy that has room for that. */
     const size_t in_place = job.steps - g8_min(job.steps, g8_divide_up(spare, outputs));
-    float padded[4 * G8_SEQUENCE_WIDTH + 2 * LEAST_TOGETHER * G8_LANES];
+    float padded[4 * (G8_SEQUENCE_WIDTH + G8_LANES)];
     const size_t copied = (job.steps - in_place) * outputs;
     memcpy(padded, job.input_sums + in_place * outputs, copied * sizeof(float));
     memset(padded + copied, 0, spare * sizeof(float));
