@@ -10,6 +10,10 @@ set_target_properties(gate8.wasm PROPERTIES POSITION_INDEPENDENT_CODE OFF)
 set(cold ${sources})
 list(FILTER cold EXCLUDE REGEX "_run.c$|/simd128/|/runtime/(bound_plan|executor|session).c$")
 set_source_files_properties(${cold} PROPERTIES COMPILE_OPTIONS -Oz)
+# The kernels ask for unrolling where it pays. Elsewhere it only makes the download larger.
+set(run_halves ${sources})
+list(FILTER run_halves INCLUDE REGEX "_run.c$")
+set_source_files_properties(${run_halves} PROPERTIES COMPILE_OPTIONS -fno-unroll-loops)
 
 # Whatever the module calls, as `library.name(`.
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS wasm/gate8.js)
