@@ -4,7 +4,7 @@ list(FILTER sources EXCLUDE REGEX "/src/kernels/(x86|arm64|simd128|cortex_m)/")
 
 if(CMAKE_C_COMPILER_ID STREQUAL GNU)
   # Else gcc copies some of a product's accumulators to and fro in its innermost loop.
-  set(vector_flags -fno-tree-coalesce-vars)
+  set(vector_flags -fno-tree-coalesce-vars -fira-region=all)
 endif()
 
 # The portable kernels are loops for the compiler to vectorise. No float operation changes for that.

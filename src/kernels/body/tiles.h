@@ -16,16 +16,21 @@ G8_INLINE vi row_start(const uint8_t *row, vi sums) {
 }
 #endif
 
+G8_INLINE vf scale_sums(const g8_gemm *gemm, vi sums, size_t row, size_t column) {
+    const vf scaled = vf_mul(vf_from_int(sums), vf_set(gemm->rows.scale[row]));
+    return vf_add(vf_mul(scaled, vf_load(gemm->matrix.scale + column)),
+                  vf_load(gemm->matrix.bias + column));
+}
+
+G8_INLINE float *result_at(const g8_gemm *gemm, size_t row, size_t column) {
+    return (float *)gemm->out + row * gemm->out_stride + column;
+}
+
 /* Stores the finished sums of one row, for `count` outputs from `column` on. */
 G8_INLINE void store_sums(const g8_gemm *gemm, bool raw, vi sums, size_t row, size_t column,
                           size_t count) {
-    vf result = vf_from_bits(sums);
-    if (!raw) {
-        result = vf_mul(vf_from_int(sums), vf_set(gemm->rows.scale[row]));
-        result = vf_mul(result, vf_load(gemm->matrix.scale + column));
-        result = vf_add(result, vf_load(gemm->matrix.bias + column));
-    }
-    vf_store_some((float *)gemm->out + row * gemm->out_stride + column, result, count);
+    vf_store_some(result_at(gemm, row, column),
+                  raw ? vf_from_bits(sums) : scale_sums(gemm, sums, row, column), count);
 }
 
 /* Stores `height` rows of `width` vectors. Raw sums, and a tile that reaches a whole vector past
@@ -34,13 +39,24 @@ G8_INLINE void store_tile(const g8_gemm *gemm, const vi *sums, size_t row, size_
                           size_t height, size_t width) {
     const size_t left = gemm->matrix.outputs - column;
     if (!gemm->raw && left > (width - 1) * G8_LANES) {
-        const size_t last = g8_min(left - (width - 1) * G8_LANES, G8_LANES);
+        const size_t at = column + (width - 1) * G8_LANES;
+        vf last[8];
         G8_UNROLL
         for (size_t r = 0; r < height; r++) {
             G8_UNROLL
-            for (size_t v = 0; v < width; v++)
+            for (size_t v = 0; v + 1 < width; v++)
                 store_sums(gemm, false, sums[r * width + v], row + r, column + v * G8_LANES,
-                           v + 1 < width ? G8_LANES : last);
+                           G8_LANES);
+            last[r] = scale_sums(gemm, sums[(r + 1) * width - 1], row + r, at);
+        }
+        if (left >= width * G8_LANES) {
+            G8_UNROLL
+            for (size_t r = 0; r < height; r++)
+                vf_store(result_at(gemm, row + r, at), last[r]);
+        } else {
+            G8_UNROLL
+            for (size_t r = 0; r < height; r++)
+                vf_store_part(result_at(gemm, row + r, at), last[r], gemm->matrix.outputs - at);
         }
         return;
     }
