@@ -215,8 +215,7 @@ static g8_status plan_scratch(g8_prepare *prepare, g8_recurrent_params *params) 
     const g8_recurrent_weights *layer = prepare->weights;
     const size_t sums = layer->products[0][0].padded;
     /* The sums of a narrow layer stay in the first-level cache; a wide one shares its weights. */
-    const size_t most_rows =
-        g8_cap_rows(prepare->kernels, sums <= 128 && params->batch > 1 ? 32 : 64);
+    const size_t most_rows = g8_cap_rows(prepare->kernels, sums <= 128 ? 32 : 64);
     const bool columns = prepare->kernels->multiply_columns && !params->length_bits &&
                          is_thin(prepare, params, MOST_COLUMN_WIDTH, 0);
     params->by_sequence = prepare->kernels->run_sequence && params->steps > 1 &&
@@ -229,25 +228,29 @@ static g8_status plan_scratch(g8_prepare *prepare, g8_recurrent_params *params) 
     if (columns && 4 * (size_t)params->batch >= 3 * g8_round_up(params->batch, lanes))
         prepare->runner = &BY_COLUMNS;
     split_work(prepare, params, rows, prepare->runner == &BY_COLUMNS ? lanes : 1);
-    params->chunk_rows = (uint32_t)g8_min(rows * g8_max(params->steps, 1), most_rows);
+    /* `run_sequence` lays its weights out in each call, so it takes longer chunks. Every batch has
+     * room for those, since scratch must not shrink as the batch grows. */
+    const size_t longest = params->by_sequence ? g8_cap_rows(prepare->kernels, 64) : most_rows;
+    const size_t chunk_room = g8_min(rows * g8_max(params->steps, 1), longest);
+    params->chunk_rows = (uint32_t)(params->batch > 1 ? g8_min(chunk_room, most_rows) : chunk_room);
 
     size_t total = 0;
     params->sequences = (uint32_t)g8_append(&total, rows * sizeof(g8_sequence));
-    params->pointers = (uint32_t)g8_append(&total, params->chunk_rows * G8_POINTER_ROOM);
+    params->pointers = (uint32_t)g8_append(&total, chunk_room * G8_POINTER_ROOM);
     params->hidden = g8_reserve_floats(&total, rows, layer->hidden_width);
     params->cell = g8_reserve_floats(&total, layer->cell == G8_CELL_LSTM ? rows : 0, layer->width);
     /* What the third product reads; by columns, the transposed input. */
     const size_t third_input = layer->products[0][columns ? 0 : 2].inputs;
     params->third_input = g8_reserve_floats(&total, rows, third_input);
-    params->input_sums = g8_reserve_floats(&total, params->chunk_rows, sums);
+    params->input_sums = g8_reserve_floats(&total, chunk_room, sums);
     params->hidden_sums = g8_reserve_floats(&total, rows, sums);
     size_t most = total; /* the products take turns with what follows */
     for (size_t i = 0; i < PRODUCTS; i++) {
         const g8_product *product = &layer->products[i / 3][i % 3];
         size_t end = total;
         if (product->outputs)
-            params->scratch[i / 3][i % 3] = g8_product_reserve(
-                product, prepare->kernels, i % 3 ? rows : params->chunk_rows, &end);
+            params->scratch[i / 3][i % 3] =
+                g8_product_reserve(product, prepare->kernels, i % 3 ? rows : chunk_room, &end);
         most = g8_max(most, end);
     }
     return g8_set_scratch(prepare, most);

@@ -40,6 +40,16 @@ def test_no_case_allocates_after_reserve(case):
     assert_reserve_covers_smaller_inputs(exported(case.build(), *case.inputs()))
 
 
+@pytest.mark.parametrize("width", [12, 32, 100])
+def test_reserving_for_two_sequences_covers_a_lone_one(width):
+    model = exported(torch.nn.LSTM(64, width), torch.randn(70, 2, 64))
+    with CountedSession(model) as session:
+        session.reserve(np.ones((70, 2, 64), "f"))
+        reserved = session.requests
+        session.run(np.ones((70, 1, 64), "f"))
+        assert session.requests == reserved
+
+
 @pytest.mark.parametrize("network", published.NETWORKS, ids=lambda network: network.name)
 def test_a_published_model_allocates_in_its_first_frame_only(data, network):
     model = gate8.quantize(data / network.file, **network.options)

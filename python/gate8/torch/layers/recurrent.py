@@ -137,7 +137,7 @@ class Sequences(Recurrence, eager.FlatWeightEvents, nn.RNNBase):
 
     @eager.compiled_only_inline
     def forward(self, input: Any, hx: Any = None) -> tuple[Any, Any]:
-        states = self._states_in(hx)
+        states = (hx,) if len(self.STATES) == 1 else self._states_in(hx)  # spares a GRU the call
         results: Sequence[Any]
         if isinstance(input, Tensor) and input.dim() == 3:
             results = self.run_graph(input, None, *states)
