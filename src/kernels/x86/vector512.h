@@ -96,19 +96,30 @@ G8_INLINE void vi_store_bytes(uint8_t *p, const vi x[4], vi zero_point, uint8_t 
     vi_store(p, _mm512_permutexvar_epi32(vi_load(ORDER), vi_pack_bytes(x, zero_point, flip)));
 }
 
-/* Four rounds, each of which interleaves row i with row i + 8. */
+/* Within each group of four lanes first, and then the groups. */
 G8_INLINE void vf_transpose(vf *square) {
-    static const int32_t LOW[16] = {0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23};
-    const vi low = vi_load(LOW), high = vi_add(low, vi_set(8));
+    vi pairs[16], quads[16], halves[16];
     G8_UNROLL
-    for (size_t round = 0; round < 4; round++) {
-        vf mixed[16];
-        G8_UNROLL
-        for (size_t i = 0; i < 16; i++)
-            mixed[i] = _mm512_permutex2var_ps(square[i / 2], i % 2 ? high : low, square[i / 2 + 8]);
-        G8_UNROLL
-        for (size_t i = 0; i < 16; i++)
-            square[i] = mixed[i];
+    for (size_t i = 0; i < 16; i += 2) {
+        pairs[i] = _mm512_unpacklo_epi32(vf_bits(square[i]), vf_bits(square[i + 1]));
+        pairs[i + 1] = _mm512_unpackhi_epi32(vf_bits(square[i]), vf_bits(square[i + 1]));
+    }
+    G8_UNROLL
+    for (size_t i = 0; i < 16; i += 2) {
+        const size_t from = i / 4 * 4 + i % 4 / 2;
+        quads[i] = _mm512_unpacklo_epi64(pairs[from], pairs[from + 2]);
+        quads[i + 1] = _mm512_unpackhi_epi64(pairs[from], pairs[from + 2]);
+    }
+    G8_UNROLL
+    for (size_t i = 0; i < 8; i++) {
+        const size_t at = i / 4 * 8 + i % 4;
+        halves[at] = _mm512_shuffle_i32x4(quads[at], quads[at + 4], 0x88);
+        halves[at + 4] = _mm512_shuffle_i32x4(quads[at], quads[at + 4], 0xdd);
+    }
+    G8_UNROLL
+    for (size_t i = 0; i < 8; i++) {
+        square[i] = vf_from_bits(_mm512_shuffle_i32x4(halves[i], halves[i + 8], 0x88));
+        square[i + 8] = vf_from_bits(_mm512_shuffle_i32x4(halves[i], halves[i + 8], 0xdd));
     }
 }
 

@@ -141,6 +141,7 @@ typedef struct strip_reader {
     g8_strip strip;
     size_t first_inside, end_inside; /* of the strip's positions */
     g8_strides from;
+    bool is_plain; /* its floats are one run in the input and in the band, between zeros */
 } strip_reader;
 
 /* Copies `count` of the strip's positions, from number `index` on, which shows column `source`. */
@@ -184,6 +185,17 @@ static void read_strip(const strip_reader *reader, const float *item, int64_t pa
     }
     const float *row = item + (size_t)source * g->width.input * reader->from.row;
     const size_t first = reader->first_inside, end = reader->end_inside;
+    if (reader->is_plain) {
+        const size_t channels = g->in_channels, after = reader->strip.count - end;
+        if (first)
+            memset(to, 0, first * channels * sizeof *to);
+        reader->conv->call->kernels->elementwise.unary[G8_COPY](
+            row + (size_t)(reader->strip.first + (int64_t)first) * channels, to + first * channels,
+            (end - first) * channels);
+        if (after)
+            memset(to + end * channels, 0, after * channels * sizeof *to);
+        return;
+    }
     read_padding(reader, row, 0, first, to);
     if (first < end)
         read_positions(reader, row,
@@ -195,9 +207,16 @@ static void read_strip(const strip_reader *reader, const float *item, int64_t pa
 void g8_read_band(const g8_convolution *conv, g8_conv_block block, g8_strip strip,
                   const g8_band_copy *copy) {
     const g8_conv_axis *height = &conv->geometry->height;
+    const g8_conv_geometry *g = conv->geometry;
     strip_reader reader = {
-        conv, copy, strip, count_before(strip, 0), count_before(strip, conv->geometry->width.input),
-        {0}};
+        conv, copy, strip, count_before(strip, 0), count_before(strip, g->width.input), {0}, false};
+    const float *input = g8_conv_input(conv, 0, &reader.from);
+    const size_t item_floats =
+        (size_t)height->input * g->width.input * g->in_channels * conv->product->groups;
+    reader.is_plain = g->channels_last_in && conv->product->groups == 1 &&
+                      copy->strides.row == g->in_channels && copy->strides.column == 1 &&
+                      strip.step == 1 && g->pad_mode == G8_PAD_ZEROS && !copy->sanitizes &&
+                      reader.first_inside < reader.end_inside;
     size_t index = 0, down = block.line; /* the item, and the line within it */
     if (down >= height->output) {
         index = block.line / height->output;
@@ -208,7 +227,7 @@ void g8_read_band(const g8_convolution *conv, g8_conv_block block, g8_strip stri
             down = 0;
             index++;
         }
-        const float *item = g8_conv_input(conv, index, &reader.from);
+        const float *item = input + index * item_floats;
         const int64_t top = (int64_t)down * height->stride - height->pad;
         if (copy->shares_rows)
             for (size_t row = 0; row < g8_conv_span(height, block.lines); row++)

@@ -49,18 +49,23 @@ static size_t state_row(const slice *s, size_t i) {
     return s->direction * s->params->batch + s->sequences[i].index;
 }
 
+/* How many rows of state are sure to follow one another: only lengths reorder the sequences. */
+static size_t state_run(const slice *s) {
+    return s->params->length_bits ? 1 : s->count;
+}
+
 static void load_state(const slice *s, size_t input, size_t width, float *to) {
     const float *from = s->call->inputs[input];
     if (!from)
         memset(to, 0, s->count * width * sizeof *to);
-    for (size_t i = 0; from && i < s->count; i++)
-        s->call->kernels->sanitize(from + state_row(s, i) * width, NULL, width, to + i * width);
+    for (size_t i = 0, n = state_run(s); from && i < s->count; i += n)
+        s->call->kernels->sanitize(from + state_row(s, i) * width, NULL, n * width, to + i * width);
 }
 
 static void store_state(const slice *s, uint32_t output, size_t width, const float *from) {
-    for (size_t i = 0; output != G8_NO_OUTPUT && i < s->count; i++)
+    for (size_t i = 0, n = state_run(s); output != G8_NO_OUTPUT && i < s->count; i += n)
         memcpy((float *)s->call->outputs[output] + state_row(s, i) * width, from + i * width,
-               width * sizeof *from);
+               n * width * sizeof *from);
 }
 
 /* This direction's part of a row of y or of the tape. */
